@@ -1,0 +1,28 @@
+"""Errors, divided by who acts next."""
+
+from datetime import timedelta
+
+
+class SurecallError(Exception):
+    """A developer or an operator must act. The message names the cause and the cure."""
+
+
+class DeclarationError(SurecallError):
+    """A tool or an agent is declared in a way that cannot work."""
+
+
+class ToolError(Exception):
+    """Raised by a tool, with a message for the model.
+
+    `retryable` says that nothing happened and another try may work. `retry_after` says the same, and holds back
+    every caller of the tool's API for that long.
+    """
+
+    def __init__(self, message: str, retryable: bool = False, *, retry_after: float | timedelta | None = None) -> None:
+        super().__init__(message)
+        self.retryable = retryable or retry_after is not None
+        self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+
+
+class OutcomeUnknown(Exception):
+    """Raised by a tool whose write may or may not have happened."""

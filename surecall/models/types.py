@@ -1,0 +1,106 @@
+"""What the runtime and a model adapter say to each other, free of any provider's format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSchema:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """In a reply, exactly what the provider sent, however broken.
+
+    In a request the runtime has made it sendable: `id` is not empty and is unique in its message, `name` fits the
+    providers' pattern, and `arguments` is the text of a JSON object.
+    """
+
+    id: str
+    name: str
+    arguments: str
+    extra: Mapping[str, Any] = field(default_factory=dict)  # JSON that the provider needs back
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class AssistantMessage:
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    extra: Mapping[str, Any] = field(default_factory=dict)  # JSON that the provider needs back
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    """Follows its call's message, in the calls' order. `text` is never empty."""
+
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolMessage
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """`tool_choice` is a wish: an adapter leaves out what its provider refuses, and the runtime checks the reply.
+
+    To ask for one tool, the runtime sets `required` and names it in `forced_tool`.
+    """
+
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    forced_tool: str | None = None
+    timeout: float = 300
+    on_text: Callable[[str], Awaitable[None]] | None = None  # when set, stream, and pass on each piece of the text
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    message: AssistantMessage
+    cut_off: bool = False  # the provider stopped early, so nothing in the message may run
+    input_tokens: int = 0
+    output_tokens: int = 0
+    confidence: float | None = None  # mean token probability, where the provider gives one
+
+
+class ModelError(Exception):
+    """A request that got no reply. The message names the cause and holds no secret.
+
+    `passing` may work on another try, `overflow` needs a shorter conversation, and `final` needs an operator.
+    """
+
+    def __init__(
+        self, message: str, kind: Literal["passing", "overflow", "final"], retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+class Model(ABC):
+    name: str
+    context_tokens: int = 128_000
+
+    @abstractmethod
+    async def complete(self, request: ModelRequest) -> Reply:
+        """Ask once. Raises only `ModelError`, and never retries: Temporal does."""
+
+    async def open(self) -> None:  # noqa: B027 - most models need no setup
+        """Get ready before the first request. Raises `SurecallError` for what an operator must mend."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections, and end the processes that `open` started."""

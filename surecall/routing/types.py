@@ -1,0 +1,33 @@
+"""What the router is given and what it answers."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCard:
+    """All that the router knows of a tool."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    requests: Sequence[str] = ()  # example requests, in any language
+    group: str | None = None
+    needs: Sequence[str] = ()  # tools to offer along with this one
+    pinned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class RouteQuery:
+    request: str
+    limit: int = 10
+    earlier: Sequence[str] = ()  # the conversation before this request, oldest first
+    recent_tools: Sequence[str] = ()  # tools called in earlier turns, oldest first
+    allowed: Set[str] | None = None  # what this run may use; None is everything
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    tool: str
+    why: str

@@ -1,0 +1,26 @@
+"""Settings from `SURECALL_*` environment variables. Temporal's own are read by `temporalio.envconfig`."""
+
+from pathlib import Path
+
+from platformdirs import user_cache_path, user_data_path
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SURECALL_", env_ignore_empty=True)
+
+    model: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
+    home: Path = Field(default_factory=lambda: user_data_path("surecall"))
+    temporal_ui_url: str | None = None
+    console_url: str | None = None
+
+    @property
+    def store_url(self) -> str:
+        return self.database_url or f"sqlite:///{self.home.expanduser().resolve() / 'surecall.db'}"
+
+
+def cache_folder() -> Path:
+    """Where downloads and the router's index go."""
+    return user_cache_path("surecall")
