@@ -31,3 +31,18 @@ class RouteQuery:
 class Offer:
     tool: str
     why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Routed:
+    offers: list[Offer]  # best first
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Intent:
+    """One thing to look for: the request, a part of it, or something said before."""
+
+    text: str
+    weight: float = 1.0
