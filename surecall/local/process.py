@@ -1,0 +1,92 @@
+"""A child process that the terminal's Ctrl-C does not reach, and that cannot outlive this one."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from surecall.errors import SurecallError
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.03
+# The read returns when this process's end of the pipe closes, which even `kill -9` does.
+KILL_GROUP_WHEN_ORPHANED = "trap '' HUP INT TERM; read _; kill -s KILL 0"
+
+
+class Child:
+    """Runs `command` in a process group of its own, led by a shell that kills the group once this process is gone."""
+
+    def __init__(self, name: str, command: Sequence[str | Path], log: Path, env: Mapping[str, str]) -> None:
+        if os.name != "posix":
+            raise SurecallError(f"Surecall starts {name} only on Linux and macOS. On Windows, use WSL.")
+        self._name, self._log = name, log
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", KILL_GROUP_WHEN_ORPHANED],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        try:
+            with log.open("wb") as output:
+                self._process = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    env=env,
+                    process_group=self._guard.pid,
+                )
+        except OSError as error:
+            self._guard.communicate()
+            raise SurecallError(f"Cannot start {name}: {error}.") from None
+        self.pid = self._process.pid
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    async def wait_until(self, ready: Callable[[], Awaitable[bool]], seconds: float) -> None:
+        """Returns once the child is ready. In any other case, cancellation included, the child is ended."""
+        try:
+            async with asyncio.timeout(seconds):
+                while not await ready():
+                    if not self.running:
+                        raise self._failure("stopped")
+                    await asyncio.sleep(POLL_SECONDS)
+        except BaseException as error:
+            self.stop()
+            if isinstance(error, TimeoutError):
+                raise self._failure(f"was not ready after {seconds:g} s") from None
+            raise
+
+    def stop(self) -> None:
+        """Kills the group. Temporal and Ollama both survive a crash, and a polite stop takes them seconds."""
+        if self._guard.returncode is None:  # until the guard is reaped, its id cannot name another group
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+        self._process.wait()
+
+    def _failure(self, what: str) -> SurecallError:
+        lines = self._log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or ["no output"]
+        return SurecallError(f"{self._name} {what}: {lines[-1][-300:]} (see {self._log})")
+
+
+def usable_port(port: int = 0) -> int:
+    """Returns `port`, or a free one for 0. Raises `OSError` when it cannot be listened on."""
+    with socket.create_server((LOOPBACK, port)) as listener:
+        return int(listener.getsockname()[1])
+
+
+async def listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port)
+    except OSError:
+        return False
+    writer.close()
+    return True
