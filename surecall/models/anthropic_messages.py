@@ -1,0 +1,147 @@
+"""Anthropic's Messages API."""
+
+import json
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from typing import Any
+
+from surecall.errors import SurecallError
+from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
+from surecall.models.failures import Refusal
+from surecall.models.hosted import Hosted, Json, OnText
+from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
+
+OUTPUT_TOKENS = 16_384
+THINKING = ("thinking", "redacted_thinking")
+DROP_STALE_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+
+
+class AnthropicMessages(Hosted):
+    def _connect(self, url: str, key: str, **options: Any) -> Any:
+        try:
+            from anthropic import AsyncAnthropic
+        except ImportError:
+            raise SurecallError(f"{self.name} needs the extra `anthropic`. Install surecall[anthropic].") from None
+        return AsyncAnthropic(base_url=url, api_key=key, **options)
+
+    async def _ask(self, request: ModelRequest) -> Reply:
+        dropping = self.quirks.binds_thinking
+        try:
+            return await self._send(request)
+        except Exception as error:
+            refusal = Refusal.within(error)
+            if dropping or not refusal or "prefix_mismatch_behavior" not in refusal.text:
+                raise
+        self.quirks = replace(self.quirks, binds_thinking=True)  # a model newer than the table, or an alias
+        return await self._send(request)
+
+    async def _send(self, request: ModelRequest) -> Reply:
+        body: Json = {"model": self.model, "max_tokens": OUTPUT_TOKENS, "messages": self._messages(request)}
+        if request.system.strip():
+            body["system"] = request.system
+        if request.tools:
+            body["tools"] = [
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": {"type": "object", **tool.parameters},
+                }
+                for tool in request.tools
+            ]
+        if request.forced_tool:
+            body["tool_choice"] = {"type": "tool", "name": request.forced_tool}
+        elif request.tool_choice != "auto":
+            body["tool_choice"] = {"type": "any" if request.tool_choice == "required" else "none"}
+        if request.on_text:
+            body["stream"] = True
+        if self.quirks.binds_thinking:  # the router changes the tools between steps, and old results are trimmed
+            body["thinking"] = DROP_STALE_THINKING
+        headers = BINDING_BETA if self.quirks.binds_thinking else None
+        answer, streamed = await self._post("/v1/messages", body, request.on_text, headers)
+        reply = self._reply(answer)
+        if request.on_text and reply.message.text and not streamed:
+            await request.on_text(reply.message.text)
+        return reply
+
+    def _messages(self, request: ModelRequest) -> list[Json]:
+        sent: list[Json] = []
+        for message in sendable(request.messages, self.quirks.call_id):
+            if isinstance(message, AssistantMessage):
+                role, blocks = "assistant", self._blocks(message)
+            elif isinstance(message, ToolMessage):
+                result = {"type": "tool_result", "tool_use_id": message.call_id, "content": filled(message.text)}
+                role, blocks = "user", [result | {"is_error": True} if message.is_error else result]
+            else:
+                role, blocks = "user", [{"type": "text", "text": filled(message.text)}]
+            if sent and sent[-1]["role"] == role:
+                sent[-1]["content"] += blocks
+            else:
+                sent.append({"role": role, "content": blocks})
+        return sent
+
+    def _blocks(self, message: AssistantMessage) -> list[Json]:
+        """Puts the text and the calls back in their places between the thinking blocks."""
+        text = message.text
+        calls = [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": json.loads(call.arguments)}
+            for call in message.calls
+        ]
+        blocks: list[Json] = []
+        for place in (*message.extra.get(self._origin, ()), {"type": "text", "length": len(text)}):
+            if place["type"] == "text":
+                piece, text = text[: place["length"]], text[place["length"] :]
+                if piece.strip():
+                    blocks.append({"type": "text", "text": piece})
+            elif place["type"] in THINKING:
+                blocks.append(place)
+            elif calls:
+                blocks.append(calls.pop(0))
+        return blocks + calls
+
+    def _reply(self, body: Json) -> Reply:
+        if not isinstance(body.get("content"), list):
+            raise ValueError("the reply has no content")
+        texts, calls, layout = [], [], []
+        for block in body["content"]:
+            if block["type"] == "text":
+                texts.append(as_text(block.get("text")))
+                layout.append({"type": "text", "length": len(texts[-1])})
+            elif block["type"] == "tool_use":
+                arguments = as_text(block.get("partial_json") or block.get("input"))
+                calls.append(ToolCall(as_text(block.get("id")), as_text(block.get("name")), arguments))
+                layout.append({"type": "tool_use"})
+            elif block["type"] == "redacted_thinking" or (block["type"] == "thinking" and block.get("signature")):
+                layout.append(block)  # thinking that was cut off has no signature, and would be refused
+        extra = {self._origin: layout} if any(place["type"] in THINKING for place in layout) else {}
+        usage = body.get("usage")
+        return Reply(
+            AssistantMessage("".join(texts), tuple(calls), extra),
+            cut_off=body.get("stop_reason") in STOPPED_EARLY,
+            input_tokens=token_count(usage, "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
+            output_tokens=token_count(usage, "output_tokens"),
+        )
+
+    async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        blocks: dict[int, Json] = {}
+        pieces: dict[tuple[int, str], list[str]] = {}
+        usage: Json = {}
+        stop_reason = None
+        async for event in events:
+            delta = event.get("delta") or {}
+            counts = (event.get("message") or event).get("usage") or {}
+            usage |= {field: count for field, count in counts.items() if count is not None}
+            stop_reason = delta.get("stop_reason") or stop_reason
+            if event.get("type") == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            for field in DELTA_FIELDS:
+                if piece := delta.get(field):
+                    pieces.setdefault((event["index"], field), []).append(piece)
+            if delta.get("text"):
+                await on_text(delta["text"])
+        if not stop_reason:
+            raise ValueError("the stream ended before the reply did")
+        for (index, field), parts in pieces.items():
+            blocks[index][field] = (blocks[index].get(field) or "") + "".join(parts)
+        return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage}

@@ -1,0 +1,116 @@
+"""Sorts a provider's failure by what can be done about it."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Literal
+
+from surecall.models.types import ModelError
+
+Kind = Literal["passing", "overflow", "final"]
+
+MESSAGE_LENGTH = 600
+OUT_OF_CREDIT = re.compile(r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)", re.I)
+OVERFLOW = re.compile(
+    "|".join(
+        (
+            r"context_length_exceeded|request too large",  # OpenAI
+            r"maximum (context|model|prompt) length",  # vLLM, DeepSeek, OpenRouter, xAI
+            r"(prompt|input) (is )?too long",  # Anthropic, Bedrock, Ollama
+            r"exceeds?[_ ].{0,30}context[_ ](size|length|window|limit)",  # llama.cpp, Ollama, Anthropic
+            r"input token count.{0,30}exceeds",  # Gemini
+            r"reduce the length of the (messages|input)",  # Groq
+            r"(longer|greater) than the .{0,10}context length",  # SGLang, LM Studio
+        )
+    ),
+    re.I,
+)
+LOOKS_SECRET = re.compile(r"\b(sk-|AIza)[\w*.-]{6,}|(?<=Bearer )[\w.~+/=-]{12,}|(?<=://)[^/\s@]+(?=@)|(?<=key=)[^&\s]+")
+# An error inside a 200 reply or a stream has a type where it would have had a status.
+STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+ADVICE = {
+    401: "Check the API key.",
+    403: "Check that the API key may use this model.",
+    404: "Check the model's name and the base URL.",
+}
+
+
+class Refusal(Exception):
+    """The provider answered with an error, whatever the HTTP status said."""
+
+    def __init__(self, body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
+        self.text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
+        self.headers = headers or {}
+        error = _error_object(self.text)
+        code = str(error.get("code"))
+        self.status = status or (int(code) if re.fullmatch(r"[45]\d\d", code) else None)
+        self.status = self.status or STATUS_OF_TYPE.get(str(error.get("type")))
+        labels = [label for label in (error.get("type"), error.get("code")) if label and isinstance(label, str)]
+        message = str(error.get("message") or self.text or "no reason given")
+        super().__init__(f"{message} ({', '.join(dict.fromkeys(labels))})" if labels else message)
+
+    @classmethod
+    def within(cls, error: Exception) -> "Refusal | None":
+        """Reads the HTTP error of any client library that keeps the response, as nearly all do."""
+        if isinstance(error, cls):
+            return error
+        response: Any = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        if not isinstance(status, int):
+            return None
+        try:
+            return cls(response.text, status if status >= 300 else None, response.headers)
+        except (AttributeError, RuntimeError):  # no response, or a streamed one that was not read
+            return cls(getattr(error, "body", None) or str(error), status if status >= 300 else None)
+
+    def verdict(self) -> tuple[Kind, str]:
+        """The kind of failure, and advice for an operator."""
+        if self.status == 402 or OUT_OF_CREDIT.search(self.text):
+            return "final", "The account is out of credit or quota."
+        if self.status == 413 or OVERFLOW.search(self.text):
+            return "overflow", ""
+        if self.status is None or self.status in (408, 409, 425, 429, 499) or self.status >= 500:
+            return "passing", ""
+        return "final", ADVICE.get(self.status, "")
+
+    def as_error(self, model: str, secrets: Iterable[str]) -> ModelError:
+        kind, advice = self.verdict()
+        message = f"{model} answered {self.status or 'with an error'}: {printable(str(self), secrets)} {advice}"
+        return ModelError(message.strip(), kind, retry_after(self.headers) if kind == "passing" else None)
+
+
+def _error_object(text: str) -> Mapping[str, Any]:
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    body = body[0] if isinstance(body, list) and body else body  # Gemini wraps its errors in a list
+    error = body.get("error") or body if isinstance(body, dict) else body
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        try:
+            seconds = float(headers[name]) / per_second
+        except (KeyError, ValueError):
+            continue
+        if math.isfinite(seconds):
+            return max(seconds, 0)
+    try:
+        moment = parsedate_tz(headers.get("retry-after", ""))
+        return max(mktime_tz(moment) - time.time(), 0) if moment else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def printable(text: str, secrets: Iterable[str]) -> str:
+    """One short line, free of keys and of control characters."""
+    for secret in secrets:
+        if len(secret) >= 8:  # shorter ones are placeholders such as "none", which plain words contain
+            text = text.replace(secret, "***")
+    text = LOOKS_SECRET.sub("***", text[: MESSAGE_LENGTH * 4])
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())[:MESSAGE_LENGTH]

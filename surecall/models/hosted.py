@@ -1,0 +1,121 @@
+"""Reaches a provider through its own client library, but with plain JSON: its typed models cost more than the call."""
+
+import json
+import os
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+
+from surecall.errors import SurecallError
+from surecall.models.adapter import Adapter, encode
+from surecall.models.failures import Refusal
+from surecall.models.types import ModelError, ModelRequest
+
+Json = dict[str, Any]
+OnText = Callable[[str], Awaitable[None]]
+
+CONNECT_SECONDS = 10
+DEFAULT_URLS = {
+    "openai": "https://api.openai.com/v1",
+    "anthropic": "https://api.anthropic.com",
+    "deepseek": "https://api.deepseek.com",
+}
+
+
+class Hosted(Adapter):
+    def __init__(self, provider: str, model: str) -> None:
+        super().__init__(f"{provider}:{model}")
+        self.provider, self.model = provider, model
+        self._client: Any = None
+        self._origin = provider  # the key in `extra` of what this provider needs back, and no other may see
+
+    @abstractmethod
+    def _connect(self, url: str, key: str, **options: Any) -> Any:
+        """Makes the library's client."""
+
+    @abstractmethod
+    async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        """Builds from a stream the body that would have come without streaming."""
+
+    async def open(self) -> None:
+        if self._client:
+            return
+        variable, url = self._address()
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        except ValueError:
+            valid = False
+        if not valid:
+            raise SurecallError(f"{variable} is not a URL. It should look like http://localhost:8000/v1.")
+        key = self._key(required=parts.hostname == urlsplit(DEFAULT_URLS.get(self.provider, "")).hostname)
+        self._origin = f"{self.provider}@{parts.hostname}"
+        self._secrets = [key, parts.password or "", parts.query]
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)  # each request brings its own deadline
+        self._client = self._connect(url, key or "none", timeout=timeout, max_retries=0)
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await client.close()
+
+    def _address(self) -> tuple[str, str]:
+        """The variable that sets the base URL, and that URL."""
+        variable = f"{self.provider.upper()}_BASE_URL"
+        return variable, os.environ.get(variable, "").strip() or DEFAULT_URLS[self.provider]
+
+    def _key(self, required: bool) -> str:
+        variable = f"{self.provider.upper()}_API_KEY"
+        key = os.environ.get(variable, "").strip()
+        if required and not key:
+            raise SurecallError(f"{self.name} needs a key. Set {variable}, or use the model `local`, which needs none.")
+        if not (key.isascii() and key.isprintable()):
+            raise SurecallError(f"{variable} holds a character that no key has. Copy the key again.")
+        return key
+
+    def _explain(self, error: Exception, request: ModelRequest) -> ModelError:
+        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            explained = super()._explain(error.__cause__, request)
+            address = self._client.base_url.netloc.decode()
+            return ModelError(f"{explained}. Check that {address} is up, and {self._address()[0]}.", "passing")
+        return super()._explain(error, request)
+
+    async def _post(
+        self, path: str, body: Json, on_text: OnText | None, headers: Mapping[str, str] | None = None
+    ) -> tuple[Json, bool]:
+        """Returns the reply's body, and whether its text was streamed."""
+        response: httpx2.Response = await self._client.post(
+            path,
+            content=encode(body),
+            cast_to=httpx2.Response,
+            stream=bool(on_text),
+            options={"headers": headers or {}},
+        )
+        try:
+            if on_text and response.headers.get("content-type", "").startswith("text/event-stream"):
+                return await self._assemble(_events(response), on_text), True
+            return parse_body(await response.aread(), response.headers), False
+        finally:
+            await response.aclose()
+
+
+async def _events(response: httpx2.Response) -> AsyncIterator[Json]:
+    async for event in httpx2.EventSource(response, max_event_size=None):
+        if event.data.strip() == "[DONE]":
+            yield {"type": "done"}
+        elif event.data.strip():
+            yield parse_body(event.data, response.headers)
+
+
+def parse_body(content: bytes | str, headers: Mapping[str, str]) -> Json:
+    text = content if isinstance(content, str) else content.decode("utf-8-sig", errors="replace")
+    try:
+        body = json.loads(text, strict=False)
+    except ValueError:
+        raise ValueError(f"the reply is not JSON, so the base URL may be wrong: {text}") from None
+    if not isinstance(body, dict) or body.get("error") or body.get("object") == "error":
+        raise Refusal(text, headers=headers)
+    return body
