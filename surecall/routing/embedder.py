@@ -1,10 +1,13 @@
 """The built-in embedder: a sentence model in ONNX form, run on the CPU."""
 
+import logging
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from langchain_core.embeddings import Embeddings
@@ -13,7 +16,11 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
 TOKENIZER = "tokenizer.json"
 MAX_TOKENS = 128
-DOWNLOAD_SECONDS = 45.0
+DOWNLOAD_SECONDS = 30.0
+
+T = TypeVar("T")
+logger = logging.getLogger(__name__)
+_loading = threading.Lock()
 
 
 class OnnxEmbeddings(Embeddings):
@@ -21,7 +28,7 @@ class OnnxEmbeddings(Embeddings):
 
     def __init__(self, weights: Path, tokenizer: Path) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer, Truncation
 
         onnxruntime.disable_telemetry_events()
@@ -32,7 +39,6 @@ class OnnxEmbeddings(Embeddings):
         settings = Tokenizer.from_file(str(tokenizer))
         settings.padding, settings.truncation = None, Truncation(max_length=MAX_TOKENS)
         self._tokenizer = settings.compile()
-        self.model = f"{weights.resolve()}:{weights.stat().st_mtime_ns}"
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
         # One by one: padding wastes a CPU, and in a quantised model a vector would depend on the rest of its batch.
@@ -46,7 +52,29 @@ class OnnxEmbeddings(Embeddings):
         return vector
 
 
+def default_embedder() -> OnnxEmbeddings | None:
+    """The model that SURECALL_EMBEDDER names. All agents in a process share it, or one warning that it is missing."""
+    source = os.environ.get("SURECALL_EMBEDDER", "").strip() or DEFAULT_MODEL
+    if source.casefold() == "none":
+        return None
+    with _loading:
+        return _load_or_warn(source)
+
+
 @cache
+def _load_or_warn(source: str) -> OnnxEmbeddings | None:
+    try:
+        return load_embedder(source)
+    except Exception as error:  # the hub, the tokenizer and the runtime share no base class
+        logger.warning(
+            "Routing by keywords alone: the embedder %s could not be loaded (%s). "
+            "Set SURECALL_EMBEDDER to a folder that holds the model, or to 'none'.",
+            source,
+            str(error).partition("\n")[0],
+        )
+        return None
+
+
 def load_embedder(source: str) -> OnnxEmbeddings:
     """Load a folder or a Hugging Face repository. Only a model that is not in the cache needs the network."""
     folder = Path(source).expanduser()
@@ -59,7 +87,7 @@ def load_embedder(source: str) -> OnnxEmbeddings:
     try:
         files = _fetch(source, cached=True)
     except FileNotFoundError:
-        files = _download(source)
+        files = within(DOWNLOAD_SECONDS, lambda: _fetch(source, cached=False))
     return OnnxEmbeddings(*files)
 
 
@@ -76,19 +104,19 @@ def _fetch(repository: str, cached: bool) -> tuple[Path, Path]:
     raise FileNotFoundError(f"{repository} has none of {', '.join(WEIGHTS)}")
 
 
-def _download(repository: str) -> tuple[Path, Path]:
-    """The hub's client has no overall deadline. A download that misses ours goes on, and serves the next start."""
-    files: Future[tuple[Path, Path]] = Future()
+def within(seconds: float, work: Callable[[], T]) -> T:
+    """Put a deadline on a call that has none. Late work goes on, so a slow download serves the next start."""
+    result: Future[T] = Future()
 
-    def fetch() -> None:
+    def run() -> None:
         try:
-            files.set_result(_fetch(repository, cached=False))
+            result.set_result(work())
         except Exception as error:
-            files.set_exception(error)
+            result.set_exception(error)
 
-    thread = threading.Thread(target=fetch, name="surecall-embedder-download", daemon=True)
+    thread = threading.Thread(target=run, name="surecall-embedder", daemon=True)
     thread.start()
-    thread.join(DOWNLOAD_SECONDS)
-    if not files.done():
-        raise TimeoutError(f"{repository} was not downloaded within {DOWNLOAD_SECONDS:g} s")
-    return files.result()
+    thread.join(seconds)
+    if not result.done():
+        raise TimeoutError(f"no answer within {seconds:g} s")
+    return result.result()

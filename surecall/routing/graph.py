@@ -1,28 +1,71 @@
-"""The routing graph."""
+"""The routing graph: which nodes run, and in what order."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise, product
+from typing import Any
 
-import bm25s
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langsmith import tracing_context
 
+from surecall.errors import DeclarationError
 from surecall.models.types import Model
+from surecall.routing import model_nodes, nodes
+from surecall.routing.embedder import default_embedder
+from surecall.routing.index import KeywordIndex, MeaningIndex
 from surecall.routing.router import Router
-from surecall.routing.text import schema_words, shorten, terms
-from surecall.routing.types import Offer, Routed, RouteQuery, ToolCard
+from surecall.routing.state import Catalogue, RoutingState
+from surecall.routing.types import Routed, RouteQuery, ToolCard
+
+# The nodes of one stage run side by side.
+STAGES: list[list[Callable[..., Any]]] = [
+    [nodes.permit],
+    [nodes.split],
+    [model_nodes.restate, model_nodes.choose_groups],
+    [nodes.by_keywords, nodes.by_meaning],
+    [nodes.fuse],
+    [model_nodes.choose_tools],
+    [nodes.complete],
+]
+
+
+def build_graph(router: Router) -> CompiledStateGraph[RoutingState, Catalogue]:
+    known = {node.__name__: node for stage in STAGES for node in stage}
+    if unknown := sorted(router.nodes.keys() - known.keys()):
+        raise DeclarationError(f"The router has no node {unknown[0]!r} to replace. It has: {', '.join(known)}.")
+    asked = {"restate": router.restate, "choose_groups": router.choose_groups, "choose_tools": router.choose_tools}
+    running = {name: node for name, node in known.items() if asked.get(name, True)} | dict(router.nodes)
+
+    graph = StateGraph(RoutingState, context_schema=Catalogue)
+    for name, node in running.items():
+        graph.add_node(name, node)
+    stages = [[node.__name__ for node in stage if node.__name__ in running] for stage in STAGES]
+    for before, after in pairwise([[START], *filter(None, stages), [END]]):
+        for source, target in product(before, after):
+            graph.add_edge(source, target)
+    return graph.compile(checkpointer=False)
 
 
 class CompiledRouter:
+    """A router with its tools indexed. It serves many requests at once."""
+
     def __init__(self, router: Router, cards: Sequence[ToolCard], model: Model | None) -> None:
-        self._cards = cards
-        self._index = bm25s.BM25()
-        texts = [" ".join([c.name, c.description, *c.requests, *schema_words(c.parameters)]) for c in cards]
-        self._index.index([["_", *terms(text)] for text in texts or [""]], show_progress=False)
+        self._graph = build_graph(router)
+        by_name = {card.name: card for card in cards}
+        if len(by_name) < len(cards):
+            twin = next(card.name for card in cards if by_name.pop(card.name, None) is None)
+            raise DeclarationError(f"Two tools are named {twin!r}.")
+        embeddings = default_embedder() if isinstance(router.embeddings, str) else router.embeddings
+        self._catalogue = Catalogue(by_name, KeywordIndex(cards), MeaningIndex(cards, embeddings), model)
 
     async def route(self, query: RouteQuery) -> Routed:
-        return await asyncio.to_thread(self._route, query)
-
-    def _route(self, query: RouteQuery) -> Routed:
-        scores = self._index.get_scores(["_", *terms(shorten(" ".join([*query.earlier[-2:], query.request]), 4000))])
-        ranked = sorted(zip(self._cards, scores, strict=False), key=lambda pair: (not pair[0].pinned, -pair[1]))
-        names = [card.name for card, _ in ranked if query.allowed is None or card.name in query.allowed]
-        return Routed([Offer(name, "keywords") for name in names[: query.limit]])
+        """LangGraph runs each plain function in a thread, so the event loop stays free."""
+        with tracing_context(enabled=False):  # or LANGSMITH_TRACING would send every request away
+            result = await self._graph.ainvoke(RoutingState(query), context=self._catalogue)
+        # Whatever a replaced node did, the caller gets only what exists and is allowed, once, within the limit.
+        offers = {
+            offer.tool: offer
+            for offer in result["offers"]
+            if offer.tool in self._catalogue.cards and (query.allowed is None or offer.tool in query.allowed)
+        }
+        return Routed(list(offers.values())[: max(0, query.limit)], result["input_tokens"], result["output_tokens"])

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from bm25s.stopwords import STOPWORDS_EN_PLUS
-from Stemmer import Stemmer
+from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
+from Stemmer import Stemmer  # type: ignore[import-not-found]
 
 MAX_SCHEMA_NODES = 2_000
+MIN_CLAUSE_WORDS = 3
 
 # Thai, kana, Han and Hangul: scripts in which spaces do not set words apart.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -18,9 +19,8 @@ _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
 _JOINT = re.compile(r"[_.]+|(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NOT_LATIN = re.compile(r"[^\x00-\u024f\u1e00-\u1eff\u2010-\u2027]+")
 _SENTENCE_END = re.compile(r"(?<=[.?!;])[\"')]?\s+|[。？！；\n]")
-_NEXT_STEP = re.compile(
-    r",? \b(?:and then|and also|as well as|along with|after that|then|also|plus|and)\b,? "
-    r"|然后|接着|另外|同时|顺便|并且|以及|还有|最后|，[再并还也]",
+_CLAUSE_START = re.compile(
+    r"(?<=, )|(?<=，)|(?= (?:and|then|also|plus|as well as|along with|after that)\b|然后|接着|顺便|并且|以及)",
     re.IGNORECASE,
 )
 _STOPWORDS = frozenset(STOPWORDS_EN_PLUS)
@@ -43,13 +43,46 @@ def terms(text: str) -> list[str]:
     return stems
 
 
+def clauses(text: str, most: int) -> list[str]:
+    """The parts of a request that may each need a tool. Past `most`, the shortest neighbours are joined."""
+    parts: list[str] = []
+    for sentence in filter(terms, _SENTENCE_END.split(text)):
+        first, *rest = _CLAUSE_START.split(sentence)
+        parts.append(first)
+        for part in rest:
+            if (
+                min(_content_words(parts[-1]), _content_words(part)) < MIN_CLAUSE_WORDS
+            ):  # "Paris, France", "salt and pepper"
+                parts[-1] += part
+            else:
+                parts.append(part)
+    while len(parts) > most:
+        sizes = [len(left) + len(right) for left, right in pairwise(parts)]
+        at = sizes.index(min(sizes))
+        parts[at : at + 2] = [" ".join(parts[at : at + 2])]
+    return [part.strip(" ,，") for part in parts]
+
+
+def _content_words(text: str) -> float:
+    """About how many words carry meaning. An unspaced word is some two characters."""
+    return sum(len(run) / 2 if run else word not in _STOPWORDS for run, word in _WORD.findall(text.casefold()))
+
+
 def latin_part(text: str) -> str:
-    return " ".join(_NOT_LATIN.sub(" ", text).split())
+    return " ".join(_NOT_LATIN.sub(" ", unicodedata.normalize("NFKC", text)).split())
+
+
+def latin_share(text: str) -> float:
+    """Counted in UTF-8 bytes, by which a Chinese character says as much as three Latin letters."""
+    letters = "".join(filter(str.isalpha, text))
+    return len(_NOT_LATIN.sub("", letters).encode()) / max(1, len(letters.encode()))
 
 
 def shorten(text: str, length: int) -> str:
     """Keep both ends, since people put what they want before or after what they paste."""
-    return text if len(text) <= length else f"{text[: length // 2]}\n{text[-length // 2 :]}"
+    if len(text) > length:
+        text = f"{text[: length // 2]}\n{text[-length // 2 :]}"
+    return text.encode(errors="replace").decode()  # half a surrogate pair would stop a tokenizer
 
 
 def schema_words(schema: Mapping[str, Any]) -> Iterator[str]:

@@ -45,4 +45,4 @@ class Intent:
     """One thing to look for: the request, a part of it, or something said before."""
 
     text: str
-    weight: float = 1.0
+    weight: float = 1.0  # how much its best tools count beside the other intents'

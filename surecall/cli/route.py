@@ -1,0 +1,96 @@
+"""`surecall route`: explain the tools offered for one request, or score a file of requests."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from surecall.errors import SurecallError
+from surecall.routing import Offer, RouteQuery, Router, ToolCard
+
+if TYPE_CHECKING:
+    from surecall.routing.files import LabelledCase
+
+
+def route(
+    request: Annotated[str | None, typer.Argument(help="One request to explain.")] = None,
+    tools: Annotated[Path | None, typer.Option(help="A JSON Lines file with one tool a line.")] = None,
+    agent: Annotated[str | None, typer.Option(help="module:agent, for its tools and its router.")] = None,
+    cases: Annotated[Path | None, typer.Option(help="A JSON Lines file of {id, query, tools} to score.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many tools to offer.")] = 10,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON a request.")] = False,
+) -> None:
+    """Show which tools a request is offered and why, or score a file of requests. No model is called."""
+    from surecall.routing.files import read_cases, read_labelled_cases
+
+    if (request is None) == (cases is None):
+        raise SurecallError("Give either one request or --cases FILE.")
+    router, cards = _catalogue(tools, agent)
+
+    def offers_for(requests: Sequence[str]) -> list[list[Offer]]:
+        return asyncio.run(_route_all(router, cards, requests, top))
+
+    if cases is None:
+        _explain(offers_for([request or ""])[0], as_json)
+    elif as_json:
+        unlabelled = read_cases(cases)
+        for case, offers in zip(unlabelled, offers_for([case.query for case in unlabelled]), strict=True):
+            typer.echo(json.dumps({"id": case.id, "tools": [offer.tool for offer in offers]}))
+    else:
+        labelled = read_labelled_cases(cases, cards)
+        _score(labelled, offers_for([case.query for case in labelled]), top)
+
+
+def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[ToolCard]]:
+    if tools is not None and agent is None:
+        from surecall.routing.files import read_tools
+
+        return Router(), read_tools(tools)
+    if agent is not None and tools is None:
+        from surecall.loading import load_agent
+
+        loaded = load_agent(agent)
+        return loaded.router, [tool.card for tool in loaded.tools]
+    raise SurecallError("Give either --tools FILE or --agent module:agent.")
+
+
+async def _route_all(router: Router, cards: list[ToolCard], requests: Sequence[str], top: int) -> list[list[Offer]]:
+    compiled = await router.compile(cards)
+    return [(await compiled.route(RouteQuery(request, top))).offers for request in requests]
+
+
+def _explain(offers: list[Offer], as_json: bool) -> None:
+    if as_json:
+        typer.echo(
+            json.dumps({"tools": [each.tool for each in offers], "why": {each.tool: each.why for each in offers}})
+        )
+        return
+    width = max((len(offer.tool) for offer in offers), default=0)
+    for place, offer in enumerate(offers, 1):
+        _print(f"{place:>2}. {offer.tool:<{width}}  {offer.why}")
+
+
+def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) -> None:
+    """List each miss, and the offers for each case that has no label."""
+    scored = hits = 0
+    for case, offers in zip(cases, results, strict=True):
+        label = case.query[:60] if case.id is None else case.id
+        offered = [offer.tool for offer in offers]
+        if not case.tools:
+            _print(f"{label}: offered {', '.join(offered)}")
+            continue
+        scored += 1
+        if missing := [name for name in case.tools if name not in offered]:
+            _print(f"{label}: missed {', '.join(missing)}")
+        else:
+            hits += 1
+    if scored:
+        _print(f"All needed tools in the top {top}: {hits} of {scored} cases ({hits / scored:.1%})")
+
+
+def _print(line: str) -> None:
+    """Names and requests come from files, and must not steer the terminal."""
+    typer.echo("".join(character if character.isprintable() else " " for character in line))

@@ -1,0 +1,43 @@
+"""What the graph's nodes read and write."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+
+from surecall.models.types import Model
+from surecall.routing.index import KeywordIndex, MeaningIndex, Scores
+from surecall.routing.types import Intent, Offer, RouteQuery, ToolCard
+
+
+def _no_scores() -> Scores:
+    return np.zeros((1, 1), dtype=np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class RoutingState:
+    """A node returns a dictionary of the fields that it changes."""
+
+    query: RouteQuery
+    permitted: Mapping[str, ToolCard] = field(default_factory=dict)
+    intents: Sequence[Intent] = ()  # the whole request comes first
+    groups: Sequence[str] = ()  # when set, tools of other groups are not ranked
+    keyword_scores: Scores = field(default_factory=_no_scores)  # intents by tools, in the catalogue's order
+    meaning_scores: Scores = field(default_factory=_no_scores)
+    readable: Scores = field(default_factory=_no_scores)  # the share of each intent that the embedder could read
+    candidates: Sequence[Offer] = ()  # best first
+    offers: Sequence[Offer] = ()
+    input_tokens: Annotated[int, operator.add] = 0
+    output_tokens: Annotated[int, operator.add] = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Catalogue:
+    """What stays the same from one request to the next. A node finds it in `runtime.context`."""
+
+    cards: Mapping[str, ToolCard]
+    keywords: KeywordIndex
+    meanings: MeaningIndex
+    model: Model | None
