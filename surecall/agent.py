@@ -1,0 +1,136 @@
+"""Declaring an agent."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BaseModel
+from tzlocal import get_localzone_name
+
+from surecall.errors import DeclarationError
+from surecall.models.types import Model
+from surecall.routing import Router
+from surecall.tools.declaration import AnyTool, Tool, ToolSource
+from surecall.tools.options import Duration, require_count, seconds
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+    from surecall.store.pending import Waiting
+
+BUILT_IN_TOOLS = ("read_result", "search_tools", "final_answer")
+_RATE = re.compile(r"\s*([1-9]\d*)\s*/\s*([1-9]\d*)?\s*([a-z]+)\s*", re.IGNORECASE)
+_PERIODS = {
+    **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+
+class RateLimit:
+    """A ceiling for one API across all workers: a rate such as `10/s` or `20/min`, calls in flight, or both."""
+
+    def __init__(self, rate: str | None = None, *, in_flight: int | None = None) -> None:
+        self.calls, self.period, self.in_flight = 0, 0, in_flight
+        if in_flight is not None:
+            require_count("in_flight", in_flight, 1)
+        if rate is not None:
+            found = _RATE.fullmatch(str(rate))
+            if not found or found[3].lower() not in _PERIODS:
+                raise DeclarationError(f'{rate!r} is not a rate: write it like "10/s", "20/min", "1/5s" or "500/h"')
+            self.calls, self.period = int(found[1]), int(found[2] or 1) * _PERIODS[found[3].lower()]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Agent:
+    """A model, its tools and their limits. Its runs are served on the task queue of its name."""
+
+    name: str
+    model: "str | Model | BaseChatModel | None" = None  # None reads SURECALL_MODEL
+    tools: Sequence[AnyTool | ToolSource] = ()
+    instructions: str = ""
+    fallbacks: "Sequence[str | Model | BaseChatModel]" = ()
+    output: type[BaseModel] | None = None
+    timezone: str = field(default_factory=lambda: get_localzone_name() or "UTC")
+    max_tools: int = 10
+    router: Router = field(default_factory=Router)
+    rate_limits: Mapping[str, str | RateLimit] = field(default_factory=dict)
+    max_steps: int = 50
+    max_tool_calls: int | None = None
+    max_tokens: int | None = None
+    max_time: Duration | None = None
+    context_tokens: int | None = None  # None takes the model's
+    model_timeout: Duration = 300
+    idle_timeout: Duration = 86400
+    unknown_outcome_timeout: Duration = 86400
+    notify: Sequence[Callable[["Waiting"], Any]] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            self._require_sound_tools()
+            self._require_sound_settings()
+        except DeclarationError as error:
+            raise DeclarationError(f"agent {self.name}: {error}") from None
+
+    def as_tool(self, description: str, *, name: str | None = None, share: float = 0.5) -> AnyTool:
+        """Let another agent hand this one a request, with at most `share` of the budget that it has left."""
+        from surecall.tools.delegation import Delegate
+
+        return Delegate(self, name or self.name, description, share)
+
+    def _require_sound_tools(self) -> None:
+        for item in self.tools:
+            if not isinstance(item, Tool | ToolSource):
+                raise DeclarationError(
+                    f'{getattr(item, "__name__", item)!r} is not a tool: put @tool(effect="…") on a function, '
+                    "or wrap a LangChain tool with from_langchain()"
+                )
+        declared = [item for item in self.tools if isinstance(item, Tool)]
+        require_distinct_names([item.name for item in declared])
+        if len(declared) < len(self.tools):
+            return  # the rest is known once the sources are open
+        names, apis = {item.name for item in declared}, {item.policy.api for item in declared}
+        for item in declared:
+            if missing := sorted(set(item.policy.routing.needs) - names):
+                raise DeclarationError(f"tool {item.name} needs {missing[0]}: add that to tools")
+        if unused := sorted(self.rate_limits.keys() - apis):
+            raise DeclarationError(
+                f'rate_limits names "{unused[0]}", which limits nothing: give a tool api="{unused[0]}"'
+            )
+
+    def _require_sound_settings(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[\w.-]{1,100}", self.name):
+            raise DeclarationError("the name is also the task queue: use 1 to 100 letters, digits, _, . and -")
+        if isinstance(self.fallbacks, str):
+            raise DeclarationError(f"give a list: fallbacks=[{self.fallbacks!r}]")
+        if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
+            raise DeclarationError("output must be a pydantic model class")
+        require_count("max_tools", self.max_tools, 1, 120)
+        require_count("max_steps", self.max_steps, 1)
+        for name in ("max_tool_calls", "max_tokens", "context_tokens"):
+            if getattr(self, name) is not None:
+                require_count(name, getattr(self, name), 1)
+        for name in ("max_time", "model_timeout", "idle_timeout", "unknown_outcome_timeout"):
+            if getattr(self, name) is not None or name != "max_time":
+                seconds(name, getattr(self, name))
+        for limit in self.rate_limits.values():
+            as_rate_limit(limit)
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, TypeError):
+            raise DeclarationError(f'timezone={self.timezone!r}: give an IANA name, such as "Asia/Shanghai"') from None
+
+
+def as_rate_limit(limit: str | RateLimit) -> RateLimit:
+    return limit if isinstance(limit, RateLimit) else RateLimit(limit)
+
+
+def require_distinct_names(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1 or name in BUILT_IN_TOOLS:
+            other = "another tool" if count > 1 else "a built-in tool"
+            raise DeclarationError(f'{name} is also the name of {other}: rename it, or give name="…"')

@@ -1,0 +1,14 @@
+"""Stated limits. Input past one gets a quick refusal."""
+
+MAX_REQUEST_BYTES = 1024 * 1024
+MAX_ARGUMENT_BYTES = 1024 * 1024  # all the calls of one reply together
+MAX_NESTING = 64
+MAX_CALLS_IN_REPLY = 128
+MAX_RESULT_BYTES = 100 * 1024 * 1024
+MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
+
+# Shares of the 512 KiB that one Temporal payload may hold.
+INLINE_ARGUMENT_BYTES = 16_000  # of one call
+INLINE_REPLY_BYTES = 128_000  # of all the calls of one reply
+INLINE_RECORD_BYTES = 200_000  # of a run's list of calls
+INLINE_ANSWER_BYTES = 100_000

@@ -1,0 +1,75 @@
+"""Running a user's function, blocking or not, so that nothing it does can stop the worker."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Ended:
+    value: Any = None
+    error: BaseException | None = None
+
+    def result(self) -> Any:
+        if self.error is None:
+            return self.value
+        if isinstance(self.error, Exception):
+            raise self.error
+        raise RuntimeError(f"the function raised {type(self.error).__name__}")
+
+
+class Invocation:
+    """Starts at once. `ended` resolves whenever the function ends, which for a thread may be after its timeout."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._task: asyncio.Task[None] | None = None
+        self.ended: asyncio.Future[Ended] = self._loop.create_future()
+        if inspect.iscoroutinefunction(function):
+            self._task = self._loop.create_task(self._await(function))
+        else:
+            # A thread of its own: in a pool, functions that never return would starve all other runs.
+            run = functools.partial(contextvars.copy_context().run, self._block, function)
+            threading.Thread(target=run, daemon=True, name="surecall-tool").start()
+
+    async def wait(self, timeout: float) -> Ended | None:
+        """None when time runs out. A coroutine is then cancelled; a thread cannot be."""
+        try:
+            await asyncio.wait([self.ended], timeout=timeout)
+            return self.ended.result() if self.ended.done() else None
+        finally:
+            if self._task and not self.ended.done():
+                self._task.cancel()
+
+    async def _await(self, function: Callable[[], Any]) -> None:
+        try:
+            self.ended.set_result(Ended(await function()))
+        except BaseException as error:  # SystemExit would end the event loop
+            self.ended.set_result(Ended(error=error))
+
+    def _block(self, function: Callable[[], Any]) -> None:
+        try:
+            ended = Ended(function())
+        except BaseException as error:
+            ended = Ended(error=error)
+        with contextlib.suppress(RuntimeError):  # the worker has gone
+            self._loop.call_soon_threadsafe(self._returned, ended)
+
+    def _returned(self, ended: Ended) -> None:
+        if inspect.isawaitable(ended.value):  # a plain wrapper around an `async def`
+            self._task = self._loop.create_task(self._await(lambda: ended.value))
+        else:
+            self.ended.set_result(ended)
+
+
+async def invoke(function: Callable[[], Any], timeout: float) -> Any:
+    ended = await Invocation(function).wait(timeout)
+    if ended is None:
+        raise TimeoutError(f"no answer within {timeout:g} s")
+    return ended.result()

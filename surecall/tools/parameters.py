@@ -1,0 +1,135 @@
+"""A tool's parameters, from a function's signature or from a JSON Schema."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError
+from typing_extensions import TypedDict
+
+from surecall.contract import explain
+from surecall.errors import DeclarationError
+from surecall.tools.marks import Allow, Deny, Grounded, Guard, guarded_values, leaves
+from surecall.tools.options import ToolContext
+from surecall.tools.refusal import Refusal
+from surecall.tools.schemas import resolve, tidy, walk
+
+_ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|参数)[:：]\s*\n((?:[ \t]+.*\n?|\n)+)", re.MULTILINE)
+_ARGS_ENTRY = re.compile(r"^(\w+)\s*(?:\([^)]*\))?[:：]\s*(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+
+class Parameters(ABC):
+    schema: dict[str, Any]
+
+    @abstractmethod
+    def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        """From JSON to the values that the function is given."""
+
+    @abstractmethod
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+        """The path, the guard and the value, for each guarded value in one argument."""
+
+
+def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise DeclarationError(f"{error}: define or import that type at the top of the module") from None
+
+
+def context_parameter(hints: Mapping[str, Any]) -> str | None:
+    return next((name for name, hint in hints.items() if ToolContext in (hint, *get_args(hint))), None)
+
+
+def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
+    """The description, and what an `Args:` section says of each parameter."""
+    section = _ARGS_SECTION.search(docstring)
+    if section is None:
+        return docstring.strip(), {}
+    entries = _ARGS_ENTRY.findall(inspect.cleandoc("\n" + section[1]))
+    return docstring.replace(section[0], "").strip(), {name: " ".join(text.split()) for name, text in entries}
+
+
+class SignatureParameters(Parameters):
+    def __init__(self, function: Callable[..., Any], hints: Mapping[str, Any], notes: Mapping[str, str]) -> None:
+        context = context_parameter(hints)
+        self._annotations = {
+            name: _annotation(parameter, hints, notes.get(name))
+            for name, parameter in inspect.signature(function).parameters.items()
+            if name != context
+        }
+        try:
+            # A TypedDict, since a model would reserve names such as `schema` and `copy`.
+            self._adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
+            self.schema = {**tidy(self._adapter.json_schema()), "additionalProperties": False}
+        except (PydanticUserError, SchemaError) as error:
+            cause = str(error).split(". ")[0]
+            raise DeclarationError(
+                f"a parameter cannot be sent as JSON ({cause}): use plain types, enums or pydantic models"
+            ) from None
+
+    def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        try:
+            # The JSON types are already checked; strict mode would refuse a date for being a string.
+            return dict(self._adapter.validate_python(arguments, strict=False, context=ctx))
+        except ValidationError as error:
+            raise Refusal("invalid_arguments", explain(error)) from None
+
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+        return guarded_values(self._annotations[name], value, name)
+
+
+def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: str | None) -> Any:
+    name, default = parameter.name, parameter.default
+    if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+        raise DeclarationError(f"the model passes arguments by name: replace `{parameter}` with named parameters")
+    if name not in hints:
+        example = "ToolContext" if name == "ctx" else "str"
+        raise DeclarationError(f"parameter `{name}` has no type: annotate it, as in `{name}: {example}`")
+    base, *marks = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
+    for mark in marks:
+        if isinstance(mark, type) and issubclass(mark, Grounded | Allow | Deny):
+            raise DeclarationError(f"parameter `{name}`: write {mark.__name__}(), with the brackets")
+    if isinstance(default, Grounded | Allow | Deny):
+        raise DeclarationError(f"parameter `{name}`: a guard goes in the type, as in Annotated[str, Grounded()]")
+    note = next((mark for mark in marks if isinstance(mark, str)), note)
+    extras = [Field(description=note)] if note else []
+    extras += [mark for mark in marks if not isinstance(mark, str)]
+    if default is not parameter.empty:
+        extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
+    return Annotated[(base, *extras)] if extras else base
+
+
+class SchemaParameters(Parameters):
+    def __init__(self, schema: Mapping[str, Any], guards: Mapping[str, Sequence[Guard]]) -> None:
+        from jsonschema import Draft202012Validator, exceptions, validators
+
+        self.schema = {"type": "object", "properties": {}, **schema}
+        checker = validators.validator_for(self.schema, default=Draft202012Validator)
+        try:
+            checker.check_schema(self.schema)
+        except exceptions.SchemaError as error:
+            raise DeclarationError(f"the schema is not valid at {error.json_path}: {error.message}") from None
+        if self.schema["type"] != "object":
+            raise DeclarationError('the parameters\' schema must have "type": "object"')
+        for node in walk(self.schema):
+            resolve(node, self.schema)
+        if strangers := sorted(guards.keys() - self.schema["properties"].keys()):
+            raise DeclarationError(f"guards name {strangers}, but the parameters are {list(self.schema['properties'])}")
+        self._validator = checker(self.schema, format_checker=checker.FORMAT_CHECKER)
+        self._guards = guards
+
+    def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        for error in self._validator.iter_errors(arguments):
+            path = ".".join(map(str, error.absolute_path)) or "arguments"
+            # jsonschema's own message repeats the value, which may be secret.
+            rule = f"must satisfy {error.validator}: {error.validator_value}"
+            raise Refusal("invalid_arguments", f"{path}: {error.message if error.validator == 'required' else rule}")
+        return dict(arguments)
+
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+        return ((name, guard, leaf) for guard in self._guards.get(name, ()) for leaf in leaves(value))

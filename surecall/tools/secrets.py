@@ -1,0 +1,60 @@
+"""Keeping secrets out of all that Surecall emits."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+from surecall.tools.schemas import Schema, branches, member, walk
+
+MASK = "********"
+_CREDENTIALS = re.compile(
+    r"""(?ix)
+      (?<=://)[^\s/@]{1,500}(?=@)                                     # user:password@host
+    | (?<=\bbearer\ )[\w.~+/=-]{8,}
+    | \bsk-[\w-]{8,}
+    | (?P<name>(?:token|secret|password|passwd|pwd|api[_-]?key|signature|[?&]sign|[?&]key)
+        (?:=["']?|["']\s?:\s?["']))[^\s&"']+
+    """
+)
+
+
+def scrub_credentials(text: str) -> str:
+    """Mask what looks like a credential in an error message. Nobody declared these, so it goes by form."""
+    return _CREDENTIALS.sub(lambda found: (found["name"] or "") + MASK, text)
+
+
+def _is_secret(schema: Schema) -> bool:
+    return schema.get("format") == "password" or schema.get("writeOnly") is True
+
+
+def has_secrets(schema: Schema) -> bool:
+    return any(_is_secret(node) for node in walk(schema))
+
+
+def mask(value: Any, schema: Any, root: Schema, found: list[str]) -> Any:
+    """A copy with each secret field masked. What was masked is added to `found`."""
+    options = branches(schema, root)
+    if value is not None and any(_is_secret(option) for option in options):
+        found.append(value if isinstance(value, str) else json.dumps(value))
+        return MASK
+    for option in options:
+        if isinstance(value, dict):
+            value = {key: mask(item, member(option, key), root, found) for key, item in value.items()}
+        elif isinstance(value, list):
+            value = [mask(item, member(option, index), root, found) for index, item in enumerate(value)]
+    return value
+
+
+def scrub(value: Any, secrets: Collection[str]) -> Any:
+    """Mask known secrets wherever a text repeats them, also as a JSON string spells them."""
+    if not secrets:
+        return value
+    if isinstance(value, dict):
+        return {key: scrub(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [scrub(item, secrets) for item in value]
+    if isinstance(value, str):
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            value = value.replace(secret, MASK).replace(json.dumps(secret, ensure_ascii=False)[1:-1], MASK)
+    return value
