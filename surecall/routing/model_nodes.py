@@ -29,7 +29,10 @@ async def restate(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
         "Write in the language of these tool descriptions, which are only a sample:\n"
     ) + _describe(islice(state.permitted.values(), SAMPLE))
     phrases, usage = await _ask(runtime.context.model, state, task, "intents")
-    restated = [Intent(shorten(phrase, MAX_EARLIER_CHARACTERS)) for phrase in phrases[:MAX_CLAUSES]]
+    restated = [
+        Intent(shorten(phrase, MAX_EARLIER_CHARACTERS), label="the model's restatement")
+        for phrase in phrases[:MAX_CLAUSES]
+    ]
     return usage | {"intents": [*state.intents, *restated]}
 
 

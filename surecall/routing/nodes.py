@@ -37,11 +37,12 @@ def split(state: RoutingState) -> Update:
     request = shorten(state.query.request, MAX_REQUEST_CHARACTERS)
     intents = [Intent(request)]
     if len(parts := clauses(request, MAX_CLAUSES)) > 1:
-        intents += [Intent(part, PART_WEIGHT) for part in dict.fromkeys(parts)]
+        intents += [Intent(part, PART_WEIGHT, f"clause {number}") for number, part in enumerate(parts, 1)]
     earlier = [shorten(text, MAX_EARLIER_CHARACTERS) for text in reversed(state.query.earlier[-REMEMBERED:])]
     if earlier:
-        intents.append(Intent(" ".join([shorten(request, MAX_EARLIER_CHARACTERS), *earlier]), PART_WEIGHT))
-        intents += [Intent(text, PAST_WEIGHT**age) for age, text in enumerate(earlier, 1)]
+        in_context = " ".join([shorten(request, MAX_EARLIER_CHARACTERS), *earlier])
+        intents.append(Intent(in_context, PART_WEIGHT, "the request in context"))
+        intents += [Intent(text, PAST_WEIGHT**age, "an earlier message") for age, text in enumerate(earlier, 1)]
     return {"intents": intents}
 
 
@@ -71,7 +72,9 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
     chances = _chances(state, columns)
     best = chances.max(axis=0)
     if chances[0].any():
-        best[chances[0].argmax()] = np.inf  # nothing said earlier outranks the request's own best match
+        # First place goes to the request's own best match. Between close ones, the other intents decide.
+        close = chances[0] >= chances[0].max() / 2
+        best[(close * chances.sum(axis=0)).argmax()] = np.inf
     recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in names][:REMEMBERED]
     for age, name in enumerate(recent, 1):
         best[names.index(name)] += PAST_WEIGHT**age
@@ -111,9 +114,7 @@ def _why(state: RoutingState, row: int, column: int) -> str:
             places.append(f"#{np.count_nonzero(matrix[row] > score) + 1} by {search}")
     if not places:
         return "no match; fills a free place"
-    text = " ".join(state.intents[row].text.split())
-    quote = text if len(text) <= 60 else f"{text[:59]}…"
-    return f'{", ".join(places)} for "{quote}"'
+    return f"{', '.join(places)} for {state.intents[row].label}"
 
 
 def complete(state: RoutingState) -> Update:

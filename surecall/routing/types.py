@@ -46,3 +46,4 @@ class Intent:
 
     text: str
     weight: float = 1.0  # how much its best tools count beside the other intents'
+    label: str = "the request"  # names it in the audit, where a quotation might hold a secret
