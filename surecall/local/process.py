@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from surecall.errors import SurecallError
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.03
+TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # The read returns when this process's end of the pipe closes, which even `kill -9` does.
 KILL_GROUP_WHEN_ORPHANED = "trap '' HUP INT TERM; read _; kill -s KILL 0"
 
@@ -55,7 +57,7 @@ class Child:
         try:
             async with asyncio.timeout(seconds):
                 while not await ready():
-                    if not self.running:
+                    if not self.running and not await ready():
                         raise self._failure("stopped")
                     await asyncio.sleep(POLL_SECONDS)
         except BaseException as error:
@@ -63,6 +65,15 @@ class Child:
             if isinstance(error, TimeoutError):
                 raise self._failure(f"was not ready after {seconds:g} s") from None
             raise
+
+    async def finish(self, seconds: float) -> None:
+        """Waits for a child that does one job. Raises `SurecallError` unless it succeeds."""
+
+        async def succeeded() -> bool:
+            return self._process.poll() == 0
+
+        await self.wait_until(succeeded, seconds)
+        self.stop()
 
     def stop(self) -> None:
         """Kills the group. Temporal and Ollama both survive a crash, and a polite stop takes them seconds."""
@@ -72,9 +83,12 @@ class Child:
             self._guard.communicate()
         self._process.wait()
 
+    def last_line(self) -> str:
+        output = TERMINAL_CODES.sub("", self._log.read_text(encoding="utf-8", errors="replace"))
+        return output.strip().rpartition("\n")[2][-300:] or "no output"
+
     def _failure(self, what: str) -> SurecallError:
-        lines = self._log.read_text(encoding="utf-8", errors="replace").strip().splitlines() or ["no output"]
-        return SurecallError(f"{self._name} {what}: {lines[-1][-300:]} (see {self._log})")
+        return SurecallError(f"{self._name} {what}: {self.last_line()} (see {self._log})")
 
 
 def usable_port(port: int = 0) -> int:

@@ -14,7 +14,7 @@ from surecall.errors import SurecallError
 from surecall.settings import cache_folder
 
 CHANNEL = "conda-forge"
-SETUP_SECONDS = 3600
+SETUP_SECONDS = 4 * 3600
 PACKAGES = {
     "temporal": "temporalio-cli >=1.4",
     # Ollama's CUDA builds bring gigabytes with them. On a Mac there is no such build to avoid.
@@ -37,7 +37,7 @@ async def setting_up(what: str, lock_file: Path) -> AsyncIterator[None]:
             report(f"Waiting for another process that is setting up {what}…")
             await lock.acquire(timeout=SETUP_SECONDS)
     except Timeout:
-        raise SurecallError(f"Another process has held {lock_file} for an hour. Stop it, and try again.") from None
+        raise SurecallError(f"Another process has held {lock_file} for hours. Stop it, and try again.") from None
     except OSError as error:
         raise SurecallError(f"Cannot set up {what}: {error}. Make {lock_file.parent} a writable folder.") from None
     try:

@@ -1,0 +1,138 @@
+"""A private Ollama server, and the import of a Hugging Face model into it."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import httpx2
+
+from surecall.errors import SurecallError
+from surecall.local.process import LOOPBACK, Child, listens, usable_port
+from surecall.local.programs import SETUP_SECONDS, find_program, report, setting_up
+from surecall.settings import cache_folder
+
+START_SECONDS = 60
+PROGRESS_SECONDS = 10
+
+
+class OllamaServer:
+    """Listens on a free loopback port, keeps everything in the cache folder, and ignores the user's own Ollama."""
+
+    def __init__(self) -> None:
+        self._folder = cache_folder() / "ollama"
+        self._child: Child | None = None
+        self._port = 0
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self._port}"
+
+    @property
+    def running(self) -> bool:
+        return bool(self._child and self._child.running)
+
+    async def serve(self, repository: str) -> str:
+        """Starts the server with this Hugging Face model in it, and returns Ollama's name for the model."""
+        program = await find_program("ollama")
+        name = "hf-" + hashlib.sha256(repository.lower().encode()).hexdigest()[:16]  # Ollama's names are stricter
+        imported = self._folder / f"{name}.imported"
+        if not imported.exists():
+            async with setting_up("the local model", self._folder / "import.lock"):
+                if not imported.exists():
+                    await self._import(program, repository, name)
+                    imported.write_text(repository, encoding="utf-8")
+                    report(f"{repository} is ready.")
+        await self._start(program)
+        return name
+
+    def stop(self) -> None:
+        if self._child:
+            self._child.stop()
+            self._child = None
+
+    async def _start(self, program: Path) -> None:
+        self.stop()
+        self._port = usable_port()
+        self._child = Child("Ollama", [program, "serve"], self._folder / "ollama.log", self._environment())
+        await self._child.wait_until(self._answers, START_SECONDS)
+
+    async def _answers(self) -> bool:
+        """The port is open before the server is ready, so ask it."""
+        if not await listens(self._port):
+            return False
+        async with httpx2.AsyncClient(trust_env=False) as client:
+            with suppress(httpx2.HTTPError):
+                return (await client.get(self.url)).is_success
+        return False
+
+    def _environment(self) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")}
+        return inherited | {
+            "HOME": str(self._folder),  # where Ollama writes its key pair
+            "OLLAMA_HOST": f"{LOOPBACK}:{self._port}",
+            "OLLAMA_MODELS": str(self._folder / "models"),
+            "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_NOPRUNE": "1",  # another process may be in the middle of an import
+            "OLLAMA_KEEP_ALIVE": "30m",
+        }
+
+    async def _import(self, program: Path, repository: str, name: str) -> None:
+        download = await _download(repository, self._folder / "download.log")
+        report(f"Importing {repository} into Ollama (once; this takes a minute or two)…")
+        modelfile = download / "Modelfile"
+        modelfile.write_text("FROM .\n", encoding="utf-8")
+        command = [str(program), "create", name, "--quantize", "q8_0", "--file", str(modelfile)]
+        try:
+            await self._start(program)
+            job = Child(f"The import of {repository}", command, self._folder / "import.log", self._environment())
+            await _follow(job, lambda: "importing")
+        finally:
+            self.stop()
+            self._prune()
+        shutil.rmtree(download)
+
+    def _prune(self) -> None:
+        """Deletes the files that no model uses: an import leaves two copies of the full-size weights."""
+        models = self._folder / "models"
+        manifests = "".join(file.read_text("utf-8") for file in models.glob("manifests/*/*/*/*"))
+        for blob in models.glob("blobs/*"):
+            if blob.name.removeprefix("sha256-") not in manifests:
+                blob.unlink()
+
+
+async def _download(repository: str, log: Path) -> Path:
+    folder = cache_folder() / "downloads" / repository.replace("/", "--")
+    report(f"Downloading {repository} from Hugging Face into {folder} (once)…")
+    command = [sys.executable, "-P", str(Path(__file__).with_name("download.py")), repository, str(folder)]
+    environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+    try:
+        job = Child(f"The download of {repository}", command, log, environment)
+        await _follow(job, lambda: f"{_megabytes(folder):,} MB here. {job.last_line()}")
+    except SurecallError as error:
+        raise SurecallError(f"{error}. Check the model's name, the network and the free disk space.") from None
+    return folder
+
+
+async def _follow(job: Child, progress: Callable[[], str]) -> None:
+    async def keep_reporting() -> None:
+        start = time.monotonic()
+        while True:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            with suppress(OSError):  # a file moved while it was being measured
+                report(f"  {time.monotonic() - start:.0f} s: {progress()}")
+
+    reporter = asyncio.create_task(keep_reporting())
+    try:
+        await job.finish(SETUP_SECONDS)
+    finally:
+        reporter.cancel()
+
+
+def _megabytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*")) // 1_000_000

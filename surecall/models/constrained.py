@@ -1,0 +1,106 @@
+"""Tool calling for a model that has none: the tools are in the prompt, and a grammar allows one call or an answer."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from surecall.models.adapter import filled
+from surecall.models.grammar import Schema, in_words, reduced
+from surecall.models.types import (
+    AssistantMessage,
+    Message,
+    ModelRequest,
+    ToolCall,
+    ToolMessage,
+    ToolSchema,
+    UserMessage,
+)
+
+RULES = """\
+You carry out requests with tools, one call at a time. Look facts up first, and do only what was asked. \
+When all of it is done, answer."""
+# A small model follows examples far better than rules. These are about tools that no agent has.
+EXAMPLES = (
+    ("user", "How many people visited on 2019-05-04? Post it in the chat."),
+    ("assistant", '{"name": "count_visitors", "arguments": {"from": "2019-05-04", "to": "2019-05-04"}}'),
+    ("user", 'Result: {"visitors": 212}'),
+    ("assistant", '{"name": "post_to_chat", "arguments": {"text": "212 people visited on 2019-05-04."}}'),
+    ("user", "Result: ok"),
+    ("assistant", '{"answer": "212 people visited. I posted it in the chat."}'),
+    ("user", "馆里有多少本书？"),
+    ("assistant", '{"name": "count_books", "arguments": {}}'),
+    ("user", 'Result: {"books": 905}'),
+    ("assistant", '{"answer": "有 905 本书。"}'),
+)
+ANSWER = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
+ANSWER_SO_FAR = re.compile(r'\s*\{\s*"answer"\s*:\s*"((?:[^"\\]|\\[^u]|\\u[0-9a-fA-F]{4})*)')
+CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*?)\s*\}?\s*', re.DOTALL)
+
+
+def chat_messages(request: ModelRequest) -> list[dict[str, str]]:
+    """Nothing here depends on the step, so each prompt starts with the last one and Ollama's cache holds."""
+    tools = ["Tools:", *map(_describe, request.tools)] if request.tools else []
+    opening = [("system", RULES), *EXAMPLES] if tools else []
+    opening.append(("system", "\n\n".join([request.system, *tools])))
+    chat = [{"role": role, "content": content} for role, content in opening]
+    for message in request.messages:
+        if isinstance(message, UserMessage):
+            chat.append({"role": "user", "content": filled(message.text)})
+        elif isinstance(message, ToolMessage):
+            chat.append({"role": "user", "content": f"Result: {message.text}"})
+        else:
+            calls = [f'{{"name": "{call.name}", "arguments": {call.arguments}}}' for call in message.calls]
+            said = "\n".join(calls) or json.dumps({"answer": message.text}, ensure_ascii=False)
+            chat.append({"role": "assistant", "content": said})
+    return chat
+
+
+def _describe(tool: ToolSchema) -> str:
+    schema = reduced(tool.parameters)
+    lines = [f"{tool.name}: {tool.description}"]
+    for name, value in schema.get("properties", {}).items():
+        optional = "" if name in schema["required"] else ", optional"
+        lines.append(f"- {name} ({in_words(value)}{optional}) {value.get('description', '')}".rstrip())
+    return "\n".join(lines)
+
+
+def reply_schema(request: ModelRequest) -> Schema:
+    tools = [tool for tool in request.tools if request.forced_tool in (None, tool.name)]
+    calls = [
+        {
+            "type": "object",
+            "properties": {"name": {"const": tool.name}, "arguments": reduced(tool.parameters)},
+            "required": ["name", "arguments"],
+        }
+        for tool in tools
+    ]
+    if calls and request.tool_choice == "required":
+        return {"anyOf": calls}
+    if request.tool_choice == "none" or _has_repeated_a_call(request.messages):
+        return ANSWER
+    return {"anyOf": [*calls, ANSWER]}
+
+
+def _has_repeated_a_call(messages: Sequence[Message]) -> bool:
+    """A small model that repeats a call within one turn will go on repeating it."""
+    calls: list[tuple[str, Any]] = []
+    for message in reversed(messages):
+        if isinstance(message, UserMessage):
+            break
+        if isinstance(message, AssistantMessage):
+            calls += [(call.name, json.dumps(json.loads(call.arguments), sort_keys=True)) for call in message.calls]
+    return len(set(calls)) < len(calls)
+
+
+def answer_so_far(output: str) -> str:
+    """The text of the answer in the model's output, which may be unfinished."""
+    found = ANSWER_SO_FAR.match(output)
+    text: str = json.loads(f'"{found[1]}"', strict=False) if found else ""
+    return text[:-1] if "\ud800" <= text[-1:] <= "\udbff" else text  # the second half of the pair is still to come
+
+
+def read_output(output: str, call_id: str) -> AssistantMessage:
+    if found := CALL.fullmatch(output):
+        return AssistantMessage("", (ToolCall(call_id, found[1], found[2]),))
+    return AssistantMessage(answer_so_far(output))

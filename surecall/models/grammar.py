@@ -1,0 +1,93 @@
+"""Reduces a tool's JSON schema to what Ollama can turn into a grammar, and to what a small model can read.
+
+A rule that is left out here is still enforced: the runtime checks every call against the whole schema.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+MAX_DEPTH = 8
+MAX_REFERENCES = 200
+DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+FORMATS = ("time", "date-time", "uuid")
+SHORTHANDS = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
+# Literals, positive classes, groups and counts. Anything else breaks the grammar, or lets a quote into the string.
+SAFE_PATTERN = re.compile(r"\^(?:[\w#@:/ -]|\\\.|\[(?:[\w.@+#:]|\w-\w)+-?\]|\((?!\?)|[)|*+?]|\{\d\d?(?:,\d?\d?)?\})+\$")
+
+
+def reduced(schema: Mapping[str, Any]) -> Schema:
+    references = MAX_REFERENCES
+
+    def reduce(node: Any, depth: int) -> Schema:
+        nonlocal references
+        if not isinstance(node, Mapping) or depth > MAX_DEPTH or references < 0:
+            return {}
+        kept: Schema = {key: node[key] for key in ("type", "enum", "const", "description") if key in node}
+        if "$ref" in node:
+            references -= 1
+            return reduce(_follow(schema, node["$ref"]), depth + 1) | kept
+        if len(node.get("allOf", ())) == 1:
+            return reduce(node["allOf"][0], depth + 1) | kept
+        if options := node.get("anyOf") or node.get("oneOf"):
+            kept["anyOf"] = [reduce(option, depth + 1) for option in options]
+        if "items" in node:
+            kept["items"] = reduce(node["items"], depth + 1)
+        if properties := node.get("properties"):
+            kept["properties"] = {name: reduce(value, depth + 1) for name, value in properties.items()}
+            kept["required"] = [name for name in node.get("required", ()) if name in properties]
+        elif node.get("additionalProperties") is False:
+            kept |= {"properties": {}, "additionalProperties": False}
+        return kept | _string_rule(node)
+
+    arguments = reduce(schema, 0)
+    return (
+        arguments
+        if "properties" in arguments
+        else {"type": "object"}
+        if schema.get("additionalProperties")
+        else {"const": {}}
+    )
+
+
+def _follow(root: Any, reference: str) -> Any:
+    try:
+        for step in unquote(reference).split("/")[1:]:
+            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        return {}
+    return root
+
+
+def _string_rule(node: Mapping[str, Any]) -> Schema:
+    if node.get("type") != "string":
+        return {}
+    if node.get("format") == "date":
+        return {"pattern": DATE}
+    if node.get("format") in FORMATS:
+        return {"format": node["format"]}
+    pattern = node.get("pattern", "")
+    for shorthand, members in SHORTHANDS.items():
+        pattern = re.sub(r"\[[^\]]*\]", lambda found: found[0].replace(shorthand, members), pattern)  # noqa: B023
+        pattern = pattern.replace(shorthand, f"[{members}]")
+    pattern = pattern.replace("(?:", "(")
+    return {"pattern": pattern} if SAFE_PATTERN.fullmatch(pattern) else {}
+
+
+def in_words(schema: Schema) -> str:
+    """A reduced schema's type, shorter than its JSON: a small model reads each token slowly."""
+    if "enum" in schema or "const" in schema:
+        return " or ".join(json.dumps(value, ensure_ascii=False) for value in schema.get("enum", [schema.get("const")]))
+    if "anyOf" in schema:
+        return " or ".join(map(in_words, schema["anyOf"]))
+    if "items" in schema:
+        return f"list of {in_words(schema['items'])}"
+    if "properties" in schema:
+        return "{" + ", ".join(f"{name}: {in_words(value)}" for name, value in schema["properties"].items()) + "}"
+    if "pattern" in schema:
+        return "YYYY-MM-DD" if schema["pattern"] == DATE else f"string like {schema['pattern']}"
+    return str(schema.get("format") or schema.get("type", "anything"))
