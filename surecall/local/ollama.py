@@ -41,7 +41,7 @@ class OllamaServer:
         """Starts the server with this Hugging Face model in it, and returns Ollama's name for the model."""
         program = await find_program("ollama")
         name = "hf-" + hashlib.sha256(repository.lower().encode()).hexdigest()[:16]  # Ollama's names are stricter
-        imported = self._folder / f"{name}.imported"
+        imported = self._folder / "models" / f"{name}.imported"
         if not imported.exists():
             async with setting_up("the local model", self._folder / "import.lock"):
                 if not imported.exists():
@@ -102,7 +102,7 @@ class OllamaServer:
         models = self._folder / "models"
         manifests = "".join(file.read_text("utf-8") for file in models.glob("manifests/*/*/*/*"))
         for blob in models.glob("blobs/*"):
-            if blob.name.removeprefix("sha256-") not in manifests:
+            if manifests and blob.name.removeprefix("sha256-") not in manifests:
                 blob.unlink()
 
 

@@ -1,0 +1,104 @@
+import threading
+import time
+from email.utils import formatdate
+
+import pytest
+
+from surecall.models import load_model
+from surecall.models.failures import Refusal, retry_after
+from tests.models.conversation import ask, failure_of
+from tests.standins.providers import KEY, Provider, Raw, failure, stream
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic"])
+async def test_failures_are_sorted_and_never_retried(serve, dialect):
+    cases = [
+        (failure(429, "Slow down", headers={"retry-after": "7"}), "passing", 7, "Slow down"),
+        (failure(429, "Spent", "insufficient_quota", "credit_balance_exhausted"), "final", None, "out of credit"),
+        (failure(400, "Your credit balance is too low"), "final", None, "out of credit"),
+        (failure(402, "Pay up"), "final", None, "out of credit"),
+        (failure(401, "Bad key"), "final", None, "Check the API key"),
+        (failure(403, "No"), "final", None, "may use this model"),
+        (failure(404, "No such model"), "final", None, "model's name"),
+        (failure(408, "Too slow"), "passing", None, "408"),
+        (failure(413, "Too big"), "overflow", None, "Too big"),
+        (failure(529, "Overloaded", "overloaded_error"), "passing", None, "Overloaded"),
+        (Raw("<html>\x1b[2JBad gateway" + "!" * 99_999, 502), "passing", None, "Bad gateway"),
+        (Raw("", 500), "passing", None, "no reason given"),
+        (Raw([{"error": {"code": 429, "message": "You exceeded your current quota"}}], 429), "passing", None, "quota"),
+        (Raw("<html>Sign in</html>"), "passing", None, "base URL"),
+        (Raw(""), "passing", None, "not JSON"),
+        (Raw("null"), "passing", None, "null"),
+        (Raw("[" * 99_999), "passing", None, "no usable reply"),
+        (Raw({"choices": []}), "passing", None, "has no"),
+        (Raw({"choices": [3], "content": [3]}), "passing", None, "no usable reply"),
+        (Raw({"error": "upstream is down"}), "passing", None, "upstream is down"),
+        (Raw({"error": {"message": "No auth", "code": 401}}), "final", None, "No auth"),
+        (Raw({"error": {"message": "Spent", "type": "insufficient_quota"}}), "final", None, "out of credit"),
+    ]
+    provider, model = await serve(*(case[0] for case in cases), dialect=dialect)
+    for _, kind, wait, words in cases:
+        error = await failure_of(model)
+        assert (error.kind, error.retry_after) == (kind, wait), error
+        assert words in str(error)
+        assert str(error).startswith(model.name)
+        assert str(error).isprintable() and len(str(error)) < 1000
+    assert len(provider.requests) == len(cases)
+
+
+@pytest.mark.parametrize("dialect", ["openai", "anthropic"])
+async def test_failures_of_a_streamed_request(serve, dialect):
+    midway = stream(failure(200, "Overloaded", "overloaded_error").body)
+    _, model = await serve(midway, failure(429, "Wait", headers={"retry-after-ms": "250"}), dialect=dialect)
+    first, second = [await failure_of(model, ask(streamed=True)) for _ in range(2)]
+    assert (first.kind, "Overloaded" in str(first), second.retry_after) == ("passing", True, 0.25)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": "Too much.", "code": "context_length_exceeded"}},
+        {"object": "error", "message": "This model's maximum context length is 4096 tokens."},
+        {"error": {"message": "prompt is too long: 210000 tokens > 200000 maximum"}},
+        {"error": {"message": "input length and `max_tokens` exceed context limit: 198000 + 16384 > 200000"}},
+        {"error": {"message": "try increasing it", "type": "exceed_context_size_error"}},
+        {"error": "the input length exceeds the context length"},
+        [{"error": {"message": "The input token count (1200000) exceeds the maximum number of tokens allowed"}}],
+        {"error": {"message": "Your input exceeds the context window of this model."}},
+    ],
+)
+def test_every_wording_of_overflow(body):
+    assert Refusal(body, 400).verdict()[0] == "overflow"
+
+
+def test_retry_after_in_every_form():
+    assert retry_after({"retry-after": "1.5"}) == 1.5
+    assert retry_after({"retry-after": "9", "retry-after-ms": "20"}) == 0.02
+    assert retry_after({"retry-after": formatdate(time.time() + 60, usegmt=True)}) == pytest.approx(60, abs=5)
+    assert retry_after({"retry-after": formatdate(0, usegmt=True)}) == retry_after({"retry-after": "-3"}) == 0
+    assert [retry_after({"retry-after": text}) for text in ("soon", "nan", "inf", "")] == [None] * 4
+
+
+async def test_no_key_in_a_message_or_its_causes(serve):
+    _, model = await serve(failure(401, f"Bad key {KEY}, or sk-proj-abcdef123456, at https://me:hunter2@host/?key=k3y"))
+    error = await failure_of(model)
+    assert not any(secret in str(error) for secret in (KEY, "abcdef", "hunter2", "k3y"))
+    assert error.__cause__ is None and error.__suppress_context__
+
+
+async def test_a_silent_provider_meets_the_deadline(serve):
+    release = threading.Event()
+    _, model = await serve(lambda _: release.wait(10) and "late")
+    error = await failure_of(model, ask(timeout=0.05))
+    release.set()
+    assert (error.kind, str(error)) == ("passing", "openai:gpt-4o did not answer within 0.05 s.")
+
+
+async def test_a_server_that_is_down_is_named(monkeypatch):
+    with Provider() as gone:
+        monkeypatch.setenv("OLLAMA_HOST", gone.url)
+    model = load_model("ollama:qwen3")
+    error = await failure_of(model)
+    await model.close()
+    assert error.kind == "passing"
+    assert f"{gone.url.removeprefix('http://')} is up, and OLLAMA_HOST" in str(error)
