@@ -59,11 +59,7 @@ class AnthropicMessages(Hosted):
         if self.quirks.binds_thinking:  # the router changes the tools between steps, and old results are trimmed
             body["thinking"] = DROP_STALE_THINKING
         headers = BINDING_BETA if self.quirks.binds_thinking else None
-        answer, streamed = await self._post("/v1/messages", body, request.on_text, headers)
-        reply = self._reply(answer)
-        if request.on_text and reply.message.text and not streamed:
-            await request.on_text(reply.message.text)
-        return reply
+        return await self._post("/v1/messages", body, request.on_text, headers)
 
     def _messages(self, request: ModelRequest) -> list[Json]:
         sent: list[Json] = []
@@ -89,7 +85,8 @@ class AnthropicMessages(Hosted):
             for call in message.calls
         ]
         blocks: list[Json] = []
-        for place in (*message.extra.get(self._origin, ()), {"type": "text", "length": len(text)}):
+        layout: list[Json] = [*message.extra.get(self._origin, ()), {"type": "text", "length": len(text)}]
+        for place in layout:
             if place["type"] == "text":
                 piece, text = text[: place["length"]], text[place["length"] :]
                 if piece.strip():

@@ -37,11 +37,7 @@ class ChatCompletions(Hosted):
             body["tool_choice"] = request.tool_choice
         if request.on_text:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
-        answer, streamed = await self._post("/chat/completions", body, request.on_text)
-        reply = self._reply(answer)
-        if request.on_text and reply.message.text and not streamed:
-            await request.on_text(reply.message.text)
-        return reply
+        return await self._post("/chat/completions", body, request.on_text)
 
     def _messages(self, request: ModelRequest) -> list[Json]:
         sent: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []

@@ -17,24 +17,35 @@ from surecall.models.types import (
     UserMessage,
 )
 
-RULES = """\
-You carry out requests with tools, one call at a time. Look facts up first, and do only what was asked. \
-When all of it is done, answer."""
+RULES = (
+    "You carry out requests with tools, one call at a time. Never invent facts. Do only what was asked, then answer."
+)
 # A small model follows examples far better than rules. These are about tools that no agent has.
 EXAMPLES = (
-    ("user", "How many people visited on 2019-05-04? Post it in the chat."),
+    ("user", "今年借出几本书？再通知馆长"),
+    ("assistant", '{"name": "count_loans", "arguments": {}}'),
+    ("user", 'Result: {"loans": 905}'),
+    ("assistant", '{"name": "send_text", "arguments": {"text": "今年借出 905 本书"}}'),
+    ("user", "Result: It was sent."),
+    ("assistant", '{"name": "answer", "text": "今年借出 905 本书，已通知。"}'),
+    ("user", "How many visitors came on 2019-05-04?"),
     ("assistant", '{"name": "count_visitors", "arguments": {"from": "2019-05-04", "to": "2019-05-04"}}'),
     ("user", 'Result: {"visitors": 212}'),
-    ("assistant", '{"name": "post_to_chat", "arguments": {"text": "212 people visited on 2019-05-04."}}'),
-    ("user", "Result: ok"),
-    ("assistant", '{"answer": "212 people visited. I posted it in the chat."}'),
-    ("user", "馆里有多少本书？"),
-    ("assistant", '{"name": "count_books", "arguments": {}}'),
-    ("user", 'Result: {"books": 905}'),
-    ("assistant", '{"answer": "有 905 本书。"}'),
+    ("assistant", '{"name": "answer", "text": "212 visitors came."}'),
 )
-ANSWER = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
-ANSWER_SO_FAR = re.compile(r'\s*\{\s*"answer"\s*:\s*"((?:[^"\\]|\\[^u]|\\u[0-9a-fA-F]{4})*)')
+# The model does not stop by itself. Told this after its first result, though, it stops with half of the work undone.
+TIME_TO_STOP = "\nDo not repeat what is done. If nothing else was asked for, answer now."
+# An answer begins like a call, so the model chooses among names. Given a shape of its own, it is chosen at once and
+# filled with invented facts. The pattern keeps a result's JSON from being copied as the answer.
+ANSWER = {
+    "type": "object",
+    "properties": {
+        "name": {"const": "answer"},
+        "text": {"type": "string", "pattern": r'^[^{"\\]([^"\\]|[\\]["\\n])*$'},
+    },
+    "required": ["name", "text"],
+}
+ANSWER_SO_FAR = re.compile(r'\s*\{\s*"name"\s*:\s*"answer"\s*,\s*"text"\s*:\s*"((?:[^"\\]|\\["\\n])*)')
 CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*?)\s*\}?\s*', re.DOTALL)
 
 
@@ -44,14 +55,17 @@ def chat_messages(request: ModelRequest) -> list[dict[str, str]]:
     opening = [("system", RULES), *EXAMPLES] if tools else []
     opening.append(("system", "\n\n".join([request.system, *tools])))
     chat = [{"role": role, "content": content} for role, content in opening]
+    succeeded = 0
     for message in request.messages:
         if isinstance(message, UserMessage):
+            succeeded = 0
             chat.append({"role": "user", "content": filled(message.text)})
         elif isinstance(message, ToolMessage):
-            chat.append({"role": "user", "content": f"Result: {message.text}"})
+            succeeded += not message.is_error
+            chat.append({"role": "user", "content": f"Result: {message.text}{TIME_TO_STOP if succeeded > 1 else ''}"})
         else:
             calls = [f'{{"name": "{call.name}", "arguments": {call.arguments}}}' for call in message.calls]
-            said = "\n".join(calls) or json.dumps({"answer": message.text}, ensure_ascii=False)
+            said = "\n".join(calls) or json.dumps({"name": "answer", "text": message.text}, ensure_ascii=False)
             chat.append({"role": "assistant", "content": said})
     return chat
 
@@ -60,7 +74,7 @@ def _describe(tool: ToolSchema) -> str:
     schema = reduced(tool.parameters)
     lines = [f"{tool.name}: {tool.description}"]
     for name, value in schema.get("properties", {}).items():
-        optional = "" if name in schema["required"] else ", optional"
+        optional = "" if name in schema.get("required", ()) else ", optional"
         lines.append(f"- {name} ({in_words(value)}{optional}) {value.get('description', '')}".rstrip())
     return "\n".join(lines)
 
@@ -96,8 +110,7 @@ def _has_repeated_a_call(messages: Sequence[Message]) -> bool:
 def answer_so_far(output: str) -> str:
     """The text of the answer in the model's output, which may be unfinished."""
     found = ANSWER_SO_FAR.match(output)
-    text: str = json.loads(f'"{found[1]}"', strict=False) if found else ""
-    return text[:-1] if "\ud800" <= text[-1:] <= "\udbff" else text  # the second half of the pair is still to come
+    return str(json.loads(f'"{found[1]}"', strict=False)) if found else ""
 
 
 def read_output(output: str, call_id: str) -> AssistantMessage:

@@ -14,8 +14,8 @@ Schema = dict[str, Any]
 MAX_DEPTH = 8
 MAX_REFERENCES = 200
 DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
+ANYTHING: Schema = {"type": ["string", "number", "boolean", "null", "array", "object"]}  # Ollama reads {} as an object
 FORMATS = ("time", "date-time", "uuid")
-SHORTHANDS = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
 # Literals, positive classes, groups and counts. Anything else breaks the grammar, or lets a quote into the string.
 SAFE_PATTERN = re.compile(r"\^(?:[\w#@:/ -]|\\\.|\[(?:[\w.@+#:]|\w-\w)+-?\]|\((?!\?)|[)|*+?]|\{\d\d?(?:,\d?\d?)?\})+\$")
 
@@ -26,7 +26,7 @@ def reduced(schema: Mapping[str, Any]) -> Schema:
     def reduce(node: Any, depth: int) -> Schema:
         nonlocal references
         if not isinstance(node, Mapping) or depth > MAX_DEPTH or references < 0:
-            return {}
+            return ANYTHING
         kept: Schema = {key: node[key] for key in ("type", "enum", "const", "description") if key in node}
         if "$ref" in node:
             references -= 1
@@ -42,16 +42,11 @@ def reduced(schema: Mapping[str, Any]) -> Schema:
             kept["required"] = [name for name in node.get("required", ()) if name in properties]
         elif node.get("additionalProperties") is False:
             kept |= {"properties": {}, "additionalProperties": False}
-        return kept | _string_rule(node)
+        return kept | _string_rule(node) if kept.keys() - {"description"} else ANYTHING | kept
 
-    arguments = reduce(schema, 0)
-    return (
-        arguments
-        if "properties" in arguments
-        else {"type": "object"}
-        if schema.get("additionalProperties")
-        else {"const": {}}
-    )
+    arguments = reduce({"type": "object", **schema}, 0)
+    takes_nothing = "properties" not in arguments and not schema.get("additionalProperties")
+    return {"const": {}} if takes_nothing else arguments
 
 
 def _follow(root: Any, reference: str) -> Any:
@@ -70,12 +65,15 @@ def _string_rule(node: Mapping[str, Any]) -> Schema:
         return {"pattern": DATE}
     if node.get("format") in FORMATS:
         return {"format": node["format"]}
-    pattern = node.get("pattern", "")
-    for shorthand, members in SHORTHANDS.items():
-        pattern = re.sub(r"\[[^\]]*\]", lambda found: found[0].replace(shorthand, members), pattern)  # noqa: B023
-        pattern = pattern.replace(shorthand, f"[{members}]")
-    pattern = pattern.replace("(?:", "(")
-    return {"pattern": pattern} if SAFE_PATTERN.fullmatch(pattern) else {}
+    pattern = re.sub(r"\[[^\]]*\]|\\.", _spell_out, node.get("pattern", "")).replace("(?:", "(")
+    loose_choice = "|" in re.sub(r"\([^()]*\)", "", pattern)  # the anchors then bind only its outer branches
+    return {"pattern": pattern} if SAFE_PATTERN.fullmatch(pattern) and not loose_choice else {}
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    """Ollama's grammar has no shorthand classes."""
+    members = found[0].replace(r"\d", "0-9").replace(r"\w", "A-Za-z0-9_")
+    return f"[{members}]" if found[0] in (r"\d", r"\w") else members
 
 
 def in_words(schema: Schema) -> str:
@@ -90,4 +88,5 @@ def in_words(schema: Schema) -> str:
         return "{" + ", ".join(f"{name}: {in_words(value)}" for name, value in schema["properties"].items()) + "}"
     if "pattern" in schema:
         return "YYYY-MM-DD" if schema["pattern"] == DATE else f"string like {schema['pattern']}"
-    return str(schema.get("format") or schema.get("type", "anything"))
+    kind = schema.get("format") or schema.get("type", "anything")
+    return kind if isinstance(kind, str) else " or ".join(kind)

@@ -12,7 +12,7 @@ import httpx2
 from surecall.errors import SurecallError
 from surecall.models.adapter import Adapter, encode
 from surecall.models.failures import Refusal
-from surecall.models.types import ModelError, ModelRequest
+from surecall.models.types import ModelError, ModelRequest, Reply
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
@@ -39,6 +39,10 @@ class Hosted(Adapter):
     @abstractmethod
     async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
         """Builds from a stream the body that would have come without streaming."""
+
+    @abstractmethod
+    def _reply(self, body: Json) -> Reply:
+        """Reads a reply's body. It may raise anything when the body is garbled."""
 
     async def open(self) -> None:
         if self._client:
@@ -85,8 +89,7 @@ class Hosted(Adapter):
 
     async def _post(
         self, path: str, body: Json, on_text: OnText | None, headers: Mapping[str, str] | None = None
-    ) -> tuple[Json, bool]:
-        """Returns the reply's body, and whether its text was streamed."""
+    ) -> Reply:
         response: httpx2.Response = await self._client.post(
             path,
             content=encode(body),
@@ -96,10 +99,13 @@ class Hosted(Adapter):
         )
         try:
             if on_text and response.headers.get("content-type", "").startswith("text/event-stream"):
-                return await self._assemble(_events(response), on_text), True
-            return parse_body(await response.aread(), response.headers), False
+                return self._reply(await self._assemble(_events(response), on_text))
+            reply = self._reply(parse_body(await response.aread(), response.headers))
         finally:
             await response.aclose()
+        if on_text and reply.message.text:  # the server would not stream
+            await on_text(reply.message.text)
+        return reply
 
 
 async def _events(response: httpx2.Response) -> AsyncIterator[Json]:

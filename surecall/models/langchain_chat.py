@@ -131,7 +131,9 @@ def _raw_calls(message: lc.AIMessage, chunks: list[lc.AIMessageChunk]) -> tuple[
         wire = [call for call in message.additional_kwargs.get("tool_calls") or () if "function" in call]
         calls = [{**call, **call["function"], "args": call["function"].get("arguments")} for call in wire]
     calls = calls or [*message.tool_calls, *message.invalid_tool_calls]
-    return tuple(ToolCall(*(as_text(call.get(field)) for field in ("id", "name", "args"))) for call in calls)
+    return tuple(
+        ToolCall(as_text(call.get("id")), as_text(call.get("name")), as_text(call.get("args"))) for call in calls
+    )
 
 
 def _without_retries(chat: BaseChatModel) -> BaseChatModel:
