@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from surecall.tools.options import Routing as Routing
     from surecall.tools.options import ToolContext as ToolContext
     from surecall.tools.options import Undo as Undo
+    from surecall.tools.sources.langchain import from_langchain as from_langchain
+    from surecall.tools.sources.mcp_servers import MCPServers as MCPServers
     from surecall.worker import Worker as Worker
 
 _EXPORTS = {
@@ -39,6 +41,8 @@ _EXPORTS = {
     "tools.declaration": ("Tool", "tool"),
     "tools.marks": ("Allow", "Deny", "Grounded", "Meanings", "Unit"),
     "tools.options": ("Approval", "Example", "Routing", "ToolContext", "Undo"),
+    "tools.sources.langchain": ("from_langchain",),
+    "tools.sources.mcp_servers": ("MCPServers",),
     "worker": ("Worker",),
 }
 

@@ -87,13 +87,13 @@ class Tool(Generic[P, R]):
         **options: Unpack[ToolOptions],
     ) -> "AnyTool":
         """A tool whose parameters are a JSON Schema. `function` is given the context and the checked arguments."""
-        with _naming(name):
+        with naming(name):
             return Tool(
                 function,
                 name,
                 description,
                 SchemaParameters(parameters, guards or {}),
-                _policy(effect, options),
+                make_policy(effect, options),
                 lambda ctx, values: functools.partial(function, ctx, values),
             )
 
@@ -187,7 +187,7 @@ def tool(
 
     def declare(function: Callable[P, R]) -> Tool[P, R]:
         tool_name = name or getattr(function, "__name__", repr(function))
-        with _naming(tool_name):
+        with naming(tool_name):
             if not (inspect.isfunction(function) or inspect.ismethod(function)):
                 raise DeclarationError("@tool goes once, on a `def` or an `async def`")
             if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -200,12 +200,12 @@ def tool(
             def bind(ctx: ToolContext, values: dict[str, Any]) -> Callable[[], Any]:
                 return functools.partial(function, **values, **({context: ctx} if context else {}))
 
-            return Tool(function, tool_name, description, parameters, _policy(effect, options), bind, returns)
+            return Tool(function, tool_name, description, parameters, make_policy(effect, options), bind, returns)
 
     return declare
 
 
-def _policy(effect: Effect, options: ToolOptions) -> ToolPolicy:
+def make_policy(effect: Effect, options: ToolOptions) -> ToolPolicy:
     known = [field.name for field in dataclasses.fields(ToolPolicy)]
     if strangers := sorted(options.keys() - known):
         raise DeclarationError(f"there is no option {strangers[0]}; the options are: name, {', '.join(known)}")
@@ -222,8 +222,8 @@ def _result_adapter(annotation: Any) -> TypeAdapter[Any]:
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     try:
         yield
     except DeclarationError as error:
-        raise DeclarationError(f"tool {name}: {error}") from None
+        raise type(error)(f"tool {name}: {error}") from None

@@ -3,18 +3,31 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NoReturn
 
 from surecall.limits import MAX_NESTING
 from surecall.text import clip, encodable, too_deep
 from surecall.tools.refusal import Refusal
-from surecall.tools.schemas import Schema, branches, member
+from surecall.tools.schemas import Schema, branches, member_branches
+
+_Path = tuple[str | int, ...]
 
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
-_TYPES = {bool: "boolean", int: "integer", Decimal: "number", str: "string", list: "array", dict: "object"}
-_ONLY_DIGITS = re.compile(r"\s*[+-]?[\d.]+\s*")
+_KINDS = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    Decimal: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_OPENERS = ("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas", "if")
 
 
 def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
@@ -30,10 +43,7 @@ def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
         value = {}
     if not isinstance(value, dict):
         raise Refusal("invalid_arguments", "The arguments must be one JSON object, with a key for each parameter.")
-    arguments = _conform_object(value, {"properties": {}, **schema}, schema, "")
-    if too_deep(arguments):
-        raise Refusal("invalid_arguments", f"The arguments are {_TOO_DEEP}.")
-    return arguments
+    return _conform_object(value, branches(schema, schema), schema, ())
 
 
 def _parse(text: str) -> Any:
@@ -63,73 +73,92 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a number")
 
 
-def _refuse(path: str, rule: str) -> NoReturn:
-    raise Refusal("invalid_arguments", f"{clip(path, 200)}: {rule}")
+def _refuse(path: _Path, rule: str) -> NoReturn:
+    raise Refusal("invalid_arguments", f"{clip('.'.join(map(str, path)), 200)}: {rule}")
 
 
-def _types(schema: Schema) -> set[str]:
-    """The JSON types that a schema allows; empty where it allows any."""
-    declared = schema.get("type") or []
+def _kinds(schema: Schema) -> set[str]:
+    """The JSON types that a schema allows."""
+    listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    declared = schema.get("type") or [_KINDS[type(value)] for value in listed] or _KINDS.values()
     names = {declared} if isinstance(declared, str) else set(declared)
     return names | {"integer"} if "number" in names else names
 
 
-def _conform(value: Any, schema: Any, root: Schema, path: str) -> Any:
-    options = branches(schema, root)
-    allowed = [_types(option) for option in options]
-    wanted = set().union(*allowed) if all(allowed) else set()
-    if wanted and _TYPES.get(type(value), "null") not in wanted:
+def _conform(value: Any, options: Sequence[Schema], root: Schema, path: _Path) -> Any:
+    """A union's alternatives go down together, so a value that any of them takes as it is stays as it is."""
+    wanted = set().union(*map(_kinds, options))
+    if _KINDS[type(value)] not in wanted:
         value = _only_reading(value, wanted, path)
-    kind = _TYPES.get(type(value), "null")
-    fitting = [option for option, names in zip(options, allowed, strict=True) if not names or kind in names]
-    for option in fitting[:-1]:
-        try:
-            return _conform_to(value, option, root, path, wanted)
-        except Refusal:
-            continue
-    return _conform_to(value, fitting[-1], root, path, wanted)
+    if isinstance(value, dict | list) and len(path) >= MAX_NESTING:
+        _refuse(path, _TOO_DEEP)
+    fitting = [option for option in options if _KINDS[type(value)] in _kinds(option)]
+    match value:
+        case dict():
+            return _conform_object(value, fitting, root, path)
+        case list():
+            return [
+                _conform(item, member_branches(fitting, index, root), root, (*path, index))
+                for index, item in enumerate(value)
+            ]
+        case Decimal():
+            return _conform_number(value, options, path)
+        case str():
+            _check_text(value, fitting, path)
+    return value
 
 
-def _only_reading(value: Any, wanted: set[str], path: str) -> Any:
+def _only_reading(value: Any, wanted: set[str], path: _Path) -> Any:
     """Undo an encoding that changes no meaning: `"5"` or `5.0` for an integer, JSON text for a list."""
-    if isinstance(value, str):
-        try:
-            value = _parse(value) if value.strip() != "null" else value
-        except ValueError:
-            _refuse(path, f"must be {' or '.join(sorted(wanted))}, not string")
-    if isinstance(value, Decimal) and "number" not in wanted and value.adjusted() < 18 and value == int(value):
-        value = int(value)
-    kind = _TYPES.get(type(value), "null")
-    if kind not in wanted:
-        _refuse(path, f"must be {' or '.join(sorted(wanted))}, not {kind}")
-    return value
+    reading = value
+    if isinstance(value, str) and value.strip() != "null":
+        with suppress(ValueError):
+            reading = _parse(value)
+    if isinstance(reading, Decimal) and "number" not in wanted and reading.adjusted() < 18 and reading == int(reading):
+        reading = int(reading)
+    if _KINDS[type(reading)] not in wanted:
+        names = wanted - {"integer"} if "number" in wanted else wanted
+        _refuse(path, f"must be {' or '.join(sorted(names))}, not {_KINDS[type(value)]}")
+    return reading
 
 
-def _conform_to(value: Any, schema: Schema, root: Schema, path: str, wanted: set[str]) -> Any:
-    if isinstance(value, dict):
-        return _conform_object(value, schema, root, f"{path}.")
-    if isinstance(value, list):
-        return [_conform(item, member(schema, index), root, f"{path}.{index}") for index, item in enumerate(value)]
-    if isinstance(value, Decimal):
-        if not math.isfinite(number := float(value)) or (value and not number):
-            _refuse(path, "the number is out of range")
-        # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
-        return str(value) if "string" in wanted and Decimal(repr(number)) != value else number
-    if isinstance(value, str):
-        if encodable(value) != value:
-            _refuse(path, "holds half a surrogate pair")
-        if schema.get("format") in ("date", "date-time") and _ONLY_DIGITS.fullmatch(value):
-            _refuse(path, "must be an ISO date such as 2024-01-31")  # pydantic would read seconds since 1970
-    return value
+def _conform_number(value: Decimal, options: Sequence[Schema], path: _Path) -> float | str:
+    if not math.isfinite(number := float(value)) or (value and not number):
+        _refuse(path, "the number is out of range")
+    # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
+    is_decimal = any(option.get("format") == "decimal" for option in options)
+    return str(value) if is_decimal and Decimal(repr(number)) != value else number
 
 
-def _conform_object(value: dict[str, Any], schema: Schema, root: Schema, prefix: str) -> dict[str, Any]:
-    known = schema.get("properties")
-    is_open = any(schema.get(key) not in (None, False) for key in _OPENERS) or (not known and bool(prefix))
-    if isinstance(known, Mapping) and not is_open:
-        for key in sorted(value.keys() - known.keys()):
-            _refuse(prefix + key, f"there is no such parameter; the parameters are: {', '.join(known) or 'none'}")
-    return {key: _conform(item, member(schema, key), root, prefix + key) for key, item in value.items()}
+def _check_text(value: str, options: Sequence[Schema], path: _Path) -> None:
+    if encodable(value) != value:
+        _refuse(path, "holds half a surrogate pair")
+    if all(option.get("format") in ("date", "date-time") for option in options) and not _ISO_DATE.match(value):
+        _refuse(path, "must be an ISO date such as 2024-01-31")  # pydantic would read 20240131 as seconds since 1970
 
 
-_OPENERS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if")
+def _conform_object(value: dict[str, Any], options: Sequence[Schema], root: Schema, path: _Path) -> dict[str, Any]:
+    options = [option for option in options if _has_its_tags(value, option)] or options
+    fitting = [option for option in options if not _strangers(value, option, path)]
+    if not fitting:
+        nearest = min(options, key=lambda option: len(_strangers(value, option, path)))
+        known = ", ".join(nearest.get("properties", ())) or "none"
+        stranger = _strangers(value, nearest, path)[0]
+        _refuse((*path, stranger), f"there is no such parameter; the parameters are: {known}")
+    return {key: _conform(item, member_branches(fitting, key, root), root, (*path, key)) for key, item in value.items()}
+
+
+def _has_its_tags(value: dict[str, Any], schema: Schema) -> bool:
+    return all(
+        value[key] == part["const"]
+        for key, part in schema.get("properties", {}).items()
+        if key in value and isinstance(part, dict) and "const" in part
+    )
+
+
+def _strangers(value: dict[str, Any], schema: Schema, path: _Path) -> list[str]:
+    """Keys that would be dropped in silence. An inner object that lists no properties takes any."""
+    known = schema.get("properties", {})
+    if any(schema.get(key, False) is not False for key in _OPENERS) or (path and not known):
+        return []
+    return [key for key in value if key not in known and key not in schema.get("required", ())]

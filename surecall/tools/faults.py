@@ -5,24 +5,33 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from traceback import walk_tb
 from typing import Literal
 
 from surecall.contract import ErrorType
 from surecall.errors import OutcomeUnknown, ToolError
 
 # By name, so that no HTTP, SMTP or database client has to be installed.
-_BROKE_MIDWAY = {
-    *("ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError", "IncompleteRead", "IncompleteReadError"),
-    *("ReadError", "ReadTimeout", "ReadTimeoutError", "WriteError", "WriteTimeout", "RemoteProtocolError"),
-    *("ChunkedEncodingError", "ServerDisconnectedError", "ClientPayloadError", "SMTPServerDisconnected"),
-}
 _NEVER_CONNECTED = {
     *("ConnectionRefusedError", "gaierror", "ConnectError", "ConnectTimeout", "PoolTimeout", "ConnectTimeoutError"),
     *("NewConnectionError", "ClientConnectorError", "ConnectionTimeoutError", "SMTPConnectError"),
 }
+_BROKE_MIDWAY = {
+    *("ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError", "IncompleteRead", "IncompleteReadError"),
+    *("ReadError", "ReadTimeout", "ReadTimeoutError", "WriteError", "WriteTimeout", "RemoteProtocolError"),
+    *("ChunkedEncodingError", "ServerDisconnectedError", "ClientPayloadError", "SMTPServerDisconnected"),
+    *("TimeoutError", "TimeoutExpired", "BadStatusLine", "OutcomeUnknown"),
+}
+# These say nothing of when they were raised; what is behind them may.
 _CONNECTION = {
-    *("ConnectionError", "TimeoutError", "Timeout", "TimeoutException", "NetworkError", "APIConnectionError"),
-    *("ClientConnectionError", "SSLEOFError", "BadStatusLine", "ConnectionClosed", "ConnectionClosedError"),
+    *("ConnectionError", "Timeout", "TimeoutException", "NetworkError", "APIConnectionError", "SSLError"),
+    *("ClientConnectionError", "ConnectionClosed", "ConnectionClosedError"),
+}
+# A socket raises the same errors before and after it is connected, so the traceback has to tell.
+_CONNECTING = {
+    *(("socket", "create_connection"), ("ssl", "do_handshake"), ("http.client", "connect"), ("smtplib", "connect")),
+    *(("asyncio.base_events", "create_connection"), ("psycopg.connection", "connect")),
+    ("psycopg.connection_async", "connect"),
 }
 _LONGEST_HOLD = 3600
 
@@ -41,32 +50,59 @@ def classify(error: BaseException, *, writes: bool) -> Fault:
     if isinstance(error, ToolError) and error.retryable:
         hold = _bounded(error.retry_after)
         return Fault("passing", "unavailable" if hold is None else "rate_limited", str(error), hold)
-    chain = list(_chain(error))
     ours = isinstance(error, ToolError | OutcomeUnknown)
     message = _text(error) if ours else f"{type(error).__name__}: {_text(error)}"
     if isinstance(error, ToolError) and not writes:
         return Fault("final", "failed", message)
-    names = {kind.__name__ for link in chain for kind in type(link).__mro__}
-    lost = any(isinstance(link, OutcomeUnknown) or getattr(link, "connection_invalidated", 0) for link in chain)
-    if lost or names & _BROKE_MIDWAY or (names & _CONNECTION and not names & _NEVER_CONNECTED):
-        return Fault("doubtful", "timeout" if isinstance(error, TimeoutError) else "unavailable", message)
-    if names & _NEVER_CONNECTED and not ours:
-        return Fault("passing", "unavailable", message)
+    chain = list(_chain(error))
+    if any(_broke_midway(link) for link, connecting in chain if not connecting):
+        timed_out = any("Timeout" in name for link, _ in chain for name in _names(link))
+        return Fault("doubtful", "timeout" if timed_out else "unavailable", message)
+    if not ours and any(connecting for _, connecting in chain):
+        return _passing("unavailable", message, None, writes)
     return _by_http_status(error, message, writes)
 
 
+def _passing(error_type: ErrorType, message: str, hold: float | None, writes: bool) -> Fault:
+    """A write may have done part of its work before the request that failed. Only the tool can say that it did not."""
+    return Fault("final", "failed", message, hold) if writes else Fault("passing", error_type, message, hold)
+
+
+def _names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _never_connected(error: BaseException) -> bool:
+    frames = {(frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in walk_tb(error.__traceback__)}
+    return bool(_names(error) & _NEVER_CONNECTED or frames & _CONNECTING)
+
+
+def _broke_midway(error: BaseException) -> bool:
+    if _names(error) & _BROKE_MIDWAY or _lost_database(error):
+        return True
+    return bool(_names(error) & _CONNECTION) and not any(connecting for _, connecting in _chain(error))
+
+
+def _lost_database(error: BaseException) -> bool:
+    """SQLAlchemy says so. psycopg has no SQLSTATE then, or one for a broken link or a shutdown."""
+    if "OperationalError" in _names(error) and hasattr(error, "sqlstate"):
+        return (error.sqlstate or "08").startswith(("08", "57P"))
+    return getattr(error, "connection_invalidated", False) is True
+
+
 def _by_http_status(error: BaseException, message: str, writes: bool) -> Fault:
-    response = getattr(error, "response", None)
-    status = getattr(response, "status_code", None)
+    response = getattr(error, "response", error)  # urllib's and aiohttp's errors are their own responses
+    status = getattr(response, "status_code", None) or getattr(response, "status", None)
     if status not in (408, 429, 500, 502, 503, 504):
         return Fault("final", "failed", message)
-    hold = _retry_after(getattr(response, "headers", {}).get("retry-after"))
-    if writes:  # the function may have done part of its work before this request
-        return Fault("final", "failed", message, hold)
-    return Fault("passing", "rate_limited" if status == 429 else "unavailable", message, hold)
+    if writes and status in (502, 504):  # a gateway's word for a connection that broke or timed out
+        return Fault("doubtful", "unavailable", message)
+    hold = retry_after((getattr(response, "headers", None) or {}).get("retry-after"))
+    return _passing("rate_limited" if status == 429 else "unavailable", message, hold, writes)
 
 
-def _retry_after(header: str | None) -> float | None:
+def retry_after(header: str | None) -> float | None:
+    """The seconds that a `Retry-After` header asks for."""
     if header is None:
         return None
     try:
@@ -81,16 +117,22 @@ def _bounded(wait: float | None) -> float | None:
     return None if wait is None or math.isnan(wait) else min(max(wait, 0), _LONGEST_HOLD)
 
 
-def _chain(error: BaseException) -> Iterator[BaseException]:
-    waiting = [error]
-    for _ in range(100):
-        if not waiting:
-            return
-        link = waiting.pop()
-        yield link
-        behind = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
-        inside = link.exceptions if isinstance(link, BaseExceptionGroup) else link.args
-        waiting += [other for other in (behind, *inside) if isinstance(other, BaseException)]
+def _chain(error: BaseException) -> Iterator[tuple[BaseException, bool]]:
+    """An error and all those behind it, each with whether it was raised while connecting.
+
+    What caused such an error was too. What was only being handled at the time may be an earlier request's.
+    """
+    waiting, seen = [(error, False)], {id(error)}
+    while waiting:
+        link, connecting = waiting.pop()
+        connecting = connecting or _never_connected(link)
+        yield link, connecting
+        causes = (link.__cause__, *(link.exceptions if isinstance(link, BaseExceptionGroup) else link.args))
+        handled = None if link.__suppress_context__ else link.__context__
+        for other, inherited in (*((cause, connecting) for cause in causes), (handled, False)):
+            if isinstance(other, BaseException) and id(other) not in seen:
+                seen.add(id(other))
+                waiting.append((other, inherited))
 
 
 def _text(error: BaseException) -> str:

@@ -1,19 +1,20 @@
-"""Marks on a parameter's annotation, and finding the values that they apply to."""
+"""Marks on a parameter's annotation."""
 
-import dataclasses
+import fnmatch
 import re
-import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Any
 
-from pydantic import BaseModel, GetJsonSchemaHandler
+from pydantic import GetJsonSchemaHandler
 from pydantic_core import CoreSchema
-from typing_extensions import is_typeddict
 
 from surecall.errors import DeclarationError
 from surecall.text import fold
+from surecall.tools.canonical import canonical
 from surecall.tools.options import ToolContext
+
+_WORD = r"(?:(?!\.\.)[\w.+-]){0,255}"  # no `..`, which would climb out of a folder
 
 
 @dataclass(frozen=True)
@@ -26,35 +27,38 @@ class _ValueList:
     values: Collection[Any] | Callable[[ToolContext], Collection[Any]]
 
     def __post_init__(self) -> None:
-        if isinstance(self.values, str):
+        if isinstance(self.values, str) or not (isinstance(self.values, Collection) or callable(self.values)):
             raise DeclarationError(f"give a list: {type(self).__name__}([{self.values!r}])")
 
-    def _entries(self, ctx: ToolContext) -> Collection[Any]:
-        entries = self.values(ctx) if callable(self.values) else self.values
-        return [entries] if isinstance(entries, str) else entries
-
-
-def _matches(pattern: str, text: str, star: str) -> bool:
-    return re.fullmatch(star.join(map(re.escape, pattern.split("*"))), text, re.DOTALL) is not None
+    def _lists(self, value: Any, ctx: ToolContext, matches: Callable[[str, str], object]) -> bool:
+        """Compares JSON spellings, so that a string in the list also stands for an enum, a path or a date."""
+        entries = self.values if isinstance(self.values, Collection) else self.values(ctx)
+        text = str(canonical(value))
+        return any(
+            matches(str(canonical(entry)), text) for entry in ([entries] if isinstance(entries, str) else entries)
+        )
 
 
 class Allow(_ValueList):
     """Only these values. `*` stands for one word, so `*@corp.com` cannot hide a second address."""
 
     def permits(self, value: Any, ctx: ToolContext) -> bool:
-        return any(
-            _matches(entry, value, r"[\w.+-]*") if isinstance(entry, str) and isinstance(value, str) else entry == value
-            for entry in self._entries(ctx)
-        )
+        return self._lists(value, ctx, self._matches)
+
+    @staticmethod
+    def _matches(entry: str, text: str) -> object:
+        return re.fullmatch(_WORD.join(map(re.escape, entry.split("*"))), text)
 
 
 class Deny(_ValueList):
     """Never these values, in any letter case. `*` stands for anything."""
 
     def permits(self, value: Any, ctx: ToolContext) -> bool:
-        return not any(
-            entry == value or _matches(fold(str(entry)), fold(str(value)), ".*") for entry in self._entries(ctx)
-        )
+        return not self._lists(value, ctx, self._matches)
+
+    @staticmethod
+    def _matches(entry: str, text: str) -> bool:
+        return fnmatch.fnmatchcase(fold(text), re.sub(r"[?\[]", r"[\g<0>]", fold(entry)))
 
 
 @dataclass(frozen=True)
@@ -78,53 +82,3 @@ class Meanings:
 
 
 Guard = Grounded | Allow | Deny
-
-
-def guarded_values(annotation: Any, value: Any, path: str) -> Iterator[tuple[str, Guard, Any]]:
-    """Every single value under a guard, however deep in lists and models the guard or the value is."""
-    origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        for guard in parts[1:]:
-            if isinstance(guard, Guard):
-                yield from ((path, guard, leaf) for leaf in leaves(value))
-        yield from guarded_values(parts[0], value, path)
-    elif hasattr(annotation, "__value__"):  # a `type` alias
-        yield from guarded_values(annotation.__value__, value, path)
-    elif origin in (Union, types.UnionType):
-        for part in parts:
-            yield from guarded_values(part, value, path)
-    else:
-        for name, part, item in _members(annotation, value):
-            yield from guarded_values(part, item, f"{path}.{name}" if name else path)
-
-
-def _members(annotation: Any, value: Any) -> Iterator[tuple[str, Any, Any]]:
-    parts = get_args(annotation)
-    if isinstance(value, BaseModel):
-        for name, field in type(value).model_fields.items():
-            yield name, field.rebuild_annotation(), getattr(value, name)
-    elif dataclasses.is_dataclass(value):
-        for name, hint in get_type_hints(type(value), include_extras=True).items():
-            yield name, hint, getattr(value, name, None)
-    elif isinstance(value, Mapping) and is_typeddict(annotation):
-        for name, hint in get_type_hints(annotation, include_extras=True).items():
-            wrapped = getattr(get_origin(hint), "_name", "") in ("Required", "NotRequired", "ReadOnly")
-            yield name, get_args(hint)[0] if wrapped else hint, value.get(name)
-    elif isinstance(value, Mapping) and len(parts) == 2:
-        yield from (("", parts[0], key) for key in value)
-        yield from (("", parts[1], item) for item in value.values())
-    elif parts and isinstance(value, Collection) and not isinstance(value, str | bytes):
-        fixed = get_origin(annotation) is tuple and Ellipsis not in parts and len(parts) == len(value)
-        yield from (("", parts[index if fixed else 0], item) for index, item in enumerate(value))
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
-        yield from leaves([item for _, _, item in _members(None, value)])
-    elif isinstance(value, Mapping):
-        yield from leaves(list(value.values()))
-    elif isinstance(value, Collection) and not isinstance(value, str | bytes):
-        for item in value:
-            yield from leaves(item)
-    elif value is not None:
-        yield value

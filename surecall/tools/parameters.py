@@ -4,19 +4,25 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError, core_schema
 from typing_extensions import TypedDict
 
 from surecall.contract import explain
 from surecall.errors import DeclarationError
-from surecall.tools.marks import Allow, Deny, Grounded, Guard, guarded_values, leaves
+from surecall.text import clip, dumps
+from surecall.tools.guarded import NamedGuards, guarded_values, require_guards_apply
+from surecall.tools.marks import Guard
 from surecall.tools.options import ToolContext
 from surecall.tools.refusal import Refusal
-from surecall.tools.schemas import resolve, tidy, walk
+from surecall.tools.schemas import UnusableSchema, branches, inline, tidy, walk
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
 
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|参数)[:：]\s*\n((?:[ \t]+.*\n?|\n)+)", re.MULTILINE)
 _ARGS_ENTRY = re.compile(r"^(\w+)\s*(?:\([^)]*\))?[:：]\s*(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
@@ -54,6 +60,12 @@ def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     return docstring.replace(section[0], "").strip(), {name: " ".join(text.split()) for name, text in entries}
 
 
+class SchemaWriter(GenerateJsonSchema):
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> dict[str, Any]:
+        """Says which numbers must keep all their digits."""
+        return {**super().decimal_schema(schema), "format": "decimal"}
+
+
 class SignatureParameters(Parameters):
     def __init__(self, function: Callable[..., Any], hints: Mapping[str, Any], notes: Mapping[str, str]) -> None:
         context = context_parameter(hints)
@@ -65,8 +77,15 @@ class SignatureParameters(Parameters):
         try:
             # A TypedDict, since a model would reserve names such as `schema` and `copy`.
             self._adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
-            self.schema = {**tidy(self._adapter.json_schema()), "additionalProperties": False}
-        except (PydanticUserError, SchemaError) as error:
+            self.schema = {
+                **tidy(self._adapter.json_schema(schema_generator=SchemaWriter)),
+                "additionalProperties": False,
+            }
+        except SchemaError as error:
+            raise DeclarationError(
+                f"pydantic cannot check a parameter as it is written: {str(error).splitlines()[-1].strip()}"
+            ) from None
+        except PydanticUserError as error:
             cause = str(error).split(". ")[0]
             raise DeclarationError(
                 f"a parameter cannot be sent as JSON ({cause}): use plain types, enums or pydantic models"
@@ -91,11 +110,7 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
         example = "ToolContext" if name == "ctx" else "str"
         raise DeclarationError(f"parameter `{name}` has no type: annotate it, as in `{name}: {example}`")
     base, *marks = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
-    for mark in marks:
-        if isinstance(mark, type) and issubclass(mark, Grounded | Allow | Deny):
-            raise DeclarationError(f"parameter `{name}`: write {mark.__name__}(), with the brackets")
-    if isinstance(default, Grounded | Allow | Deny):
-        raise DeclarationError(f"parameter `{name}`: a guard goes in the type, as in Annotated[str, Grounded()]")
+    require_guards_apply(hints[name], name, default)
     note = next((mark for mark in marks if isinstance(mark, str)), note)
     extras = [Field(description=note)] if note else []
     extras += [mark for mark in marks if not isinstance(mark, str)]
@@ -106,30 +121,39 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
 
 class SchemaParameters(Parameters):
     def __init__(self, schema: Mapping[str, Any], guards: Mapping[str, Sequence[Guard]]) -> None:
-        from jsonschema import Draft202012Validator, exceptions, validators
-
-        self.schema = {"type": "object", "properties": {}, **schema}
-        checker = validators.validator_for(self.schema, default=Draft202012Validator)
+        if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
+            raise UnusableSchema('the parameters\' schema must have "type": "object"')
         try:
-            checker.check_schema(self.schema)
-        except exceptions.SchemaError as error:
-            raise DeclarationError(f"the schema is not valid at {error.json_path}: {error.message}") from None
-        if self.schema["type"] != "object":
-            raise DeclarationError('the parameters\' schema must have "type": "object"')
-        for node in walk(self.schema):
-            resolve(node, self.schema)
-        if strangers := sorted(guards.keys() - self.schema["properties"].keys()):
-            raise DeclarationError(f"guards name {strangers}, but the parameters are {list(self.schema['properties'])}")
-        self._validator = checker(self.schema, format_checker=checker.FORMAT_CHECKER)
-        self._guards = guards
+            self.schema = {"type": "object", "properties": {}, **inline(schema)}
+            self._validator = _validator(schema, self.schema)
+            for node in walk(self.schema):
+                branches(node, self.schema)  # fails now rather than in a call
+        except RecursionError:
+            raise UnusableSchema("the schema is nested too deeply") from None
+        self._guards = NamedGuards(guards, self.schema)
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
-        for error in self._validator.iter_errors(arguments):
+        from jsonschema.exceptions import best_match
+
+        if error := best_match(self._validator.iter_errors(arguments)):
             path = ".".join(map(str, error.absolute_path)) or "arguments"
             # jsonschema's own message repeats the value, which may be secret.
-            rule = f"must satisfy {error.validator}: {error.validator_value}"
+            rule = f"must satisfy {error.validator}: {dumps(error.validator_value)}"
             raise Refusal("invalid_arguments", f"{path}: {error.message if error.validator == 'required' else rule}")
-        return dict(arguments)
+        return {**self._guards.defaults, **arguments}
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
-        return ((name, guard, leaf) for guard in self._guards.get(name, ()) for leaf in leaves(value))
+        return self._guards.values(name, value)
+
+
+def _validator(written: Mapping[str, Any], inlined: Mapping[str, Any]) -> "Validator":
+    from jsonschema import Draft202012Validator, exceptions, validators
+    from referencing import Registry
+
+    checker = validators.validator_for({"$schema": str(written.get("$schema"))}, default=Draft202012Validator)
+    try:
+        checker.check_schema(dict(inlined))
+    except exceptions.SchemaError as error:
+        raise UnusableSchema(f"the schema is not valid at {error.json_path}: {clip(error.message, 200)}") from None
+    # With a registry of its own, jsonschema fetches no reference.
+    return checker(dict(written), format_checker=checker.FORMAT_CHECKER, registry=Registry())

@@ -1,0 +1,1 @@
+"""Tools that users already have: on MCP servers, or written for LangChain."""

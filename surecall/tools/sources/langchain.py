@@ -1,0 +1,153 @@
+"""LangChain's tools."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Unpack, get_args
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
+from langchain_core.tools import Tool as SingleInputTool
+from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic.fields import FieldInfo
+
+from surecall.contract import Effect, explain
+from surecall.errors import DeclarationError, ToolError
+from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
+from surecall.tools.guarded import Found, guarded_values, require_guards_apply
+from surecall.tools.marks import Guard
+from surecall.tools.options import ToolContext, ToolOptions
+from surecall.tools.parameters import SchemaParameters, SchemaWriter
+from surecall.tools.refusal import Refusal
+from surecall.tools.schemas import tidy
+
+_Suppliers = Mapping[str, Callable[[ToolContext], Any]]
+_ONE_STRING = {"properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def from_langchain(
+    tool: BaseTool,
+    effect: Effect = "dangerous",
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    guards: Mapping[str, Sequence[Guard]] | None = None,
+    inject: _Suppliers | None = None,
+    **options: Unpack[ToolOptions],
+) -> AnyTool:
+    """Declare a LangChain tool. It is dangerous, and its results ground nothing, until the options say otherwise.
+
+    `inject` gives each of its injected arguments a function of the `ToolContext`.
+    """
+    if not isinstance(tool, BaseTool):
+        raise DeclarationError(f"from_langchain takes one LangChain tool, not a {type(tool).__name__}")
+    with naming(name or tool.name):
+        suppliers: _Suppliers = {}
+        if isinstance(tool.args_schema, dict):
+            parameters = SchemaParameters(tool.args_schema, guards or {})
+        elif isinstance(tool, SingleInputTool) and tool.args_schema is None:
+            parameters = SchemaParameters(_ONE_STRING, guards or {})
+        else:
+            parameters = _ModelParameters(tool, guards or {}, inject or {})
+            suppliers = parameters.suppliers
+        if strangers := sorted((inject or {}).keys() - suppliers.keys()):
+            raise DeclarationError(f"inject names {strangers}, but its injected arguments are {list(suppliers)}")
+        function = _caller(tool, parameters.schema, suppliers)
+        options.setdefault("trusted", False)
+        return Tool(
+            function,
+            name or tool.name,
+            description or tool.description.strip() or tool.name,
+            parameters,
+            make_policy(effect, options),
+            lambda ctx, values: functools.partial(function, ctx, values),
+        )
+
+
+class _ModelParameters(SchemaParameters):
+    """Checked by the tool's own pydantic model, which also holds the arguments that the model never sees."""
+
+    def __init__(self, tool: BaseTool, guards: Mapping[str, Sequence[Guard]], inject: _Suppliers) -> None:
+        model, shown = tool.get_input_schema(), tool.tool_call_schema
+        if not (issubclass(model, BaseModel) and isinstance(shown, type) and issubclass(shown, BaseModel)):
+            raise DeclarationError("its args_schema is a pydantic 1 model: derive it from pydantic.BaseModel")
+        try:
+            schema = tidy(shown.model_json_schema(schema_generator=SchemaWriter))
+        except PydanticUserError:
+            raise DeclarationError("an argument cannot be sent as JSON: mark it with InjectedToolArg") from None
+        schema.pop("description", None)  # the tool's own, again
+        super().__init__(schema, guards)
+        self._model = model
+        self._annotations = {name: model.model_fields[name].rebuild_annotation() for name in shown.model_fields}
+        for name, annotation in self._annotations.items():
+            require_guards_apply(annotation, name, model.model_fields[name].default)
+        self.suppliers: dict[str, Callable[[ToolContext], Any]] = {}
+        # With an args_schema of its own, a tool may name injected arguments in its function's signature alone.
+        for name in sorted((model.model_fields.keys() | tool._injected_args_keys) - shown.model_fields.keys()):
+            field = model.model_fields.get(name)
+            marks = get_args(field.rebuild_annotation()) if field else ()
+            if name in inject:
+                if not callable(inject[name]):
+                    raise DeclarationError(f'give a function: inject={{"{name}": lambda ctx: …}}')
+                self.suppliers[name] = inject[name]
+            elif name == "tool_call_id" or any(InjectedToolCallId in (mark, type(mark)) for mark in marks):
+                self.suppliers[name] = lambda ctx: ctx.call_id
+            elif field is None or field.is_required():
+                raise DeclarationError(f'say where `{name}` comes from: inject={{"{name}": lambda ctx: ctx.user}}')
+            else:
+                self.suppliers[name] = functools.partial(_default_of, field)
+
+    def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        injected = {name: supply(ctx) for name, supply in self.suppliers.items() if name in self._model.model_fields}
+        try:
+            checked = self._model.model_validate({**arguments, **injected}, strict=False, context=ctx, by_name=True)
+        except ValidationError as error:
+            raise Refusal("invalid_arguments", explain(error)) from None
+        return {name: getattr(checked, name) for name in self._annotations}
+
+    def guarded(self, name: str, value: Any) -> Found:
+        yield from super().guarded(name, value)
+        yield from guarded_values(self._annotations[name], value, name)
+
+
+def _default_of(field: FieldInfo, ctx: ToolContext) -> Any:
+    return field.get_default(call_default_factory=True, validated_data={})
+
+
+def _caller(tool: BaseTool, schema: dict[str, Any], suppliers: _Suppliers) -> Callable[..., Any]:
+    # Given a plain schema, LangChain does not validate again: a validator that converts a value must run only once.
+    # With no error handler it raises, where it would return the error as if it were a result.
+    bare = tool.model_copy(update={"args_schema": schema, "handle_tool_error": False, "handle_validation_error": False})
+
+    def arguments(ctx: ToolContext, values: dict[str, Any]) -> dict[str, Any]:
+        return {**values, **{name: supply(ctx) for name, supply in suppliers.items()}}
+
+    def call(ctx: ToolContext, values: dict[str, Any]) -> Any:
+        with _as_tool_error(tool):
+            return _plain(bare.run(arguments(ctx, values), config={}))
+
+    async def call_async(ctx: ToolContext, values: dict[str, Any]) -> Any:
+        with _as_tool_error(tool):
+            return _plain(await bare.arun(arguments(ctx, values), config={}))
+
+    if isinstance(tool, StructuredTool | SingleInputTool):
+        return call_async if tool.coroutine else call
+    return call if type(tool)._arun is BaseTool._arun else call_async
+
+
+@contextmanager
+def _as_tool_error(tool: BaseTool) -> Iterator[None]:
+    try:
+        yield
+    except ToolException as error:
+        handler = tool.handle_tool_error
+        message = handler(error) if callable(handler) else handler if isinstance(handler, str) else error
+        raise ToolError(str(message)) from error
+
+
+def _plain(result: Any) -> Any:
+    if not isinstance(result, ToolMessage):
+        return result
+    if result.status == "error":
+        raise ToolError(result.text)
+    return result.content

@@ -1,0 +1,133 @@
+"""The `mcpServers` file, as the clients that share it write it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from surecall.contract import explain
+from surecall.errors import DeclarationError, SurecallError
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\$\{input:[^}]*\}")
+
+
+def _squash(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word).lower()
+
+
+def _transport(spelling: Any) -> Any:
+    return _squash(spelling).removeprefix("streamable") if isinstance(spelling, str) else spelling
+
+
+_Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value)]
+
+
+class Server(BaseModel):
+    """One entry. Keys that belong to other clients, such as `autoApprove`, are ignored."""
+
+    type: Annotated[Literal["stdio", "http", "sse"] | None, BeforeValidator(_transport)] = Field(
+        default=None, validation_alias=AliasChoices("type", "transport", "transporttype")
+    )
+    command: str = ""
+    args: list[_Text] = Field(default=[], repr=False)
+    env: dict[str, _Text] = Field(default={}, repr=False)
+    cwd: str = ""
+    url: str = Field(default="", validation_alias=AliasChoices("url", "serverurl", "httpurl"), repr=False)
+    headers: dict[str, _Text] = Field(default={}, repr=False)
+    disabled: bool = False
+    enabled: bool = True
+    include: list[str] | None = Field(default=None, validation_alias="includetools")
+    exclude: list[str] = Field(default=[], validation_alias=AliasChoices("excludetools", "disabledtools"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_spelling(cls, entry: Any) -> Any:
+        if not isinstance(entry, Mapping):
+            raise ValueError('must be an object with "command" or "url"')
+        return {_squash(key): value for key, value in entry.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _has_one_address(self) -> Self:
+        if self.is_on and bool(self.command) == bool(self.url):
+            raise ValueError('give either "command" or "url"')
+        if self.is_on and self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError(f'type {self.type} needs "{"command" if self.url else "url"}"')
+        return self
+
+    @property
+    def is_on(self) -> bool:
+        return self.enabled and not self.disabled
+
+    def offers(self, tool: str) -> bool:
+        return tool not in self.exclude and (self.include is None or tool in self.include)
+
+    def expanded(self, folder: Path) -> "Server":
+        """With its variables filled in. Only a worker does this, so only a worker needs the secrets."""
+        url = _expand(self.url).strip()
+        if self.url and not url.lower().startswith(("http://", "https://")):
+            raise SurecallError('its "url" must start with http:// or https://')
+        return self.model_copy(
+            update={
+                "command": os.path.expanduser(_expand(self.command).strip()),
+                "args": [_expand(argument) for argument in self.args],
+                "env": {name: _expand(value) for name, value in self.env.items()},
+                "cwd": self.cwd and str(folder / os.path.expanduser(_expand(self.cwd))),
+                "url": url,
+                "headers": {name: _expand(value).strip() for name, value in self.headers.items()},
+            }
+        )
+
+
+def _expand(text: str) -> str:
+    def value(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if name is None:
+            raise SurecallError(f"a worker has nobody to ask for {found[0]}: write ${{VARIABLE}} and set that")
+        if name not in os.environ and default is None:
+            raise SurecallError(f"it uses {found[0]}: set {name} in the environment")
+        return os.environ.get(name) or default or ""
+
+    return _VARIABLE.sub(value, text)
+
+
+def read_servers(config: Path | Mapping[str, Any]) -> dict[str, Server]:
+    where, document = (str(config), _read(config)) if isinstance(config, Path) else ("the MCP configuration", config)
+    entries = document
+    if isinstance(document, Mapping):
+        entries = next((document[key] for key in document if _squash(key) in ("mcpservers", "servers")), document)
+    if not isinstance(entries, Mapping):
+        raise DeclarationError(f'{where} must look like {{"mcpServers": {{"name": {{"command": "…"}}}}}}')
+    servers = {}
+    for name, entry in entries.items():
+        try:
+            servers[name] = Server.model_validate(entry)
+        except ValidationError as error:
+            raise DeclarationError(f"{where}, server {name!r}: {explain(error).removeprefix('the value: ')}") from None
+    return servers
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_unique)
+    except OSError as error:
+        raise DeclarationError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise DeclarationError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise DeclarationError(
+            f"{path}, line {error.lineno}: {error.msg}. Write plain JSON, with no comments or trailing commas"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise DeclarationError(f"{path}: {error}") from None
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"{key!r} is given twice: remove one")
+    return found

@@ -1,0 +1,100 @@
+"""The streams to one MCP server."""
+
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import StdioServerParameters, stdio_client
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCResponse
+
+from surecall.limits import MAX_RESULT_BYTES
+from surecall.tools.sources.mcp_config import Server
+
+AS_LISTED = "x-as-listed"
+_CONNECT_SECONDS = 10
+
+
+class HTTPStatus(httpx2.RequestError):
+    """The SDK gives every HTTP status the same words, but hands on a `RequestError` as the failure's cause."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code} {response.reason_phrase}", request=response.request)
+        self.response = response
+
+
+@asynccontextmanager
+async def streams(server: Server, on_end: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+    """`on_end` is called when the server goes away, which the SDK would tell only by failing the next call."""
+    relayed, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+    async def relay(source: AsyncIterator[SessionMessage | Exception]) -> None:
+        with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+            async for item in source:
+                if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse):
+                    _shield_listing(item.message.result.get("tools"))
+                await relayed.send(item)
+            on_end()
+
+    with relayed, incoming:
+        async with _transport(server) as (source, outgoing), anyio.create_task_group() as group:
+            group.start_soon(relay, source)
+            yield incoming, outgoing
+            group.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
+    if server.command:
+        process = StdioServerParameters(
+            command=server.command, args=server.args, env=server.env, cwd=server.cwd or None
+        )
+        async with stdio_client(process, errlog=sys.__stderr__ or sys.stderr) as pair:
+            yield pair
+    elif server.type == "sse":
+        async with sse_client(server.url, server.headers, max_sse_event_size=MAX_RESULT_BYTES) as pair:
+            yield pair
+    else:
+        timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)  # each call has its tool's deadline
+        async with (
+            httpx2.AsyncClient(
+                headers=server.headers, timeout=timeout, event_hooks={"response": [_raise_status]}
+            ) as http,
+            streamable_http_client(
+                server.url, http_client=http, max_sse_event_size=MAX_RESULT_BYTES, keep_open_on_network_error=True
+            ) as pair,
+        ):
+            yield pair
+
+
+async def _raise_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST" and response.status_code in (401, 403, 429, 502, 503, 504):
+        raise HTTPStatus(response)
+
+
+def _shield_listing(tools: Any) -> None:
+    """The SDK refuses a whole listing for one malformed schema, so such a schema passes it in a wrapper."""
+    for tool in tools if isinstance(tools, list) else ():
+        if isinstance(tool, dict):
+            tool.pop("outputSchema", None)
+            schema = tool.get("inputSchema") or {}
+            if not _is_well_formed(schema):
+                tool["inputSchema"] = {"type": "object", AS_LISTED: schema}
+
+
+def _is_well_formed(schema: Any) -> bool:
+    match schema:
+        case {"type": "object"}:
+            properties, required = schema.get("properties", {}), schema.get("required", [])
+            return (
+                isinstance(properties, dict)
+                and isinstance(required, list)
+                and all(isinstance(part, dict | bool) for part in properties.values())
+                and all(isinstance(name, str) for name in (*required, schema.get("$schema", "")))
+            )
+    return False

@@ -1,0 +1,223 @@
+"""The exceptions of real clients, raised by sockets on loopback that misbehave."""
+
+import asyncio
+import smtplib
+import socket
+import struct
+import threading
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import httpx
+import psycopg
+import pytest
+import requests
+
+from surecall import OutcomeUnknown, ToolError
+from surecall.tools.faults import classify
+
+PATIENCE = 5
+SHORT = 0.05
+TLS = httpx.create_ssl_context()  # slow to make
+
+
+@contextmanager
+def peer(behave):
+    """A port whose one connection is given to `behave`. With None, it refuses connections."""
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+
+        def serve():
+            with suppress(OSError), listener.accept()[0] as connection:
+                behave(connection)
+
+        if behave:
+            listener.listen()
+            threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1]
+
+
+def hang(connection):
+    while connection.recv(4096):
+        pass
+
+
+def reset(connection):
+    connection.recv(4096)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def answer(text):
+    def behave(connection):
+        connection.recv(4096)
+        connection.sendall(text.encode())
+        connection.shutdown(socket.SHUT_WR)
+        hang(connection)
+
+    return behave
+
+
+def by_httpx(url, timeout):
+    httpx.post(url, timeout=timeout, verify=TLS, trust_env=False).raise_for_status()
+
+
+def by_async_httpx(url, timeout):
+    async def post():
+        async with httpx.AsyncClient(timeout=timeout, verify=TLS, trust_env=False) as client:
+            (await client.post(url)).raise_for_status()
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(post())
+
+
+def by_requests(url, timeout):
+    with requests.Session() as session:
+        session.trust_env = False
+        session.post(url, timeout=timeout).raise_for_status()
+
+
+def by_urllib(url, timeout):
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", timeout).read()
+
+
+def raised(function, *arguments):
+    try:
+        function(*arguments)
+    except Exception as error:
+        return error
+    pytest.fail("nothing was raised")
+
+
+def kinds(error):
+    """For a read, and for a write."""
+    return classify(error, writes=False).kind, classify(error, writes=True).kind
+
+
+def status(code, headers=""):
+    return answer(f"HTTP/1.1 {code} No\r\nContent-Length: 0\r\n{headers}\r\n")
+
+
+NOTHING_SENT = ("passing", "final")
+IN_DOUBT = ("doubtful", "doubtful")
+http_clients = pytest.mark.parametrize("post", [by_httpx, by_async_httpx, by_requests, by_urllib])
+
+
+@http_clients
+@pytest.mark.parametrize(
+    ("behave", "expected"),
+    [
+        pytest.param(None, NOTHING_SENT, id="refused"),
+        pytest.param(hang, IN_DOUBT, id="no answer"),
+        pytest.param(reset, IN_DOUBT, id="reset"),
+        pytest.param(answer(""), IN_DOUBT, id="closed"),
+        pytest.param(answer("nonsense\r\n\r\n"), IN_DOUBT, id="garbled"),
+        pytest.param(answer("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), IN_DOUBT, id="cut"),
+        pytest.param(status(404), ("final", "final"), id="404"),
+        pytest.param(status(503), ("passing", "final"), id="503"),
+        pytest.param(status(504), ("passing", "doubtful"), id="504"),
+    ],
+)
+def test_http_faults(post, behave, expected):
+    with peer(behave) as port:
+        error = raised(post, f"http://127.0.0.1:{port}", SHORT if behave is hang else PATIENCE)
+    assert kinds(error) == expected
+
+
+@http_clients
+def test_a_failed_tls_handshake_sent_nothing(post):
+    with peer(reset) as port:
+        assert kinds(raised(post, f"https://127.0.0.1:{port}", PATIENCE)) == NOTHING_SENT
+
+
+@http_clients
+def test_a_timeout_while_connecting_sent_nothing(post):
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as full, socket.create_connection(full.getsockname()):
+        assert kinds(raised(post, f"http://127.0.0.1:{full.getsockname()[1]}", SHORT)) == NOTHING_SENT
+
+
+@http_clients
+def test_retry_after_is_read(post):
+    with peer(status(429, "Retry-After: 7\r\n")) as port:
+        fault = classify(raised(post, f"http://127.0.0.1:{port}", PATIENCE), writes=False)
+    assert (fault.kind, fault.error_type, fault.retry_after) == ("passing", "rate_limited", 7)
+
+
+def by_socket(url, timeout):
+    with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout) as connection:
+        connection.sendall(b"pay")
+        connection.recv(1)
+
+
+@pytest.mark.parametrize("post", [by_socket, by_httpx, by_requests, by_urllib])
+@pytest.mark.parametrize("order", [(None, hang), (hang, None)])
+def test_a_refused_connection_does_not_excuse_another_that_hung(post, order):
+    def with_fallback(first, second):
+        try:
+            post(f"http://127.0.0.1:{first}", SHORT)
+        except Exception:
+            post(f"http://127.0.0.1:{second}", SHORT)
+
+    with peer(order[0]) as first, peer(order[1]) as second:
+        assert kinds(raised(with_fallback, first, second)) == IN_DOUBT
+
+
+def smtp(*replies):
+    def behave(connection):
+        for reply in replies:
+            connection.sendall(f"{reply} x\r\n".encode())
+            connection.recv(4096)
+
+    return behave
+
+
+@pytest.mark.parametrize(
+    ("behave", "expected"),
+    [
+        pytest.param(None, NOTHING_SENT, id="refused"),
+        pytest.param(smtp(), NOTHING_SENT, id="no greeting"),
+        pytest.param(smtp(220, 250, 250, 250, 354), IN_DOUBT, id="dropped after the dot"),
+        pytest.param(smtp(220, 250, 250, 550, 250), ("final", "final"), id="no such recipient"),
+    ],
+)
+def test_smtp_faults(behave, expected):
+    def send(port):
+        smtplib.SMTP("127.0.0.1", port, "localhost", PATIENCE).sendmail("a@example.com", "b@example.com", "Hello")
+
+    with peer(behave) as port:
+        assert kinds(raised(send, port)) == expected
+
+
+def test_a_database_that_refuses_the_connection_was_sent_nothing():
+    with peer(None) as port:
+        assert kinds(raised(psycopg.connect, f"host=127.0.0.1 port={port}")) == NOTHING_SENT
+
+
+def caused(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+class Unprintable(Exception):
+    def __str__(self):
+        raise RuntimeError
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (KeyError("x"), ("final", "final")),
+        (Unprintable(), ("final", "final")),
+        (ToolError("no such order"), ("final", "final")),
+        (ToolError("busy", retryable=True), ("passing", "passing")),
+        (caused(ToolError("busy", retryable=True), TimeoutError()), ("passing", "passing")),
+        (caused(ToolError("failed"), ConnectionResetError()), ("final", "doubtful")),
+        (caused(RuntimeError("failed"), ConnectionError()), IN_DOUBT),
+        (OutcomeUnknown("no receipt"), IN_DOUBT),
+        (ExceptionGroup("both", [ConnectionRefusedError(), TimeoutError()]), IN_DOUBT),
+        (psycopg.errors.AdminShutdown(), IN_DOUBT),
+        (psycopg.errors.DeadlockDetected(), ("final", "final")),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_a_tool_raises_itself(error, expected):
+    assert kinds(error) == expected
