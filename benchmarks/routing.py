@@ -1,6 +1,6 @@
 """The router beside plain retrieval: accuracy, time among 4,000 tools, and prompt tokens saved.
 
-    python -m benchmarks.routing [accuracy] [speed]
+    python -m benchmarks.routing [accuracy] [follow_ups] [speed]
 
 The first run embeds every tool, which takes some minutes.
 """
@@ -13,11 +13,13 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-import bm25s
+import bm25s  # type: ignore[import-untyped]
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
@@ -47,7 +49,10 @@ class Baselines:
 
     @staticmethod
     def words(text: str) -> list[str]:
-        return re.findall(r"[a-z0-9]+", text.lower()) + re.findall(r"(?=([\u4e00-\u9fff]{2}))", text) or ["_"]
+        english = [
+            word for word in re.findall(r"[a-z0-9]{2,}", text.lower()) if word not in bm25s.stopwords.STOPWORDS_EN
+        ]
+        return english + re.findall(r"(?=([\u4e00-\u9fff]{2}))", text) or ["_"]
 
     def route(self, request: str) -> dict[str, list[str]]:
         vector = np.array(self.embedder.embed_query(request), dtype=np.float32)
@@ -113,10 +118,42 @@ async def accuracy() -> None:
             print(f"| {name} | {len(chosen)} | {' | '.join(f'{100 * each:.1f}' for each in figures)} |", flush=True)
 
 
+def turns() -> Iterator[tuple[RouteQuery, list[str]]]:
+    """Each user turn of the recorded conversations, with the tools that were called in it."""
+    with (DATA / "retail" / "trajectories.jsonl").open(encoding="utf-8") as lines:
+        conversations = [json.loads(line)["messages"] for line in lines]
+    for messages in conversations:
+        starts = [at for at, message in enumerate(messages) if message["role"] == "user"]
+        for start, end in pairwise([*starts, len(messages)]):
+            before = messages[:start]
+            said = [each["content"] for each in before if each["role"] in ("user", "assistant") and each.get("content")]
+            query = RouteQuery(messages[start]["content"], earlier=said, recent_tools=called(before))
+            yield query, called(messages[start:end])
+
+
+def called(messages: list[dict[str, Any]]) -> list[str]:
+    return [call["function"]["name"] for message in messages for call in message.get("tool_calls") or ()]
+
+
+async def follow_ups() -> None:
+    cards = {card.name: card for card in [*load("bfcl")[0], *read_tools(DATA / "retail" / "tools.jsonl")]}
+    router = await Router().compile(list(cards.values()))
+    cases = [(query, needed) for query, needed in turns() if needed]
+    print(f"\nPer cent of the tools called in {len(cases)} retail turns that were offered, among {len(cards):,}.\n")
+    for title, remember in ("The last message alone", False), ("With the conversation", True):
+        found: dict[str, list[bool]] = {"actions": [], "look-ups": []}
+        for query, needed in cases:
+            routed = await router.route(query if remember else RouteQuery(query.request))
+            for name in set(needed):
+                kind = "look-ups" if name.startswith(("get_", "find_", "list_", "think", "calculate")) else "actions"
+                found[kind].append(name in {offer.tool for offer in routed.offers})
+        print(f"- {title}:", ", ".join(f"{100 * np.mean(hits):.1f} of {len(hits)} {k}" for k, hits in found.items()))
+
+
 async def speed() -> None:
     loaded = [load(source) for source in SOURCES.values()]
     pool = list({card.name: card for cards, _ in loaded for card in cards}.values())
-    cards = (pool + [replace(card, name=f"{card.name}_v2") for card in pool])[:4000]
+    cards = (pool + [replace(card, name=f"{card.name}_copy") for card in pool])[:4000]
     baselines, router = Baselines(cards), await Router().compile(cards)
     tokens = token_counts(cards)
     print(f"\nAmong {len(cards):,} tools, whose definitions take {sum(tokens.values()):,} tokens.\n")
@@ -149,7 +186,7 @@ async def main() -> None:
     if not (DATA / "routing").is_dir():
         print(f"Skipped: there is no routing data in {DATA}. Set SURECALL_DATA to its folder.")
         return
-    for part in (accuracy, speed):
+    for part in (accuracy, follow_ups, speed):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             await part()
 

@@ -12,6 +12,7 @@ from surecall.errors import SurecallError
 from surecall.routing import Offer, RouteQuery, Router, ToolCard
 
 if TYPE_CHECKING:
+    from surecall.agent import Agent
     from surecall.routing.files import LabelledCase
 
 
@@ -53,8 +54,23 @@ def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[Tool
         from surecall.loading import load_agent
 
         loaded = load_agent(agent)
-        return loaded.router, [tool.card for tool in loaded.tools]
+        return loaded.router, asyncio.run(_cards(loaded))
     raise SurecallError("Give either --tools FILE or --agent module:agent.")
+
+
+async def _cards(agent: "Agent") -> list[ToolCard]:
+    from surecall.tools.declaration import ToolSource
+
+    cards = []
+    for item in agent.tools:
+        if isinstance(item, ToolSource):
+            try:
+                cards += [tool.card for tool in await item.open()]
+            finally:
+                await item.close()
+        else:
+            cards.append(item.card)
+    return cards
 
 
 async def _route_all(router: Router, cards: list[ToolCard], requests: Sequence[str], top: int) -> list[list[Offer]]:

@@ -24,6 +24,8 @@ _CLAUSE_START = re.compile(
     re.IGNORECASE,
 )
 _STOPWORDS = frozenset(STOPWORDS_EN_PLUS)
+# Chinese pronouns and particles are rare in descriptions, so BM25 would take them for telling words.
+_PARTICLES = re.compile("[我你您的吗呢吧啊]")
 
 
 def spell_out(identifier: str) -> str:
@@ -34,7 +36,8 @@ def spell_out(identifier: str) -> str:
 def terms(text: str) -> list[str]:
     """Stemmed words; in scripts without spaces, characters and their pairs."""
     found: list[str] = []
-    for run, word in _WORD.findall(spell_out(unicodedata.normalize("NFKC", text)).casefold()):
+    text = spell_out(unicodedata.normalize("NFKC", text)).casefold()
+    for run, word in _WORD.findall(_PARTICLES.sub(" ", text)):
         if run:
             found += [*run, *map("".join, pairwise(run))]
         elif word not in _STOPWORDS:
