@@ -198,7 +198,8 @@ def tool(
             parameters, context = SignatureParameters(function, hints, notes), context_parameter(hints)
 
             def bind(ctx: ToolContext, values: dict[str, Any]) -> Callable[[], Any]:
-                return functools.partial(function, **values, **({context: ctx} if context else {}))
+                keywords = {parameters.names[key]: value for key, value in values.items()}
+                return functools.partial(function, **keywords, **({context: ctx} if context else {}))
 
             return Tool(function, tool_name, description, parameters, make_policy(effect, options), bind, returns)
 

@@ -12,8 +12,9 @@ from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from surecall.errors import DeclarationError
 from surecall.tools.canonical import canonical
-from surecall.tools.marks import Guard
+from surecall.tools.marks import Allow, Deny, Guard
 from surecall.tools.schemas import Schema, branches, member_branches
+from surecall.tools.secrets import has_secrets
 
 Found = Iterator[tuple[str, Guard, Any]]
 """The path, the guard and the value, for each single value under a guard."""
@@ -29,12 +30,17 @@ def _find(annotations: list[Any], value: Any, path: str, inherited: list[Guard])
     guards = list(dict.fromkeys([*inherited, *(part for part in parts if isinstance(part, Guard))]))
     if isinstance(value, SecretStr | SecretBytes | Secret):
         inner = [argument for part in parts if get_origin(part) is Secret for argument in get_args(part)]
-        yield from _find(inner, value.get_secret_value(), path, guards)
+        yield from _as_secrets(_find(inner, value.get_secret_value(), path, guards))
     elif (members := _members(parts, value)) is not None:
         for name, hints, item in members:
             yield from _find(hints, item, f"{path}.{name}" if name else path, guards)
     elif value is not None:
         yield from ((path, guard, value.value if isinstance(value, Enum) else value) for guard in guards)
+
+
+def _as_secrets(found: Found) -> Found:
+    """So that a refusal does not quote them."""
+    return ((path, guard, Secret(value)) for path, guard, value in found)
 
 
 def _members(kinds: list[Any], value: Any) -> list[tuple[str, list[Any], Any]] | None:
@@ -126,7 +132,7 @@ def require_guards_apply(annotation: Any, name: str, default: Any = None) -> Non
         if isinstance(default, Guard):
             raise DeclarationError(f"parameter `{path}`: a guard goes in the type, as in Annotated[str, Grounded()]")
         try:
-            parts = [part for part in _unwrap(annotation) if not any(part is other or part == other for other in seen)]
+            parts = [part for part in _unwrap(annotation) if part not in seen]
             fields = [(part, _fields(part)) for part in parts]
         except NameError as error:
             raise DeclarationError(f"{error}: define or import that type at the top of the module") from None
@@ -159,14 +165,15 @@ class NamedGuards:
         self.defaults = {
             name: part["default"]
             for name, part in schema["properties"].items()
-            if any(hasattr(guard, "permits") for guard in guards.get(name, ()))
+            if any(isinstance(guard, Allow | Deny) for guard in guards.get(name, ()))
             and isinstance(part, dict)
             and part.get("default") is not None
         }
 
     def values(self, name: str, value: Any) -> Found:
         if self._guards:
-            yield from self._find(branches(self._schema, self._schema), {name: canonical(value)}, "", [])
+            found = self._find(branches(self._schema, self._schema), {name: canonical(value)}, "", [])
+            yield from _as_secrets(found) if has_secrets(self._schema["properties"].get(name, {})) else found
 
     def _find(self, options: list[Schema], value: Any, path: str, inherited: list[Guard]) -> Found:
         if isinstance(value, list):

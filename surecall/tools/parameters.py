@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from surecall.contract import explain
 from surecall.errors import DeclarationError
 from surecall.text import clip, dumps
+from surecall.tools.canonical import json_name
 from surecall.tools.guarded import NamedGuards, guarded_values, require_guards_apply
 from surecall.tools.marks import Guard
 from surecall.tools.options import ToolContext
@@ -74,6 +75,10 @@ class SignatureParameters(Parameters):
             for name, parameter in inspect.signature(function).parameters.items()
             if name != context
         }
+        # The parameter for each key that the model sends. They differ where there is an alias, such as `from`.
+        self.names = {
+            json_name(name, FieldInfo.from_annotation(hint)): name for name, hint in self._annotations.items()
+        }
         try:
             # A TypedDict, since a model would reserve names such as `schema` and `copy`.
             self._adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
@@ -94,12 +99,13 @@ class SignatureParameters(Parameters):
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         try:
             # The JSON types are already checked; strict mode would refuse a date for being a string.
-            return dict(self._adapter.validate_python(arguments, strict=False, context=ctx))
+            values = self._adapter.validate_python(arguments, strict=False, context=ctx)
         except ValidationError as error:
             raise Refusal("invalid_arguments", explain(error)) from None
+        return {key: values[name] for key, name in self.names.items()}
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
-        return guarded_values(self._annotations[name], value, name)
+        return guarded_values(self._annotations[self.names[name]], value, name)
 
 
 def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: str | None) -> Any:

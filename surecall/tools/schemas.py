@@ -1,6 +1,7 @@
 """Reading and tidying JSON Schema. References are followed within the document, and nothing is ever fetched."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -68,7 +69,8 @@ def _both(inner: Schema, outer: Schema) -> dict[str, Any]:
 def member(schema: Schema, key: str | int) -> Any:
     """The schema of one property or item."""
     if isinstance(key, str):
-        others = None if "patternProperties" in schema else schema.get("additionalProperties")
+        matching = (part for pattern, part in schema.get("patternProperties", {}).items() if re.search(pattern, key))
+        others = next(matching, schema.get("additionalProperties"))
         return schema.get("properties", {}).get(key, others)
     fixed, others = schema.get("prefixItems", ()), schema.get("items")
     if isinstance(others, list):  # a tuple, before draft 2020

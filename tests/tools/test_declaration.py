@@ -122,6 +122,18 @@ def test_validators_and_hooks_are_given_the_context():
     assert bind_hook(lambda **all: sorted(all), CTX, values)() == ["ctx", "name"]
 
 
+def test_a_parameter_with_an_alias_goes_by_it_until_the_function_is_called():
+    @tool(effect="write")
+    def send(from_: Annotated[str, Field(alias="from"), Grounded()]) -> str:
+        """Send."""
+        return from_
+
+    values = check(send, **{"from": "li"})
+    assert values == {"from": "li"}
+    assert list(send.parameters.guarded("from", "li")) == [("from", Grounded(), "li")]
+    assert send.bind(CTX, values)() == "li"
+
+
 def test_results_are_checked_against_the_return_annotation():
     with pytest.raises(ValidationError):
         ship.returns.validate_python(None)
@@ -215,6 +227,7 @@ SECRET = {"type": "string", "writeOnly": True}
         {"allOf": [{"properties": {"user": {}}}, {"properties": {"key": SECRET}}]},
         {"type": "object", "oneOf": [{"properties": {"user": {}}}, {"properties": {"key": SECRET}}]},
         {"properties": {"key": {"$ref": "#/definitions/key"}}},
+        {"patternProperties": {"^k": SECRET}},
     ],
 )
 def test_secrets_are_masked_in_composed_schemas(login):

@@ -82,8 +82,6 @@ def guarded(declared, **arguments):
         (Annotated[str | None, Grounded()], "x"),
         (Annotated[list[list[str]], Grounded()], [["x"]]),
         (Annotated[Stage, Grounded()], "x"),
-        (Annotated[SecretStr, Grounded()], "x"),
-        (Secret[Address], "x"),
         (list[Address] | Address, ["x"]),
         (list[Address] | Address, "x"),
         (frozenset[Address], ["x"]),
@@ -115,6 +113,17 @@ def test_a_guard_finds_its_value_once_and_no_other(annotation, sent):
 def test_a_guarded_value_has_its_path():
     found = guarded(declare(Mail), value={"To": "a", "reply": {"To": "b"}})
     assert found == [("value.to", "a"), ("value.reply.to", "b")]
+
+
+def test_a_guarded_secret_stays_a_secret():
+    schema = {"properties": {"value": {"type": "string", "format": "password"}}}
+    options = {"name": "t", "description": "d", "effect": "write", "guards": {"value": [Grounded()]}}
+    for declared in (
+        declare(Annotated[SecretStr, Grounded()]),
+        declare(Secret[Address]),
+        Tool.from_schema(print, parameters=schema, **options),
+    ):
+        assert [found.get_secret_value() for _, found in guarded(declared, value="x")] == ["x"]
 
 
 class NoBrackets(BaseModel):
@@ -151,6 +160,7 @@ def test_a_guard_that_could_not_apply_is_refused(annotation):
         (Deny(["a[1]?"]), "a1x", True),
         (Deny(["x"]), Stage.LIVE, False),
         (Deny([Stage.LIVE]), "x", False),
+        (Deny(["x"]), SecretStr("x"), False),
         (Deny(["2024-01-01"]), date(2024, 1, 1), False),
         (Deny([0]), Decimal("-0.0"), False),
         (Deny([1.5]), Decimal("1.50"), False),

@@ -65,7 +65,8 @@ class Connection:
         except TimeoutError:
             raise TimeoutError(f"MCP server {self._name} gave no answer within {timeout:g} s") from None
         except Exception as error:
-            if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+            answered = isinstance(error.__cause__, HTTPStatus)
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError) and not answered:
                 session.retire()
             raise _verdict(error, f"MCP server {self._name}: {_cause(error)}") from None
 
