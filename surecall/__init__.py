@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from surecall.agent import Agent as Agent
     from surecall.agent import RateLimit as RateLimit
     from surecall.client import Client as Client
+    from surecall.client import Run as Run
+    from surecall.client import RunFailed as RunFailed
     from surecall.contract import RunResult as RunResult
     from surecall.errors import DeclarationError as DeclarationError
     from surecall.errors import OutcomeUnknown as OutcomeUnknown
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "agent": ("Agent", "RateLimit"),
-    "client": ("Client",),
+    "client": ("Client", "Run", "RunFailed"),
     "contract": ("RunResult",),
     "errors": ("DeclarationError", "OutcomeUnknown", "SurecallError", "ToolError"),
     "routing": ("Router",),

@@ -70,7 +70,7 @@ class ToolRequest(Caller):
 class UndoRequest(Caller):
     """Starts `UndoRun`."""
 
-    run_id: Name
+    run: Name  # its workflow id, or the `run_id` of its result
 
 
 class Decision(Incoming):
@@ -143,17 +143,22 @@ class Seal(BaseModel):
     hash: str
 
 
-class RunResult(BaseModel):
-    status: RunStatus
-    answer: str
+class RunReport(BaseModel):
+    """What a run did. A run that fails carries this in its failure's details."""
+
     calls: list[CallRecord]
     usage: Usage
     failed_writes: list[CallRecord] = []  # failed, refused or unknown, whatever the answer claims
     calls_omitted: int = 0
-    run_id: str = ""  # the handle to every call and the whole answer, in the audit
-    output: Any = None
     not_undone: list[CallRecord] = []
+    run_id: str = ""  # the handle to every call and the whole answer, in the audit
     seal: Seal | None = None
+
+
+class RunResult(RunReport):
+    status: RunStatus
+    answer: str
+    output: Any = None
 
 
 def explain(error: ValidationError) -> str:

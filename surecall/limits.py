@@ -9,6 +9,7 @@ MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a paylo
 
 # Shares of the 512 KiB that one Temporal payload may hold.
 INLINE_ARGUMENT_BYTES = 16_000  # of one call
-INLINE_REPLY_BYTES = 128_000  # of all the calls of one reply
-INLINE_RECORD_BYTES = 200_000  # of a run's list of calls
+INLINE_REPLY_BYTES = 100_000  # of all the calls of one reply
+INLINE_RECORD_BYTES = 240_000  # of a run's list of calls
 INLINE_ANSWER_BYTES = 100_000
+MAX_FAILED_WRITES = 400  # each stays listed in the result, so a run ends at this many

@@ -1,18 +1,40 @@
 """Aids for testing an agent with no provider."""
 
+import contextlib
 import json
 import re
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
 from surecall.models.types import AssistantMessage, Model, ModelError, ModelRequest, Reply, ToolCall
 
-__all__ = ["ScriptedModel", "call"]
+if TYPE_CHECKING:
+    from surecall.agent import Agent
+    from surecall.client import Client
+
+__all__ = ["ScriptedModel", "call", "serve"]
 
 Turn: TypeAlias = "str | ToolCall | Sequence[ToolCall] | Reply | ModelError | Callable[[ModelRequest], Turn]"
+
+
+@contextlib.asynccontextmanager
+async def serve(agent: "Agent") -> AsyncIterator["Client"]:
+    """Serves an agent on a real Temporal dev server and a store of their own, both gone afterwards."""
+    from temporalio.client import Client as Temporal
+
+    from surecall import Client, Worker
+    from surecall.local.temporal import DevServer
+
+    with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
+        async with DevServer(Path(folder), ui=False) as server:
+            temporal = await Temporal.connect(server.address)
+            async with Worker(temporal, agent, database_url=f"sqlite:///{folder}/surecall.db"):
+                yield Client(temporal, agent.name)
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:

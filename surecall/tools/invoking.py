@@ -27,15 +27,16 @@ class Ended:
 class Invocation:
     """Starts at once. `ended` resolves whenever the function ends, which for a thread may be after its timeout."""
 
-    def __init__(self, function: Callable[[], Any]) -> None:
+    def __init__(self, function: Callable[[], Any], on_entry: Callable[[], None] = lambda: None) -> None:
+        """`on_entry` runs at the last moment, in the function's own thread or task, and may raise to stop it."""
         self._loop = asyncio.get_running_loop()
         self._task: asyncio.Task[None] | None = None
         self.ended: asyncio.Future[Ended] = self._loop.create_future()
         if inspect.iscoroutinefunction(function):
-            self._task = self._loop.create_task(self._await(function))
+            self._task = self._loop.create_task(self._await(function, on_entry))
         else:
             # A thread of its own: in a pool, functions that never return would starve all other runs.
-            run = functools.partial(contextvars.copy_context().run, self._block, function)
+            run = functools.partial(contextvars.copy_context().run, self._block, function, on_entry)
             threading.Thread(target=run, daemon=True, name="surecall-tool").start()
 
     async def wait(self, timeout: float) -> Ended | None:
@@ -47,14 +48,16 @@ class Invocation:
             if self._task and not self.ended.done():
                 self._task.cancel()
 
-    async def _await(self, function: Callable[[], Any]) -> None:
+    async def _await(self, function: Callable[[], Any], on_entry: Callable[[], None] = lambda: None) -> None:
         try:
+            on_entry()
             self.ended.set_result(Ended(await function()))
         except BaseException as error:  # SystemExit would end the event loop
             self.ended.set_result(Ended(error=error))
 
-    def _block(self, function: Callable[[], Any]) -> None:
+    def _block(self, function: Callable[[], Any], on_entry: Callable[[], None]) -> None:
         try:
+            on_entry()
             ended = Ended(function())
         except BaseException as error:
             ended = Ended(error=error)

@@ -8,6 +8,7 @@ from typing import Any
 from surecall.tools.schemas import Schema, branches, member, walk
 
 MASK = "********"
+_SHORTEST = 3  # masking every "1" in a text would hide all else, and give the secret away
 _CREDENTIALS = re.compile(
     r"""(?ix)
       (?<=://)[^\s/@]{1,500}(?=@)                                     # user:password@host
@@ -55,6 +56,6 @@ def scrub(value: Any, secrets: Collection[str]) -> Any:
     if isinstance(value, list):
         return [scrub(item, secrets) for item in value]
     if isinstance(value, str):
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        for secret in sorted((each for each in secrets if len(each) >= _SHORTEST), key=len, reverse=True):
             value = value.replace(secret, MASK).replace(json.dumps(secret, ensure_ascii=False)[1:-1], MASK)
     return value

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export REQUEST
+
+.PHONY: setup demo test test-live check chaos bench
+
+setup: .venv/dev
+
+# The demo needs only the product, which is quicker to install than the test tools.
+.venv/product: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Surecall needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	@echo "Installing Surecall into .venv (a minute or two, once)" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet -c constraints.txt -e . >&2
+	@touch $@
+
+.venv/dev: .venv/product
+	@echo "Installing the test tools into .venv" >&2
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' >&2
+	@touch $@
+
+demo: .venv/product
+	@$(BIN)/surecall demo $${REQUEST:+"$$REQUEST"}
+
+test: .venv/dev
+	$(BIN)/pytest -n 4 --dist worksteal
+
+test-live: .venv/dev
+	$(BIN)/pytest -m live --timeout 1800
+
+check: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/dev
+	$(BIN)/python -m benchmarks.chaos
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.peers

@@ -1,0 +1,82 @@
+"""The tools that the runtime itself offers."""
+
+import asyncio
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+from pydantic import Field
+
+from surecall.activities.context import CallContext, Derived
+from surecall.errors import ToolError
+from surecall.routing import RouteQuery
+from surecall.store import transcript
+from surecall.text import clip
+from surecall.tools import stored_results
+from surecall.tools.declaration import AnyTool, tool
+from surecall.tools.options import ToolContext
+from surecall.tools.stored_results import Aggregate
+
+if TYPE_CHECKING:
+    from surecall.activities.runtime import Runtime
+
+_FOUND_AT_ONCE = 5
+
+
+def built_in_tools(runtime: "Runtime") -> dict[str, AnyTool]:
+    @tool(effect="read", timeout=120, max_chars=14_000)
+    async def read_result(
+        ctx: ToolContext,
+        handle: Annotated[str, Field(pattern=r"^\w{1,64}$")],
+        offset: Annotated[int, Field(ge=0)] = 0,
+        limit: Annotated[int, Field(ge=1, le=500)] = 50,
+        search: str | None = None,
+        where: dict[str, str | int | float | bool | None] | None = None,
+        aggregate: Aggregate | None = None,
+        field: str | None = None,
+        group_by: str | None = None,
+    ) -> Any:
+        """Page, search or aggregate the whole of an earlier result that was cut or removed. Totals are exact.
+
+        Args:
+            handle: The handle that the result named.
+            offset: How many items to skip.
+            limit: How many items to return.
+            search: Keep the items that contain this text.
+            where: Keep the items whose fields equal these values.
+            aggregate: Work this out over all the items kept.
+            field: The field to aggregate, or the only one to return. `a.b` names a nested field.
+            group_by: Aggregate for each value of this field.
+        """
+        found = await runtime.store.read(transcript.load_result, ctx.run_id, handle)
+        if found is None:
+            raise ToolError(f"This run has no result with the handle {handle}.")
+        source, text = found
+        data = await asyncio.to_thread(
+            stored_results.read,
+            text,
+            offset=offset,
+            limit=limit,
+            search=search,
+            where=where,
+            aggregate=aggregate,
+            field=field,
+            group_by=group_by,
+        )
+        following = data.pop("next_offset", None)  # the model chooses this number, so it must ground nothing
+        note = "" if following is None else f"[There are more: go on with offset={following}.]"
+        return Derived(data, source.trusted, [source.arguments, search, where], note)
+
+    @tool(effect="read")
+    async def search_tools(ctx: ToolContext, query: Annotated[str, Field(pattern=r"\S")]) -> Any:
+        """Find more tools. Use when none of the tools here can do what is needed.
+
+        Args:
+            query: What the tool should do, in a few words.
+        """
+        names = runtime.permitted(cast(CallContext, ctx).run)
+        if runtime.router is not None:
+            routed = await runtime.router.route(RouteQuery(query, _FOUND_AT_ONCE, allowed=set(names)))
+            names = [offer.tool for offer in routed.offers]
+        found = [{"name": name, "description": clip(runtime.tools[name].description, 200)} for name in names]
+        return Derived(found, note="[These tools can now be called.]" if found else "", loaded=tuple(names))
+
+    return {"read_result": read_result, "search_tools": search_tools}

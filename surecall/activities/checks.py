@@ -1,0 +1,146 @@
+"""The checks of one call's arguments. They are user code, so they run in activities, and are bounded."""
+
+import functools
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from surecall.store import transcript
+from surecall.store.audit import RunNotFound
+from surecall.text import clip, dumps
+from surecall.tools.canonical import canonical
+from surecall.tools.declaration import AnyTool, bind_hook
+from surecall.tools.decoding import decode_arguments
+from surecall.tools.faults import classify
+from surecall.tools.grounding import Needle, texts_in
+from surecall.tools.invoking import invoke
+from surecall.tools.marks import Grounded
+from surecall.tools.options import Approval, ToolContext, seconds
+from surecall.tools.refusal import Refusal
+from surecall.tools.secrets import mask, scrub
+from surecall.wire import Call, Rule, RunRef
+
+HOOK_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Arguments:
+    given: dict[str, Any]  # as the model sent them
+    exact: dict[str, Any]  # what is approved and run: canonical for a write, as given for a read
+    shown: dict[str, Any]  # the same, with secrets masked
+    secrets: list[str]
+
+    @staticmethod
+    def inline(call: Call) -> "Arguments":
+        return Arguments(call.arguments if call.given is None else call.given, call.arguments, call.arguments, [])
+
+
+@dataclass(frozen=True)
+class Checked:
+    arguments: Arguments
+    values: dict[str, Any]  # for the function
+    canonical: dict[str, Any]
+    to_ground: list[tuple[str, Any]]
+
+
+def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments:
+    if not call.stored:
+        return Arguments.inline(call)
+    body = transcript.load_artifact(connection, run_id, call.stored)
+    if body is None:
+        raise RunNotFound(connection, run_id)
+    return Arguments(**json.loads(body))
+
+
+async def check_values(tool: AnyTool, text: str, run: RunRef, ctx: ToolContext, secrets: Collection[str]) -> Checked:
+    """Roles, types, validators, and the lists of allowed and denied values."""
+    if reason := tool.forbidden_to(run.roles, run.read_only):
+        raise Refusal("permission", reason)
+    checked: Checked = await _user_code(functools.partial(_check_values, tool, text, ctx, secrets))
+    return checked
+
+
+def _check_values(tool: AnyTool, text: str, ctx: ToolContext, known: Collection[str]) -> Checked:
+    schema = tool.parameters.schema
+    given = decode_arguments(text, schema)
+    values = tool.parameters.validate(given, ctx)
+    to_ground = []
+    for name, value in values.items():
+        for path, guard, leaf in tool.parameters.guarded(name, value):
+            if isinstance(guard, Grounded):
+                to_ground += [(path, leaf)] if name in given else []  # a default is the developer's own
+            elif not guard.permits(leaf, ctx):
+                raise Refusal("permission", f"{path}: {_quoted(leaf)} is not allowed. Do not try other spellings.")
+    plain = canonical(values)
+    exact = given if tool.policy.effect == "read" else plain
+    found: list[str] = []
+    shown = mask(exact, schema, schema, found) if tool.has_secrets else exact
+    secrets = sorted({*found, *known})
+    return Checked(Arguments(given, exact, scrub(shown, secrets), secrets), values, plain, to_ground)
+
+
+async def check_rules(tool: AnyTool, checked: Checked, ctx: ToolContext) -> None:
+    if tool.policy.validate is not None:
+        verdict = await _user_code(bind_hook(tool.policy.validate, ctx, checked.values))
+        if verdict is False:
+            raise Refusal("invalid_arguments", f"{tool.name} does not accept these arguments.")
+
+
+async def approval_rule(tool: AnyTool, checked: Checked, ctx: ToolContext) -> Rule | None:
+    approval = tool.policy.approval
+    if callable(approval):
+        approval = await _user_code(bind_hook(approval, ctx, checked.values))
+    if approval is None:
+        return Rule() if tool.policy.effect == "dangerous" else None
+    if not isinstance(approval, Approval):
+        raise Refusal("failed", f"The approval function of {tool.name} must return an Approval or None.")
+    expires = None if approval.expires is None else seconds("expires", approval.expires)
+    return Rule(approvers=list(approval.approvers), quorum=approval.quorum, expires=expires)
+
+
+def find_origins(connection: Connection, run: RunRef, values: list[tuple[str, Any]]) -> dict[str, str]:
+    """For each path, `user` or `tool:NAME`."""
+    missing = [(path, value, needle) for path, value in values if not (needle := Needle(value)).is_empty]
+    origins: dict[str, dict[str, None]] = {}
+
+    def look_in(origin: str, text: str, own_arguments: Any) -> None:
+        texts, echoes = list(texts_in(text)), list(texts_in(own_arguments))
+        for item in list(missing):
+            if item[2].found_in(texts) and not item[2].echoed_by(echoes):
+                origins.setdefault(item[0], {})[origin] = None
+                missing.remove(item)
+
+    look_in("user", run.user, None)
+    for source in transcript.trusted_sources(connection, run.root_id):
+        look_in("user" if source.role == "user" else f"tool:{source.tool}", source.text, source.arguments)
+        if not missing:
+            break
+    if missing:
+        path, value, _ = missing[0]
+        raise Refusal(
+            "ungrounded",
+            f"{path}: {_quoted(value)} comes neither from the user nor from a trusted tool's result. Do not guess: "
+            "use the user's own words, look the value up with a tool, or ask the user.",
+        )
+    return {path: ", ".join(names) for path, names in origins.items()}
+
+
+def _quoted(value: Any) -> str:
+    return "this value" if hasattr(value, "get_secret_value") else clip(dumps(canonical(value)), 200)
+
+
+async def _user_code(function: Callable[[], Any]) -> Any:
+    try:
+        return await invoke(function, HOOK_SECONDS)
+    except Refusal:
+        raise
+    except PermissionError as error:
+        raise Refusal("permission", str(error)) from None
+    except ValueError as error:
+        raise Refusal("invalid_arguments", str(error)) from None
+    except Exception as error:
+        fault = classify(error, writes=False)
+        raise Refusal("failed" if fault.kind == "final" else "unavailable", fault.message) from None

@@ -1,0 +1,23 @@
+"""What the runtime's own tools are given, and give back, beyond a user's tool."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from surecall.tools.options import ToolContext
+from surecall.wire import RunRef
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallContext(ToolContext):
+    run: RunRef = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A result that is only as trustworthy as what it was made from."""
+
+    data: Any
+    trusted: bool = False
+    echoes: Any = None
+    note: str = ""
+    loaded: tuple[str, ...] = ()

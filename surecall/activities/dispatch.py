@@ -1,0 +1,96 @@
+"""The one activity that a worker registers. A tool's call is an activity of the tool's own name."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+
+from surecall import wire
+from surecall.activities import bookkeeping
+from surecall.activities.attempt import Attempt
+from surecall.activities.notify import notify
+from surecall.activities.route import route
+from surecall.activities.runtime import Runtime
+from surecall.activities.think import think
+from surecall.activities.undo import plan_undo
+from surecall.activities.writing import WriteAttempt
+from surecall.errors import SurecallError
+from surecall.packing import Wire, pack, unpack
+from surecall.store.audit import RunNotFound
+from surecall.tools.secrets import scrub_credentials
+
+logger = logging.getLogger("surecall")
+
+_BEAT_SECONDS = 1
+_TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
+
+
+async def call_tool(runtime: Runtime, request: wire.RunCall) -> BaseModel:
+    return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
+
+
+Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]
+_HANDLERS: dict[str, tuple[type[Wire], Handler]] = {
+    wire.ACTIVITY_NAMES[kind]: (kind, handler)
+    for kind, handler in list[tuple[type[Wire], Handler]](
+        [
+            (wire.OpenRun, bookkeeping.open_run),
+            (wire.Route, route),
+            (wire.Think, think),
+            (wire.CheckDirect, bookkeeping.check_direct),
+            (wire.CheckEdit, bookkeeping.check_edit),
+            (wire.Note, bookkeeping.note),
+            (wire.Notify, notify),
+            (wire.Settle, bookkeeping.settle),
+            (wire.PlanUndo, plan_undo),
+            (wire.CloseRun, bookkeeping.close_run),
+        ]
+    )
+}
+
+
+class Activities:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    @activity.defn(dynamic=True)
+    async def dispatch(self, args: Sequence[RawValue]) -> RawValue:
+        info = activity.info()
+        kind, handler = _HANDLERS.get(info.activity_type, (wire.RunCall, call_tool))
+        heartbeat = None if info.is_local else _Heartbeat()
+        try:
+            return pack(await handler(self._runtime, unpack(kind, args[0])))
+        except SurecallError as error:
+            logger.error("%s", error)
+            final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE
+            raise ApplicationError(str(error), type=wire.MISCONFIGURED, non_retryable=final) from None
+        except ApplicationError:
+            raise
+        except Exception as error:  # its text and its causes would go into the history as they are
+            message = scrub_credentials(f"{type(error).__name__}: {error}"[:1000])
+            logger.error(
+                "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)
+            )
+            raise ApplicationError(message, type=type(error).__name__) from None
+        finally:
+            if heartbeat:
+                heartbeat.stop()
+
+
+class _Heartbeat:
+    """Lets the server notice a dead worker in seconds, whatever the timeout. A quick activity never sends one."""
+
+    def __init__(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
+
+    def _beat(self) -> None:
+        activity.heartbeat()
+        self._timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
+
+    def stop(self) -> None:
+        self._timer.cancel()

@@ -1,0 +1,209 @@
+"""What the model sees of a transcript. It is kept between steps, so a late step costs no more than an early one."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from surecall.store import transcript
+from surecall.store.database import Store
+from surecall.store.transcript import StoredMessage
+from surecall.tools.refusal import tool_error_text
+
+_REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
+_LONG_ARGUMENTS = 2000
+_CACHED_TOKENS = 8_000_000
+_CACHED_RUNS = 1000
+
+
+def estimate_tokens(text: str) -> int:
+    """A rough figure is enough: a provider that finds the conversation too long says so, and it is cut further."""
+    return 4 + (len(text) if text.isascii() else len(text.encode())) // 4
+
+
+def told_text(message: StoredMessage, repeating: bool) -> str:
+    if message.outcome != "ok":
+        return tool_error_text(message.outcome, f"{message.text} {message.note}".strip())
+    parts = (message.text if message.text.strip() else "(no output)", message.note, _REPEATING if repeating else "")
+    return "\n\n".join(filter(None, parts))
+
+
+@dataclass
+class _Step:
+    """A user's message, or a reply with all its results. It stays or goes as one, which keeps calls in pairs."""
+
+    messages: list[Message]
+    pinned: bool = False
+    handles: list[str] = field(default_factory=list)
+    shrunk: bool = False
+    tokens: int = 0
+
+    def measure(self) -> int:
+        """Returns how much it grew."""
+        before, self.tokens = self.tokens, 0
+        for message in self.messages:
+            self.tokens += estimate_tokens(message.text)
+            if isinstance(message, AssistantMessage):
+                self.tokens += sum(estimate_tokens(call.name + call.arguments) for call in message.calls)
+                self.tokens += estimate_tokens(str(message.extra)) if message.extra else 0
+        return self.tokens - before
+
+    def shrink(self, keep: int = 0) -> int:
+        reply, *results = self.messages
+        for index, (result, handle) in enumerate(zip(results, self.handles, strict=True)):
+            stub = f'[Removed to save space: read_result(handle="{handle}")]'
+            if (
+                index >= keep
+                and isinstance(result, ToolMessage)
+                and not result.is_error
+                and len(result.text) > len(stub)
+            ):
+                results[index] = replace(result, text=stub)
+        if isinstance(reply, AssistantMessage) and not keep:
+            calls = (replace(call, arguments=_shortened(call.arguments)) for call in reply.calls)
+            reply = replace(reply, calls=tuple(calls))
+        self.messages, self.shrunk = [reply, *results], not keep
+        return self.measure()
+
+
+def _shortened(arguments: str) -> str:
+    return arguments if len(arguments) <= _LONG_ARGUMENTS else '{"removed_to_save_space":true}'
+
+
+class Window:
+    def __init__(self) -> None:
+        self.head, self.depth = "", 0
+        self.tokens = 0
+        self.ceiling: int | None = None  # learnt from a provider's refusal
+        self.has_handles = False
+        self.has_gaps = False
+        self.secrets: set[str] = set()
+        self.occurrences: Counter[str] = Counter()  # of this turn's repeatable writes
+        self._steps: list[_Step] = []
+        self._pinned_tokens = 0
+
+    @property
+    def messages(self) -> list[Message]:
+        return [message for step in self._steps for message in step.messages]
+
+    def add_messages(self, stored: Sequence[StoredMessage], correction: str = "", repeating: bool = False) -> None:
+        for message in stored:
+            if message.role == "user":
+                self._add(_Step([UserMessage(message.text)], pinned=True))
+                self.occurrences.clear()
+                continue
+            step = self._steps[-1]
+            reply = step.messages[0]
+            assert isinstance(reply, AssistantMessage)
+            call = reply.calls[len(step.handles)]
+            step.messages.append(
+                ToolMessage(call.id, call.name, told_text(message, repeating), message.outcome != "ok")
+            )
+            step.handles.append(message.id)
+            self.has_handles |= "read_result(" in message.note
+        if stored:
+            self.tokens += self._steps[-1].measure()
+        if correction:
+            self._add(_Step([UserMessage(correction)]))
+
+    def add_reply(self, entry_id: str, body: dict[str, Any]) -> None:
+        reply = body["reply"]
+        calls = tuple(ToolCall(**call) for call in reply["calls"])
+        self._add(_Step([AssistantMessage(reply["text"], calls, reply["extra"])]))
+        self.head, self.depth = entry_id, self.depth + 1
+        self.secrets.update(body.get("secrets", ()))
+        self.occurrences.update(body.get("repeatable", ()))
+
+    def fit(self, budget: int) -> None:
+        """Old results give way to their handles, and only then do old steps go. The user's messages stay."""
+        budget = min(budget, self.ceiling or budget)
+        room = max(budget - self._pinned_tokens, budget // 4)
+        if self.tokens - self._pinned_tokens <= room:
+            return
+        # Cutting well below the limit leaves the start unchanged for many steps, which keeps prompt caches warm.
+        target = self._pinned_tokens + room * 3 // 4
+        self.has_handles = True
+        *old, last = [step for step in self._steps if not step.pinned]
+        if isinstance(last.messages[0], UserMessage) and old:  # a correction: the results before it are still unread
+            last = old.pop()
+        recent, spared = 0, len(old)
+        while spared and (recent := recent + old[spared - 1].tokens) < room // 8:
+            spared -= 1
+        for step in old[:spared]:
+            if self.tokens > target and not step.shrunk:
+                self.tokens += step.shrink()
+        gone = set()
+        for step in old:
+            if self.tokens > target:
+                self.tokens -= step.tokens
+                gone.add(id(step))
+        self._steps = [step for step in self._steps if id(step) not in gone]
+        self.has_gaps |= bool(gone)
+        if self.tokens - self._pinned_tokens > room:
+            self.tokens += last.shrink(keep=max(1, len(last.handles) * room // (2 * last.tokens)))
+
+    def squeeze(self) -> bool:
+        """After a provider found the conversation too long. False if nothing more can go."""
+        before = self.tokens
+        self.ceiling = self._pinned_tokens + (before - self._pinned_tokens) * 2 // 3
+        self.fit(self.ceiling)
+        return self.tokens < before
+
+    def _add(self, step: _Step) -> None:
+        self._steps.append(step)
+        self.tokens += step.measure()
+        self._pinned_tokens += step.tokens if step.pinned else 0
+
+
+class Windows:
+    """A cache. An activity takes a window out while it works on it, so a late attempt cannot spoil another's."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: OrderedDict[str, Window] = OrderedDict()
+        self._tokens = 0
+
+    async def take(
+        self, run_id: str, head: str, fresh: Sequence[str], budget: int
+    ) -> tuple[Window, list[StoredMessage]]:
+        """The window up to `head`, and the messages since."""
+        cached = [window] if (window := self.drop(run_id)) else []
+
+        def load(connection: Connection) -> tuple[Window, list[StoredMessage]]:
+            window = _advance(connection, cached.pop() if cached else Window(), run_id, head, budget)
+            return window, transcript.load_messages(connection, run_id, fresh)
+
+        return await self._store.read(load)
+
+    def keep(self, run_id: str, window: Window) -> None:
+        self.drop(run_id)
+        self._kept[run_id] = window
+        self._tokens += window.tokens
+        while self._tokens > _CACHED_TOKENS or len(self._kept) > _CACHED_RUNS:
+            self.drop(next(iter(self._kept)))
+
+    def drop(self, run_id: str) -> Window | None:
+        window = self._kept.pop(run_id, None)
+        self._tokens -= window.tokens if window else 0
+        return window
+
+
+def _advance(connection: Connection, window: Window, run_id: str, head: str, budget: int) -> Window:
+    if window.head == head:
+        return window
+    entries = transcript.branch(connection, run_id, head, window.depth)
+    if window.head and (not entries or entries[0].parent_id != window.head):  # another branch
+        window, entries = Window(), transcript.branch(connection, run_id, head)
+    for start in range(0, len(entries), 100):
+        batch = entries[start : start + 100]
+        ids = [each for entry in batch for each in entry.body["messages"]]
+        stored = iter(transcript.load_messages(connection, run_id, ids))
+        for entry in batch:
+            body = entry.body
+            window.add_messages([next(stored) for _ in body["messages"]], body["correction"], body["repeating"])
+            window.fit(budget)
+            window.add_reply(entry.id, body)
+    return window

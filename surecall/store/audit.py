@@ -1,0 +1,114 @@
+"""The audit: one hash chain for each run."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from surecall.contract import Seal
+from surecall.errors import SurecallError
+from surecall.store.tables import audit, runs
+from surecall.text import dumps
+
+_HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindparam("run"))
+_LOCKED_HEAD = _HEAD.with_for_update()
+_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run"))
+_INSERT = audit.insert()
+
+
+class RunNotFound(SurecallError):
+    def __init__(self, connection: Connection, run_id: str) -> None:
+        database = connection.engine.url.set(query={}).render_as_string(hide_password=True)
+        super().__init__(
+            f"the transcript of run {run_id} is not in {database}: give every worker and command of this agent the "
+            "same SURECALL_DATABASE_URL (or, for the default SQLite file, the same SURECALL_HOME)"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    at: float
+    kind: str
+    call_id: str
+    tool: str
+    data: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    seq: int
+    at: float
+    kind: str
+    call_id: str
+    tool: str
+    data: dict[str, Any]
+    hash: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    records: int
+    sealed: int  # how many of them the run's result vouches for
+    problem: str | None
+
+
+def _link(previous: str, run_id: str, seq: int, event: Event) -> str:
+    header = dumps([previous, run_id, seq, event.at, event.kind, event.call_id, event.tool])
+    return hashlib.sha256(f"{header}\n{event.data}".encode()).hexdigest()
+
+
+def append(connection: Connection, run_id: str, events: Sequence[Event], once: str = "") -> Seal:
+    """Events that carry the same `once` as some of the run's recent ones are taken as a repeat, and left out."""
+    head = connection.execute(_LOCKED_HEAD, {"run": run_id}).first()
+    if head is None:
+        raise RunNotFound(connection, run_id)
+    length, last = head
+    recent = (audit.c.run_id == run_id, audit.c.seq > length - 1000) if once else ()
+    if not events or (once and connection.execute(select(audit.c.seq).where(*recent, audit.c.once == once)).first()):
+        return Seal(records=length, hash=last)
+    rows = []
+    for event in events:
+        length += 1
+        last = _link(last, run_id, length, event)
+        described = {"at": event.at, "kind": event.kind, "call_id": event.call_id, "tool": event.tool}
+        rows.append({**described, "run_id": run_id, "seq": length, "data": event.data, "once": once, "hash": last})
+    connection.execute(_INSERT, rows)
+    connection.execute(_MOVE_HEAD, {"run": run_id, "audit_length": length, "audit_hash": last})
+    return Seal(records=length, hash=last)
+
+
+def _rows(connection: Connection, run_id: str, after: int, limit: int | None) -> Iterator[Any]:
+    query = select(audit).where(audit.c.run_id == run_id, audit.c.seq > after).order_by(audit.c.seq).limit(limit)
+    return iter(connection.execute(query))
+
+
+def records(connection: Connection, run_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+    return [
+        Record(row.seq, row.at, row.kind, row.call_id, row.tool, _data(row.data), row.hash)
+        for row in _rows(connection, run_id, after, limit)
+    ]
+
+
+def _data(stored: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(stored))
+    except (ValueError, TypeError):  # tampered with; `verify` says so
+        return {"unreadable": stored}
+
+
+def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verification:
+    """`seal` comes from the run's result in Temporal, where whoever rewrites the database cannot reach."""
+    head = connection.execute(_HEAD, {"run": run_id}).first()
+    sealed, length, last = seal.records if seal else 0, 0, ""
+    for row in _rows(connection, run_id, 0, None):
+        length += 1
+        last = _link(last, run_id, length, Event(row.at, row.kind, row.call_id, row.tool, row.data))
+        if row.seq != length or row.hash != last:
+            return Verification(length, sealed, f"record {length} was changed or removed")
+        if seal and length == sealed and last != seal.hash:
+            return Verification(length, sealed, "the records were rewritten: they do not match the run's seal")
+    expected = max(sealed, head.audit_length if head else 1)
+    return Verification(length, sealed, f"the records after {length} were removed" if length < expected else None)

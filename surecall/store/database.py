@@ -1,0 +1,186 @@
+"""The SQL database: connecting, migrating, and running transactions off the event loop."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+
+from surecall.errors import SurecallError
+from surecall.settings import Settings
+from surecall.store.tables import REVISION, VERSION_TABLE
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
+_STARTUP_SECONDS = 5
+_MIGRATION_LOCK = 0x5375726563616C6C
+_FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
+
+
+class Store:
+    def __init__(self, url: str | None = None) -> None:
+        self._url = _parse(url or Settings().store_url)
+        self._sqlite = self._url.get_backend_name() == "sqlite"
+        self._patience = _STARTUP_SECONDS
+        # SQLite has one writer at a time: queueing here is quicker than its own busy wait.
+        threads = 1 if self._sqlite else 8
+        self._threads = ThreadPoolExecutor(threads, thread_name_prefix="surecall-store")
+        self._engine = _sqlite_engine(self._url) if self._sqlite else _postgres_engine(self._url, threads)
+
+    @property
+    def location(self) -> str:
+        return self._url.set(query={}).render_as_string(hide_password=True)
+
+    async def open(self) -> None:
+        """Brings the tables up to date. Of several processes that start together, one does the work."""
+        try:
+            if self._sqlite:
+                path = Path(str(self._url.database))
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if not path.exists():
+                    path.touch(mode=0o600)
+            if await self.read(_revision) != REVISION:
+                await self.write(_migrate)
+        except (DBAPIError, OSError) as error:
+            await self.close()
+            cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
+            raise SurecallError(
+                f"cannot use the database {self.location} ({cause}): start it, or mend SURECALL_DATABASE_URL"
+            ) from None
+        self._patience = _OUTAGE_SECONDS
+
+    async def close(self) -> None:
+        self._patience = 0
+        self._threads.shutdown(wait=False)
+        self._engine.dispose()
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._run(lambda connection: work(connection, *args, **kwargs), writes=False)
+
+    async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """One transaction. After a lost connection it runs again, though it may have committed."""
+        return await self._run(lambda connection: work(connection, *args, **kwargs), writes=True)
+
+    async def _run(self, work: Callable[[Connection], T], writes: bool) -> T:
+        began, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                job = self._threads.submit(contextvars.copy_context().run, self._transact, work, writes)
+                return await asyncio.wrap_future(job)
+            except DBAPIError as error:
+                if not self._is_passing(error) or time.monotonic() - began > self._patience:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 1)
+
+    def _is_passing(self, error: DBAPIError) -> bool:
+        if self._sqlite:
+            return "locked" in str(error.orig)
+        return error.connection_invalidated or isinstance(error, OperationalError)
+
+    def _transact(self, work: Callable[[Connection], T], writes: bool) -> T:
+        with self._engine.begin() as connection:
+            if writes and self._sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return work(connection)
+
+
+def insert_new(connection: Connection, table: Table, row: dict[str, Any]) -> bool:
+    """Whether the row was new."""
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    if (statement := _INSERTS.get((insert, table))) is None:
+        statement = insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+        _INSERTS[insert, table] = statement
+    return connection.execute(statement, row).rowcount == 1
+
+
+_INSERTS: dict[tuple[Any, Table], Any] = {}
+
+
+def clock(connection: Connection) -> float:
+    """One clock for all workers: the database's. SQLite's workers share a host."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+
+
+def _parse(setting: str) -> URL:
+    try:
+        url = make_url(setting.strip())
+    except (ArgumentError, ValueError):
+        raise SurecallError(f"SURECALL_DATABASE_URL is not a database URL: write {_FORMS}") from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise SurecallError(f"SURECALL_DATABASE_URL must name a database that outlives the worker: write {_FORMS}")
+    return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().resolve()))
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 2}, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA synchronous=FULL")  # a claim must survive a power cut
+
+    return engine
+
+
+def _postgres_engine(url: URL, connections: int) -> Engine:
+    try:
+        engine = create_engine(
+            url,
+            pool_size=connections,
+            max_overflow=0,
+            hide_parameters=True,
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
+        )
+    except ImportError:
+        raise SurecallError("PostgreSQL needs a driver: install Surecall with its `postgres` extra") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A worker that freezes inside a transaction must not keep its locks.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.commit()
+
+    return engine
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return None
+    return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
+
+
+def _migrate(connection: Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
+        connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _MIGRATION_LOCK})
+    found = _revision(connection)
+    if found is not None and found > REVISION:
+        raise SurecallError(
+            f"the database is at revision {found}, newer than this Surecall's {REVISION}: upgrade Surecall"
+        )
+    if found != REVISION:
+        from alembic import command, config
+
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "surecall.store:migrations")
+        command.upgrade(settings, REVISION)

@@ -1,0 +1,141 @@
+"""The effect ledger: a write is claimed before it runs, and recorded after."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from sqlalchemy import Connection, bindparam, select, tuple_
+
+from surecall.store.database import clock, insert_new
+from surecall.store.tables import effects
+from surecall.wire import Call, RunRef, Told
+
+State = Literal[
+    "released",  # nothing has happened
+    "claimed",  # an attempt began, and nothing is known of its end
+    "abandoned",  # the same, and nobody settled it in time
+    "done",
+    "failed",
+    "rejected",
+]
+_BY_KEY = select(effects).where(effects.c.key == bindparam("wanted"))
+_BY_INTENT = select(effects).where(effects.c.intent == bindparam("wanted"))
+_LOCKED = _BY_KEY.with_for_update()
+_UPDATE = effects.update().where(effects.c.key == bindparam("wanted"))
+
+
+@dataclass(frozen=True)
+class Effect:
+    key: str
+    run_id: str
+    agent: str
+    turn: int
+    call: Call
+    state: State
+    token: str
+    fence: str
+    attempts: int
+    claimed_at: float
+    recorded_at: float
+    record: Told | None
+
+    @property
+    def in_doubt(self) -> bool:
+        return self.state in ("claimed", "abandoned")
+
+
+def _effect(row: Any) -> Effect:
+    fields = {name: getattr(row, name) for name in Effect.__annotations__}
+    return Effect(**{**fields, "call": Call(**row.call), "record": Told(**row.record) if row.record else None})
+
+
+def get(connection: Connection, key: str) -> Effect | None:
+    row = connection.execute(_BY_KEY, {"wanted": key}).first()
+    return _effect(row) if row else None
+
+
+def of_intent(connection: Connection, intent: str) -> list[Effect]:
+    return [_effect(row) for row in connection.execute(_BY_INTENT, {"wanted": intent})]
+
+
+def latest(connection: Connection, root_id: str, before: tuple[float, str] | None) -> Effect | None:
+    """Walks back through the writes that happened or may have, from the last to end."""
+    position = (effects.c.recorded_at, effects.c.key)
+    query = select(effects).where(effects.c.root_id == root_id, effects.c.state.in_(["done", "claimed", "abandoned"]))
+    if before is not None:
+        query = query.where(tuple_(*position) < before)
+    row = connection.execute(query.order_by(*(column.desc() for column in position)).limit(1)).first()
+    return _effect(row) if row else None
+
+
+class Entry:
+    """One write's row in the ledger. Each method locks the row, and may safely be repeated."""
+
+    def __init__(self, run: RunRef, agent: str, call: Call, fence: str) -> None:
+        self._run, self._agent, self._call, self._fence = run, agent, call, fence
+
+    def claim(self, connection: Connection, token: str, replaces: str) -> Effect | None:
+        """Takes the claim if it is free, or still held by the attempt `replaces`. None if another got there first."""
+        effect = self._lock(connection)
+        free = effect.state == "released" or (effect.in_doubt and effect.token in (token, replaces))
+        if not free or effect.fence == self._fence:
+            return None
+        now, attempts = clock(connection), effect.attempts + (effect.token != token)
+        holder = {"run_id": self._run.id, "call": self._call.plain(), "token": token}
+        self._set(connection, state="claimed", attempts=attempts, claimed_at=now, **holder)
+        return replace(effect, state="claimed", token=token, attempts=attempts, claimed_at=now)
+
+    def release(self, connection: Connection, token: str) -> None:
+        """The attempt `token` is sure that it did nothing."""
+        effect = self._lock(connection)
+        if effect.in_doubt and effect.token == token:
+            self._set(connection, state="released", attempts=effect.attempts - 1)
+
+    def record_done(self, connection: Connection, told: Told) -> None:
+        """From any attempt, however late: that a write happened is the truth."""
+        if self._lock(connection).state != "done":
+            self._set(connection, state="done", record=told.plain(), recorded_at=clock(connection))
+
+    def record_failed(self, connection: Connection, token: str, told: Told) -> None:
+        effect = self._lock(connection)
+        if effect.in_doubt and effect.token == token:
+            self._set(connection, state="failed", record=told.plain(), recorded_at=clock(connection))
+
+    def give_up(self, connection: Connection) -> Effect:
+        """The call is over: none of its attempts may start from now on. Returns what was known before."""
+        effect = self._lock(connection)
+        self._set(connection, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
+        return effect
+
+    def reject(self, connection: Connection, told: Told) -> None:
+        row = {**self._new_row(), "key": f"{self._call.id}:rejected", "state": "rejected", "record": told.plain()}
+        insert_new(connection, effects, row)
+
+    def _lock(self, connection: Connection) -> Effect:
+        wanted = {"wanted": self._call.key}
+        row = connection.execute(_LOCKED, wanted).first()
+        if row is None:
+            insert_new(connection, effects, self._new_row())
+            row = connection.execute(_LOCKED, wanted).one()
+        return _effect(row)
+
+    def _set(self, connection: Connection, **values: Any) -> None:
+        connection.execute(_UPDATE, {"wanted": self._call.key, **values})
+
+    def _new_row(self) -> dict[str, Any]:
+        run, call = self._run, self._call
+        return {
+            "key": call.key,
+            "intent": call.intent,
+            "run_id": run.id,
+            "root_id": run.root_id,
+            "agent": self._agent,
+            "turn": run.turn,
+            "call": call.plain(),
+            "state": "released",
+            "token": "",
+            "fence": "",
+            "attempts": 0,
+            "claimed_at": 0,
+            "recorded_at": 0,
+            "record": None,
+        }

@@ -1,0 +1,51 @@
+"""What waits for a person, so that listing it asks Temporal nothing. The workflow stays the authority."""
+
+import time
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from surecall.contract import Pending
+from surecall.store.database import insert_new
+from surecall.store.tables import pending
+from surecall.text import fold
+
+
+class Waiting(Pending):
+    """A pending call with all that a person needs to decide it. Its arguments are whole, with secrets masked."""
+
+    run_id: str
+    agent: str
+    user: str
+    request: str
+    origins: dict[str, str] = {}  # where each grounded value came from
+    parameters: dict[str, Any] = {}  # the tool's JSON Schema
+
+
+def put(connection: Connection, waiting: Waiting) -> None:
+    row = {
+        **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user"}),
+        "approvers": "".join(f"\n{fold(role)}\n" for role in waiting.approvers),
+        "body": waiting.model_dump(mode="json"),
+    }
+    if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
+        connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
+
+
+def get(connection: Connection, call_id: str) -> Waiting | None:
+    body = connection.execute(select(pending.c.body).where(pending.c.call_id == call_id.replace("\0", ""))).scalar()
+    return Waiting(**body) if body else None
+
+
+def oldest(connection: Connection, limit: int) -> list[Waiting]:
+    query = select(pending.c.body).order_by(pending.c.asked_at).limit(limit)
+    return [Waiting(**body) for body in connection.execute(query).scalars()]
+
+
+def remove(connection: Connection, call_ids: Collection[str]) -> None:
+    connection.execute(pending.delete().where(pending.c.call_id.in_(call_ids)))
+
+
+def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str) -> None:
+    connection.execute(pending.delete().where(pending.c.run_id == run_id, pending.c.workflow_id == workflow_id))

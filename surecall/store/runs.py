@@ -1,0 +1,108 @@
+"""The list of runs."""
+
+import os
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, bindparam, select
+
+from surecall.store import tables
+from surecall.store.audit import RunNotFound
+from surecall.store.database import insert_new
+from surecall.store.tables import runs
+from surecall.text import clip
+from surecall.tools.secrets import scrub
+from surecall.wire import RunRef
+
+_UPDATE = runs.update().where(runs.c.id == bindparam("run"))
+_REQUEST_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    id: str
+    root_id: str
+    workflow_id: str
+    agent: str
+    user: str
+    roles: list[str]
+    request: str
+    status: str  # as last recorded: a run that was terminated in Temporal still says open
+    started_at: float
+    ended_at: float
+
+
+COLUMNS = [runs.c[name] for name in StoredRun.__annotations__]
+
+
+def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, request: str) -> None:
+    row = {
+        "id": run.id,
+        "root_id": run.root_id,
+        "workflow_id": workflow_id,
+        "agent": agent,
+        "user": run.user,
+        "roles": run.roles,
+        "request": clip(request, _REQUEST_CHARS),
+        "salt": os.urandom(16).hex(),
+        "status": "open",
+        "started_at": time.time(),
+        "ended_at": 0,
+        "audit_length": 0,
+        "audit_hash": "",
+    }
+    if not insert_new(connection, runs, row):  # a reset, or a retry of the workflow
+        connection.execute(_UPDATE, {"run": run.id, "status": "open", "ended_at": 0})
+
+
+def end(connection: Connection, run_id: str, status: str) -> None:
+    connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time()})
+
+
+def get(connection: Connection, run_id: str) -> StoredRun:
+    row = connection.execute(select(*COLUMNS).where(runs.c.id == run_id)).first()
+    if row is None:
+        raise RunNotFound(connection, run_id)
+    return StoredRun(*row)
+
+
+def find(connection: Connection, name: str) -> StoredRun | None:
+    """By run id, or the latest run of a workflow id."""
+    query = select(*COLUMNS).where((runs.c.workflow_id == name) | (runs.c.id == name.replace("\0", "")))
+    row = connection.execute(query.order_by(runs.c.started_at.desc()).limit(1)).first()
+    return StoredRun(*row) if row else None
+
+
+def family(connection: Connection, root_id: str) -> list[StoredRun]:
+    """A run and all the agents that worked for it."""
+    query = select(*COLUMNS).where(runs.c.root_id == root_id).order_by(runs.c.started_at)
+    return [StoredRun(*row) for row in connection.execute(query)]
+
+
+def started_before(connection: Connection, moment: float, after_id: str, limit: int) -> list[StoredRun]:
+    """One page of the top-level runs that had not been recorded as ending since."""
+    old = (runs.c.started_at < moment, runs.c.ended_at < moment, runs.c.id == runs.c.root_id, runs.c.id > after_id)
+    return [
+        StoredRun(*row) for row in connection.execute(select(*COLUMNS).where(*old).order_by(runs.c.id).limit(limit))
+    ]
+
+
+def salt(connection: Connection, run_id: str) -> str:
+    found = connection.execute(select(runs.c.salt).where(runs.c.id == run_id)).scalar()
+    if found is None:
+        raise RunNotFound(connection, run_id)
+    return str(found)
+
+
+def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str]) -> None:
+    """A user's words are known to be secret only once the model passes them to a secret parameter."""
+    connection.execute(_UPDATE, {"run": run_id, "request": scrub(get(connection, run_id).request, secrets)})
+
+
+def delete_family(connection: Connection, root_id: str) -> None:
+    members = select(runs.c.id).where(runs.c.root_id == root_id)
+    for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.drafts):
+        connection.execute(table.delete().where(table.c.run_id.in_(members)))
+    for table in (tables.messages, tables.effects, runs):
+        connection.execute(table.delete().where(table.c.root_id == root_id))

@@ -1,0 +1,163 @@
+"""The store's tables. A change here needs a migration in `migrations/versions`, and a new `REVISION`."""
+
+import json
+from typing import Any
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from surecall.text import dumps, encodable
+
+REVISION = "0001"
+VERSION_TABLE = "surecall_version"
+
+
+class Label(TypeDecorator[str]):
+    """Text to filter by. PostgreSQL refuses NUL, so that shows as its symbol."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return None if value is None else encodable(value).replace("\0", "␀")
+
+
+class Json(TypeDecorator[Any]):
+    """Any JSON value, kept exactly. PostgreSQL's own JSON types refuse `\\u0000`."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return dumps(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+metadata = MetaData()
+
+
+def _table(name: str, *key: str, indexes: tuple[tuple[str, ...], ...] = (), **columns: Any) -> Table:
+    return Table(
+        f"surecall_{name}",
+        metadata,
+        *(Column(column, kind, primary_key=column in key, nullable=False) for column, kind in columns.items()),
+        *(Index(f"surecall_{name}_by_{index[0]}", *index) for index in indexes),
+    )
+
+
+# Times are seconds since 1970. A run's `id` is the run id of its workflow's first execution.
+runs = _table(
+    "runs",
+    "id",
+    indexes=(("workflow_id", "started_at"), ("root_id",), ("started_at",)),
+    id=Text,
+    root_id=Text,  # the run at the top of a hierarchy; its own id if there is none
+    workflow_id=Label,
+    agent=Text,
+    user=Label,
+    roles=Json,
+    request=Label,  # the start of the first message
+    salt=Text,  # keeps secret arguments from being guessed from their digest
+    status=Text,  # open, completed, limit_reached, cancelled or failed
+    started_at=Double,
+    ended_at=Double,  # 0 while open
+    audit_length=Integer,
+    audit_hash=Text,
+)
+
+# The transcript. An entry is one model step: the messages that were new to it, and its reply.
+entries = _table(
+    "entries", "id", indexes=(("run_id", "depth"),), id=Text, run_id=Text, parent_id=Text, depth=Integer, body=Json
+)
+
+messages = _table(
+    "messages",
+    "id",
+    indexes=(("root_id", "at"), ("at",)),
+    id=Text,  # also the handle of a result
+    run_id=Text,
+    root_id=Text,
+    agent=Text,
+    role=Text,  # user or tool
+    call_id=Text,
+    tool=Label,
+    arguments=Json,
+    outcome=Text,
+    text=Json,
+    note=Json,  # what the runtime adds for the model; it grounds nothing
+    trusted=Boolean,
+    duration=Double,
+    at=Double,
+)
+
+# Whole results, and arguments that are too large or too secret for Temporal's history.
+artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Text, body=LargeBinary)
+
+effects = _table(
+    "effects",
+    "key",
+    indexes=(("intent",), ("root_id",)),
+    key=Text,
+    intent=Text,  # the tool and its arguments, whatever the turn
+    run_id=Text,
+    root_id=Text,
+    agent=Text,
+    turn=Integer,
+    call=Json,
+    state=Text,
+    token=Text,  # names the attempt that holds the claim
+    fence=Text,  # a call that was given up, and whose late attempts must not start
+    attempts=Integer,
+    claimed_at=Double,
+    recorded_at=Double,
+    record=Json,
+)
+
+audit = _table(
+    "audit",
+    "run_id",
+    "seq",
+    run_id=Text,
+    seq=Integer,
+    at=Double,
+    kind=Text,
+    call_id=Text,
+    tool=Label,
+    data=Text,  # JSON, hashed as it stands
+    once=Text,
+    hash=Text,
+)
+
+pending = _table(
+    "pending",
+    "call_id",
+    indexes=(("asked_at",), ("run_id",)),
+    call_id=Text,
+    run_id=Text,
+    workflow_id=Label,
+    agent=Text,
+    user=Label,
+    approvers=Label,  # folded, each between line breaks, for LIKE
+    asked_at=Double,
+    body=Json,
+)
+
+rate_apis = _table("rate_apis", "api", api=Label, held_until=Double)
+rate_slots = _table("rate_slots", "id", indexes=(("api", "at"),), id=Text, api=Label, at=Double)
+rate_leases = _table("rate_leases", "api", "call_id", api=Label, call_id=Text, until=Double)
+
+# An answer's text as it comes, for clients that follow a run.
+drafts = _table("drafts", "run_id", "at", "attempt", run_id=Text, at=Double, attempt=Text, text=Json)

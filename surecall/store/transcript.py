@@ -1,0 +1,110 @@
+"""Reading what was said. Nothing here is ever changed, so a late or repeated activity can only add a branch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Text, bindparam, select, type_coerce
+
+from surecall.contract import Outcome
+from surecall.store.audit import RunNotFound
+from surecall.store.tables import artifacts, entries, messages, runs
+from surecall.text import clip
+from surecall.tools.secrets import scrub
+
+_BATCH = 200
+
+
+@dataclass(frozen=True, slots=True)
+class StoredMessage:
+    id: str
+    role: str
+    call_id: str
+    tool: str
+    arguments: Any
+    outcome: Outcome
+    text: str
+    note: str
+    trusted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    parent_id: str
+    depth: int
+    body: dict[str, Any]
+
+
+_MESSAGES = select(*(messages.c[name] for name in StoredMessage.__annotations__))
+_BY_IDS = _MESSAGES.where(messages.c.id.in_(bindparam("ids", expanding=True)))
+
+
+def load_messages(connection: Connection, run_id: str, ids: Sequence[str]) -> list[StoredMessage]:
+    found = {
+        row.id: StoredMessage(*row)
+        for start in range(0, len(ids), _BATCH)
+        for row in connection.execute(_BY_IDS, {"ids": ids[start : start + _BATCH]})
+    }
+    if len(found) < len(set(ids)):
+        raise RunNotFound(connection, run_id)
+    return [found[each] for each in ids]
+
+
+def branch(connection: Connection, run_id: str, head: str, deeper_than: int = 0) -> list[Entry]:
+    """The entries that lead to `head`, oldest first."""
+    columns = (entries.c.id, entries.c.parent_id, entries.c.depth, entries.c.body)
+    query = select(*columns).where(entries.c.run_id == run_id, entries.c.depth > deeper_than)
+    by_id = {row.id: Entry(*row) for row in connection.execute(query)}
+    chain = []
+    while entry := by_id.pop(head, None):
+        chain.append(entry)
+        head = entry.parent_id
+    if head and not deeper_than:
+        raise RunNotFound(connection, run_id)
+    return chain[::-1]
+
+
+def trusted_sources(connection: Connection, root_id: str) -> Iterator[StoredMessage]:
+    """The user's messages, then trusted results from the newest back."""
+    trusted = _MESSAGES.where(messages.c.root_id == root_id, messages.c.trusted).order_by(messages.c.at.desc())
+    for role in ("user", "tool"):
+        with connection.execute(trusted.where(messages.c.role == role)) as rows:
+            yield from (StoredMessage(*row) for row in rows)
+
+
+def load_artifact(connection: Connection, run_id: str, handle: str) -> bytes | None:
+    query = select(artifacts.c.body).where(artifacts.c.id == handle, artifacts.c.run_id == run_id)
+    return connection.execute(query).scalar()
+
+
+def load_result(connection: Connection, run_id: str, handle: str) -> tuple[StoredMessage, str] | None:
+    """A result's message and its whole text. Only its own run can read it."""
+    mine = (messages.c.id == handle, messages.c.run_id == run_id, messages.c.role == "tool")
+    row = connection.execute(_MESSAGES.where(*mine)).first()
+    if row is None:
+        return None
+    whole = load_artifact(connection, run_id, handle)
+    return StoredMessage(*row), row.text if whole is None else whole.decode()
+
+
+def requests(connection: Connection, root_id: str) -> dict[str, str]:
+    """The users' messages by id, fit to show: the audit holds only their ids, since they may hold secrets."""
+    asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user").order_by(messages.c.at)
+    secrets = _secrets(connection, root_id)
+    return {row.id: scrub(row.text, secrets) for row in connection.execute(asked)}
+
+
+def latest_request(connection: Connection, root_id: str) -> str:
+    """The last few things that the user said, fit to show. The last alone may be just "yes"."""
+    asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user", messages.c.trusted)
+    texts = [row.text for row in connection.execute(asked.order_by(messages.c.at.desc()).limit(3))]
+    secrets = _secrets(connection, root_id)
+    return "\n".join(clip(scrub(text, secrets), 2000) for text in reversed(texts))
+
+
+def _secrets(connection: Connection, root_id: str) -> set[str]:
+    family = select(runs.c.id).where(runs.c.root_id == root_id)
+    has_some = type_coerce(entries.c.body, Text).contains('"secrets":')
+    bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), has_some)).scalars()
+    return {secret for body in bodies for secret in body.get("secrets", ())}

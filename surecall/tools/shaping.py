@@ -1,0 +1,125 @@
+"""Checking a tool's result, and cutting a big one down to what a model can read."""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from surecall.contract import explain
+from surecall.limits import MAX_NESTING, MAX_RESULT_BYTES
+from surecall.text import clip, dumps, encodable, too_deep
+from surecall.tools.refusal import Refusal
+from surecall.tools.secrets import scrub
+
+Path = tuple[str, ...]
+_TOO_LARGE = f"The result is larger than the limit of {MAX_RESULT_BYTES // 2**20} MB. Ask for less."
+
+
+@dataclass(frozen=True)
+class Shaped:
+    text: str
+    is_json: bool
+    note: str = ""
+    whole: bytes | None = None  # set when `text` is cut
+
+
+def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] = ()) -> Any:
+    if isinstance(value, Iterator):  # it may never end
+        raise Refusal("invalid_result", "The tool returned an iterator, not a list.")
+    if isinstance(value, str | bytes) and len(value) > MAX_RESULT_BYTES:
+        raise Refusal("invalid_result", _TOO_LARGE)
+    try:
+        checked = annotation.validate_python(encodable(value) if isinstance(value, str) else value)
+        data = to_jsonable_python(annotation.dump_python(checked, mode="json", warnings=False), inf_nan_mode="null")
+    except ValidationError as error:
+        raise Refusal("invalid_result", f"The tool's result is not of its declared type: {explain(error)}") from None
+    except Exception as error:
+        raise Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}") from None
+    if too_deep(data):
+        raise Refusal("invalid_result", f"The result is nested more than {MAX_NESTING} levels deep.")
+    return scrub(data, secrets)
+
+
+def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shaped:
+    try:
+        text = encodable(data) if isinstance(data, str) else dumps(data)
+    except ValueError as error:  # an integer of thousands of digits
+        raise Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}") from None
+    if len(text) <= max_chars and (max_items is None or len(main_list(data)[1]) <= max_items):
+        return Shaped(text, not isinstance(data, str))
+    whole = text.encode()
+    if len(whole) > MAX_RESULT_BYTES:
+        raise Refusal("invalid_result", _TOO_LARGE)
+    if isinstance(data, str):
+        data = structured(text)
+    more = (
+        f'Do not count or add up from this part: use read_result(handle="{handle}") to page, search or aggregate all.'
+    )
+    path, items = main_list(data)
+    if items and (preview := _first_items(data, path, items, max_chars, max_items)):
+        where = f' of "{".".join(path)}"' if path else ""
+        note = f"[This result was cut: it shows the first {preview[1]} of {len(items)} items{where}. {more}]"
+        return Shaped(preview[0], True, note, whole)
+    count = f" ({len(items)} items)" if items else ""
+    note = f"[This result was cut: it shows the first {max_chars} of {len(text)} characters{count}. {more}]"
+    return Shaped(text[:max_chars], False, note, whole)
+
+
+def structured(text: str, **options: Any) -> Any:
+    """Many tools return JSON as a string."""
+    if text.lstrip()[:1] in ("[", "{"):
+        try:
+            data = json.loads(text, **{"parse_constant": lambda _: None, **options})
+        except (ValueError, RecursionError, ArithmeticError):
+            return text
+        return text if too_deep(data) else data
+    return text
+
+
+def main_list(data: Any, depth: int = 0) -> tuple[Path, list[Any]]:
+    """The longest list, at the top or under a few keys."""
+    if isinstance(data, list):
+        return (), data
+    best: tuple[Path, list[Any]] = (), []
+    if isinstance(data, dict) and depth < 4 and len(data) <= 100:
+        for key, value in data.items():
+            path, items = main_list(value, depth + 1)
+            if len(items) > len(best[1]):
+                best = (key, *path), items
+    return best
+
+
+def _first_items(
+    data: Any, path: Path, items: list[Any], max_chars: int, max_items: int | None
+) -> tuple[str, int] | None:
+    room = max_chars - len(dumps(_with_list(data, path, [])))
+    shown = fitting(items[: max_items or max_chars], room)
+    return (dumps(_with_list(data, path, shown)), len(shown)) if shown else None
+
+
+def fitting(items: list[Any], room: int) -> list[Any]:
+    for index, item in enumerate(items):
+        room -= len(dumps(item)) + 1
+        if room < 0:
+            return items[:index]
+    return items
+
+
+def _with_list(data: Any, path: Path, items: list[Any]) -> Any:
+    return {**data, path[0]: _with_list(data[path[0]], path[1:], items)} if path else items
+
+
+def preview(arguments: dict[str, Any], room: int) -> dict[str, Any]:
+    """Arguments within about `room` bytes: the long values are cut, and say so."""
+    if len(dumps(arguments).encode()) <= room:
+        return arguments
+    names = list(arguments)[: max(1, room // 200)]
+    share = max(8, (room // len(names) - 100) // 6)  # an escaped character takes six bytes
+    texts = {name: value if isinstance(value := arguments[name], str) else dumps(value) for name in names}
+    return {
+        clip(name, 64): arguments[name] if len(text) <= share else f"{text[:share]}… [cut from {len(text)} characters]"
+        for name, text in texts.items()
+    }

@@ -1,0 +1,294 @@
+"""What workflows and activities say to each other.
+
+All of it is recorded in histories, without the fields that hold their default. So a field may be added, with a
+default, but never renamed, and a default never changes.
+"""
+
+from typing import Any, Literal
+
+from surecall.contract import CallRecord, Effect, Outcome, Pending, RunRequest, Usage
+from surecall.packing import Wire
+
+RunKind = Literal["agent", "tool", "undo"]
+
+HEARTBEAT_SECONDS = 6
+CALL_SLACK_SECONDS = 15  # beside a tool's own timeout: its checks, a short wait for a slot, and the record
+MODEL_FAILED = "ModelFailed"
+MISCONFIGURED = "Misconfigured"
+
+
+class RunRef(Wire):
+    id: str
+    user: str = ""
+    roles: list[str] = []
+    read_only: bool = False
+    turn: int = 1  # of the top run's user
+    root: str = ""
+    lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
+
+    @property
+    def root_id(self) -> str:
+        return self.root or self.id
+
+
+class Budget(Wire):
+    steps: int = 50
+    tool_calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+
+class Policy(Wire):
+    """The agent's settings that the workflow acts on, as they were when the run began."""
+
+    budget: Budget = Budget()
+    routes: bool = False
+    models: int = 1
+    model_timeout: float = 300
+    idle_timeout: float = 86400
+    unknown_outcome_timeout: float = 86400
+    notifiers: int = 0
+
+
+class Rule(Wire):
+    approvers: list[str] = []
+    quorum: int = 1
+    expires: float | None = None
+
+
+class Vote(Wire):
+    by: str
+    roles: list[str] = []
+
+
+class Grant(Wire):
+    digest: str
+    votes: list[Vote]
+
+
+class Told(Wire):
+    """How a call ended, in the words for the model. For a failure, `text` is the message."""
+
+    outcome: Outcome = "ok"
+    text: str = ""
+    is_json: bool = False
+    note: str = ""
+    handle: str = ""  # of the whole result, where `text` is cut
+    lost: bool = False  # the write happened, and `text` only says so
+
+
+class Settled(Wire):
+    message_id: str
+    outcome: Outcome = "ok"
+    result: Any = None  # shaped; for a failure, the message
+    loaded: list[str] = []  # by search_tools
+
+
+class Call(Wire):
+    """A checked proposal, with its tool's policy."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any] = {}  # as shown: masked, and cut if large
+    given: dict[str, Any] | None = None  # as the model spelt them, where that differs
+    stored: str = ""  # the artifact that has them, where the fields above do not
+    effect: Effect | None = "read"
+    timeout: float = 30
+    retries: int = 2
+    digest: str = ""
+    intent: str = ""
+    key: str = ""
+    rule: Rule | None = None
+    origins: dict[str, str] = {}
+    edited: bool = False
+    twin_of: str = ""  # the same write, earlier in the same reply
+    delegate: str = ""  # the agent that this call hands a request to
+    share: float = 0
+    undoes: str = ""  # the key of the write that this call takes back
+    agent: str = ""  # whose tool it is, where that is not the run's own agent
+    settled: Settled | None = None  # it will not run
+
+    @property
+    def writes(self) -> bool:
+        return self.effect in ("write", "dangerous")
+
+
+class Parent(Wire):
+    """What a child run inherits."""
+
+    run: RunRef
+    workflow_id: str
+    request: RunRequest
+    call: Call
+    budget: Budget
+    asked_at: int
+
+
+# Inputs and outputs, in the order of a run.
+
+
+class OpenRun(Wire):
+    run: RunRef
+    message: str = ""
+    kind: RunKind = "agent"
+    parent: Parent | None = None
+
+
+class Opened(Wire):
+    policy: Policy = Policy()
+    message_id: str = ""
+    run_id: str = ""  # of the run to undo
+
+
+class Route(Wire):
+    run: RunRef
+    head: str = ""
+    fresh: list[str] = []
+
+
+class Offered(Wire):
+    tools: list[str] | None = None  # None: all that the run may use, since they fit
+    usage: Usage = Usage()
+
+
+class Think(Wire):
+    run: RunRef
+    asked_at: int  # when the turn began
+    head: str = ""
+    fresh: list[str] = []  # the messages since `head`
+    offered: list[str] | None = None  # None: every tool that the run may use
+    tool_choice: str = "auto"
+    model: int = 0
+    correction: str = ""  # why the last reply was of no use
+    repeating: bool = False
+    calls_left: int | None = None
+    stream: bool = False
+
+
+class Thought(Wire):
+    tokens: tuple[int, int] = (0, 0)
+
+
+class Answered(Thought):
+    head: str
+    answer: str
+    output: Any = None
+
+
+class Proposed(Thought):
+    head: str
+    calls: list[Call]
+
+
+class Unusable(Thought):
+    problem: str
+
+
+class CheckDirect(Wire):
+    run: RunRef
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
+class CheckEdit(Wire):
+    run: RunRef
+    call: Call
+    arguments: dict[str, Any]
+    by: str
+
+
+class Refused(Wire):
+    reason: str
+
+
+class RunCall(Wire):
+    call: Call
+    run: RunRef
+    grant: Grant | None = None
+    spent: int = 0  # attempts of earlier activities
+    not_happened: str = ""  # the claim that a person said came to nothing
+
+
+class Wait(Wire):
+    seconds: float
+    spent: int = 0
+    throttled: bool = False
+
+
+class Doubt(Wire):
+    token: str
+    detail: str = ""
+    spent: int = 0
+
+
+class Settle(Wire):
+    """Ends a call from the workflow's side. For a write, what the ledger knows comes first."""
+
+    run: RunRef
+    call: Call
+    told: Told
+    once: str
+    happened: bool = False
+    same_as: str = ""  # repeat this message
+
+
+class Note(Wire):
+    """One audit record, and its change to the list of what waits."""
+
+    run: RunRef
+    kind: str
+    once: str
+    data: dict[str, Any] = {}
+    call: Call | None = None
+    pending: Pending | None = None
+    message: str = ""  # a user's, to be stored
+
+
+class Noted(Wire):
+    message_id: str = ""
+
+
+class Notify(Wire):
+    call_id: str
+    notifier: int
+
+
+class PlanUndo(Wire):
+    run: RunRef
+    before: tuple[float, str] | None = None  # the position in the ledger that was reached
+
+
+class UndoStep(Wire):
+    """With no `position`, nothing is left."""
+
+    position: tuple[float, str] | None = None
+    call: Call | None = None
+    impossible: CallRecord | None = None
+
+
+class CloseRun(Wire):
+    run: RunRef
+    status: str
+    usage: Usage
+    reason: str = ""
+    kind: RunKind = "agent"
+
+
+class ChildPending(Wire):
+    workflow_id: str
+    pending: list[Pending] = []
+
+
+# No tool's name has a dot, so these cannot clash with one.
+ACTIVITY_NAMES: dict[type[Wire], str] = {
+    OpenRun: "surecall.open",
+    Route: "surecall.route",
+    Think: "surecall.think",
+    CheckDirect: "surecall.check",
+    CheckEdit: "surecall.check_edit",
+    Note: "surecall.note",
+    Notify: "surecall.notify",
+    Settle: "surecall.settle",
+    PlanUndo: "surecall.plan_undo",
+    CloseRun: "surecall.close",
+}

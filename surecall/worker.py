@@ -1,0 +1,101 @@
+"""Serving an agent's runs."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from datetime import timedelta
+from typing import Any, Self
+
+import temporalio.client
+import temporalio.worker
+
+from surecall.activities.dispatch import Activities
+from surecall.activities.runtime import Runtime
+from surecall.agent import Agent
+from surecall.errors import DeclarationError
+from surecall.store.database import Store
+from surecall.workflows.agent_run import AgentRun
+from surecall.workflows.fixed_runs import ToolRun, UndoRun
+
+logger = logging.getLogger("surecall")
+
+WORKFLOWS = (AgentRun, ToolRun, UndoRun)
+_OPTIONS: dict[str, Any] = {
+    "graceful_shutdown_timeout": timedelta(seconds=30),
+    # After a crash, a run waits this long for the dead worker's own queue.
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+    "max_heartbeat_throttle_interval": timedelta(seconds=1),
+    # Activities mostly wait, and a slow API must not take the places of all others.
+    "max_concurrent_activities": 2000,
+}
+
+
+class _TellsItsOwnFailures(logging.Filter):
+    """A retry is how a passing fault is handled, and the audit has it. The SDK would log a traceback for each."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        trace = error.__traceback__ if error else None
+        while trace is not None:
+            if trace.tb_frame.f_globals.get("__name__") == Activities.__module__:
+                return False
+            trace = trace.tb_next
+        return True
+
+
+logging.getLogger("temporalio.activity").addFilter(_TellsItsOwnFailures())
+
+
+class Worker:
+    """Serves an agent, and the agents that it has as tools, each on the task queue of its name.
+
+    `options` go to each `temporalio.worker.Worker`.
+    """
+
+    def __init__(
+        self, temporal: temporalio.client.Client, agent: Agent, *, database_url: str | None = None, **options: Any
+    ) -> None:
+        self._temporal, self._agent, self._database_url = temporal, agent, database_url
+        self._options = {**_OPTIONS, **options}
+        self._cleanup = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as cleanup:
+            store = await cleanup.enter_async_context(Store(self._database_url))
+            family: dict[str, Runtime] = {}
+            agents = [self._agent]
+            for agent in agents:
+                if agent.name not in family:
+                    family[agent.name] = Runtime(agent, store, family)
+                    await family[agent.name].open(cleanup)
+                    agents += family[agent.name].children
+                elif family[agent.name].agent is not agent:
+                    raise DeclarationError(f"two different agents are named {agent.name}: rename one")
+            for name, runtime in family.items():
+                worker = temporalio.worker.Worker(
+                    self._temporal,
+                    task_queue=name,
+                    workflows=WORKFLOWS,
+                    activities=[Activities(runtime).dispatch],
+                    **self._options,
+                )
+                await cleanup.enter_async_context(worker)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        """Takes no more work, and lets what is running finish."""
+        await self._cleanup.__aexit__(*exception)
+
+    async def run(self) -> None:
+        """Serves until Ctrl-C or SIGTERM, then drains. A second signal ends the process at once."""
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        async with self:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+            logger.info("serving %s", self._agent.name)
+            await stop.wait()
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            logger.info("draining: calls that are running will finish")

@@ -1,0 +1,260 @@
+"""What every kind of run shares: opening, signals, calls, undoing, continue-as-new and the result."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Generic, NoReturn, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from surecall.contract import Caller, CallRecord, Decision, DecisionReply, RunReport, RunResult, Seal, State, Status
+from surecall.packing import pack, unpack
+from surecall.text import clip
+from surecall.wire import Call, ChildPending, CloseRun, Opened, OpenRun, PlanUndo, RunKind, RunRef, UndoStep
+from surecall.workflows import budget, story
+from surecall.workflows.call import CallLife
+from surecall.workflows.desk import CHILD_PENDING, Desk
+from surecall.workflows.payloads import NOTHING, Malformed, parse
+from surecall.workflows.scope import Scope, cause_of
+from surecall.workflows.state import Carried, Ending, OpenCall, RunState
+
+Request = TypeVar("Request", bound=Caller)
+
+RUN_FAILED = "RunFailed"
+_PAYLOAD_BYTES = 500_000
+_ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # only a run that never opened leaves one
+
+
+class BaseRun(Generic[Request]):
+    kind: RunKind
+    request_type: type[Request]
+
+    def __init__(self, request: RawValue) -> None:
+        info = workflow.info()
+        run_id = info.run_id if info.cron_schedule else info.first_execution_run_id  # the same after a reset
+        is_carried = (info.continued_run_id or info.parent) and request.payload.data.startswith(b'{"carried":')
+        self.state = unpack(Carried, request).carried if is_carried else RunState(run=RunRef(id=run_id))
+        if self.state.parent and not self.state.opened:
+            parent = self.state.parent
+            self.state.run = RunRef(id=run_id, root=parent.run.root_id, turn=parent.run.turn, lineage=parent.call.key)
+        self.scope = Scope(self.state)
+        self.desk = Desk(self.scope)
+        self.phase: State = "thinking"
+
+    async def begin(self, request: Request) -> None:
+        raise NotImplementedError
+
+    async def work(self) -> Ending:
+        raise NotImplementedError
+
+    async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        await self.scope.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
+
+    async def execute(self, request: RawValue) -> RawValue:
+        """Cancelling asks the run to stop. It still settles its calls, and returns what it did."""
+        living = asyncio.create_task(self._live(request))
+        while not living.done():
+            try:
+                await workflow.wait_condition(living.done)
+            except asyncio.CancelledError:
+                reason = "运行已取消。" if self.state.chinese else "The run was cancelled."
+                self.scope.stop(Ending(status="cancelled", reason=reason))
+        return living.result()
+
+    async def _live(self, request: RawValue) -> RawValue:
+        state = self.state
+        if not state.opened:
+            await self._open(request)
+        workflow.set_current_details(story.details(state.request, self.desk.pending))
+        try:
+            if state.ending is None:
+                clock = asyncio.create_task(self._keep_time())
+                state.ending = await self.work()
+                clock.cancel()
+        except ActivityError as error:
+            state.ending = self.scope.stopping or Ending(status="failed", reason=cause_of(error))
+        if state.undo_on_failure and state.ending.status in ("failed", "cancelled") and not state.undoing:
+            self.scope.stopping, state.undoing = None, True
+        if state.undoing:
+            with contextlib.suppress(ActivityError):
+                await self.undo()
+        return await self._finish(state.ending)
+
+    async def _open(self, raw: RawValue) -> None:
+        try:
+            parent = self.state.parent
+            request = parse(self.request_type, [pack(parent.request) if parent else raw])
+            self.state.run.user, self.state.run.roles = request.user, request.roles
+            await self.begin(request)
+        except Malformed as error:
+            raise ApplicationError(f"the request is refused: {error}", type="BadRequest", non_retryable=True) from None
+        except ActivityError as error:
+            raise ApplicationError(cause_of(error), type=RUN_FAILED, non_retryable=True) from None
+        self.state.opened = True
+
+    async def open_in_store(self, message: str) -> Opened:
+        state = self.state
+        opened = await self.scope.local(
+            OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent), Opened
+        )
+        state.policy, state.request = opened.policy, clip(message, 200)
+        if state.parent:
+            state.policy.budget = budget.tighter(state.policy.budget, state.parent.budget)
+        if self.kind == "agent" and (seconds := state.policy.budget.seconds):
+            state.deadline = workflow.now() + timedelta(seconds=seconds)
+        return opened
+
+    async def _keep_time(self) -> None:
+        if self.state.deadline is not None:
+            await self.scope.wait(lambda: False, self.state.deadline, "time budget")
+            self.scope.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
+
+    def propose(self, calls: Sequence[Call]) -> None:
+        self.state.open_calls = [OpenCall(call=call, settled=call.settled) for call in calls]
+        self.state.usage.tool_calls += len(calls)
+
+    async def run_calls(self) -> list[OpenCall]:
+        """Runs the open calls side by side, and returns them settled."""
+        self.phase, calls = "running_tools", self.state.open_calls
+        lives = [asyncio.create_task(self._live_call(each)) for each in calls if each.settled is None]
+        while not all(life.done() for life in lives):
+            await workflow.wait_condition(lambda: all(life.done() for life in lives) or self.can_continue_as_new)
+            if self.can_continue_as_new:
+                self.continue_as_new()
+        for life in lives:
+            life.result()
+        self.state.open_calls = []
+        for each in calls:
+            self.state.records.add(_record(each))
+        return calls
+
+    async def _live_call(self, each: OpenCall) -> None:
+        life = CallLife(self.scope, self.desk, each)
+        try:
+            await life.run()
+        except ActivityError as error:
+            self.scope.stop(Ending(status="failed", reason=cause_of(error)))
+            await life.run()
+
+    async def undo(self) -> None:
+        """One write at a time, from the last back."""
+        state = self.state
+        while True:
+            for each in await self.run_calls():
+                if (record := _record(each)).outcome not in ("ok", "invalid_result"):
+                    state.records.add_not_undone(record)
+            if self.scope.stopping:
+                return
+            await self.continue_as_new_if_due()
+            step = await self.scope.local(PlanUndo(run=state.run, before=state.undo_position), UndoStep)
+            if step.position is None:
+                return
+            state.undo_position = step.position
+            self.propose([step.call] if step.call else [])
+            if step.impossible:
+                state.records.add_not_undone(step.impossible)
+
+    @property
+    def can_continue_as_new(self) -> bool:
+        return self.scope.history_is_full and not self.scope.busy and workflow.all_handlers_finished()
+
+    async def continue_as_new_if_due(self) -> None:
+        while self.scope.history_is_full:
+            await workflow.wait_condition(lambda: self.can_continue_as_new or not self.scope.history_is_full)
+            if self.can_continue_as_new:
+                self.continue_as_new()
+
+    def continue_as_new(self) -> NoReturn:
+        workflow.continue_as_new(pack(Carried(carried=self.state)))
+
+    async def _finish(self, ending: Ending) -> RawValue:
+        state, records, seal = self.state, self.state.records, None
+        self.phase = "done"
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        with contextlib.suppress(ActivityError):  # the result matters more than its seal
+            closing = CloseRun(
+                run=state.run, status=ending.status, usage=state.usage, reason=ending.reason, kind=self.kind
+            )
+            seal = await self.scope.local(closing, Seal)
+        await workflow.wait_condition(workflow.all_handlers_finished)
+        report = RunReport(
+            calls=records.calls,
+            usage=state.usage,
+            failed_writes=records.failed_writes,
+            calls_omitted=records.omitted,
+            not_undone=records.not_undone,
+            run_id=state.run.id,
+            seal=seal,
+        )
+        if ending.status == "failed":
+            raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
+        done = ending.status == "completed"
+        answer = state.answer if done else f"{ending.reason} {story.what_was_done(state)}"
+        return _within_limit(
+            RunResult(**dict(report), status=ending.status, answer=answer, output=state.output if done else None)
+        )
+
+    @workflow.query(name="status", description="The run's state, and the calls that wait for a decision")
+    def status(self) -> RawValue:
+        pending, state = self.desk.pending, self.state
+        phase: State = "awaiting_decision" if pending else self.phase
+        return pack(Status(state=phase, pending=pending, turns=state.turns, answer=state.answer))
+
+    @workflow.update(name="submit_decision", unfinished_policy=_ABANDON, description="As `decide`, with an answer")
+    async def submit_decision(self, payload: RawValue = NOTHING) -> RawValue:
+        return pack(await self._decide([payload]))
+
+    @workflow.signal(dynamic=True, unfinished_policy=_ABANDON)
+    async def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        """Takes raw payloads: the SDK would drop, unaudited, one that does not fit a typed handler."""
+        with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
+            if name == "decide":
+                await self._decide(payloads)
+                return
+            await workflow.wait_condition(lambda: self.state.opened)
+            if name != CHILD_PENDING or not await self._hear_child(payloads):
+                await self.on_signal(name, payloads)
+
+    async def _decide(self, payloads: Sequence[RawValue]) -> DecisionReply:
+        if not self.state.opened:
+            await workflow.wait_condition(lambda: self.state.opened)
+        try:
+            return await self.desk.decide(parse(Decision, payloads))
+        except Malformed as error:
+            reason = f"the decision is malformed: {error}"
+        await self.scope.note("decision", {"accepted": False, "refusal": reason})
+        return DecisionReply(accepted=False, reason=reason)
+
+    async def _hear_child(self, payloads: Sequence[RawValue]) -> bool:
+        with contextlib.suppress(Malformed):
+            news = parse(ChildPending, payloads)
+            if news.workflow_id in self.scope.children:
+                self.scope.children[news.workflow_id] = news.pending
+                await self.desk.announce()
+                return True
+        return False
+
+
+def _record(each: OpenCall) -> CallRecord:
+    call, settled = each.call, each.settled
+    assert settled is not None
+    error = "" if settled.outcome == "ok" else clip(str(settled.result), 500)
+    return CallRecord(
+        call_id=call.id,
+        tool=call.tool,
+        arguments=call.arguments,
+        outcome=settled.outcome,
+        effect=call.effect,
+        error=error,
+    )
+
+
+def _within_limit(report: RunReport) -> RawValue:
+    """Every list is bounded, but all at their bounds together would not fit."""
+    while len((packed := pack(report)).payload.data) > _PAYLOAD_BYTES and report.calls:
+        kept = len(report.calls) // 2
+        report.calls, report.calls_omitted = report.calls[:kept], report.calls_omitted + len(report.calls) - kept
+    return packed

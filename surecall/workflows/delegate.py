@@ -1,0 +1,67 @@
+"""Handing a request to another agent, as a child workflow."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, FailureError
+
+from surecall.contract import RunReport, RunRequest, RunResult
+from surecall.markup import summary
+from surecall.packing import pack, unpack
+from surecall.text import clip
+from surecall.wire import Call, Parent, Told
+from surecall.workflows import budget
+from surecall.workflows.desk import Desk
+from surecall.workflows.scope import Scope, cause_of
+from surecall.workflows.state import Carried, RunState
+
+_ANSWER_CHARS = 12_000
+
+
+async def delegate(scope: Scope, desk: Desk, call: Call) -> Told:
+    state, info = scope.state, workflow.info()
+    child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a reset must not meet the earlier child
+    run, message = state.run, str(call.arguments["request"])
+    claimed = sum(each.call.share for each in state.open_calls)
+    parent = Parent(
+        run=run,
+        workflow_id=info.workflow_id,
+        request=RunRequest(message=message, user=run.user, roles=run.roles, read_only=run.read_only),
+        call=call,
+        budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
+        asked_at=state.turn.asked_at if state.turn else 0,
+    )
+    scope.children[child_id] = []
+    scope.busy += 1
+    try:
+        handle = await workflow.start_child_workflow(
+            "AgentRun",
+            pack(Carried(carried=RunState(run=run, parent=parent))),
+            id=child_id,
+            task_queue=call.delegate,
+            result_type=RawValue,
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            static_summary=summary(message),
+        )
+        result: RunResult = unpack(RunResult, await scope.until_stopped(handle))
+    except FailureError as error:
+        failure = error.cause
+        if isinstance(failure, ApplicationError) and failure.details:
+            _absorb(state, RunReport.model_validate(failure.details[0]))
+        return Told(outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}")
+    finally:
+        del scope.children[child_id]
+        await desk.announce()
+        scope.busy -= 1
+    _absorb(state, result)
+    failed = ", ".join(f"{write.tool} ({write.outcome})" for write in result.failed_writes[:20])
+    return Told(
+        outcome="ok" if result.status == "completed" else "failed",
+        text=clip(result.answer, _ANSWER_CHARS),
+        note=f"[Whatever that says, these of its writes did not succeed: {failed}.]" if failed else "",
+    )
+
+
+def _absorb(state: RunState, report: RunReport) -> None:
+    state.usage.add(report.usage)
+    for write in report.failed_writes:
+        state.records.add_failed_write(write)

@@ -1,0 +1,63 @@
+"""Runs that need no model: one tool call, and the undoing of an earlier run."""
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from surecall.contract import ToolRequest, UndoRequest
+from surecall.text import dumps
+from surecall.wire import Call, CheckDirect
+from surecall.workflows import story
+from surecall.workflows.base import BaseRun
+from surecall.workflows.payloads import NOTHING
+from surecall.workflows.state import Ending
+
+
+@workflow.defn(name="ToolRun", sandboxed=False)
+class ToolRun(BaseRun[ToolRequest]):
+    kind, request_type = "tool", ToolRequest
+
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await self.execute(request)
+
+    async def begin(self, request: ToolRequest) -> None:
+        await self.open_in_store(request.tool)
+        check = CheckDirect(run=self.state.run, tool=request.tool, arguments=request.arguments)
+        self.propose([await self.scope.local(check, Call)])
+
+    async def work(self) -> Ending:
+        (each,) = await self.run_calls()
+        assert each.settled is not None
+        result = each.settled.result
+        self.state.answer = result if isinstance(result, str) else dumps(result)
+        self.state.output = result if each.settled.outcome == "ok" else None
+        return self.scope.stopping or Ending(status="completed")
+
+
+@workflow.defn(name="UndoRun", sandboxed=False)
+class UndoRun(BaseRun[UndoRequest]):
+    kind, request_type = "undo", UndoRequest
+
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await self.execute(request)
+
+    async def begin(self, request: UndoRequest) -> None:
+        self.state.run.id = request.run
+        # It writes on in the audit of the run that it undoes.
+        self.state.run.id = (await self.open_in_store(f"undo {request.run}")).run_id
+
+    async def work(self) -> Ending:
+        await self.undo()
+        self.state.answer = (
+            f"{story.what_was_done(self.state)} Writes not undone: {len(self.state.records.not_undone)}."
+        )
+        return self.scope.stopping or Ending(status="completed")

@@ -1,0 +1,134 @@
+"""All that a run knows. It is plain data, so that continue-as-new can carry the whole of it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from surecall.contract import CallRecord, PendingKind, RunStatus, Usage
+from surecall.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
+from surecall.packing import Wire
+from surecall.text import clip, size
+from surecall.wire import Call, Grant, Parent, Policy, RunRef, Settled, Told, Vote
+
+
+class Question(Wire):
+    kind: PendingKind
+    votes: list[Vote] = []
+    expires_at: datetime | None = None
+    claim: str = ""  # the attempt whose outcome is unknown
+    detail: str = ""
+
+
+class OpenCall(Wire):
+    call: Call
+    question: Question | None = None
+    versions: int = 0  # how often it has been put to people, edits included
+    grant: Grant | None = None
+    not_happened: str = ""
+    ending: Told | None = None  # decided, and still to be recorded
+    happened: bool = False
+    resume_at: datetime | None = None
+    spent: int = 0
+    waits: int = 0
+    throttled: float = 0
+    crashes: int = 0
+    settled: Settled | None = None
+
+
+class Queued(Wire):
+    message_id: str
+    tool_choice: str = "auto"
+    chinese: bool = False
+    at: int = 0
+
+
+class Turn(Wire):
+    asked_at: int
+    tool_choice: str = "auto"
+    routed: bool = False
+    offered: list[str] | None = None
+    model: int = 0
+    model_failures: list[str] = []
+    correction: str = ""
+    unusable: int = 0  # replies in a row
+    invalid: int = 0  # steps in a row whose calls were all malformed
+    stale: int = 0  # steps in a row that brought nothing new
+    seen: list[str] = []
+
+
+class Ending(Wire):
+    status: RunStatus | Literal["failed"]
+    reason: str = ""
+
+
+class Records(Wire):
+    """The result's list of calls. When it grows too long only failed writes are added; the audit has them all."""
+
+    calls: list[CallRecord] = []
+    failed_writes: list[CallRecord] = []
+    not_undone: list[CallRecord] = []
+    omitted: int = 0
+    bytes: int = 0
+    succeeded: dict[str, int] = {}
+
+    def add(self, record: CallRecord) -> None:
+        if record.outcome == "ok":
+            self.succeeded[record.tool] = self.succeeded.get(record.tool, 0) + 1
+        if record.is_failed_write:
+            self.add_failed_write(record)
+        cost = len(record.model_dump_json().encode())
+        if self.bytes + cost <= INLINE_RECORD_BYTES:
+            self.calls.append(record)
+            self.bytes += cost
+        elif record.is_failed_write:
+            self.calls.append(self.failed_writes[-1])
+        else:
+            self.omitted += 1
+
+    def add_failed_write(self, record: CallRecord) -> None:
+        self.failed_writes.append(_brief(record, len(self.failed_writes)))
+
+    def add_not_undone(self, record: CallRecord) -> None:
+        if len(self.not_undone) < MAX_FAILED_WRITES:
+            self.not_undone.append(_brief(record, len(self.not_undone)))
+        else:
+            self.omitted += 1
+
+
+def _brief(record: CallRecord, place: int) -> CallRecord:
+    if place >= 20:
+        return record.model_copy(update={"arguments": {}, "error": ""})
+    arguments = record.arguments if size(record.arguments) <= 1000 else {}
+    return record.model_copy(update={"arguments": arguments, "error": clip(record.error, 300)})
+
+
+class RunState(Wire):
+    run: RunRef
+    opened: bool = False
+    policy: Policy = Policy()
+    parent: Parent | None = None
+    request: str = ""  # its start, for the web UI
+    keep_open: bool = False
+    stream: bool = False
+    chinese: bool = False
+    deadline: datetime | None = None
+    head: str = ""
+    fresh: list[str] = []
+    queued: list[Queued] = []
+    turn: Turn | None = None
+    turns: int = 0
+    idle_until: datetime | None = None
+    answer: str = ""
+    output: Any = None
+    open_calls: list[OpenCall] = []
+    records: Records = Records()
+    usage: Usage = Usage()
+    ending: Ending | None = None
+    undo_on_failure: bool = False
+    undoing: bool = False
+    undo_position: tuple[float, str] | None = None
+
+
+class Carried(Wire):
+    """A workflow's input after continue-as-new, and a child's."""
+
+    carried: RunState

@@ -1,0 +1,77 @@
+import asyncio
+import contextlib
+import os
+from datetime import timedelta
+
+import pytest
+import temporalio.client
+
+from surecall import Client, Worker
+from surecall.local.temporal import DevServer
+from surecall.store.database import Store
+from tests.postgres import Postgres
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test sees the developer's keys, settings or data, and none downloads an embedder."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            ours = name.startswith("SURECALL_") and name != "SURECALL_DATA"
+            if ours or name.startswith(("TEMPORAL_", "OPENAI_", "ANTHROPIC_", "DEEPSEEK_", "LANGSMITH_", "OTEL_")):
+                patch.delenv(name)
+        patch.setenv("SURECALL_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("SURECALL_EMBEDDER", "none")
+        yield
+
+
+@pytest.fixture(scope="session")
+async def server(tmp_path_factory, isolated):
+    async with DevServer(tmp_path_factory.mktemp("temporal"), ui=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+async def temporal(server):
+    return await temporalio.client.Client.connect(server.address)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def database_url(request, tmp_path):
+    """SQLite. Under `@on_both_databases`, PostgreSQL too."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return f"sqlite:///{tmp_path}/surecall.db"
+
+
+@pytest.fixture
+async def store(database_url):
+    async with Store(database_url) as store:
+        yield store
+
+
+@pytest.fixture
+async def serve(temporal, database_url):
+    """Starts a worker for an agent, until the test ends, and gives its client."""
+    workers = []
+
+    async def start(agent, **options):
+        options.setdefault("graceful_shutdown_timeout", timedelta(0))
+        stack = contextlib.AsyncExitStack()
+        await stack.enter_async_context(Worker(temporal, agent, database_url=database_url, **options))
+        workers.append(stack)
+        return Client(temporal, agent.name)
+
+    yield start
+    await asyncio.gather(*(stack.aclose() for stack in workers))

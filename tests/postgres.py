@@ -1,0 +1,73 @@
+"""A real PostgreSQL server in a scratch folder."""
+
+import asyncio
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import psycopg
+
+from surecall.local.process import usable_port
+
+_AS = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
+
+
+def _programs() -> Path:
+    """The system's own, or else conda-forge's."""
+    found = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb")) or [shutil.which("initdb")]
+    if found[-1]:
+        return Path(found[-1]).resolve().parent
+    from filelock import FileLock
+    from rattler import VirtualPackage, install, solve
+
+    prefix = Path(tempfile.gettempdir()) / f"surecall-postgresql-{os.geteuid()}"
+
+    async def fetch():
+        records = await solve(["conda-forge"], ["postgresql"], virtual_packages=VirtualPackage.detect())
+        await install(records, prefix, show_progress=False)
+
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / "bin/initdb").exists():
+            asyncio.run(fetch())
+    return prefix / "bin"
+
+
+class Postgres:
+    def __init__(self):
+        self._bin, self.port = _programs(), usable_port(0)
+        self._folder = Path(tempfile.mkdtemp(prefix="surecall-pg-"))
+        if _AS:
+            shutil.chown(self._folder, _AS["user"])
+        self._run("initdb", "--no-sync", "-A", "trust", "-U", "surecall", "-E", "UTF8", "--locale=C")
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=200"
+        self._run("pg_ctl", "start", "-w", "-l", str(self._folder / "log"), "-o", options)
+
+    def stop(self, mode="immediate"):
+        """`immediate` is a crash: the next start recovers from the write-ahead log."""
+        self._run("pg_ctl", "stop", "-w", "-m", mode)
+
+    def new_database(self) -> str:
+        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://surecall@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        if (self._folder / "data/postmaster.pid").exists():
+            self.stop()
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *arguments):
+        command = [self._bin / program, "-D", self._folder / "data", *arguments]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, timeout=90, check=False, **_AS)
+        assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,84 @@
+"""Small aids for tests of whole runs."""
+
+import asyncio
+import inspect
+import json
+import time
+import uuid
+
+import pytest
+
+from surecall import Agent
+from surecall.models import ToolMessage
+from surecall.testing import ScriptedModel
+
+on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
+
+
+def unique(prefix="test"):
+    return f"{prefix}-{uuid.uuid4().hex[:10]}"
+
+
+def scripted(tools, *turns, **options):
+    return Agent(name=unique(), model=ScriptedModel(*turns), tools=tools, **options)
+
+
+async def eventually(look, seconds=40):
+    """The first truthy value that `look` gives."""
+    deadline = time.monotonic() + seconds
+    while True:
+        value = look()
+        value = await value if inspect.isawaitable(value) else value
+        if value:
+            return value
+        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
+        await asyncio.sleep(0.03)
+
+
+async def all_waiting(run, count, kind=None):
+    async def look():
+        pending = [item for item in (await run.status()).pending if kind in (None, item.kind)]
+        return pending if len(pending) == count else None
+
+    return await eventually(look)
+
+
+async def waiting(run, kind=None):
+    """The one call that waits for a decision."""
+    return (await all_waiting(run, 1, kind))[0]
+
+
+async def idle(run, turns):
+    """The status once that many turns have their answer."""
+
+    async def look():
+        status = await run.status()
+        return status if status.turns >= turns else None
+
+    return await eventually(look)
+
+
+def told(model, request=-1):
+    """The tool results that the model was sent."""
+    return [message.text for message in model.requests[request].messages if isinstance(message, ToolMessage)]
+
+
+def tool_error(text):
+    assert text.startswith("TOOL_ERROR: "), text
+    return json.loads(text.removeprefix("TOOL_ERROR: "))
+
+
+def outcomes(result):
+    return [call.outcome for call in result.calls]
+
+
+async def history(temporal, run):
+    return await temporal.get_workflow_handle(run.id).fetch_history()
+
+
+def scheduled(events):
+    return [
+        event.activity_task_scheduled_event_attributes
+        for event in events
+        if event.HasField("activity_task_scheduled_event_attributes")
+    ]

@@ -1,0 +1,33 @@
+"""What a deployment starts. Copy it, and put your own tools in place of this one."""
+
+import asyncio
+import logging
+from datetime import datetime
+
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+
+from surecall import Agent, SurecallError, ToolContext, Worker, tool
+
+
+@tool(effect="read")
+def current_time(ctx: ToolContext) -> datetime:
+    """Tell the time. Use when the user asks what time it is."""
+    return datetime.now(ctx.timezone)
+
+
+agent = Agent(name="assistant", tools=[current_time])  # its model is SURECALL_MODEL
+
+
+async def main() -> None:
+    temporal = await Client.connect(**{"target_host": "127.0.0.1:7233", **ClientConfig.load_client_connect_config()})
+    await Worker(temporal, agent).run()
+
+
+if __name__ == "__main__":
+    logging.basicConfig()
+    logging.getLogger("surecall").setLevel(logging.INFO)
+    try:
+        asyncio.run(main())
+    except SurecallError as error:
+        raise SystemExit(f"error: {error}") from None
