@@ -33,6 +33,8 @@ def canonical(value: Any) -> Any:
             return sorted(map(canonical, value), key=dumps)
         case list() | tuple() | deque():
             return [canonical(item) for item in value]
+        case bytes():  # doubled, a backslash cannot pass for an escape
+            return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
         case Decimal() if value.is_zero():
             return "0"
         case Decimal() if value.is_finite() and abs(value.adjusted()) < 100:

@@ -126,7 +126,7 @@ def _conform_number(value: Decimal, options: Sequence[Schema], path: _Path) -> f
     if not math.isfinite(number := float(value)) or (value and not number):
         _refuse(path, "the number is out of range")
     # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
-    is_decimal = any(option.get("format") == "decimal" for option in options)
+    is_decimal = any(option.get("format") == "decimal" and "string" in _kinds(option) for option in options)
     return str(value) if is_decimal and Decimal(repr(number)) != value else number
 
 

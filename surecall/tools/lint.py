@@ -119,10 +119,11 @@ def _parameters(schema: Schema, root: Schema, prefix: str = "") -> Iterator[_Par
 
 
 def _of_parameter(parameter: _Parameter, card: ToolCard, root: Schema) -> _Problems:
-    shown, key = f"`{parameter.path}`", re.escape(parameter.path)
-    # Many tools describe a parameter in their own text, as "name: …".
-    in_prose = re.search(rf"(?:`{key}`|\b{key}(?: \([^)]*\))?[:：]).*", card.description)
-    text = f"{parameter.description} {in_prose[0] if in_prose else ''}".strip()
+    shown = f"`{parameter.path}`"
+    in_prose = (
+        found[0] for found in words.PARAMETER_NOTE.finditer(card.description) if parameter.path in found.groups()
+    )
+    text = " ".join([parameter.description, *in_prose]).strip()
     if not text and not parameter.has("properties", "const"):
         yield "undescribed-parameter", f"{shown} has no description", "Say what it is, and in what form"
     if unclear := _unclear_values(parameter, text, card.description):
@@ -145,17 +146,19 @@ def _unclear_values(parameter: _Parameter, text: str, prose: str) -> list[object
     values = [value for value in parameter.values if not isinstance(value, bool) and value != ""]
     if len(values) < 2 or any("const" in option and "description" in option for option in parameter.options):
         return []
-    unnamed = [
-        value
-        for value in values
-        if not re.search(rf"(?<![A-Za-z0-9]){re.escape(str(value))}(?![A-Za-z0-9])", f"{text} {prose}")
-    ]
+    said = _spaced(f"{text} {prose}")
+    unnamed = [value for value in values if _spaced(str(value)) not in said]
     if not text or set() < set(terms(text)) <= set(terms(parameter.name)):
         return unnamed
     if any(kind.search(f"{parameter.name} {text}") for kind in (words.COUNTED, words.UNIT, words.WELL_KNOWN_CODES)):
         return []
     codes = [value for value in unnamed if words.CODE.fullmatch(str(value))]
     return codes if 2 * len(codes) >= len(values) else []
+
+
+def _spaced(text: str) -> str:
+    """With a space around each word and each Chinese character, so that `in` matches whole words."""
+    return f" {' '.join(re.findall(r'[A-Za-z0-9]+|[^ -~]', text))} "
 
 
 def _lacks_unit(parameter: _Parameter, text: str, prose: str) -> bool:

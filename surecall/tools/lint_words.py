@@ -22,6 +22,8 @@ ANYTHING = _any(
     r"(?: \w+)? (?:operation|action|task)s?",
     r"万能|(?:执行|处理|完成)(?:任意|任何|所有|一切)[^，。]{0,4}(?:操作|任务|事)",
 )
+# Many tools describe a parameter in their own text, as "name: …".
+PARAMETER_NOTE = re.compile(r"`(\w+)`[^`\n]*|\b(\w+)(?: \([^)\n]*\))?[:：].*")
 SELECTOR = re.compile(r"(?:action|operation|op|command|cmd|method|mode|task|操作|动作)(?: type| name|类型)?")
 _JOBS = [
     _any("get|read|list|query|search|find|view|fetch|look ?up", "查"),
@@ -60,13 +62,13 @@ UNIT = _any(
 UNIT_IN_PROSE = _any(rf"in (?:{_UNITS})", "单位")
 UNIT_PARAMETER = re.compile(r"units?(?![a-z])|currenc|单位|币", re.IGNORECASE)
 COUNTED = _any(
-    r"number of|how many|count|rating|scale|year|month|sampling|randomness|ratio|from \d+ to \d+|between \d+ and \d+"
-    r"|\d+ ?(?:-|to) ?\d+",
+    r"number of|how many|count|rating|scale|year|month|sampling|randomness|ratio"
+    r"|between \d+\D{0,20} and \d+|\d+ ?(?:-|to) ?\d+",
     r"数量|[人次个天]数|年份|月份|评分|权重|比例|\d[到至]\d",
 )
 CODE = re.compile(r"-?\d{1,2}|[A-Za-z]\d?|(?!on|no|up|in|ok|to|id)[a-z]{2}|[b-df-hj-np-tv-xz]{4,}", re.IGNORECASE)
 WELL_KNOWN_CODES = _any(
-    r"lang(?:uage)?|locale|country|units?|size|format|protocol|scheme|flag", "语言|国家|单位|尺码|格式"
+    r"lang(?:uage)?|locale|country|region|units?|size|format|protocol|scheme|flag", "语言|国家|地区|单位|尺码|格式"
 )
 
 _OPEN_LIST = _any(

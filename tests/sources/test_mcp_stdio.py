@@ -81,6 +81,7 @@ async def test_a_tool_s_options_come_before_its_server_s_and_those_before_hints(
     look, peek = tools["s__look"].policy, tools["peek"].policy
     assert (look.effect, look.timeout, look.approval) == ("dangerous", 9, finance)
     assert (peek.effect, peek.timeout, peek.approval, peek.trusted) == ("read", 5, None, True)
+    assert (tools["s__add"].policy.effect, tools["s__add"].policy.approval) == ("dangerous", finance)
     assert [guard for _, guard, _ in tools["s__commit"].parameters.guarded("path", "/etc")] == [here, grounded]
 
 
@@ -183,6 +184,10 @@ async def test_an_exit_during_a_call_is_unknown_and_the_next_calls_share_a_new_s
     with pytest.raises(OutcomeUnknown, match="exited"):
         await use(tool, do="exit")
     assert len({result["pid"] for result in await asyncio.gather(*(use(tool) for _ in range(5)))}) == 1
+
+
+async def test_a_server_that_exits_at_a_newer_greeting_gets_the_older_one(opened):
+    assert list(await opened({"s": {**server(), "args": ["-S", SCRIPT, "--strict"]}})) == ["s__t"]
 
 
 async def test_an_exit_between_calls_costs_no_call(opened, use):

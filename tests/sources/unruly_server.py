@@ -33,6 +33,8 @@ def respond(method, params):
             return {"result": {"tools": TOOLS[start : start + 2], **more}}
         case "tools/call":
             return call(params["name"], params.get("arguments", {}))
+    if "--strict" in sys.argv:
+        sys.exit(1)
     return {"error": {"code": -32601, "message": "Method not found"}}
 
 

@@ -49,6 +49,7 @@ def test_two_spellings_of_a_value_are_one_write(one, other):
     [
         (1, True),
         (1, "1"),
+        (b"\xff", b"\\xff"),
         ([1, 2], [2, 1]),
         (Decimal("1." + "0" * 40 + "1"), Decimal(1)),
         (moment("2024-01-01T00:00"), moment("2024-01-01T00:00Z")),

@@ -92,6 +92,11 @@ def test_tools_that_are_too_alike(first, second, alike):
     assert ("too-alike" in rules(ToolCard(*first, {}), ToolCard(*second, {}))) is alike
 
 
+def test_a_parameter_may_be_described_in_the_tool_s_own_text():
+    schema = {"properties": {"timeout": {"type": "number"}}}
+    assert rules(ToolCard("t", f"{PURPOSE}\nArgs:\n  timeout (float): In seconds.", schema)) == []
+
+
 def test_only_a_declared_tool_s_bad_example_is_found():
     @tool(effect="dangerous", examples=[Example("退 5 元", {"amount": 5}), Example("退一点", {"amount": -1})])
     def refund(

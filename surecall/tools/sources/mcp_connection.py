@@ -30,13 +30,14 @@ class Connection:
         self._name, self._server = name, server
         self._sessions: list[_Session] = []  # the last takes new calls; the others are ending
         self._closed = False
+        self._mode = "auto"
 
     async def list_tools(self) -> list[types.Tool]:
         tools: list[types.Tool] = []
         cursor = None
         try:
             async with asyncio.timeout(START_SECONDS):
-                client = (await self._session()).client
+                client = (await self._first_session()).client
                 if client.server_capabilities.tools is None:
                     logger.warning("MCP server %s has no tools", self._name)
                     return []
@@ -77,13 +78,25 @@ class Connection:
         if self._sessions:
             await asyncio.wait([session.task for session in self._sessions])
 
+    async def _first_session(self) -> "_Session":
+        try:
+            return await self._session()
+        except SurecallError:
+            if not self._server.command:
+                raise
+        self._mode = "legacy"  # some servers exit when the first message is not `initialize`
+        return await self._session()
+
     async def _session(self) -> "_Session":
         if self._sessions:
             await self._sessions[-1].settled.wait()
         if self._closed:
             raise SurecallError("the connection is closed")
         if not self._sessions or self._sessions[-1].retired:
-            self._sessions = [*(old for old in self._sessions if not old.task.done()), _Session(self._server)]
+            self._sessions = [
+                *(old for old in self._sessions if not old.task.done()),
+                _Session(self._server, self._mode),
+            ]
         session = self._sessions[-1]
         await session.settled.wait()
         if session.retired:
@@ -94,8 +107,8 @@ class Connection:
 class _Session:
     """One process or HTTP session. It has a task of its own, since the SDK must be entered and left in the same one."""
 
-    def __init__(self, server: Server) -> None:
-        self.client = Client(streams(server, self.retire), cache=None, validate_tool_results=False)
+    def __init__(self, server: Server, mode: str) -> None:
+        self.client = Client(streams(server, self.retire), mode=mode, cache=None, validate_tool_results=False)
         self.settled = asyncio.Event()  # clear while the server starts, or is being asked for a sign of life
         self.retired = False
         self.failure = "it went away"

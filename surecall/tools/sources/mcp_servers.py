@@ -137,6 +137,9 @@ class MCPServers(ToolSource):
 
     def _options_for(self, server: str, listed: "types.Tool") -> dict[str, Any]:
         shared, own = self._options.get(server, {}), self._options.get(f"{server}/{listed.name}", {})
+        hinted = _from_hints(listed.annotations) if server in self._trust_hints else {}
+        if "approval" in own or ("approval" in shared and hinted.get("effect") == "write"):
+            hinted.pop("effect", None)  # a hint does not waive an approval that the user asked for
         options: dict[str, Any] = {
             "name": _tool_name(server, listed.name),
             "description": (listed.description or "").strip() or f"{listed.title or listed.name}, a tool of {server}.",
@@ -144,7 +147,7 @@ class MCPServers(ToolSource):
             "trusted": False,
             "api": server,
             "routing": Routing(group=server),
-            **(_from_hints(listed.annotations) if server in self._trust_hints else {}),
+            **hinted,
             **shared,
             **own,
         }

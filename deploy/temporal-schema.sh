@@ -1,0 +1,13 @@
+#!/bin/sh
+# Makes Temporal's two databases, or brings them up to date. Each step is safe to run again.
+set -eu
+
+migrate() {
+    tool="temporal-sql-tool --plugin postgres12 --ep postgres -p 5432 -u surecall --db $1"
+    $tool create
+    $tool setup-schema -v 0.0
+    $tool update-schema -d "/etc/temporal/schema/postgresql/v12/$2/versioned"
+}
+
+migrate temporal temporal
+migrate temporal_visibility visibility
