@@ -5,8 +5,9 @@ import smtplib
 import socket
 import struct
 import threading
+import urllib.error
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import psycopg
@@ -77,7 +78,12 @@ def by_requests(url, timeout):
 
 
 def by_urllib(url, timeout):
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", timeout).read()
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", timeout) as response:
+            response.read()
+    except urllib.error.HTTPError as error:
+        error.close()
+        raise
 
 
 def raised(function, *arguments):
@@ -181,7 +187,8 @@ def smtp(*replies):
 )
 def test_smtp_faults(behave, expected):
     def send(port):
-        smtplib.SMTP("127.0.0.1", port, "localhost", PATIENCE).sendmail("a@example.com", "b@example.com", "Hello")
+        with closing(smtplib.SMTP("127.0.0.1", port, "localhost", PATIENCE)) as client:
+            client.sendmail("a@example.com", "b@example.com", "Hello")
 
     with peer(behave) as port:
         assert kinds(raised(send, port)) == expected
