@@ -1,0 +1,59 @@
+"""The `surecall` command. Only the module of the command that is asked for is imported."""
+
+import inspect
+import io
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+import typer
+
+from surecall.cli.output import note
+from surecall.errors import SurecallError
+
+# A command is a typer function, `def` or `async def`, in a module of this package.
+COMMANDS = {
+    "init": ("init:init", "Write a small project."),
+    "route": ("route:route", "Show which tools a request is offered, and why."),
+    "lint": ("lint:lint", "Find what makes a model choose tools badly."),
+}
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        _app(sys.argv[1:2])(prog_name="surecall")
+    except SurecallError as error:
+        note(f"error: {' '.join(str(error).split())}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _app(chosen: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="A durable runtime for agents whose tool calls matter.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for name, (target, summary) in COMMANDS.items():
+        app.command(name, short_help=summary)(_load(target) if name in chosen else _not_loaded)
+    return app
+
+
+def _load(target: str) -> Callable[..., None]:
+    module, _, name = target.partition(":")
+    command: Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), name)
+    if inspect.iscoroutinefunction(command):
+        from surecall.cli.stopping import stoppable
+
+        return stoppable(command)
+    return command
+
+
+def _not_loaded() -> None:
+    raise SurecallError("the command must come first: see `surecall --help`")

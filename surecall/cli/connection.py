@@ -1,0 +1,63 @@
+"""Reaching Temporal, as `TEMPORAL_ADDRESS`, its kin and Temporal's own config file say."""
+
+import asyncio
+from datetime import timedelta
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from surecall.errors import SurecallError
+
+DEFAULT_ADDRESS = "127.0.0.1:7233"
+_WITHIN = timedelta(seconds=10)
+_CURE = "start one with `surecall dev`, or set TEMPORAL_ADDRESS to one that runs"
+
+
+def configured() -> ClientConnectConfig:
+    try:
+        return ClientConfig.load_client_connect_config()
+    except (RuntimeError, ValueError, OSError) as error:
+        raise SurecallError(f"Temporal's settings cannot be read ({error}): mend the TEMPORAL_* variables") from None
+
+
+async def connect(address: str | None = None) -> Client:
+    """`address` names a dev server, to which the settings do not apply."""
+    config = ClientConnectConfig(target_host=address) if address else configured()
+    address = config["target_host"] = config.get("target_host") or DEFAULT_ADDRESS
+    try:
+        async with asyncio.timeout(_WITHIN.total_seconds()):
+            temporal = await Client.connect(**config)
+            await pollers(temporal, "surecall")  # a wrong namespace or key shows here
+    except RPCError as error:
+        raise refusal(error) from None
+    except TimeoutError:
+        raise SurecallError(f"no Temporal server answered at {address} within {_WITHIN.seconds} s: {_CURE}") from None
+    except (RuntimeError, ValueError) as error:
+        cause = "connection refused" if "ConnectionRefused" in str(error) else str(error)[:300]
+        raise SurecallError(f"no Temporal server answers at {address} ({cause}): {_CURE}") from None
+    return temporal
+
+
+def refusal(error: RPCError) -> SurecallError:
+    if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
+        cure = "mend TEMPORAL_API_KEY or the TEMPORAL_TLS_* settings"
+    elif error.status == RPCStatusCode.NOT_FOUND and "namespace" in error.message.lower():
+        cure = "create it, or mend TEMPORAL_NAMESPACE"
+    else:
+        cure = "check the server and the command's arguments, and try again"
+    return SurecallError(f"the request to Temporal failed ({error.message.rstrip('.')}): {cure}")
+
+
+async def pollers(temporal: Client, agent: str) -> list[str]:
+    """The workers that Temporal has seen on an agent's queue in the last few minutes."""
+    request = DescribeTaskQueueRequest(
+        namespace=temporal.namespace,
+        task_queue=TaskQueue(name=agent),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    described = await temporal.workflow_service.describe_task_queue(request, timeout=_WITHIN)
+    return [poller.identity for poller in described.pollers]

@@ -1,0 +1,48 @@
+"""Printing. Whatever came from a user, a model or a tool is text, and cannot steer the terminal."""
+
+import json
+import sys
+import unicodedata
+from collections.abc import Sequence
+from typing import Annotated, Any, TextIO
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+_UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, bidi and zero-width marks, half characters, line breaks
+
+
+def plain(text: str) -> str:
+    """One line, in which a character that acts or hides is written as JSON's escape for it."""
+    if text.isprintable():
+        return text
+    return "".join(_escape(each) if unicodedata.category(each) in _UNSEEN else each for each in text)
+
+
+def _escape(character: str) -> str:
+    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]
+
+
+def say(line: str = "", to: TextIO | None = None) -> None:
+    print(plain(line), file=to, flush=True)
+
+
+def note(line: str) -> None:
+    say(line, sys.stderr)
+
+
+def say_json(value: Any) -> None:
+    say(json.dumps(value, ensure_ascii=not sys.stdout.encoding.lower().startswith("utf")))
+
+
+def say_table(*rows: Sequence[str]) -> None:
+    """Every column but the last is padded."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
