@@ -3,7 +3,8 @@
 # Temporal and its UI have no login, so every port is published on loopback only.
 name: surecall
 
-x-postgres-password: &postgres-password ${POSTGRES_PASSWORD:?put one in .env, such as the output of openssl rand -hex 24}
+# There is no default: without one, PostgreSQL refuses to start and says so.
+x-postgres-password: &postgres-password ${POSTGRES_PASSWORD:-}
 
 x-surecall-environment: &surecall-environment
   TEMPORAL_ADDRESS: temporal:7233
@@ -105,7 +106,7 @@ services:
     <<: *surecall
     environment:
       <<: *surecall-environment
-      SURECALL_MODEL: ${SURECALL_MODEL:?name one in .env, such as openai:gpt-4o}
+      SURECALL_MODEL:
       OPENAI_BASE_URL:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:

@@ -34,7 +34,7 @@ from surecall.packing import pack
 if TYPE_CHECKING:
     from surecall.following import Event
 
-_ANSWER_WITHIN = timedelta(seconds=20)
+_ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
 
 
 class RunFailed(SurecallError):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from surecall.contract import CallRecord, Effect, Outcome, Pending, RunRequest, Usage
 from surecall.packing import Wire
+from surecall.text import clip, dumps, size
 
 RunKind = Literal["agent", "tool", "undo"]
 
@@ -82,6 +83,11 @@ class Settled(Wire):
     outcome: Outcome = "ok"
     result: Any = None  # shaped; for a failure, the message
     loaded: list[str] = []  # by search_tools
+
+    def abridge(self) -> None:
+        """For a payload that holds many. The model reads the result from the store."""
+        if size(self.result) > 1000:
+            self.result = clip(self.result if isinstance(self.result, str) else dumps(self.result), 160)
 
 
 class Call(Wire):

@@ -24,7 +24,7 @@ def test_a_service_is_closed_to_strangers_and_starts_in_order(name):
         assert wanted["condition"] == ("service_completed_successfully" if other in ONE_SHOTS else "service_healthy")
     for variable, value in service["environment"].items():
         if variable.endswith(("PASSWORD", "PWD")):
-            assert value.startswith("${POSTGRES_PASSWORD:?")
+            assert value == "${POSTGRES_PASSWORD:-}"
     for volume in service.get("volumes", ()):
         assert volume == "./deploy:/deploy:ro" or volume.split(":")[0] in COMPOSE["volumes"]
 

@@ -77,7 +77,10 @@ def _check_values(tool: AnyTool, text: str, ctx: ToolContext, known: Collection[
     plain = canonical(values)
     exact = given if tool.policy.effect == "read" else plain
     found: list[str] = []
-    shown = mask(exact, schema, schema, found) if tool.has_secrets else exact
+    shown = exact
+    if tool.has_secrets:
+        mask(given, schema, found)  # a validator or an alias may have moved the secret
+        shown = mask(exact, schema, found)
     secrets = sorted({*found, *known})
     return Checked(Arguments(given, exact, scrub(shown, secrets), secrets), values, plain, to_ground)
 

@@ -181,7 +181,7 @@ class Planner:
             return MASK
         if tool is not None and tool.has_secrets:
             schema, found = tool.parameters.schema, list[str]()
-            masked = mask(arguments, schema, schema, found)
+            masked = mask(arguments, schema, found)
             self.secrets.update(found)
             if arguments is None or not found or arguments.keys() - schema["properties"].keys():
                 return dict.fromkeys(arguments, MASK) if arguments is not None else MASK

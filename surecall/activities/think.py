@@ -160,6 +160,8 @@ class _Step:
             elif raw.name == FINAL_ANSWER and self._runtime.agent.output:
                 refusal = blanket or Refusal("invalid_arguments", f"Call {FINAL_ANSWER} alone, once all else is done.")
             calls.append(await planner.plan(raw.name, raw.arguments, refusal=refusal))
+            if settled := calls[-1].settled:
+                settled.abridge()
         return calls
 
     async def _answer(self, reply: Reply, answer: Answer, tokens: tuple[int, int]) -> Answered:

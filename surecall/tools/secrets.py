@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from surecall.tools.schemas import Schema, branches, member, walk
+from surecall.tools.schemas import Schema, branches, member_branches, walk
 
 MASK = "********"
 _SHORTEST = 3  # masking every "1" in a text would hide all else, and give the secret away
@@ -33,18 +33,20 @@ def has_secrets(schema: Schema) -> bool:
     return any(_is_secret(node) for node in walk(schema))
 
 
-def mask(value: Any, schema: Any, root: Schema, found: list[str]) -> Any:
+def mask(arguments: Any, schema: Schema, found: list[str]) -> Any:
     """A copy with each secret field masked. What was masked is added to `found`."""
-    options = branches(schema, root)
-    if value is not None and any(_is_secret(option) for option in options):
-        found.append(value if isinstance(value, str) else json.dumps(value))
-        return MASK
-    for option in options:
+
+    def visit(value: Any, options: list[Schema]) -> Any:
+        if value is not None and any(_is_secret(option) for option in options):
+            found.append(value if isinstance(value, str) else json.dumps(value))
+            return MASK
         if isinstance(value, dict):
-            value = {key: mask(item, member(option, key), root, found) for key, item in value.items()}
-        elif isinstance(value, list):
-            value = [mask(item, member(option, index), root, found) for index, item in enumerate(value)]
-    return value
+            return {key: visit(item, member_branches(options, key, schema)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [visit(item, member_branches(options, index, schema)) for index, item in enumerate(value)]
+        return value
+
+    return visit(arguments, branches(schema, schema))
 
 
 def scrub(value: Any, secrets: Collection[str]) -> Any:

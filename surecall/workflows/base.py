@@ -69,13 +69,13 @@ class BaseRun(Generic[Request]):
         if not state.opened:
             await self._open(request)
         workflow.set_current_details(story.details(state.request, self.desk.pending))
-        try:
-            if state.ending is None:
-                clock = asyncio.create_task(self._keep_time())
+        if state.ending is None:
+            clock = asyncio.create_task(self._keep_time())
+            try:
                 state.ending = await self.work()
-                clock.cancel()
-        except ActivityError as error:
-            state.ending = self.scope.stopping or Ending(status="failed", reason=cause_of(error))
+            except ActivityError as error:
+                state.ending = self.scope.stopping or Ending(status="failed", reason=cause_of(error))
+            clock.cancel()
         if state.undo_on_failure and state.ending.status in ("failed", "cancelled") and not state.undoing:
             self.scope.stopping, state.undoing = None, True
         if state.undoing:
@@ -168,6 +168,10 @@ class BaseRun(Generic[Request]):
                 self.continue_as_new()
 
     def continue_as_new(self) -> NoReturn:
+        if len(self.state.open_calls) > 1:
+            for each in self.state.open_calls:
+                if each.settled:
+                    each.settled.abridge()
         workflow.continue_as_new(pack(Carried(carried=self.state)))
 
     async def _finish(self, ending: Ending) -> RawValue:

@@ -211,7 +211,7 @@ def test_secrets_are_masked_wherever_they_are_nested():
     login = {"user": "li", "password": "secret1", "fallback": {"user": "wu", "password": "secret2"}}
     arguments = {"logins": [login], "keys": {"a": "secret3"}, "pair": ["open", "secret4"], "pin": "secret5"}
     found = []
-    shown = json.dumps(mask(arguments, connect.parameters.schema, connect.parameters.schema, found))
+    shown = json.dumps(mask(arguments, connect.parameters.schema, found))
     assert connect.has_secrets
     assert "secret" not in shown
     assert all(word in shown for word in ("li", "wu", "open"))
@@ -232,7 +232,7 @@ SECRET = {"type": "string", "writeOnly": True}
 )
 def test_secrets_are_masked_in_composed_schemas(login):
     schema = from_schema({"properties": {"login": login}, "definitions": {"key": SECRET}}).parameters.schema
-    assert mask({"login": {"key": "hunter2"}}, schema, schema, []) == {"login": {"key": "********"}}
+    assert mask({"login": {"key": "hunter2"}}, schema, []) == {"login": {"key": "********"}}
 
 
 def test_a_schema_s_refusal_does_not_repeat_the_value():

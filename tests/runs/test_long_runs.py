@@ -1,0 +1,117 @@
+import pytest
+import temporalio.client
+
+from surecall import Approval, tool
+from surecall.local import temporal as dev
+from surecall.models import AssistantMessage, ModelError, ToolMessage, UserMessage
+from surecall.store import audit
+from surecall.testing import call
+from tests.support import eventually, idle, outcomes, scripted, waiting
+
+
+@pytest.fixture(scope="module")
+async def temporal(tmp_path_factory):
+    """A server that suggests continue-as-new after 40 events, not 4,096."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(dev, "DYNAMIC_CONFIG", (*dev.DYNAMIC_CONFIG, "limit.historyCount.suggestContinueAsNew=40"))
+        async with dev.DevServer(tmp_path_factory.mktemp("temporal"), ui=False) as server:
+            yield await temporalio.client.Client.connect(server.address)
+
+
+async def executions(temporal, run):
+    run_id, found = (await temporal.get_workflow_handle(run.id).describe()).raw_info.first_run_id, []
+    while run_id:
+        found.append(await temporal.get_workflow_handle(run.id, run_id=run_id).fetch_history())
+        run_id = found[-1].events[-1].workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+    return found
+
+
+@tool(effect="read")
+def blob(n: int) -> str:
+    """Return five kilobytes."""
+    return f"{n}:" + "x" * 5000
+
+
+async def test_continue_as_new_loses_no_call_and_no_budget(serve, store, temporal):
+    agent = scripted([blob], *(call("blob", n=n) for n in range(20)), max_steps=12)
+    run = await (await serve(agent)).start("go")
+    result = await run.wait()
+    assert (result.status, [each.arguments["n"] for each in result.calls]) == ("limit_reached", list(range(12)))
+    assert len(await executions(temporal, run)) >= 3
+    assert (await store.read(audit.verify, result.run_id, result.seal)).problem is None
+
+
+async def test_continue_as_new_loses_no_pending_decision_vote_or_message(serve, store, temporal):
+    paid = []
+
+    @tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=2, expires=600))
+    def pay() -> None:
+        """Pay."""
+        paid.append(1)
+
+    agent = scripted([pay, blob], [call("pay"), call("blob", n=0)], *map(str, range(13)))
+    run = await (await serve(agent)).start("go", keep_open=True)
+    item = await waiting(run)
+    await run.decide(item.call_id, "approve", by="ann", roles=["finance"])
+    for n in range(12):
+        await run.say(f"message {n}")
+        await run.decide(item.call_id, "approve", by="bob")
+
+    async def has_continued():
+        return len(await executions(temporal, run)) > 1
+
+    await eventually(has_continued)
+    assert await waiting(run) == item.model_copy(update={"votes": ["ann"]})
+    await run.decide(item.call_id, "approve", by="wu", roles=["finance"])
+    await idle(run, 13)
+    await run.close()
+    result = await run.wait()
+    said = [each.text for each in agent.model.requests[-1].messages if isinstance(each, UserMessage)]
+    assert (outcomes(result), paid, said) == (["ok", "ok"], [1], ["go", *(f"message {n}" for n in range(12))])
+    assert sum(each.kind == "decision" for each in await store.read(audit.records, result.run_id)) == 14
+
+
+async def test_a_full_context_gives_up_old_results_but_keeps_pairs_and_the_users_words(serve, temporal):
+    def read_the_first(request):
+        stub = next(each.text for each in request.messages if isinstance(each, ToolMessage))
+        assert "read_result" in [each.name for each in request.tools]
+        return call("read_result", handle=stub.split('"')[1])
+
+    turns = [[call("blob", n=n), call("blob", n=-n)] for n in range(1, 9)]
+    agent = scripted([blob], *turns, read_the_first, "done", context_tokens=40_000)
+    run = await (await serve(agent)).start("words " * 20_000)
+    assert (await run.wait()).answer == "done"
+    for request in agent.model.requests:
+        asked = [
+            each.id for message in request.messages if isinstance(message, AssistantMessage) for each in message.calls
+        ]
+        assert asked == [each.call_id for each in request.messages if isinstance(each, ToolMessage)]
+        assert request.messages[0].text == "words " * 20_000
+        assert sum(len(each.text) for each in request.messages) < 40_000 * 4
+    assert '"1:xxx' in agent.model.requests[-1].messages[-1].text
+    # Each result is in the history once, and the conversation not at all.
+    assert sum(event.ByteSize() for each in await executions(temporal, run) for event in each.events[1:]) < 17 * 9000
+
+
+async def test_a_provider_that_finds_the_conversation_too_long_gets_a_shorter_one(serve):
+    agent = scripted([blob], *(call("blob", n=n) for n in range(4)), ModelError("too long", "overflow"), "done")
+    assert (await (await (await serve(agent)).start("go")).wait()).answer == "done"
+    refused, accepted = (sum(len(each.text) for each in request.messages) for request in agent.model.requests[-2:])
+    assert accepted < refused * 0.7
+
+
+async def test_a_very_long_list_of_calls_is_cut_but_keeps_the_writes_that_failed(serve):
+    @tool(effect="read")
+    def read(text: str) -> None:
+        """Read."""
+
+    @tool(effect="write")
+    def write(n: int) -> None:
+        """Write."""
+
+    turns = [[call("read", text=f"{n}{m}" + "x" * 15_000) for m in range(6)] for n in range(4)]
+    result = await (
+        await (await serve(scripted([read, write], *turns, call("write", n="no"), "ok"))).start("go")
+    ).wait()
+    assert (len(result.calls) + result.calls_omitted, result.calls_omitted > 0) == (25, True)
+    assert [each.tool for each in (result.calls[-1], *result.failed_writes)] == ["write", "write"]
