@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
+from sqlalchemy import URL
 from tzlocal import get_localzone_name
 
 from surecall import Agent, SurecallError
@@ -76,7 +77,7 @@ async def demo_agent(
 
 
 def _sample_settings(folder: Path, zone: str) -> dict[str, Any]:
-    url = f"sqlite:///{folder / 'shop.db'}"
+    url = str(URL.create("sqlite", database=str(folder / "shop.db")))
     about = ", ".join(f"{table}({', '.join(columns)})" for table, columns in TABLES.items())
     return {
         "shop": {"url": url, "tools": get_args(ToolName), "timezone": zone, "currency": "CNY"},

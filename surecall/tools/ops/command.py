@@ -67,13 +67,14 @@ def command_tool(settings: Command, roles: Sequence[str]) -> Tool[..., Any]:
             "Show the last lines of the log file, and search it for errors",
             f"Run the command {', '.join(programs)}",
             "执行命令，看看目录里有哪些文件",
+            "打开文件，读一下里面写的内容 (txt, csv, log)",
             "查看日志文件的内容，有几行，有没有报错",
         ),
     )
     async def run_command(
         argv: Annotated[list[str], f"The program ({', '.join(programs)}), then each argument. There is no shell."],
     ) -> dict[str, Any]:
-        """Run a program in the working folder. Use when the user asks to run a command or to look at files."""
+        """Run a program on the files in one folder. Use when the user asks to run a command or to look at files."""
         allowed(argv)
         program = programs[argv[0]]
         return await _run([*(_sandbox(settings.folder, program) if sandboxed else ()), program, *argv[1:]], settings)

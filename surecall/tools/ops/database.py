@@ -25,6 +25,8 @@ def _require_database(url: SecretStr) -> SecretStr:
         raise ValueError("give an SQLAlchemy URL, such as postgresql://user@host/shop or sqlite:///shop.db") from None
     except ImportError as error:
         raise ValueError(f"install this database's driver, {error.name}") from None
+    if parsed.get_dialect().is_async:
+        raise ValueError("name a driver that is not async, or none")
     if "@" in (parsed.host or ""):
         raise ValueError("write an @ in the password as %40")
     return url

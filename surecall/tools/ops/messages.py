@@ -33,10 +33,10 @@ def notification_tool(robot: DingTalk | None, mail: Mail | None, needs_approval:
             "Post it on DingTalk",
             "Notify the administrator",
             "Tell the team, and let the group know",
-            "Send an alert to everyone",
+            "Send an alert, or announce it to everyone",
             "发钉钉通知告诉管理员",
             "把结果发到群里，提醒大家",
-            "用邮件通知团队",
+            "通知一下团队，说一声",
         ),
     )
     async def send_notification(
@@ -80,6 +80,7 @@ def email_tool(mail: Mail, *, can_look_up: bool) -> Tool[..., Any]:
             "Write a mail to her about the meeting",
             "Send the result to name@example.com",
             "给同事发一封邮件",
+            "用邮件把结果发给他",
             "把报表发送到他的邮箱，写上主题和正文",
         ),
     )

@@ -1,8 +1,9 @@
 """query_orders, query_order and list_orders.
 
-The last two ground ids, so they return no text that a customer wrote.
+The last two ground ids, so they return no notes or other free text, and their labels are made harmless.
 """
 
+import re
 from datetime import date
 from decimal import ROUND_HALF_UP
 from typing import Annotated, Any, Literal
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 
 from surecall import Grounded, Meanings, Tool, ToolContext, tool
 from surecall.tools.ops.section import requests
-from surecall.tools.ops.shop import CENT, COLUMNS, MAX_LISTED, OrderId, ShopDatabase, is_called, listing
+from surecall.tools.ops.shop import CENT, MAX_LISTED, OrderId, ShopDatabase, harmless, is_called, listing
 
 METRICS = {"count": "how many orders (订单数)", "amount": "total money (总额)", "avg_amount": "average order (平均)"}
 
@@ -23,13 +24,18 @@ def _require_range(start_date: date | None, end_date: date | None) -> None:
         raise ValueError("Give dates in the years 1900 to 9998.")
 
 
+def _parcel(carrier: Any, number: Any, status: Any) -> dict[str, Any]:
+    number = number if re.fullmatch(r"[\w-]+", str(number)) else harmless(number)
+    return {"carrier": harmless(carrier), "tracking_no": number, "status": harmless(status)}
+
+
 def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
     def described(row: sa.Row[Any], ctx: ToolContext) -> dict[str, Any]:
         return {
             "order_id": row.id,
             "user_id": row.user_id,
             "amount": str(shop.money(row.parts)),
-            "status": row.status,
+            "status": harmless(row.status),
             "created_at": shop.local_time(row.created_at, ctx.timezone),
         }
 
@@ -76,6 +82,7 @@ def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             "What is the status of order ORD1?",
             "Where is my parcel? Has it shipped, and what is the tracking number?",
             "查一下订单ORD1的状态和详情",
+            "ORD1是谁买的，付了多少钱",
             "这个订单发货了吗，快递物流到哪了",
         ),
     )
@@ -90,9 +97,9 @@ def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             result = shop.with_currency(described(order, ctx))
             if with_logistics:
                 shipments = shop.table(connection, "shipments")
-                query = sa.select(*(shipments[name].label(name) for name in COLUMNS["shipments"][1:]))
-                parcels = connection.execute(query.where(shipments["order_id"] == order_id)).mappings()
-                result["logistics"] = [dict(parcel) for parcel in parcels] or "Nothing has been shipped."
+                query = sa.select(*(shipments[name] for name in ("carrier", "tracking_no", "status")))
+                parcels = connection.execute(query.where(shipments["order_id"] == order_id))
+                result["logistics"] = [_parcel(*parcel) for parcel in parcels] or "Nothing has been shipped."
         return result
 
     @tool(

@@ -11,7 +11,6 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_settings import NoDecode
 
 from surecall import Example, SurecallError
 
@@ -23,7 +22,7 @@ def _split(value: Any) -> Any:
     return re.findall(r"[^,;，\s\[\]\"']+", value) if isinstance(value, str) else value
 
 
-Several = Annotated[tuple[T, ...], NoDecode, BeforeValidator(_split)]
+Several = Annotated[tuple[T, ...], BeforeValidator(_split)]
 """A list, which a variable spells with commas or as JSON."""
 
 
@@ -43,8 +42,12 @@ class Section(BaseModel):
             return handler(values)
         except ValidationError as error:
             problem = error.errors()[0]
-        name = f"{cls._prefix()}{problem['loc'][0] if problem['loc'] else '*'}".upper()
-        plainly = {"missing": "this setting is needed", "extra_forbidden": "there is no such setting"}
+        name = f"{cls._prefix()}{problem['loc'][0] if problem['loc'] else ''}".upper().rstrip("_")
+        plainly = {
+            "missing": "this setting is needed",
+            "extra_forbidden": "there is no such setting",
+            "model_type": f"set this section's own settings, such as {name}_{next(iter(cls.model_fields)).upper()}",
+        }
         raise SurecallError(f"{name}: {plainly.get(problem['type'], problem['msg'].removeprefix('Value error, '))}")
 
 

@@ -1,6 +1,8 @@
 """A shop's database, under the team's own table and column names."""
 
+import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,6 +24,7 @@ COLUMNS = {
     "refunds": ("id", "order_id", "amount", "created_at"),
 }
 MAX_LISTED = 10_000
+MAX_LABEL_CHARACTERS = 60
 CENT = Decimal("0.01")
 _PARTS = 10_000  # money is added up in whole ten-thousandths, since SQLite has only floats
 
@@ -42,6 +45,14 @@ class Shop(Section):
     admin_roles: Several[str] = ("admin", "administrator", "true", "1")  # values of users.role
     large_refund: Decimal = Field(default=Decimal(1000), ge=0)  # above this, two approvers
     refund_approvers: Several[str] = Field(default=("finance",), min_length=1)
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def _from_json(cls, names: Any) -> Any:
+        try:
+            return json.loads(names) if isinstance(names, str) else names
+        except ValueError:
+            raise ValueError('write it as JSON, such as {"orders.amount": "total"}') from None
 
     @field_validator("names")
     @classmethod
@@ -181,6 +192,13 @@ def is_called(users: Table, who: str) -> Condition:
     who = who.strip()
     by_name = users["name"].icontains(who, autoescape=True) if who and not who.isdecimal() else sa.false()
     return by_name | (sa.func.lower(users["email"]) == who.lower()) | has_id(users["id"], who)
+
+
+def harmless(label: Any) -> Any:
+    """A name or a status for a trusted result. Outsiders write those, so it must not spell an address or an id."""
+    if not isinstance(label, str):
+        return label
+    return re.sub(r"[\d@]", "*", unicodedata.normalize("NFKC", label))[:MAX_LABEL_CHARACTERS]
 
 
 def listing(name: str, items: list[dict[str, Any]]) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def sql_tool(settings: Sql, roles: Sequence[str]) -> Tool[..., Any]:
         max_items=20,
         examples=requests(
             "Run this SQL query: SELECT * FROM a table",
-            "Which customers spent the most? Rank the top five",
+            "Which customers spent the most? Rank the top five, biggest first",
             "Break it down by status, grouped per city",
             "How many users are in the database?",
             "执行这条SQL语句，查询数据库的表",

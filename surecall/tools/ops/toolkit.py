@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from surecall import Tool
@@ -23,7 +23,11 @@ class Toolkit(Section, BaseSettings):
     """Each section switches its tools on. `SURECALL_OPS_MAIL_HOST` sets `mail.host`, and so on."""
 
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_nested_delimiter="_", env_nested_max_split=1, env_ignore_empty=True
+        env_prefix=PREFIX,
+        env_nested_delimiter="_",
+        env_nested_max_split=1,
+        env_ignore_empty=True,
+        enable_decoding=False,
     )
 
     shop: Shop | None = None
@@ -38,6 +42,13 @@ class Toolkit(Section, BaseSettings):
     @classmethod
     def _prefix(cls) -> str:
         return PREFIX
+
+    @field_validator("mail")
+    @classmethod
+    def _has_a_use(cls, mail: Mail | None) -> Mail | None:
+        if mail and not (mail.domains or mail.notify):
+            raise ValueError(f"say where mail may go, with {PREFIX}MAIL_DOMAINS or {PREFIX}MAIL_NOTIFY")
+        return mail
 
     def tools(self) -> list[Tool[..., Any]]:
         """For `Agent(tools=…)`. Nothing connects until a tool is called."""

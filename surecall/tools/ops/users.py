@@ -1,7 +1,5 @@
 """find_user and delete_user."""
 
-import re
-import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -10,9 +8,7 @@ from pydantic import Field
 
 from surecall import Grounded, Routing, Tool, Undo, tool
 from surecall.tools.ops.section import requests
-from surecall.tools.ops.shop import MAX_LISTED, ShopDatabase, Table, has_id, is_called, listing
-
-MAX_NAME_CHARACTERS = 40
+from surecall.tools.ops.shop import MAX_LISTED, ShopDatabase, Table, harmless, has_id, is_called, listing
 
 
 def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
@@ -38,7 +34,7 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             if users.has("deleted_at"):
                 query = query.where(users["deleted_at"].is_(None))
             rows = connection.execute(query.order_by(users["id"]).limit(MAX_LISTED + 1))
-            return listing("users", [{"user_id": row[0], "name": _harmless(row[1]), "email": row[2]} for row in rows])
+            return listing("users", [{"user_id": row[0], "name": harmless(row[1]), "email": row[2]} for row in rows])
 
     def deleted_at(connection: sa.Connection, users: Table, user_id: int) -> Any:
         """Refuses a user who cannot be deleted."""
@@ -85,8 +81,3 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
 def _mark(connection: sa.Connection, users: Table, user_id: int, deleted_at: Any) -> None:
     update = users.sql.update().where(has_id(users["id"], str(user_id)))
     connection.execute(update.values({users["deleted_at"]: deleted_at}))
-
-
-def _harmless(name: str | None) -> str:
-    """People choose their own names, and this result is trusted: a name must not spell an address or an id."""
-    return re.sub(r"[\d@]", "*", unicodedata.normalize("NFKC", name or ""))[:MAX_NAME_CHARACTERS]
