@@ -1,0 +1,99 @@
+"""Starting and stopping what sends traces and serves metrics."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from surecall.errors import SurecallError
+from surecall.telemetry.settings import TelemetrySettings
+from surecall.text import fold
+
+if TYPE_CHECKING:
+    from surecall.telemetry.metrics import Metrics
+
+served: list["Metrics"] = []  # what this process's workers count into
+
+
+def _otel(*names: str) -> str:
+    """The first of these variables that is set."""
+    return next(filter(None, (fold(os.environ.get(f"OTEL_{name}", "")) for name in names)), "")
+
+
+def _needs_extra(purpose: str) -> SurecallError:
+    return SurecallError(f"{purpose} needs the `telemetry` extra: pip install 'surecall[telemetry]'")
+
+
+def _wants_traces() -> bool:
+    exporter, endpoint = _otel("TRACES_EXPORTER"), _otel("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
+    if _otel("SDK_DISABLED") == "true" or exporter == "none" or not (exporter or endpoint):
+        return False
+    if exporter not in ("", "otlp"):
+        raise SurecallError(f"OTEL_TRACES_EXPORTER is {exporter!r}: give otlp or none")
+    if _otel("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL") not in ("", "http/protobuf"):
+        raise SurecallError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318")
+    if endpoint and not endpoint.startswith(("http://", "https://")):
+        raise SurecallError("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://")
+    return True
+
+
+def has_tracer_provider() -> bool:
+    """Whether anybody, the application included, has set up OpenTelemetry in this process."""
+    if "opentelemetry.trace" not in sys.modules:
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
+@contextlib.contextmanager
+def traces() -> Iterator[None]:
+    if has_tracer_provider() or not _wants_traces():
+        yield
+        return
+    try:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+    except ImportError:
+        raise _needs_extra("exporting traces, as the OTEL_* variables ask,") from None
+    resource = Resource.create({"service.name": "surecall"}).merge(OTELResourceDetector().detect())
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()
+
+
+@contextlib.contextmanager
+def metrics(settings: TelemetrySettings) -> Iterator[None]:
+    host, port = settings.metrics_host, settings.metrics_port
+    if port is None:
+        yield
+        return
+    try:
+        from prometheus_client import start_http_server
+    except ImportError:
+        raise _needs_extra("SURECALL_METRICS_PORT") from None
+    from surecall.telemetry.metrics import Metrics
+
+    counted = Metrics()
+    try:
+        server, _ = start_http_server(port, host, counted.registry)
+    except OSError as error:
+        raise SurecallError(
+            f"cannot serve metrics on {host}:{port} ({error.strerror}): "
+            "change SURECALL_METRICS_PORT or SURECALL_METRICS_HOST"
+        ) from None
+    served.append(counted)
+    try:
+        yield
+    finally:
+        served.remove(counted)
+        server.shutdown()
+        server.server_close()

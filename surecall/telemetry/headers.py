@@ -1,0 +1,117 @@
+"""Carrying a trace in Temporal's headers, from the caller to each activity.
+
+Replay does not compare headers, so this can be switched on or off while runs are open. Workflows make no spans.
+"""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn, Self
+
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from pydantic import BaseModel
+from temporalio import client, worker, workflow
+from temporalio.api.common.v1 import Payload
+
+from surecall.packing import pack
+
+_CALLER = "_tracer-data"  # as the tracing interceptors of Temporal's SDKs write it
+_RUN = "surecall-trace"
+_TRACEPARENT = re.compile(r"\w\w-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
+
+
+class RunTrace(BaseModel):
+    """A run's span. Its id follows from the run's, so any worker can put spans under it, and any can end it."""
+
+    trace_id: str
+    span_id: str = ""
+    parent_id: str = ""
+    flags: int | None = None  # the caller's, if there was one
+    state: str = ""
+    began: int = 0  # in nanoseconds
+
+    @classmethod
+    def read(cls, headers: Mapping[str, Payload]) -> Self | None:
+        try:
+            return cls.model_validate_json(headers[_RUN].data)
+        except (KeyError, ValueError):
+            return None
+
+    def added_to(self, headers: Mapping[str, Payload]) -> Mapping[str, Payload]:
+        return {**headers, _RUN: pack(self, omit_defaults=True).payload}
+
+
+def carrying_current_span(temporal: client.Client) -> client.Client:
+    """The same connection, which starts workflows as part of the caller's trace, if there is one."""
+    if not trace.get_current_span().get_span_context().is_valid:
+        return temporal
+    config = temporal.config(active_config=True)
+    config["plugins"] = []  # they have had their say in the active config
+    config["interceptors"] = [*config["interceptors"], _Caller()]
+    return client.Client(**config)
+
+
+class _Caller(client.Interceptor):
+    def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
+        return _CallerOutbound(next)
+
+
+class _CallerOutbound(client.OutboundInterceptor):
+    async def start_workflow(self, input: client.StartWorkflowInput) -> client.WorkflowHandle[Any, Any]:
+        carrier: dict[str, str] = {}
+        TraceContextTextMapPropagator().inject(carrier)
+        header = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(carrier).encode())
+        input.headers = {_CALLER: header, **input.headers}
+        return await super().start_workflow(input)
+
+
+def _of_caller(headers: Mapping[str, Payload]) -> RunTrace | None:
+    """Any client can send anything here, and a run must not fail for it."""
+    try:
+        carrier = json.loads(headers[_CALLER].data)
+        found, state = _TRACEPARENT.match(carrier["traceparent"]), str(carrier.get("tracestate", ""))
+    except (KeyError, ValueError, TypeError):
+        return None
+    return found and RunTrace(trace_id=found[1], parent_id=found[2], flags=int(found[3], 16), state=state[:512])
+
+
+def _of_this_run() -> RunTrace:
+    info = workflow.info()
+    seed = hashlib.sha256((info.run_id if info.cron_schedule else info.first_execution_run_id).encode()).hexdigest()
+    run = RunTrace.read(info.headers) or _of_caller(info.headers) or RunTrace(trace_id=seed[:32])
+    if not run.span_id:  # else it has continued as new
+        run.span_id, run.began = seed[32:48], int(info.workflow_start_time.timestamp() * 1e9)
+    return run
+
+
+class PassesTraceOn(worker.WorkflowInboundInterceptor):
+    def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
+        super().init(_WorkflowOutbound(outbound))
+
+
+class _WorkflowOutbound(worker.WorkflowOutboundInterceptor):
+    @functools.cached_property
+    def _run(self) -> RunTrace:
+        return _of_this_run()
+
+    def start_activity(self, input: worker.StartActivityInput) -> workflow.ActivityHandle[Any]:
+        input.headers = self._run.added_to(input.headers)
+        return super().start_activity(input)
+
+    def start_local_activity(self, input: worker.StartLocalActivityInput) -> workflow.ActivityHandle[Any]:
+        input.headers = self._run.added_to(input.headers)
+        return super().start_local_activity(input)
+
+    def continue_as_new(self, input: worker.ContinueAsNewInput) -> NoReturn:
+        input.headers = self._run.added_to(input.headers)
+        super().continue_as_new(input)
+
+    async def start_child_workflow(
+        self, input: worker.StartChildWorkflowInput
+    ) -> workflow.ChildWorkflowHandle[Any, Any]:
+        child = self._run.model_copy(update={"parent_id": self._run.span_id, "span_id": ""})
+        input.headers = child.added_to(input.headers)
+        return await super().start_child_workflow(input)

@@ -1,0 +1,105 @@
+"""Prometheus metrics. Every label's values come from declarations or from a fixed list."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection, func, select
+from sqlalchemy.exc import SQLAlchemyError
+
+from surecall.models.types import Reply
+from surecall.store.database import Store
+from surecall.store.tables import pending
+from surecall.telemetry.events import Event
+
+logger = logging.getLogger("surecall")
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_STORE_SECONDS = 3
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.waiting = _Waiting()
+        self.registry.register(self.waiting)
+        self._runs = self._counter("runs", "Runs that ended", "status")
+        self._calls = self._counter("tool_calls", "Calls, by their final outcome", "tool", "outcome")
+        self._attempts = self._counter("tool_attempts", "Entries into a tool, retries included", "tool", "outcome")
+        self._tool_seconds = self._histogram("tool_duration_seconds", "Time in a tool, for each attempt", "tool")
+        self._requests = self._counter("model_requests", "Requests to a model", "model", "outcome")
+        self._model_seconds = self._histogram("model_duration_seconds", "Time for a request to a model", "model")
+        self._tokens = self._counter("model_tokens", "Tokens, as the provider counted them", "model", "type")
+        self._decisions = self._counter("decisions", "Decisions that counted", "tool", "verdict")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"surecall_{name}", meaning, ["agent", *labels], registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
+        return Histogram(f"surecall_{name}", meaning, ["agent", *labels], registry=self.registry, buckets=_SECONDS)
+
+    def count(self, agent: str, events: Sequence[Event]) -> None:
+        for event in events:
+            match event.kind:
+                case "settled":
+                    self._calls.labels(agent, event.tool, event.data["outcome"]).inc()
+                case "returned":
+                    self._attempts.labels(agent, event.tool, event.data["outcome"]).inc()
+                    self._tool_seconds.labels(agent, event.tool).observe(event.data["seconds"])
+                # A parent only passes a decision on, and records it with no tool.
+                case "decision" if event.data["accepted"] and event.tool:
+                    self._decisions.labels(agent, event.tool, event.data["verdict"]).inc()
+                case "ended":
+                    self._runs.labels(agent, event.data["status"]).inc()
+
+    def count_request(self, agent: str, model: str, outcome: str, seconds: float, reply: Reply | None) -> None:
+        self._requests.labels(agent, model, outcome).inc()
+        self._model_seconds.labels(agent, model).observe(seconds)
+        if reply:
+            self._tokens.labels(agent, model, "input").inc(max(reply.input_tokens, 0))
+            self._tokens.labels(agent, model, "output").inc(max(reply.output_tokens, 0))
+
+
+class _Waiting(Collector):
+    """Read from the store at each scrape: one worker asks, another takes the answer, and both may restart."""
+
+    def __init__(self) -> None:
+        self._sources: list[tuple[asyncio.AbstractEventLoop, Store, Collection[str]]] = []
+
+    @contextlib.contextmanager
+    def reading(self, store: Store, agents: Collection[str]) -> Iterator[None]:
+        source = (asyncio.get_running_loop(), store, agents)
+        self._sources.append(source)
+        try:
+            yield
+        finally:
+            self._sources.remove(source)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        found: dict[str, tuple[int, float]] = {}
+        for loop, store, agents in list(self._sources):
+            reading = asyncio.run_coroutine_threadsafe(store.read(_waiting, list(agents)), loop)
+            try:
+                found |= reading.result(_STORE_SECONDS)
+            except (TimeoutError, SQLAlchemyError):  # a gap is the truth, and zero would be a lie
+                reading.cancel()
+                logger.warning("the metrics lack what waits for a decision: the database did not answer")
+        calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
+        oldest = GaugeMetricFamily("surecall_oldest_waiting_seconds", "How long the first has waited", labels=["agent"])
+        for agent, (count, seconds) in found.items():
+            calls.add_metric([agent], count)
+            oldest.add_metric([agent], seconds)
+        yield from (calls, oldest)
+
+
+def _waiting(connection: Connection, agents: list[str]) -> dict[str, tuple[int, float]]:
+    query = select(pending.c.agent, func.count(), func.min(pending.c.asked_at)).where(pending.c.agent.in_(agents))
+    rows: Any = connection.execute(query.group_by(pending.c.agent))
+    return dict.fromkeys(agents, (0, 0.0)) | {agent: (count, time.time() - since) for agent, count, since in rows}

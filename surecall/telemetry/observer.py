@@ -1,0 +1,153 @@
+"""What a worker plugs in: it tells logs, metrics and spans what its activities do."""
+
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from temporalio import activity, worker
+
+from surecall.models.types import Model, ModelError, ModelRequest, Reply
+from surecall.store import transcript
+from surecall.store.database import Store
+from surecall.telemetry import content, exporters, settings, step
+from surecall.telemetry.events import UNKNOWN_TOOL, Event, ObservedStore, failed_stage
+from surecall.wire import ACTIVITY_NAMES
+
+if TYPE_CHECKING:
+    from surecall.activities.runtime import Runtime
+    from surecall.telemetry.metrics import Metrics
+    from surecall.telemetry.spans import StepSpans
+
+logger = logging.getLogger("surecall.calls")
+
+_spans: ContextVar["StepSpans | None"] = ContextVar("surecall_spans", default=None)
+
+
+class Observer(worker.Interceptor):
+    """Looks at what is configured when the worker starts, and adds nothing for what is not."""
+
+    def __init__(self, database_url: str | None, family: Mapping[str, "Runtime"]) -> None:
+        self._family = family
+        self._traces = exporters.has_tracer_provider()
+        self._metrics = next(iter(exporters.served), None)
+        is_heard = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
+        self._with_content = bool(is_heard) and settings.load().telemetry_content
+        self._store = ObservedStore(database_url, self._saved) if is_heard else Store(database_url)
+
+    @contextlib.asynccontextmanager
+    async def store(self) -> AsyncIterator[Store]:
+        async with self._store:
+            with (
+                self._metrics.waiting.reading(self._store, self._family) if self._metrics else contextlib.nullcontext()
+            ):
+                yield self._store
+
+    def model(self, model: Model) -> Model:
+        return _ObservedModel(model, self._metrics) if self._traces or self._metrics else model
+
+    def intercept_activity(self, next: worker.ActivityInboundInterceptor) -> worker.ActivityInboundInterceptor:
+        return _Activity(next, self)
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor] | None:
+        if not self._traces:
+            return None
+        from surecall.telemetry.headers import PassesTraceOn
+
+        return PassesTraceOn
+
+    def enter(self, input: worker.ExecuteActivityInput) -> contextlib.AbstractContextManager[None]:
+        """Each activity runs in a context of its own, so nothing needs resetting."""
+        here = step.Step(activity.info(), input.args[0])
+        step.current.set(here)
+        if not self._traces:
+            return contextlib.nullcontext()
+        from surecall.telemetry.spans import StepSpans
+
+        spans, name = StepSpans(here, input.headers, self._with_content), here.info.activity_type
+        _spans.set(spans)
+        return spans.active(None if name in ACTIVITY_NAMES.values() else self._label(name))
+
+    def _label(self, tool: str) -> str:
+        """A model can invent any number of names, and say anything in them."""
+        is_declared = any(each.find(tool) or each.find(tool, undo=True) for each in self._family.values())
+        return tool if is_declared or not tool else UNKNOWN_TOOL
+
+    async def _saved(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        events = [
+            Event(row["kind"], row["run_id"], row["call_id"], self._label(row["tool"]), row["data"]) for row in rows
+        ]
+        try:
+            if self._metrics and (here := step.current.get()):
+                self._metrics.count(here.agent, events)
+            if spans := _spans.get():
+                spans.record(events)
+            for event in events:
+                if event.kind == "settled":
+                    self._log(event, events)
+                elif event.kind == "ended" and spans:
+                    spans.end_run(event, await self._requests(event))
+        except Exception:  # the work is committed, and must not be tried again for the sake of its report
+            logger.exception("telemetry failed")
+
+    async def _requests(self, ended: Event) -> list[str]:
+        """Read last of all, when it is known which of a user's words were secrets."""
+        here = step.current.get()
+        if not (self._with_content and here and here.subject.run) or here.subject.run.root:
+            return []
+        return list((await self._store.read(transcript.requests, ended.run_id)).values())
+
+    def _log(self, settled: Event, events: Sequence[Event]) -> None:
+        outcome = settled.data["outcome"]
+        fields: dict[str, Any] = {"call_id": settled.call_id, "tool": settled.tool, "outcome": outcome}
+        for event in events:
+            if event.kind == "returned" and event.call_id == settled.call_id:
+                fields |= {"attempt": event.data["attempt"], "seconds": event.data["seconds"]}
+        if stage := failed_stage(settled, events):
+            fields["stage"] = stage
+            if self._with_content:
+                fields["error"] = content.shown(settled.data["message"])
+        logger.info("%s: %s", settled.tool, outcome, extra=fields)
+
+
+class _Activity(worker.ActivityInboundInterceptor):
+    def __init__(self, next: worker.ActivityInboundInterceptor, observer: Observer) -> None:
+        super().__init__(next)
+        self._observer = observer
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        with self._observer.enter(input):
+            return await super().execute_activity(input)
+
+
+class _ObservedModel(Model):
+    """Wraps a model that is open. The router's requests pass through it too."""
+
+    def __init__(self, model: Model, metrics: "Metrics | None") -> None:
+        self._model, self._metrics = model, metrics
+        self.name = model.name
+
+    @property
+    def context_tokens(self) -> int:  # type: ignore[override]
+        return self._model.context_tokens
+
+    async def complete(self, request: ModelRequest) -> Reply:
+        spans, began = _spans.get(), time.monotonic()
+        outcome, reply = "interrupted", None
+        try:
+            with spans.chat(self.name) if spans else contextlib.nullcontext():
+                reply = await self._model.complete(request)
+            outcome = "ok"
+            return reply
+        except ModelError as error:
+            outcome = error.kind
+            raise
+        finally:
+            if spans:
+                spans.chatted(outcome, reply)
+            if self._metrics and (here := step.current.get()):
+                self._metrics.count_request(here.agent, self.name, outcome, time.monotonic() - began, reply)

@@ -1,0 +1,27 @@
+"""The `SURECALL_*` variables of telemetry. OpenTelemetry reads its own."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from surecall.errors import SurecallError
+from surecall.text import fold
+
+
+class TelemetrySettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SURECALL_", env_ignore_empty=True)
+
+    log_format: Annotated[Literal["plain", "json"], BeforeValidator(fold)] = "plain"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(fold)] = "info"
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
+    metrics_host: str = "127.0.0.1"
+    telemetry_content: bool = False
+
+
+def load() -> TelemetrySettings:
+    try:
+        return TelemetrySettings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SurecallError(f"SURECALL_{str(first['loc'][0]).upper()} is {first['input']!r}: {first['msg']}") from None

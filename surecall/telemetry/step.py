@@ -1,0 +1,62 @@
+"""The activity that the running code belongs to. Tools' tasks and threads inherit it."""
+
+import functools
+from collections.abc import Collection, Sequence
+from contextvars import ContextVar
+
+from pydantic import BaseModel
+from temporalio import activity
+from temporalio.common import RawValue
+
+from surecall.packing import unpack
+from surecall.tools.secrets import scrub, scrub_credentials
+from surecall.wire import Call, RunRef
+
+
+class Subject(BaseModel):
+    """What any activity's input says of its run and its call."""
+
+    run: RunRef | None = None
+    call: Call | None = None
+    call_id: str = ""
+    spent: int = 0
+
+
+class Step:
+    def __init__(self, info: activity.Info, args: Sequence[RawValue]) -> None:
+        self.info, self._args = info, args
+        self.agent = info.task_queue
+        self.secrets: Collection[str] = ()
+
+    @functools.cached_property
+    def subject(self) -> Subject:
+        try:
+            subject: Subject = unpack(Subject, self._args[0])
+            return subject
+        except (ValueError, IndexError):  # the activity itself refuses it
+            return Subject()
+
+    @property
+    def ids(self) -> dict[str, str]:
+        run, call = self.subject.run, self.subject.call
+        ids = {
+            "agent": self.agent,
+            "workflow_id": self.info.workflow_id,
+            "run_id": run.id if run else None,
+            "call_id": call.id if call else self.subject.call_id,
+        }
+        return {name: value for name, value in ids.items() if value}
+
+
+current: ContextVar[Step | None] = ContextVar("surecall_step", default=None)
+
+
+def hide(secrets: Collection[str]) -> None:
+    """Masks a call's secret arguments in whatever is logged while it runs."""
+    if step := current.get():
+        step.secrets = secrets
+
+
+def masked(text: str) -> str:
+    step = current.get()
+    return scrub_credentials(scrub(text, step.secrets if step else ()))
