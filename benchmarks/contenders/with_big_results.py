@@ -1,0 +1,25 @@
+"""Surecall with tools whose results no model could read."""
+
+from temporalio.client import Client
+
+from benchmarks.contenders.shared import MODEL, leave_mark, page
+from surecall import Agent, Worker, tool
+
+
+@tool(effect="read")
+def export_text(size: int, path: str) -> str:
+    """Export the log."""
+    leave_mark(path)
+    return page(0, size)
+
+
+@tool(effect="read")
+def export_rows(size: int, path: str) -> list[dict[str, int | str]]:
+    """Export the orders."""
+    leave_mark(path)
+    return [{"id": number, "region": "NESW"[number % 4], "cents": number % 997} for number in range(size)]
+
+
+async def worker(address: str, queue: str) -> Worker:
+    agent = Agent(name=queue, model=f"openai:{MODEL}", tools=[export_text, export_rows])
+    return Worker(await Client.connect(address), agent)

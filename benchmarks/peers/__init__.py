@@ -1,0 +1,1 @@
+"""Surecall beside a bare workflow, Pydantic AI, OpenAI Agents and the LangGraph plugin. See docs/benchmarks.md."""
