@@ -83,7 +83,7 @@ class Attempt:
             return await self.save(self.tell_returned(outcome))
         if outcome.kind != "final" and self.has_retries_left:
             raise await self.retry(outcome)
-        return await self.save(self.tell_fault(outcome))
+        return await self.give_up(outcome)
 
     async def check_values(self) -> None:
         """Against today's declaration: a deployment may have come between the proposal and now."""
@@ -91,7 +91,7 @@ class Attempt:
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
         if tool is None:
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
-        self.tool, self.gate = tool, Gate(self.runtime, tool.policy.api, call)
+        self.tool, self.gate = tool, Gate(self.runtime, tool.policy.api, call.timeout)
         arguments = await self._arguments()
         self.secrets = arguments.secrets
         self.checked = await check_values(tool, dumps(arguments.given), run, self.ctx, self.secrets)
@@ -109,7 +109,7 @@ class Attempt:
         self.journal.event("validated", self.call, outcome=fault.error_type, message=fault.message, attempt=self.number)
         if refusal.error_type == "unavailable" and self.has_retries_left:
             raise await self.retry(fault)
-        return await self.save(self.tell_fault(fault))
+        return await self.give_up(fault)
 
     async def enter(self) -> Returned | Fault | Wait:
         try:
@@ -117,6 +117,7 @@ class Attempt:
                 if pause := await self.gate.wait(lead):
                     return Wait(seconds=pause, spent=self.number - 1, throttled=True)
                 function = await self.prepare()
+                await self.gate.open()
                 began = time.monotonic()
                 self.invocation = Invocation(function, self.on_entry)
                 ended = await self.invocation.wait(self.call.timeout)
@@ -134,7 +135,7 @@ class Attempt:
         return self.tool.bind(self.ctx, self.checked.values)
 
     def on_entry(self) -> None:
-        if time.monotonic() > self.gate.closes_at:
+        if self.gate.has_closed:
             raise MissedSlot
 
     async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
@@ -193,8 +194,11 @@ class Attempt:
         settled.loaded = list(returned.loaded)
         return settled
 
-    def tell_fault(self, fault: Fault) -> Settled:
-        return tell(self.journal, self.call, Told(outcome=fault.error_type, text=fault.message), duration=self.seconds)
+    async def give_up(self, fault: Fault) -> Settled:
+        return await self.end(Told(outcome=fault.error_type, text=fault.message))
+
+    async def end(self, told: Told) -> Settled:
+        return await self.save(tell(self.journal, self.call, told, duration=self.seconds))
 
     async def retry(self, fault: Fault) -> ApplicationError:
         await self.flush()

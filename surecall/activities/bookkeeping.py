@@ -32,8 +32,6 @@ from surecall.wire import (
     Told,
 )
 
-_UNKNOWN = "It is not known whether this call happened, and nobody has settled it. Do not try it again: tell the user."
-
 
 def _workflow_id() -> str:
     return activity.info().workflow_id or ""
@@ -130,8 +128,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
                 entry.record_done(connection, told)
             if told.outcome == "rejected":
                 entry.reject(connection, told)
-            effect = entry.give_up(connection)
-            told = effect.record or (Told(outcome="outcome_unknown", text=_UNKNOWN) if effect.in_doubt else told)
+            told = entry.give_up(connection).known or told
         told.text = scrub(told.text, load_arguments(connection, request.run.id, call).secrets)
         settled = tell(journal, call, told)
         pending.remove(connection, [call.id])

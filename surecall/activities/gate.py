@@ -6,56 +6,76 @@ import random
 import time
 
 from surecall.activities.runtime import Runtime
+from surecall.agent import RateLimit
 from surecall.store import rates
 from surecall.store.journal import new_id
-from surecall.wire import CALL_SLACK_SECONDS, Call
 
 _LONGEST_WAIT = 3.0  # a longer one goes back to the workflow as a timer
-_POLL_SECONDS = 0.05
+_LONGEST_OVERRUN = 300  # past its timeout, a function that never returns stops counting as in flight
+_HEAD_START = 0.08  # to get ready in, before the slot opens
+_POLL_SECONDS = 0.03
 
 
 class Gate:
-    def __init__(self, runtime: Runtime, api: str | None, call: Call) -> None:
-        self._store, self._api, self._call = runtime.store, api, call
-        self._limit = runtime.limits.get(api or "")
+    """One attempt's way through the limits of its API: `wait`, get ready, `open`, and in the end `leave`."""
+
+    def __init__(self, runtime: Runtime, api: str | None, timeout: float) -> None:
+        self._runtime, self._store, self._api, self._timeout = runtime, runtime.store, api or "", timeout
         self._id = new_id("s")
         self._give_up = time.monotonic() + _LONGEST_WAIT
-        self._leased = False
-        self.closes_at = math.inf  # the tool must be entered by then
+        self._slot = rates.Slot(opens=0, closes=math.inf)
+        self._renewing: asyncio.Task[None] | None = None
 
     async def wait(self, lead: float) -> float:
-        """0 once the slot has come; else the seconds after which to ask again."""
-        while self._api is not None:
-            within = self._give_up - time.monotonic()
-            pause = await self._try(self._api, lead, max(within, lead + 0.001))
-            if pause == 0:
-                break
-            if pause is not None and pause > within:
+        """0 when a slot is about to open, with `lead` seconds to spare; else the seconds after which to ask again."""
+        while self._api and (pause := await self._try(lead)):
+            if time.monotonic() + pause > self._give_up:
                 return max(0.1, pause - _LONGEST_WAIT / 2) + random.random() / 2  # apart, or all return at once
-            if within <= 0:
-                return 0.1 + random.random()
-            await asyncio.sleep(pause or _POLL_SECONDS * (1 + random.random()))
+            await asyncio.sleep(pause)
         return 0
 
-    async def _try(self, api: str, lead: float, within: float) -> float | None:
-        if self._limit is None:
-            return await self._store.read(rates.held_for, api)
-        wanted = rates.Wanted(self._id, self._call.id, self._call.timeout + CALL_SLACK_SECONDS, lead, within)
-        slot = await self._store.write(rates.reserve, api, self._limit, wanted)
-        if isinstance(slot, rates.Busy):
-            return slot.seconds
-        self._leased = bool(self._limit.in_flight)
-        self.closes_at = slot.at + rates.LATENESS if self._limit.calls else math.inf
-        if (pause := slot.at - time.monotonic()) <= 0:
-            return 0
-        await asyncio.sleep(pause)
-        return await self._store.read(rates.held_for, api)  # the service may have said Retry-After meanwhile
+    async def open(self) -> None:
+        if (pause := self._slot.opens - time.monotonic()) > 0:
+            await asyncio.sleep(pause)
+
+    @property
+    def has_closed(self) -> bool:
+        return time.monotonic() > self._slot.closes
 
     async def hold(self, seconds: float | None) -> None:
-        if self._api is not None and seconds:
+        if self._api and seconds:
             await self._store.write(rates.hold, self._api, seconds)
 
     async def leave(self) -> None:
-        if self._api is not None and self._leased:
-            self._leased = False
-            await self._store.write(rates.end_lease, self._api, self._call.id)
+        if self._renewing is not None:
+            self._renewing.cancel()
+            await self._store.write(rates.end_lease, self._id)
+
+    async def _try(self, lead: float) -> float:
+        if (limit := self._runtime.limits.get(self._api)) is not None:
+            slot = await self._reserve(limit, lead)
+            if isinstance(slot, rates.Busy):
+                return slot.seconds or _POLL_SECONDS
+            self._slot = slot
+            if limit.in_flight and self._renewing is None:
+                self._renewing = asyncio.create_task(self._renew_lease())
+            if (early := slot.opens - lead - _HEAD_START - time.monotonic()) <= 0:
+                return 0
+            await asyncio.sleep(early)  # and the service may say Retry-After meanwhile
+        return await self._store.read(rates.held_for, self._api)
+
+    async def _reserve(self, limit: RateLimit, lead: float) -> rates.Slot | rates.Busy:
+        """In a worker, one caller of an API asks at a time, so that a crowd cannot keep the store from other APIs."""
+        async with self._runtime.api_queues[self._api]:
+            while True:
+                left = self._give_up - time.monotonic()
+                slot = await self._store.write(rates.reserve, self._api, limit, rates.Wanted(self._id, lead, left))
+                if slot != rates.Busy(None) or left <= 0:
+                    return slot
+                await asyncio.sleep(_POLL_SECONDS)
+
+    async def _renew_lease(self) -> None:
+        until = time.monotonic() + self._timeout + _LONGEST_OVERRUN
+        while time.monotonic() < until:
+            await asyncio.sleep(rates.LEASE_SECONDS / 4)
+            await self._store.write(rates.renew_lease, self._id)

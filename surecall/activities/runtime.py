@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -29,6 +30,7 @@ class Runtime:
         self.agent, self.store, self.family = agent, store, family
         self.timezone = ZoneInfo(agent.timezone)
         self.limits = {api: as_rate_limit(limit) for api, limit in agent.rate_limits.items()}
+        self.api_queues = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self.tools: dict[str, AnyTool] = {}
         self.built_ins = built_in_tools(self)
         self.models: list[Model] = []

@@ -29,7 +29,7 @@ from surecall.tools.refusal import Refusal
 from surecall.voting import carries
 from surecall.wire import Call, Doubt, RunCall, RunRef, Settled, Told, Wait
 
-_CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer looks at its claim again before it enters
+_CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer renews its claim before it enters
 _CRASHED = "The worker stopped or lost contact while this call was running."
 _CONFIRMED = Told(text="This call did happen, as the tool's own check confirmed. Its result was lost.", lost=True)
 
@@ -46,7 +46,6 @@ class WriteAttempt(Attempt):
     def __init__(self, runtime: Runtime, request: RunCall) -> None:
         super().__init__(runtime, request)
         self._entry = ledger_entry(runtime, request.run, self.call)
-        self._token = new_id("t")
         self._replaces = ""
         self._claim: Effect | None = None
         self._claiming = False
@@ -68,9 +67,13 @@ class WriteAttempt(Attempt):
     async def _run(self) -> Settled | Wait | Doubt:
         earlier = await self.store.read(ledger.get, self.call.key)
         if earlier and earlier.record:
-            told = earlier.record if earlier.call.id == self.call.id else repeated(earlier.record)
-            return await self.save(tell(self.journal, self.call, told))
-        doubt = earlier if earlier and earlier.in_doubt and earlier.token != self.request.not_happened else None
+            return await self.end(earlier.record if earlier.call.id == self.call.id else repeated(earlier.record))
+        if earlier and self._entry.is_over(earlier):  # an attempt ended the call, and its answer was lost
+            return await self.give_up(Fault("final", "unavailable", "The call could not be made."))
+        doubt = earlier if earlier and earlier.in_doubt else None
+        if doubt and doubt.token == self.request.not_happened:
+            await self.store.write(self._entry.release, doubt.token)
+            doubt = None
         try:
             await self._check(resuming=doubt is not None)
         except Refusal as refusal:
@@ -79,7 +82,7 @@ class WriteAttempt(Attempt):
             self._earlier_may_land = True
         elif doubt and (outcome := await self._investigate(doubt, _CRASHED)):
             return outcome
-        self._replaces = earlier.token if earlier else ""
+        self._replaces = doubt.token if doubt else ""
         try:
             return await self._conclude(await self.enter())
         except _Overtaken:
@@ -108,9 +111,12 @@ class WriteAttempt(Attempt):
         if self.call.undoes:
             values = {**values, "result": await self.store.read(_result_of, self.call.undoes)}
         self._claiming, self._claimed_at = True, time.monotonic()
-        self._claim = await self.store.write(self._entry.claim, self._token, self._replaces)
+        self._claim = await self.store.write(
+            self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None
+        )
         if self._claim is None:
             raise _Overtaken
+        self._replaces = self._claim.token
         if (settles_after := self.tool.policy.settles_after) is not None:
             deadline = datetime.fromtimestamp(self._claim.claimed_at + seconds("settles_after", settles_after), UTC)
             self.ctx = dataclasses.replace(self.ctx, deadline=deadline)
@@ -121,27 +127,36 @@ class WriteAttempt(Attempt):
         if time.monotonic() - self._claimed_at > _CLAIM_FRESH_SECONDS:
             raise MissedSlot
 
+    async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
+        if ended is None and self.invocation is not None:
+            self.invocation.ended.add_done_callback(lambda late: self.runtime.spawn(self._record_late(late.result())))
+        return await super().interpret(ended, **more)
+
+    async def give_up(self, fault: Fault) -> Settled:
+        """An attempt that was presumed dead may have got in since. If not, from now on it cannot."""
+        known = (await self.store.write(self._entry.give_up)).known
+        return await (self.end(known) if known else super().give_up(fault))
+
     async def _conclude(self, outcome: Returned | Fault | Wait) -> Settled | Wait | Doubt:
-        entry, token, claim = self._entry, self._token, self._claim
+        entry, claim = self._entry, self._claim
         if isinstance(outcome, Returned):
             return await self._record(outcome)
         if isinstance(outcome, Wait):
             if claim and not self._earlier_may_land:
-                await self.store.write(entry.release, token)
+                await self.store.write(entry.release, claim.token)
             return outcome
         assert claim is not None
         if outcome.kind == "doubtful" or self._earlier_may_land:
             return await self._in_doubt(claim, outcome)
         if outcome.kind == "final":
-            settled, told = self.tell_fault(outcome), Told(outcome=outcome.error_type, text=outcome.message)
-            await self.flush(lambda connection: entry.record_failed(connection, token, told))
+            told = Told(outcome=outcome.error_type, text=outcome.message)
+            settled = tell(self.journal, self.call, told, duration=self.seconds)
+            await self.flush(lambda connection: entry.record_failed(connection, claim.token, told))
             return settled
-        await self.store.write(entry.release, token)
+        await self.store.write(entry.release, claim.token)
         if self.has_retries_left:
             raise await self.retry(outcome)
-        settled = self.tell_fault(outcome)
-        await self.flush(entry.give_up)
-        return settled
+        return await self.give_up(outcome)
 
     async def _record(self, returned: Returned) -> Settled:
         settled = self.tell_returned(returned)
@@ -149,8 +164,6 @@ class WriteAttempt(Attempt):
         return settled
 
     async def _in_doubt(self, claim: Effect, fault: Fault) -> Settled | Wait | Doubt:
-        if self.invocation is not None and not self.invocation.ended.done():
-            self.invocation.ended.add_done_callback(lambda ended: self.runtime.spawn(self._record_late(ended.result())))
         await self.flush()
         may_repeat = self.tool.policy.idempotent and fault.kind != "final" and self._may_run_again(claim)
         if not may_repeat and (outcome := await self._investigate(claim, fault.message)):

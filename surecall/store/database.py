@@ -29,7 +29,8 @@ class Store:
     def __init__(self, url: str | None = None) -> None:
         self._url = _parse(url or Settings().store_url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
-        self._patience = _STARTUP_SECONDS
+        # A locked file is being migrated by another worker. A server that does not answer is likely a wrong setting.
+        self._patience = _OUTAGE_SECONDS if self._sqlite else _STARTUP_SECONDS
         # SQLite has one writer at a time: queueing here is quicker than its own busy wait.
         threads = 1 if self._sqlite else 8
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix="surecall-store")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, select, tuple_
 
+from surecall.store import runs
 from surecall.store.database import clock, insert_new
 from surecall.store.tables import effects
 from surecall.wire import Call, RunRef, Told
@@ -17,6 +18,7 @@ State = Literal[
     "failed",
     "rejected",
 ]
+_UNKNOWN = "It is not known whether this call happened, and nobody has settled it. Do not try it again: tell the user."
 _BY_KEY = select(effects).where(effects.c.key == bindparam("wanted"))
 _BY_INTENT = select(effects).where(effects.c.intent == bindparam("wanted"))
 _LOCKED = _BY_KEY.with_for_update()
@@ -41,6 +43,11 @@ class Effect:
     @property
     def in_doubt(self) -> bool:
         return self.state in ("claimed", "abandoned")
+
+    @property
+    def known(self) -> Told | None:
+        """What the model must be told, whatever else ended the call. None if nothing has happened."""
+        return self.record or (Told(outcome="outcome_unknown", text=_UNKNOWN) if self.in_doubt else None)
 
 
 def _effect(row: Any) -> Effect:
@@ -73,37 +80,45 @@ class Entry:
     def __init__(self, run: RunRef, agent: str, call: Call, fence: str) -> None:
         self._run, self._agent, self._call, self._fence = run, agent, call, fence
 
-    def claim(self, connection: Connection, token: str, replaces: str) -> Effect | None:
-        """Takes the claim if it is free, or still held by the attempt `replaces`. None if another got there first."""
+    def is_over(self, effect: Effect) -> bool:
+        return effect.fence == self._fence
+
+    def claim(self, connection: Connection, token: str, replaces: str, *, is_renewal: bool) -> Effect | None:
+        """Takes the claim if it is free, or still the one named `replaces`. None if another got there first.
+
+        A token is never used twice: whoever found that one claim came to nothing knows nothing of the next.
+        """
         effect = self._lock(connection)
-        free = effect.state == "released" or (effect.in_doubt and effect.token in (token, replaces))
-        if not free or effect.fence == self._fence:
+        if effect.state == "claimed" and effect.token == token:
+            return effect
+        if self.is_over(effect) or not (effect.state == "released" or (effect.in_doubt and effect.token == replaces)):
             return None
-        now, attempts = clock(connection), effect.attempts + (effect.token != token)
-        holder = {"run_id": self._run.id, "call": self._call.plain(), "token": token}
-        self._set(connection, state="claimed", attempts=attempts, claimed_at=now, **holder)
-        return replace(effect, state="claimed", token=token, attempts=attempts, claimed_at=now)
+        attempts = effect.attempts + (not (is_renewal and effect.in_doubt))
+        claimed: dict[str, Any] = {"state": "claimed", "token": token, "attempts": attempts}
+        claimed["claimed_at"] = clock(connection)
+        self._set(connection, effect, run_id=self._run.id, call=self._call.plain(), **claimed)
+        return replace(effect, **claimed)
 
     def release(self, connection: Connection, token: str) -> None:
-        """The attempt `token` is sure that it did nothing."""
+        """The claim `token` came to nothing."""
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
-            self._set(connection, state="released", attempts=effect.attempts - 1)
+            self._set(connection, effect, state="released", attempts=effect.attempts - 1)
 
     def record_done(self, connection: Connection, told: Told) -> None:
         """From any attempt, however late: that a write happened is the truth."""
-        if self._lock(connection).state != "done":
-            self._set(connection, state="done", record=told.plain(), recorded_at=clock(connection))
+        if (effect := self._lock(connection)).state != "done":
+            self._set(connection, effect, state="done", record=told.plain(), recorded_at=clock(connection))
 
     def record_failed(self, connection: Connection, token: str, told: Told) -> None:
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
-            self._set(connection, state="failed", record=told.plain(), recorded_at=clock(connection))
+            self._set(connection, effect, state="failed", record=told.plain(), recorded_at=clock(connection))
 
     def give_up(self, connection: Connection) -> Effect:
         """The call is over: none of its attempts may start from now on. Returns what was known before."""
         effect = self._lock(connection)
-        self._set(connection, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
+        self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
         return effect
 
     def reject(self, connection: Connection, told: Told) -> None:
@@ -114,12 +129,14 @@ class Entry:
         wanted = {"wanted": self._call.key}
         row = connection.execute(_LOCKED, wanted).first()
         if row is None:
+            runs.get(connection, self._run.id)  # raises in the wrong database, where a claim would guard nothing
             insert_new(connection, effects, self._new_row())
             row = connection.execute(_LOCKED, wanted).one()
         return _effect(row)
 
-    def _set(self, connection: Connection, **values: Any) -> None:
-        connection.execute(_UPDATE, {"wanted": self._call.key, **values})
+    def _set(self, connection: Connection, effect: Effect, **values: Any) -> None:
+        """A later turn that takes up a write in doubt makes it its own, so that it cannot repeat it either."""
+        connection.execute(_UPDATE, {"wanted": effect.key, "turn": max(effect.turn, self._run.turn), **values})
 
     def _new_row(self) -> dict[str, Any]:
         run, call = self._run, self._call

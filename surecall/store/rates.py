@@ -1,5 +1,6 @@
 """Rate limits, shared by all workers through the database."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -9,24 +10,26 @@ from surecall.agent import RateLimit
 from surecall.store.database import clock, insert_new
 from surecall.store.tables import rate_apis, rate_leases, rate_slots
 
-# A slot may be used up to LATENESS after its time. Slots a whole limit apart are a period and more than that
+# A slot may be used up to _LATENESS after its time. Slots a whole limit apart are a period and more than that
 # apart, so no period ever sees more entries than the limit.
-LATENESS = 0.10
-_MARGIN = LATENESS + 0.04
+_LATENESS = 0.11
+_MARGIN = _LATENESS + 0.04
+LEASE_SECONDS = 8  # a call in flight renews its lease, so a dead worker's places are soon free again
 
 
 @dataclass(frozen=True)
 class Wanted:
     id: str  # asking again under the same id gives up the earlier slot
-    call_id: str
-    lease: float
     lead: float  # the slot is at least this many seconds away
-    within: float  # and at most this many
+    within: float  # and if others are ahead, at most this many
 
 
 @dataclass(frozen=True)
 class Slot:
-    at: float  # on this process's monotonic clock
+    """When a tool may be entered, on this process's monotonic clock."""
+
+    opens: float
+    closes: float
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def hold(connection: Connection, api: str, seconds: float) -> None:
 
 def reserve(connection: Connection, api: str, limit: RateLimit, wanted: Wanted) -> Slot | Busy:
     held_until = _lock(connection, api)
-    before, now = time.monotonic(), clock(connection)
+    before, now, after = time.monotonic(), clock(connection), time.monotonic()
     at = max(now + wanted.lead, held_until)
     if limit.calls:
         mine, span = rate_slots.c.api == api, limit.period + _MARGIN
@@ -57,28 +60,30 @@ def reserve(connection: Connection, api: str, limit: RateLimit, wanted: Wanted) 
         newest = select(rate_slots.c.at).where(mine).order_by(rate_slots.c.at.desc())
         if opener := connection.execute(newest.offset(limit.calls - 1).limit(1)).scalar():
             at = max(at, opener + span)
-    if at - now > wanted.within:
+    if at > now + max(wanted.lead, wanted.within):
         return Busy(at - now)
-    if limit.in_flight and not _lease(connection, api, limit.in_flight, wanted.call_id, now, at + wanted.lease):
+    if limit.in_flight and not _lease(connection, api, limit.in_flight, wanted.id, now):
         return Busy(None)
     if limit.calls:
         connection.execute(rate_slots.insert(), {"id": wanted.id, "api": api, "at": at})
-    return Slot(before + at - now)
+    # The database's clock was read some time between `before` and `after`: the slot is right for either.
+    return Slot(after + at - now, before + at - now + _LATENESS if limit.calls else math.inf)
 
 
-def end_lease(connection: Connection, api: str, call_id: str) -> None:
-    connection.execute(rate_leases.delete().where(rate_leases.c.api == api, rate_leases.c.call_id == call_id))
+def renew_lease(connection: Connection, id: str) -> None:
+    connection.execute(rate_leases.update().where(rate_leases.c.id == id), {"until": clock(connection) + LEASE_SECONDS})
 
 
-def _lease(connection: Connection, api: str, most: int, call_id: str, now: float, until: float) -> bool:
-    """By call, so that the attempt after a crash takes over the lease of the one that died."""
+def end_lease(connection: Connection, id: str) -> None:
+    connection.execute(rate_leases.delete().where(rate_leases.c.id == id))
+
+
+def _lease(connection: Connection, api: str, most: int, id: str, now: float) -> bool:
     mine = rate_leases.c.api == api
-    connection.execute(
-        rate_leases.delete().where(mine, (rate_leases.c.until < now) | (rate_leases.c.call_id == call_id))
-    )
+    connection.execute(rate_leases.delete().where(mine, (rate_leases.c.until < now) | (rate_leases.c.id == id)))
     if connection.execute(select(func.count()).where(mine)).scalar_one() >= most:
         return False
-    return insert_new(connection, rate_leases, {"api": api, "call_id": call_id, "until": until})
+    return insert_new(connection, rate_leases, {"id": id, "api": api, "until": now + LEASE_SECONDS})
 
 
 def _lock(connection: Connection, api: str) -> float:

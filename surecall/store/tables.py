@@ -157,7 +157,7 @@ pending = _table(
 
 rate_apis = _table("rate_apis", "api", api=Label, held_until=Double)
 rate_slots = _table("rate_slots", "id", indexes=(("api", "at"),), id=Text, api=Label, at=Double)
-rate_leases = _table("rate_leases", "api", "call_id", api=Label, call_id=Text, until=Double)
+rate_leases = _table("rate_leases", "id", id=Text, api=Label, until=Double)
 
 # An answer's text as it comes, for clients that follow a run.
 drafts = _table("drafts", "run_id", "at", "attempt", run_id=Text, at=Double, attempt=Text, text=Json)

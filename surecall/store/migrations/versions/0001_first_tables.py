@@ -120,8 +120,8 @@ def upgrade() -> None:
     op.create_index("surecall_rate_slots_by_api", "surecall_rate_slots", ["api", "at"])
     op.create_table(
         "surecall_rate_leases",
-        sa.Column("api", sa.Text, primary_key=True),
-        sa.Column("call_id", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("api", sa.Text, nullable=False),
         sa.Column("until", sa.Double, nullable=False),
     )
     op.create_table(
