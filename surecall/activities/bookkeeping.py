@@ -92,7 +92,8 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
             journal.event(request.kind, call, **scrub(request.data, secrets))
         if call and request.pending:
-            pending.put(connection, _waiting(connection, runtime, request.run, call, request.pending))
+            waiting = _waiting(connection, runtime, request.run, call, request.pending)
+            pending.put(connection, waiting, activity.info().workflow_run_id or "")
         elif call:
             pending.remove(connection, [call.id])
         journal.save(connection)

@@ -4,12 +4,12 @@ import time
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from surecall.contract import Pending
+from surecall.store import audiences
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
-from surecall.text import fold
 
 
 class Waiting(Pending):
@@ -23,14 +23,15 @@ class Waiting(Pending):
     parameters: dict[str, Any] = {}  # the tool's JSON Schema
 
 
-def put(connection: Connection, waiting: Waiting) -> None:
+def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
     row = {
         **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user"}),
-        "approvers": "".join(f"\n{fold(role)}\n" for role in waiting.approvers),
+        "execution": execution or waiting.run_id,
         "body": waiting.model_dump(mode="json"),
     }
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
         connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
+    audiences.ask(connection, waiting, waiting.run_id, waiting.user)
 
 
 def get(connection: Connection, call_id: str) -> Waiting | None:
@@ -44,8 +45,17 @@ def oldest(connection: Connection, limit: int) -> list[Waiting]:
 
 
 def remove(connection: Connection, call_ids: Collection[str]) -> None:
-    connection.execute(pending.delete().where(pending.c.call_id.in_(call_ids)))
+    _remove(connection, pending.c.call_id.in_(call_ids))
 
 
 def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str) -> None:
-    connection.execute(pending.delete().where(pending.c.run_id == run_id, pending.c.workflow_id == workflow_id))
+    _remove(connection, pending.c.run_id == run_id, pending.c.workflow_id == workflow_id)
+
+
+def remove_of_execution(connection: Connection, execution: str) -> None:
+    _remove(connection, pending.c.execution == execution)
+
+
+def _remove(connection: Connection, *which: ColumnElement[bool]) -> None:
+    if removed := connection.execute(pending.delete().where(*which).returning(pending.c.call_id)).scalars().all():
+        audiences.release(connection, removed)

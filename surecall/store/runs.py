@@ -102,7 +102,7 @@ def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str
 
 def delete_family(connection: Connection, root_id: str) -> None:
     members = select(runs.c.id).where(runs.c.root_id == root_id)
-    for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.drafts):
+    for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.audiences, tables.drafts):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
     for table in (tables.messages, tables.effects, runs):
         connection.execute(table.delete().where(table.c.root_id == root_id))

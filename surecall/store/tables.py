@@ -144,15 +144,43 @@ audit = _table(
 pending = _table(
     "pending",
     "call_id",
-    indexes=(("asked_at",), ("run_id",)),
+    indexes=(("asked_at",), ("run_id",), ("execution",)),
     call_id=Text,
     run_id=Text,
     workflow_id=Label,
     agent=Text,
     user=Label,
-    approvers=Label,  # folded, each between line breaks, for LIKE
+    execution=Text,  # the Temporal run id in which it was last known to wait
     asked_at=Double,
     body=Json,
+)
+
+# Whom each call was put to. A row outlives the wait, since it also lets those people read the run.
+audiences = _table(
+    "audiences",
+    "call_id",
+    "audience",
+    indexes=(("audience", "waits", "asked_at", "call_id", "barred"), ("run_id",)),
+    call_id=Text,
+    audience=Label,  # role:NAME or user:NAME, folded
+    barred=Label,  # the one member who may not decide: the person who started the run
+    run_id=Text,
+    waits=Boolean,
+    asked_at=Double,
+)
+
+accounts = _table("accounts", "id", id=Label, name=Label, roles=Json)  # `id` is the name, folded
+
+tokens = _table(
+    "tokens",
+    "hash",
+    indexes=(("account",),),
+    hash=Text,
+    id=Text,  # a browser's session has the id of the token that opened it
+    is_session=Boolean,
+    account=Label,
+    created_at=Double,
+    expires_at=Double,  # 0 for never
 )
 
 rate_apis = _table("rate_apis", "api", api=Label, held_until=Double)
