@@ -49,7 +49,7 @@ class Json(TypeDecorator[Any]):
 metadata = MetaData()
 
 
-def _table(name: str, *key: str, indexes: tuple[tuple[str, ...], ...] = (), **columns: Any) -> Table:
+def _table(name: str, /, *key: str, indexes: tuple[tuple[str, ...], ...] = (), **columns: Any) -> Table:
     return Table(
         f"surecall_{name}",
         metadata,

@@ -100,12 +100,40 @@ def upgrade() -> None:
         sa.Column("workflow_id", sa.Text, nullable=False),
         sa.Column("agent", sa.Text, nullable=False),
         sa.Column("user", sa.Text, nullable=False),
-        sa.Column("approvers", sa.Text, nullable=False),
+        sa.Column("execution", sa.Text, nullable=False),
         sa.Column("asked_at", sa.Double, nullable=False),
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_index("surecall_pending_by_asked_at", "surecall_pending", ["asked_at"])
+    op.create_index("surecall_pending_by_execution", "surecall_pending", ["execution"])
     op.create_index("surecall_pending_by_run_id", "surecall_pending", ["run_id"])
+    op.create_table(
+        "surecall_audiences",
+        sa.Column("call_id", sa.Text, primary_key=True),
+        sa.Column("audience", sa.Text, primary_key=True),
+        sa.Column("barred", sa.Text, nullable=False),
+        sa.Column("run_id", sa.Text, nullable=False),
+        sa.Column("waits", sa.Boolean, nullable=False),
+        sa.Column("asked_at", sa.Double, nullable=False),
+    )
+    op.create_index("surecall_audiences_by_audience", "surecall_audiences", ["audience", "waits", "asked_at", "call_id", "barred"])
+    op.create_index("surecall_audiences_by_run_id", "surecall_audiences", ["run_id"])
+    op.create_table(
+        "surecall_accounts",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("roles", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "surecall_tokens",
+        sa.Column("hash", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("is_session", sa.Boolean, nullable=False),
+        sa.Column("account", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+    )
+    op.create_index("surecall_tokens_by_account", "surecall_tokens", ["account"])
     op.create_table(
         "surecall_rate_apis",
         sa.Column("api", sa.Text, primary_key=True),
