@@ -16,26 +16,30 @@ if TYPE_CHECKING:
 served: list["Metrics"] = []  # what this process's workers count into
 
 
-def _otel(*names: str) -> str:
-    """The first of these variables that is set."""
-    return next(filter(None, (fold(os.environ.get(f"OTEL_{name}", "")) for name in names)), "")
+def _otel(*names: str) -> tuple[str, str]:
+    """The first of these variables that is set, and its value."""
+    variables = ((f"OTEL_{name}", fold(os.environ.get(f"OTEL_{name}", ""))) for name in names)
+    return next((variable for variable in variables if variable[1]), ("", ""))
 
 
-def _needs_extra(purpose: str) -> SurecallError:
-    return SurecallError(f"{purpose} needs the `telemetry` extra: pip install 'surecall[telemetry]'")
+def _needs_extra(variable: str) -> SurecallError:
+    return SurecallError(f"{variable} is set, which needs an extra: install surecall[telemetry]")
 
 
-def _wants_traces() -> bool:
-    exporter, endpoint = _otel("TRACES_EXPORTER"), _otel("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
-    if _otel("SDK_DISABLED") == "true" or exporter == "none" or not (exporter or endpoint):
-        return False
+def _asks_for_traces() -> str:
+    """The variable that does."""
+    chooser, exporter = _otel("TRACES_EXPORTER")
+    locator, endpoint = _otel("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
+    if _otel("SDK_DISABLED")[1] == "true" or exporter == "none" or not (exporter or endpoint):
+        return ""
     if exporter not in ("", "otlp"):
-        raise SurecallError(f"OTEL_TRACES_EXPORTER is {exporter!r}: give otlp or none")
-    if _otel("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL") not in ("", "http/protobuf"):
-        raise SurecallError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318")
+        raise SurecallError(f"{chooser} is {exporter!r}: give otlp or none")
     if endpoint and not endpoint.startswith(("http://", "https://")):
-        raise SurecallError("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://")
-    return True
+        raise SurecallError(f"{locator} must start with http:// or https://")
+    variable, protocol = _otel("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL")
+    if protocol not in ("", "http/protobuf"):
+        raise SurecallError(f"{variable} is {protocol!r}: give http/protobuf, which collectors take on port 4318")
+    return locator or chooser
 
 
 def has_tracer_provider() -> bool:
@@ -49,7 +53,7 @@ def has_tracer_provider() -> bool:
 
 @contextlib.contextmanager
 def traces() -> Iterator[None]:
-    if has_tracer_provider() or not _wants_traces():
+    if has_tracer_provider() or not (variable := _asks_for_traces()):
         yield
         return
     try:
@@ -59,7 +63,7 @@ def traces() -> Iterator[None]:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
-        raise _needs_extra("exporting traces, as the OTEL_* variables ask,") from None
+        raise _needs_extra(variable) from None
     resource = Resource.create({"service.name": "surecall"}).merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))

@@ -8,27 +8,28 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn, Self
+from typing import Annotated, Any, NoReturn, Self
 
-from opentelemetry import trace
-from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-from pydantic import BaseModel
-from temporalio import client, worker, workflow
+from pydantic import BaseModel, Field
+from temporalio import worker, workflow
 from temporalio.api.common.v1 import Payload
 
 from surecall.packing import pack
+from surecall.telemetry.caller import CALLER_HEADER
+from surecall.text import clip
 
-_CALLER = "_tracer-data"  # as the tracing interceptors of Temporal's SDKs write it
-_RUN = "surecall-trace"
+_RUN_HEADER = "surecall-trace"
 _TRACEPARENT = re.compile(r"\w\w-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
+
+SpanId = Annotated[str, Field(pattern="^([0-9a-f]{16})?$")]
 
 
 class RunTrace(BaseModel):
     """A run's span. Its id follows from the run's, so any worker can put spans under it, and any can end it."""
 
-    trace_id: str
-    span_id: str = ""
-    parent_id: str = ""
+    trace_id: str = Field(pattern="^[0-9a-f]{32}$")
+    span_id: SpanId = ""
+    parent_id: SpanId = ""
     flags: int | None = None  # the caller's, if there was one
     state: str = ""
     began: int = 0  # in nanoseconds
@@ -36,46 +37,22 @@ class RunTrace(BaseModel):
     @classmethod
     def read(cls, headers: Mapping[str, Payload]) -> Self | None:
         try:
-            return cls.model_validate_json(headers[_RUN].data)
-        except (KeyError, ValueError):
+            return cls.model_validate_json(headers[_RUN_HEADER].data) if _RUN_HEADER in headers else None
+        except ValueError:
             return None
 
     def added_to(self, headers: Mapping[str, Payload]) -> Mapping[str, Payload]:
-        return {**headers, _RUN: pack(self, omit_defaults=True).payload}
-
-
-def carrying_current_span(temporal: client.Client) -> client.Client:
-    """The same connection, which starts workflows as part of the caller's trace, if there is one."""
-    if not trace.get_current_span().get_span_context().is_valid:
-        return temporal
-    config = temporal.config(active_config=True)
-    config["plugins"] = []  # they have had their say in the active config
-    config["interceptors"] = [*config["interceptors"], _Caller()]
-    return client.Client(**config)
-
-
-class _Caller(client.Interceptor):
-    def intercept_client(self, next: client.OutboundInterceptor) -> client.OutboundInterceptor:
-        return _CallerOutbound(next)
-
-
-class _CallerOutbound(client.OutboundInterceptor):
-    async def start_workflow(self, input: client.StartWorkflowInput) -> client.WorkflowHandle[Any, Any]:
-        carrier: dict[str, str] = {}
-        TraceContextTextMapPropagator().inject(carrier)
-        header = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(carrier).encode())
-        input.headers = {_CALLER: header, **input.headers}
-        return await super().start_workflow(input)
+        return {**headers, _RUN_HEADER: pack(self, omit_defaults=True).payload}
 
 
 def _of_caller(headers: Mapping[str, Payload]) -> RunTrace | None:
     """Any client can send anything here, and a run must not fail for it."""
     try:
-        carrier = json.loads(headers[_CALLER].data)
+        carrier = json.loads(headers.get(CALLER_HEADER, Payload()).data)
         found, state = _TRACEPARENT.match(carrier["traceparent"]), str(carrier.get("tracestate", ""))
-    except (KeyError, ValueError, TypeError):
+    except (KeyError, ValueError, TypeError, RecursionError):
         return None
-    return found and RunTrace(trace_id=found[1], parent_id=found[2], flags=int(found[3], 16), state=state[:512])
+    return found and RunTrace(trace_id=found[1], parent_id=found[2], flags=int(found[3], 16), state=clip(state, 512))
 
 
 def _of_this_run() -> RunTrace:

@@ -39,10 +39,9 @@ class Observer(worker.Interceptor):
 
     @contextlib.asynccontextmanager
     async def store(self) -> AsyncIterator[Store]:
+        gauges = self._metrics.waiting.reading(self._store, self._family) if self._metrics else contextlib.nullcontext()
         async with self._store:
-            with (
-                self._metrics.waiting.reading(self._store, self._family) if self._metrics else contextlib.nullcontext()
-            ):
+            with gauges:
                 yield self._store
 
     def model(self, model: Model) -> Model:
@@ -129,11 +128,7 @@ class _ObservedModel(Model):
 
     def __init__(self, model: Model, metrics: "Metrics | None") -> None:
         self._model, self._metrics = model, metrics
-        self.name = model.name
-
-    @property
-    def context_tokens(self) -> int:  # type: ignore[override]
-        return self._model.context_tokens
+        self.name, self.context_tokens = model.name, model.context_tokens
 
     async def complete(self, request: ModelRequest) -> Reply:
         spans, began = _spans.get(), time.monotonic()

@@ -53,6 +53,7 @@ class StepSpans:
     def chat(self, model: str) -> Iterator[None]:
         """The span is kept until the activity ends, since its content comes from the audit."""
         provider, _, name = model.partition(":")
+        provider = provider.removeprefix("Chat").lower()  # a LangChain model goes by its class, such as ChatOpenAI
         attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name or model}
         span = self._start("chat", name or model, attributes, SpanKind.CLIENT)
         try:

@@ -51,7 +51,7 @@ class Step:
 current: ContextVar[Step | None] = ContextVar("surecall_step", default=None)
 
 
-def hide(secrets: Collection[str]) -> None:
+def hide_in_logs(secrets: Collection[str]) -> None:
     """Masks a call's secret arguments in whatever is logged while it runs."""
     if step := current.get():
         step.secrets = secrets

@@ -1,0 +1,78 @@
+import httpx
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from surecall import ToolError, tool
+from surecall.local.process import usable_port
+from surecall.models import AssistantMessage, Reply
+from surecall.testing import call
+from tests.support import scripted, waiting
+
+
+@pytest.fixture
+def port(configure):
+    port = usable_port()
+    configure(SURECALL_METRICS_PORT=port)
+    return port
+
+
+async def scrape(port):
+    """Each sample by its name and its labels' values, without the agent's."""
+    async with httpx.AsyncClient(trust_env=False) as http:
+        text = (await http.get(f"http://127.0.0.1:{port}/metrics")).text
+    return {
+        (sample.name.removeprefix("surecall_"), *(v for k, v in sorted(sample.labels.items()) if k != "agent")): (
+            sample.value
+        )
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+async def test_calls_errors_latency_tokens_and_what_waits(port, serve):
+    tries = []
+
+    @tool(effect="read")
+    def flaky() -> str:
+        """Work on the second try."""
+        tries.append(1)
+        if len(tries) == 1:
+            raise ToolError("busy", retry_after=0.01)
+        return "fine"
+
+    @tool(effect="dangerous")
+    def refund() -> str:
+        """Refund."""
+        return "paid"
+
+    answer = Reply(AssistantMessage("done"), input_tokens=11, output_tokens=3)
+    agent = scripted([flaky, refund], [call("flaky"), call("made_up"), call("also_made_up")], call("refund"), answer)
+    run = await (await serve(agent)).start("go")
+    item = await waiting(run)
+    during = await scrape(port)
+    assert during["waiting_decisions",] == 1 and during["oldest_waiting_seconds",] > 0
+    await run.decide(item.call_id, "reject", by="li")
+    await run.wait()
+    after = await scrape(port)
+    assert {key: value for key, value in after.items() if key[0].endswith(("_total", "_count", "_decisions"))} == {
+        ("process_cpu_seconds_total",): after["process_cpu_seconds_total",],
+        ("runs_total", "completed"): 1,
+        ("tool_calls_total", "ok", "flaky"): 1,
+        ("tool_calls_total", "unknown_tool", "(unknown)"): 2,
+        ("tool_calls_total", "rejected", "refund"): 1,
+        ("tool_attempts_total", "rate_limited", "flaky"): 1,
+        ("tool_attempts_total", "ok", "flaky"): 1,
+        ("tool_duration_seconds_count", "flaky"): 2,
+        ("model_requests_total", "scripted", "ok"): 3,
+        ("model_duration_seconds_count", "scripted"): 3,
+        ("model_tokens_total", "scripted", "input"): 11,
+        ("model_tokens_total", "scripted", "output"): 3,
+        ("decisions_total", "refund", "reject"): 1,
+        ("waiting_decisions",): 0,
+    }
+
+
+def test_metrics_listen_on_loopback(port):
+    listening = [each.laddr for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN]
+    assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
