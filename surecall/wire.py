@@ -6,7 +6,7 @@ default, but never renamed, and a default never changes.
 
 from typing import Any, Literal
 
-from surecall.contract import CallRecord, Effect, Outcome, Pending, RunRequest, Usage
+from surecall.contract import CallRecord, Effect, Outcome, Pending, RunRequest, Seal, Usage
 from surecall.packing import Wire
 from surecall.text import clip, dumps, size
 
@@ -169,6 +169,7 @@ class Think(Wire):
     repeating: bool = False
     calls_left: int | None = None
     stream: bool = False
+    closes: Usage | None = None  # an answer ends the run, which has used this much so far
 
 
 class Thought(Wire):
@@ -179,6 +180,7 @@ class Answered(Thought):
     head: str
     answer: str
     output: Any = None
+    seal: Seal | None = None  # the run was closed in the store as well
 
 
 class Proposed(Thought):

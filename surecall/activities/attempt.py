@@ -17,6 +17,7 @@ from surecall.activities.gate import Gate
 from surecall.activities.runtime import Runtime
 from surecall.activities.telling import tell
 from surecall.store.journal import Journal, new_id
+from surecall.telemetry.step import hide_in_logs
 from surecall.text import dumps
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import Fault, classify
@@ -94,6 +95,7 @@ class Attempt:
         self.tool, self.gate = tool, Gate(self.runtime, tool.policy.api, call.timeout)
         arguments = await self._arguments()
         self.secrets = arguments.secrets
+        hide_in_logs(self.secrets)
         self.checked = await check_values(tool, dumps(arguments.given), run, self.ctx, self.secrets)
         if self.checked.arguments.exact != arguments.exact:  # a default may be new each time, such as a uuid
             self.checked = await check_values(tool, dumps(arguments.exact), run, self.ctx, self.secrets)
@@ -213,3 +215,4 @@ class Attempt:
         """Stores the journal, in one transaction with `also`."""
         journal, self.journal = self.journal, Journal(self.request.run, self.runtime.agent.name)
         await self.store.write(lambda connection: (also(connection), journal.save(connection)))
+        self.runtime.windows.expect(journal.messages)

@@ -49,8 +49,8 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     if request.kind == "undo":
         run = run.model_copy(update={"id": await find_ended_run(runtime, run.id)})
 
-    def save(connection: Connection) -> str:
-        journal, text, message_id = Journal(run, agent), request.message, ""
+    def save(connection: Connection) -> list[transcript.StoredMessage]:
+        journal, text = Journal(run, agent), request.message
         parent = request.parent
         if parent is not None:
             text = load_arguments(connection, parent.run.id, parent.call).given["request"]
@@ -59,13 +59,15 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         started = {"workflow_id": _workflow_id(), "agent": agent, "user": run.user, "roles": run.roles}
         journal.event("started", **started, type=request.kind, read_only=run.read_only)
         if request.kind == "agent":
-            message_id = _store_message(journal, text, trusted=parent is None)
+            _store_message(journal, text, trusted=parent is None)
             if runtime.router is None:
                 journal.event("routed", offered=dict.fromkeys(runtime.permitted(run), "all tools fit"))
         journal.save(connection)
-        return message_id
+        return journal.messages
 
-    message_id = await runtime.store.write(save)
+    messages = await runtime.store.write(save)
+    runtime.windows.expect(messages)
+    message_id = messages[0].id if messages else ""
     return Opened(policy=runtime.policy, message_id=message_id, run_id=run.id if request.kind == "undo" else "")
 
 

@@ -24,6 +24,7 @@ from surecall.tools.secrets import mask, scrub
 from surecall.wire import Call, Rule, RunRef
 
 HOOK_SECONDS = 10
+_QUICK_CHARS = 2000  # checking less than this takes less time than starting a thread for it
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,9 @@ async def check_values(tool: AnyTool, text: str, run: RunRef, ctx: ToolContext, 
     """Roles, types, validators, and the lists of allowed and denied values."""
     if reason := tool.forbidden_to(run.roles, run.read_only):
         raise Refusal("permission", reason)
-    checked: Checked = await _user_code(functools.partial(_check_values, tool, text, ctx, secrets))
+    check = functools.partial(_check_values, tool, text, ctx, secrets)
+    is_quick = not tool.parameters.runs_user_code and len(text) < _QUICK_CHARS
+    checked: Checked = await _user_code(check, is_quick)
     return checked
 
 
@@ -135,9 +138,9 @@ def _quoted(value: Any) -> str:
     return "this value" if hasattr(value, "get_secret_value") else clip(dumps(canonical(value)), 200)
 
 
-async def _user_code(function: Callable[[], Any]) -> Any:
+async def _user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:
     try:
-        return await invoke(function, HOOK_SECONDS)
+        return function() if is_quick else await invoke(function, HOOK_SECONDS)
     except Refusal:
         raise
     except PermissionError as error:

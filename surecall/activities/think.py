@@ -18,6 +18,7 @@ from surecall.activities.replies import FINAL_ANSWER, Answer, UnusableReply
 from surecall.activities.runtime import Runtime
 from surecall.activities.streaming import Drafter
 from surecall.activities.window import Window, estimate_tokens, told_text
+from surecall.contract import Seal, Usage
 from surecall.errors import SurecallError
 from surecall.limits import INLINE_ANSWER_BYTES
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
@@ -70,7 +71,7 @@ class _Step:
         self._window.secrets, found = planner.secrets, planner.secrets - self._window.secrets
         self._journal.hide(found)
         message = replies.sendable(reply.message, calls, keep_arguments=not replies.blanket_refusal(reply, True))
-        head = await self._save(message, secrets=sorted(found), repeatable=planner.repeatable)
+        head, _ = await self._save(message, secrets=sorted(found), repeatable=planner.repeatable)
         return Proposed(head=head, calls=calls, tokens=tokens)
 
     async def _load(self) -> None:
@@ -169,11 +170,16 @@ class _Step:
         self._log_reply(reply, text="")
         self._journal.event("answered", answer=text)
         typed = bool(reply.message.calls)
-        head = await self._save(AssistantMessage(answer.text, (), {} if typed else reply.message.extra))
+        if usage := self._request.closes:
+            usage.add(Usage(steps=1, input_tokens=tokens[0], output_tokens=tokens[1]))
+            self._journal.event("ended", status="completed", reason="", usage=usage.model_dump())
+        message = AssistantMessage(answer.text, (), {} if typed else reply.message.extra)
+        head, seal = await self._save(message, closes=usage is not None)
         if len(text.encode()) > INLINE_ANSWER_BYTES:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
             text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]"
-        return Answered(head=head, answer=text, output=scrub(answer.output, self._window.secrets), tokens=tokens)
+        output = scrub(answer.output, self._window.secrets)
+        return Answered(head=head, answer=text, output=output, tokens=tokens, seal=seal if usage else None)
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
         data = {
@@ -187,7 +193,7 @@ class _Step:
         }
         self._journal.event("replied", **{**data, **changes})
 
-    async def _save(self, message: AssistantMessage, **more: list[str]) -> str:
+    async def _save(self, message: AssistantMessage, closes: bool = False, **more: list[str]) -> tuple[str, Seal]:
         request, window = self._request, self._window
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments, "extra": c.extra} for c in message.calls]
         body = {
@@ -199,15 +205,18 @@ class _Step:
         }
         head = self._journal.entry(request.head, window.depth + 1, body)
 
-        def save(connection: Connection) -> None:
-            self._journal.save(connection)
+        def save(connection: Connection) -> Seal:
             if secrets := more.get("secrets"):
                 runs.hide_in_request(connection, self._run.id, secrets)
+            if closes:
+                runs.end(connection, self._run.id, "completed")
+            return self._journal.save(connection)
 
-        await self._runtime.store.write(save)
-        window.add_reply(head, body)
-        self._runtime.windows.keep(self._run.id, window)
-        return head
+        seal = await self._runtime.store.write(save)
+        if not closes:
+            window.add_reply(head, body)
+            self._runtime.windows.keep(self._run.id, window)
+        return head, seal
 
 
 @functools.cache

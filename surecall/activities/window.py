@@ -17,6 +17,8 @@ _REPEATING = "[You have made this same call before, with the same result. Do som
 _LONG_ARGUMENTS = 2000
 _CACHED_TOKENS = 8_000_000
 _CACHED_RUNS = 1000
+_UNREAD_MESSAGES = 256
+_UNREAD_CHARS = 20_000
 
 
 def estimate_tokens(text: str) -> int:
@@ -165,12 +167,23 @@ class Windows:
         self._store = store
         self._kept: OrderedDict[str, Window] = OrderedDict()
         self._tokens = 0
+        self._unread: OrderedDict[str, StoredMessage] = OrderedDict()
+
+    def expect(self, stored: Sequence[StoredMessage]) -> None:
+        """The next step is likely to run on this worker too, and then need not read these back."""
+        self._unread.update({message.id: message for message in stored if len(message.text) <= _UNREAD_CHARS})
+        while len(self._unread) > _UNREAD_MESSAGES:
+            self._unread.popitem(last=False)
 
     async def take(
         self, run_id: str, head: str, fresh: Sequence[str], budget: int
     ) -> tuple[Window, list[StoredMessage]]:
         """The window up to `head`, and the messages since."""
-        cached = [window] if (window := self.drop(run_id)) else []
+        window = self.drop(run_id) or Window()
+        known = [self._unread.pop(each) for each in fresh if each in self._unread]
+        if window.head == head and len(known) == len(fresh):
+            return window, known
+        cached = [window]  # a transaction that runs again must not find it half advanced
 
         def load(connection: Connection) -> tuple[Window, list[StoredMessage]]:
             window = _advance(connection, cached.pop() if cached else Window(), run_id, head, budget)

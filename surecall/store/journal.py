@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table
 from surecall.contract import Outcome, Seal
 from surecall.store import audit, tables
 from surecall.store.database import insert_new
+from surecall.store.transcript import StoredMessage
 from surecall.text import dumps
 from surecall.tools.secrets import scrub
 from surecall.wire import Call, RunRef
@@ -59,6 +60,11 @@ class Journal:
         row = {"id": new_id("e"), "run_id": self.run.id, "parent_id": parent_id, "depth": depth, "body": body}
         self._rows.append((tables.entries, row))
         return str(row["id"])
+
+    @property
+    def messages(self) -> list[StoredMessage]:
+        rows = (row for table, row in self._rows if table is tables.messages)
+        return [StoredMessage(**{name: row[name] for name in StoredMessage.__annotations__}) for row in rows]
 
     def save(self, connection: Connection) -> Seal:
         # Ids are random, so finding the rows already there means that this very transaction has committed.

@@ -4,7 +4,10 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from datetime import date
+from decimal import Decimal
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -17,7 +20,7 @@ from surecall.errors import DeclarationError
 from surecall.text import clip, dumps
 from surecall.tools.canonical import json_name
 from surecall.tools.guarded import NamedGuards, guarded_values, require_guards_apply
-from surecall.tools.marks import Guard
+from surecall.tools.marks import Grounded, Guard, Meanings, Unit
 from surecall.tools.options import ToolContext
 from surecall.tools.refusal import Refusal
 from surecall.tools.schemas import UnusableSchema, branches, inline, tidy, walk
@@ -25,12 +28,14 @@ from surecall.tools.schemas import UnusableSchema, branches, inline, tidy, walk
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
+_PLAIN_TYPES = (str, int, float, bool, type(None), date, Decimal)
 _ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|参数)[:：]\s*\n((?:[ \t]+.*\n?|\n)+)", re.MULTILINE)
 _ARGS_ENTRY = re.compile(r"^(\w+)\s*(?:\([^)]*\))?[:：]\s*(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 class Parameters(ABC):
     schema: dict[str, Any]
+    runs_user_code = True  # when it validates or guards
 
     @abstractmethod
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
@@ -75,6 +80,7 @@ class SignatureParameters(Parameters):
             for name, parameter in inspect.signature(function).parameters.items()
             if name != context
         }
+        self.runs_user_code = not all(map(_is_plain, self._annotations.values()))
         # The parameter for each key that the model sends. They differ where there is an alias, such as `from`.
         self.names = {
             json_name(name, FieldInfo.from_annotation(hint)): name for name, hint in self._annotations.items()
@@ -106,6 +112,15 @@ class SignatureParameters(Parameters):
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
         return guarded_values(self._annotations[self.names[name]], value, name)
+
+
+def _is_plain(part: Any) -> bool:
+    """Whether pydantic checks an annotation all by itself."""
+    if isinstance(part, FieldInfo):
+        return part.default_factory is None and not any(hasattr(rule, "func") for rule in part.metadata)
+    if get_origin(part) in (Annotated, Union, UnionType, list):
+        return all(map(_is_plain, get_args(part)))
+    return get_origin(part) is Literal or isinstance(part, Grounded | Unit | Meanings) or part in _PLAIN_TYPES
 
 
 def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: str | None) -> Any:

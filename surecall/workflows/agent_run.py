@@ -102,6 +102,7 @@ class AgentRun(BaseRun[RunRequest]):
             repeating=turn.stale >= 2,
             calls_left=None if most_calls is None else most_calls - state.usage.tool_calls,
             stream=state.stream,
+            closes=None if state.keep_open or state.queued else state.usage,
         )
         try:
             thought: Answered | Proposed | Unusable = await self.scope.remote(
@@ -125,6 +126,7 @@ class AgentRun(BaseRun[RunRequest]):
             return None
         state.head, state.fresh, turn.unusable, turn.correction = thought.head, [], 0, ""
         if isinstance(thought, Answered):
+            self.seal = thought.seal
             state.turn, state.turns, state.answer, state.output = None, state.turns + 1, thought.answer, thought.output
         else:
             turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # forcing holds for one step

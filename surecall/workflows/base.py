@@ -43,6 +43,7 @@ class BaseRun(Generic[Request]):
         self.scope = Scope(self.state)
         self.desk = Desk(self.scope)
         self.phase: State = "thinking"
+        self.seal: Seal | None = None
 
     async def begin(self, request: Request) -> None:
         raise NotImplementedError
@@ -175,15 +176,15 @@ class BaseRun(Generic[Request]):
         workflow.continue_as_new(pack(Carried(carried=self.state)))
 
     async def _finish(self, ending: Ending) -> RawValue:
-        state, records, seal = self.state, self.state.records, None
+        state, records = self.state, self.state.records
         self.phase = "done"
         await workflow.wait_condition(workflow.all_handlers_finished)
-        with contextlib.suppress(ActivityError):  # the result matters more than its seal
-            closing = CloseRun(
-                run=state.run, status=ending.status, usage=state.usage, reason=ending.reason, kind=self.kind
-            )
-            seal = await self.scope.local(closing, Seal)
-        await workflow.wait_condition(workflow.all_handlers_finished)
+        if self.seal is None or ending.status != "completed":
+            run, usage = state.run, state.usage
+            with contextlib.suppress(ActivityError):  # the result matters more than its seal
+                closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
+                self.seal = await self.scope.local(closing, Seal)
+            await workflow.wait_condition(workflow.all_handlers_finished)
         report = RunReport(
             calls=records.calls,
             usage=state.usage,
@@ -191,7 +192,7 @@ class BaseRun(Generic[Request]):
             calls_omitted=records.omitted,
             not_undone=records.not_undone,
             run_id=state.run.id,
-            seal=seal,
+            seal=self.seal,
         )
         if ending.status == "failed":
             raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
