@@ -1,13 +1,13 @@
 """What a deployment starts. Copy it, and put your own tools in place of this one."""
 
 import asyncio
-import logging
 from datetime import datetime
 
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
 from surecall import Agent, SurecallError, ToolContext, Worker, tool
+from surecall.telemetry import configured
 
 
 @tool(effect="read")
@@ -25,9 +25,8 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    logging.basicConfig()
-    logging.getLogger("surecall").setLevel(logging.INFO)
     try:
-        asyncio.run(main())
+        with configured():
+            asyncio.run(main())
     except SurecallError as error:
         raise SystemExit(f"error: {error}") from None

@@ -1,6 +1,7 @@
 """A thin, typed way to start and steer runs. It adds nothing that a plain Temporal client cannot do."""
 
 import contextlib
+import sys
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -99,7 +100,7 @@ class Client:
     ) -> "Run":
         id = id or f"{self._agent}-{uuid.uuid4().hex[:16]}"
         with contextlib.suppress(WorkflowAlreadyStartedError):
-            await self._temporal.start_workflow(
+            await _traced(self._temporal).start_workflow(
                 workflow, request, id=id, task_queue=self._agent, id_reuse_policy=reuse, static_summary=summary(title)
             )
         return self.run(id)
@@ -190,6 +191,14 @@ class Run:
 
 class _NotOpen(SurecallError):
     pass
+
+
+def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:
+    if "opentelemetry.trace" not in sys.modules:  # then no span is current, and the import is saved
+        return temporal
+    from surecall.telemetry.caller import carrying_current_span
+
+    return carrying_current_span(temporal)
 
 
 def _payload(kind: type[BaseModel], **fields: Any) -> RawValue:

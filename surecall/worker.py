@@ -14,7 +14,7 @@ from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
 from surecall.agent import Agent
 from surecall.errors import DeclarationError
-from surecall.store.database import Store
+from surecall.telemetry.observer import Observer
 from surecall.workflows.agent_run import AgentRun
 from surecall.workflows.fixed_runs import ToolRun, UndoRun
 
@@ -62,13 +62,15 @@ class Worker:
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as cleanup:
-            store = await cleanup.enter_async_context(Store(self._database_url))
             family: dict[str, Runtime] = {}
+            observer = Observer(self._database_url, family)
+            store = await cleanup.enter_async_context(observer.store())
+            options = {**self._options, "interceptors": [*self._options.get("interceptors", ()), observer]}
             agents = [self._agent]
             for agent in agents:
                 if agent.name not in family:
                     family[agent.name] = Runtime(agent, store, family)
-                    await family[agent.name].open(cleanup)
+                    await family[agent.name].open(cleanup, observer.model)
                     agents += family[agent.name].children
                 elif family[agent.name].agent is not agent:
                     raise DeclarationError(f"two different agents are named {agent.name}: rename one")
@@ -78,7 +80,7 @@ class Worker:
                     task_queue=name,
                     workflows=WORKFLOWS,
                     activities=[Activities(runtime).dispatch],
-                    **self._options,
+                    **options,
                 )
                 await cleanup.enter_async_context(worker)
             self._cleanup = cleanup.pop_all()

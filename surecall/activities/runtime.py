@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -40,13 +40,14 @@ class Runtime:
         self._schema_tokens: dict[str, int] = {}
         self._background: set[asyncio.Task[None]] = set()
 
-    async def open(self, cleanup: contextlib.AsyncExitStack) -> None:
+    async def open(self, cleanup: contextlib.AsyncExitStack, observed: Callable[[Model], Model] = lambda m: m) -> None:
         agent, tools = self.agent, []
         if named := agent.model or Settings().model:
             self.models = [load_model(each) for each in (named, *agent.fallbacks)]
         for model in self.models:
             cleanup.push_async_callback(model.close)
             await model.open()
+        self.models = list(map(observed, self.models))
         for item in agent.tools:
             if isinstance(item, ToolSource):
                 cleanup.push_async_callback(item.close)
