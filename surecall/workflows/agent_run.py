@@ -126,7 +126,7 @@ class AgentRun(BaseRun[RunRequest]):
             return None
         state.head, state.fresh, turn.unusable, turn.correction = thought.head, [], 0, ""
         if isinstance(thought, Answered):
-            self.seal = thought.seal
+            state.seal = thought.seal
             state.turn, state.turns, state.answer, state.output = None, state.turns + 1, thought.answer, thought.output
         else:
             turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # forcing holds for one step

@@ -43,7 +43,6 @@ class BaseRun(Generic[Request]):
         self.scope = Scope(self.state)
         self.desk = Desk(self.scope)
         self.phase: State = "thinking"
-        self.seal: Seal | None = None
 
     async def begin(self, request: Request) -> None:
         raise NotImplementedError
@@ -179,11 +178,11 @@ class BaseRun(Generic[Request]):
         state, records = self.state, self.state.records
         self.phase = "done"
         await workflow.wait_condition(workflow.all_handlers_finished)
-        if self.seal is None or ending.status != "completed":
+        if state.seal is None or ending.status != "completed":
             run, usage = state.run, state.usage
             with contextlib.suppress(ActivityError):  # the result matters more than its seal
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
-                self.seal = await self.scope.local(closing, Seal)
+                state.seal = await self.scope.local(closing, Seal)
             await workflow.wait_condition(workflow.all_handlers_finished)
         report = RunReport(
             calls=records.calls,
@@ -192,7 +191,7 @@ class BaseRun(Generic[Request]):
             calls_omitted=records.omitted,
             not_undone=records.not_undone,
             run_id=state.run.id,
-            seal=self.seal,
+            seal=state.seal,
         )
         if ending.status == "failed":
             raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from surecall.contract import CallRecord, PendingKind, RunStatus, Usage
+from surecall.contract import CallRecord, PendingKind, RunStatus, Seal, Usage
 from surecall.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.packing import Wire
 from surecall.text import clip, size
@@ -123,6 +123,7 @@ class RunState(Wire):
     records: Records = Records()
     usage: Usage = Usage()
     ending: Ending | None = None
+    seal: Seal | None = None
     undo_on_failure: bool = False
     undoing: bool = False
     undo_position: tuple[float, str] | None = None
