@@ -13,6 +13,21 @@ from surecall.errors import SurecallError
 
 # A command is a typer function, `def` or `async def`, in a module of this package.
 COMMANDS = {
+    "demo": ("demo:demo", "Watch one request run, with everything started for you."),
+    "dev": ("serving:dev", "Run a Temporal dev server, a worker and the console."),
+    "worker": ("serving:worker", "Serve an agent."),
+    "run": ("running:run", "Start a request, and show its steps."),
+    "chat": ("running:chat", "Talk with an agent."),
+    "runs": ("listing:runs", "List the latest runs."),
+    "approvals": ("listing:approvals", "List the calls that wait for a person."),
+    "approve": ("deciding:approve", "Let a waiting call run, as it is or edited."),
+    "reject": ("deciding:reject", "Refuse a waiting call."),
+    "settle": ("deciding:settle", "Say whether a write of unknown outcome happened."),
+    "cancel": ("running:cancel", "Stop a run."),
+    "undo": ("running:undo", "Take back the writes of a run that has ended."),
+    "audit": ("audit:audit", "Show, verify or export a run's record."),
+    "prune": ("prune:prune", "Delete old runs from the store."),
+    "doctor": ("doctor:doctor", "Check Temporal, the store, the model and the workers."),
     "init": ("init:init", "Write a small project."),
     "route": ("route:route", "Show which tools a request is offered, and why."),
     "lint": ("lint:lint", "Find what makes a model choose tools badly."),

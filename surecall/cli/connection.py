@@ -1,6 +1,7 @@
 """Reaching Temporal, as `TEMPORAL_ADDRESS`, its kin and Temporal's own config file say."""
 
 import asyncio
+import time
 from datetime import timedelta
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -14,6 +15,7 @@ from surecall.errors import SurecallError
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 _WITHIN = timedelta(seconds=10)
+_LONG_POLL_SECONDS = 150  # a worker polls again every minute, and the clocks may differ
 _CURE = "start one with `surecall dev`, or set TEMPORAL_ADDRESS to one that runs"
 
 
@@ -53,11 +55,28 @@ def refusal(error: RPCError) -> SurecallError:
 
 
 async def pollers(temporal: Client, agent: str) -> list[str]:
-    """The workers that Temporal has seen on an agent's queue in the last few minutes."""
+    """The workers that Temporal has seen on an agent's queue of late."""
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace,
         task_queue=TaskQueue(name=agent),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     )
     described = await temporal.workflow_service.describe_task_queue(request, timeout=_WITHIN)
-    return [poller.identity for poller in described.pollers]
+    since = time.time() - _LONG_POLL_SECONDS
+    return [poller.identity for poller in described.pollers if poller.last_access_time.seconds > since]
+
+
+async def require_worker(temporal: Client, agent: str) -> None:
+    """Gives a worker that has just started a moment to show up."""
+    for _ in range(8):
+        if await pollers(temporal, agent):
+            return
+        await asyncio.sleep(0.25)
+    raise no_worker(agent)
+
+
+def no_worker(agent: str, consequence: str = "") -> SurecallError:
+    return SurecallError(
+        f"no worker serves the task queue {agent}{consequence}: start one with `surecall worker module:agent`, "
+        "or check the agent's name"
+    )

@@ -4,6 +4,7 @@ import json
 import sys
 import unicodedata
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, TextIO
 
 import typer
@@ -30,6 +31,16 @@ def say(line: str = "", to: TextIO | None = None) -> None:
 
 def note(line: str) -> None:
     say(line, sys.stderr)
+
+
+def say_text(text: str, to: TextIO | None = None) -> None:
+    """Several lines. They are indented, so that they cannot pass for the command's own."""
+    for line in text.splitlines():
+        say(f"  {line.expandtabs(4)}", to)
+
+
+def local_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC).astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def say_json(value: Any) -> None:

@@ -4,43 +4,49 @@ import asyncio
 import functools
 import signal
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import ParamSpec
 
 import typer
+from sqlalchemy.exc import DBAPIError
 from temporalio.service import RPCError
 
 from surecall.cli.connection import refusal
+from surecall.errors import SurecallError
+
+P = ParamSpec("P")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def stoppable(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
+def stoppable(command: Callable[P, Awaitable[None]]) -> Callable[P, None]:
     """A second signal ends the process at once. A command that catches the cancellation exits with 0."""
 
-    async def run(arguments: dict[str, Any]) -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        assert task is not None
-        received = signal.SIGINT.value
-
-        def stop(number: int, _: object) -> None:
-            nonlocal received
-            received = number
-            for each in _SIGNALS:
-                signal.signal(each, signal.SIG_DFL)
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(task.cancel)
-
-        for each in _SIGNALS:
-            signal.signal(each, stop)
+    @functools.wraps(command)
+    def blocking(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
-            await command(**arguments)
-        except asyncio.CancelledError:
-            raise typer.Exit(128 + received) from None
+            asyncio.run(_until_signalled(command(*args, **kwargs)))
         except RPCError as error:
             raise refusal(error) from None
-
-    @functools.wraps(command)
-    def blocking(**arguments: Any) -> None:
-        asyncio.run(run(arguments))
+        except DBAPIError as error:
+            raise SurecallError(f"the database failed ({error.orig}): check it with `surecall doctor`") from None
 
     return blocking
+
+
+async def _until_signalled(work: Awaitable[None]) -> None:
+    loop, task, received = asyncio.get_running_loop(), asyncio.ensure_future(work), signal.SIGINT.value
+
+    def stop(number: int, _: object) -> None:
+        nonlocal received
+        received = number
+        for each in _SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(task.cancel)
+
+    for each in _SIGNALS:
+        signal.signal(each, stop)
+    try:
+        await task
+    except asyncio.CancelledError:
+        raise typer.Exit(128 + received) from None

@@ -29,24 +29,39 @@ def details(request: str, pending: Sequence[Pending]) -> str:
     return text
 
 
+def waits_for(item: Pending) -> str:
+    return "Waiting for approval" if item.kind == "approval" else "Waiting to be told whether this happened"
+
+
+def commands(item: Pending) -> tuple[str, str]:
+    """Surecall's commands for yes and for no."""
+    role = f" --role {shlex.quote(item.approvers[0])}" if item.approvers else ""
+    digest = f" --digest {item.digest}" if item.digest_required else ""
+    if item.kind == "approval":
+        return f"surecall approve {item.call_id}{role}{digest}", f"surecall reject {item.call_id}{role}"
+    settle = f"surecall settle {item.call_id}"
+    return f"{settle} happened{role}{digest}", f"{settle} not_happened{role}{digest}"
+
+
+def signal_command(item: Pending) -> str:
+    verdict = "approve" if item.kind == "approval" else "happened"
+    roles = {"roles": item.approvers[:1]} if item.approvers else {}
+    decision = dumps({"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles})
+    return f"temporal workflow signal -w {shlex.quote(item.workflow_id)} --name decide -i {shlex.quote(decision)}"
+
+
 def _waiting_section(item: Pending) -> str:
-    approval = item.kind == "approval"
-    yes, no = ("approve", "reject") if approval else ("happened", "not_happened")
-    decision = {"call_id": item.call_id, "verdict": yes, "by": "YOUR_NAME", "digest": item.digest}
     who = "the user's confirmation"
     if item.approvers:
-        decision["roles"] = item.approvers[:1]  # type: ignore[assignment]
         who = f"{item.quorum} of {summary(' or '.join(item.approvers))} ({len(item.votes)} so far)"
-    signal = (
-        f"temporal workflow signal -w {shlex.quote(item.workflow_id)} --name decide -i {shlex.quote(dumps(decision))}"
-    )
-    command = f"surecall {'approve' if approval else 'settle'} {item.call_id}{'' if approval else ' happened'}"
-    heading = "Waiting for approval" if approval else "Waiting to be told whether this happened"
     expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
-    return (
-        f"\n\n### {heading}: `{item.tool}`\n\n{code_block(clip(dumps(item.arguments), 2000))}\n\n"
-        f"It needs {who}{expiry}. Answer in the console, or with either command (`{no}` is the other verdict):\n\n"
-        f"{code_block(command)}\n\n{code_block(signal)}"
+    return "\n\n".join(
+        (
+            f"\n\n### {waits_for(item)}: `{item.tool}`",
+            code_block(clip(dumps(item.arguments), 2000)),
+            f"It needs {who}{expiry}. Answer in the console, or with one of these:",
+            code_block("\n".join((*commands(item), signal_command(item)))),
+        )
     )
 
 

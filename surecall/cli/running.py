@@ -1,0 +1,183 @@
+"""`surecall run`, `chat`, `cancel` and `undo`."""
+
+import asyncio
+import contextlib
+import functools
+import shlex
+import sys
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated
+
+import temporalio.client
+import typer
+
+from surecall.cli.connection import connect, no_worker, require_worker
+from surecall.cli.output import AsJson, note, say, say_json, say_text
+from surecall.cli.questions import ask_the_starter
+from surecall.cli.steps import as_plain_data, report_of, say_ending, say_what_went_wrong
+from surecall.cli.terminal import is_attended, login_name, read_line
+from surecall.cli.watching import Watch, ending_of, exit_as
+from surecall.client import Client, Run
+from surecall.errors import SurecallError
+from surecall.liveness import describe
+from surecall.store import runs
+from surecall.store.database import Store
+
+AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
+RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
+User = Annotated[str, typer.Option(help="Whom the run is for. Your login name by default.")]
+Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of that user. May be repeated.")]
+ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
+
+_PICKUP_SECONDS = 10
+_CANCEL_SECONDS = 15
+
+
+async def run(
+    agent: AgentName,
+    request: Annotated[str, typer.Argument(help="What to do.")],
+    user: User = "",
+    roles: Roles = None,
+    id: Annotated[str | None, typer.Option(help="Starting twice with one id gives one run.")] = None,
+    read_only: ReadOnly = False,
+    undo_on_failure: Annotated[bool, typer.Option("--undo-on-failure", help="Or when it is cancelled.")] = False,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Start a request on an agent that a worker serves, and show its steps.
+
+    Exits with 0 if the run completed, 3 if it was cancelled or reached a limit, and 1 if it failed.
+    """
+    user, roles = user or login_name(), roles or []
+    temporal, client = await _served(agent)
+    started = await client.start(
+        request, id=id, user=user, roles=roles, read_only=read_only, undo_on_failure=undo_on_failure
+    )
+    await _require_pickup(temporal, started, withdraw=id is None)
+    if not detach:
+        await _see_through(started, user, roles, as_json)
+    elif as_json:
+        say_json({"id": started.id})
+    else:
+        say(started.id)
+
+
+async def chat(agent: AgentName, user: User = "", roles: Roles = None, read_only: ReadOnly = False) -> None:
+    """Talk with an agent that a worker serves: one message a line. Ctrl-D ends the conversation."""
+    user, roles = user or login_name(), roles or []
+    temporal, client = await _served(agent)
+    if (message := await _next_message()) is None:
+        return
+    stream = is_attended() and sys.stdout.isatty()
+    started = await client.start(message, user=user, roles=roles, keep_open=True, read_only=read_only, stream=stream)
+    await _require_pickup(temporal, started, withdraw=True)
+    async with _watching(started, user, roles) as watch:
+        turn = 1
+        while (answer := await watch.turn(turn)) is not None:
+            if answer.strip() != watch.steps.draft.strip():
+                say_text(answer)
+            watch.steps.draft, turn = "", turn + 1
+            if (message := await watch.unless_ended(_next_message())) is None:
+                with contextlib.suppress(SurecallError):  # it has ended by itself
+                    await started.close()
+                break
+            await started.say(message)
+        ending = await watch.end()
+    if getattr(ending, "status", None) == "completed":
+        say_what_went_wrong(report_of(ending))
+    else:
+        say_ending(ending)
+    exit_as(ending)
+
+
+async def cancel(run: RunName) -> None:
+    """Stop a run. A write that has begun is waited for, so that the result tells the truth about it."""
+    temporal = await connect()
+    workflow = await _workflow(temporal, run)
+    if workflow.status != temporalio.client.WorkflowExecutionStatus.RUNNING:
+        raise SurecallError(f"run {run} has already ended: see what it did with `surecall audit {shlex.quote(run)}`")
+    stopping = Run(temporal, workflow.id)
+    await stopping.cancel()
+    note(f"Asked run {workflow.id} to stop.")
+    await require_worker(temporal, workflow.task_queue)
+    try:
+        say_ending(await asyncio.wait_for(ending_of(stopping), _CANCEL_SECONDS))
+    except TimeoutError:
+        say("It has not ended yet: it waits for a write, an undo or a worker. `surecall runs` shows when it has.")
+
+
+async def undo(run: RunName, user: User = "", roles: Roles = None, as_json: AsJson = False) -> None:
+    """Take back the writes of a run that has ended, from the last to the first. Exits with 3 if one is left."""
+    user, roles = user or login_name(), roles or []
+    temporal = await connect()
+    stored = await _stored(run)
+    agent = stored.agent if stored else (await _workflow(temporal, run)).task_queue
+    await require_worker(temporal, agent)
+    started = await Client(temporal, agent).undo(run, user=user, roles=roles)
+    await _require_pickup(temporal, started, withdraw=True)
+    await _see_through(started, user, roles, as_json)
+
+
+async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
+    if ":" in agent:
+        from surecall.loading import load_agent
+
+        agent = (await asyncio.to_thread(load_agent, agent)).name
+    temporal = await connect()
+    await require_worker(temporal, agent)
+    return temporal, Client(temporal, agent)
+
+
+async def _stored(name: str) -> runs.StoredRun | None:
+    with contextlib.suppress(SurecallError):  # Temporal may know the run all the same
+        async with Store() as store:
+            return await store.read(runs.find, name)
+    return None
+
+
+async def _workflow(temporal: temporalio.client.Client, name: str) -> temporalio.client.WorkflowExecutionDescription:
+    workflow = await describe(temporal, name)
+    if workflow is None and (stored := await _stored(name)):
+        workflow = await describe(temporal, stored.workflow_id)
+    if workflow is None:
+        raise SurecallError(f"Temporal has no run {name}: check its id with `surecall runs`")
+    return workflow
+
+
+async def _require_pickup(temporal: temporalio.client.Client, started: Run, *, withdraw: bool) -> None:
+    """Temporal lists a worker for a while after its death. A later one must not carry out a forgotten request."""
+    handle = temporal.get_workflow_handle(started.id)
+    for _ in range(_PICKUP_SECONDS * 10):
+        if (workflow := await handle.describe()).history_length > 2:  # started, and its first task scheduled
+            return
+        await asyncio.sleep(0.1)
+    if withdraw:
+        await handle.terminate(reason="no worker took the run")
+    raise no_worker(workflow.task_queue, f", so run {started.id} {'was withdrawn' if withdraw else 'waits for one'}")
+
+
+@contextlib.asynccontextmanager
+async def _watching(started: Run, user: str, roles: Sequence[str]) -> AsyncIterator[Watch]:
+    note(f"Run {started.id}")
+    try:
+        async with Watch(started, functools.partial(ask_the_starter, user=user, roles=roles)) as watch:
+            yield watch
+    except asyncio.CancelledError:
+        note(f"The run goes on without you. To stop it: surecall cancel {shlex.quote(started.id)}")
+        raise
+
+
+async def _see_through(started: Run, user: str, roles: Sequence[str], as_json: bool) -> None:
+    async with _watching(started, user, roles) as watch:
+        ending = await watch.end()
+    if as_json:
+        say_json({"id": started.id, **as_plain_data(ending)})
+    else:
+        say_ending(ending)
+    exit_as(ending)
+
+
+async def _next_message() -> str | None:
+    while (line := await read_line("> ")) == "":
+        pass
+    return line

@@ -1,0 +1,79 @@
+"""`surecall worker` and `surecall dev`."""
+
+import asyncio
+import contextlib
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from surecall.agent import Agent
+from surecall.cli.connection import DEFAULT_ADDRESS, configured, connect
+from surecall.cli.output import note, say, say_text
+from surecall.cli.stopping import stoppable
+from surecall.loading import load_agent
+from surecall.local.temporal import DevServer
+from surecall.settings import Settings
+from surecall.worker import Worker
+
+if TYPE_CHECKING:
+    from surecall.demo import Received
+
+PORT, UI_PORT = 7233, 8233
+
+
+def worker(agent: Annotated[str, typer.Argument(help="module:agent, such as shop:agent for shop.py.")]) -> None:
+    """Serve an agent. Ctrl-C or SIGTERM lets running calls finish; a second one ends the worker at once."""
+    logging.basicConfig()
+    logging.getLogger("surecall").setLevel(logging.INFO)
+    _serve(_load(agent))
+
+
+def dev(
+    agent: Annotated[str | None, typer.Argument(help="module:agent. The demo's agent by default.")] = None,
+    port: Annotated[int, typer.Option(help="Temporal's port. 0 takes a free one.")] = PORT,
+    ui_port: Annotated[int, typer.Option(help="The port of Temporal's web UI.")] = UI_PORT,
+) -> None:
+    """Run a Temporal dev server with its web UI, a worker and the console, until stopped."""
+    _develop(_load(agent) if agent else None, DevServer(Settings().home, port, ui_port))
+
+
+def _load(spec: str) -> Agent:
+    agent = load_agent(spec)
+    if not (agent.model or Settings().model):  # it can still serve `call_tool`
+        note(f"warning: agent {agent.name} has no model, so requests fail: give Agent(model=…), or set SURECALL_MODEL")
+    return agent
+
+
+@stoppable
+async def _serve(agent: Agent) -> None:
+    await Worker(await connect(), agent).run()
+
+
+@stoppable
+async def _develop(agent: Agent | None, server: DevServer) -> None:
+    with contextlib.suppress(asyncio.CancelledError):
+        async with server, contextlib.AsyncExitStack() as stack:
+            temporal, received, roles = await connect(server.address), [], ""
+            if agent is None:
+                from surecall.demo import demo_agent
+
+                demo = await stack.enter_async_context(demo_agent())
+                agent, received, roles = demo.agent, demo.received, "".join(f" --role {role}" for role in demo.roles)
+            await stack.enter_async_context(Worker(temporal, agent))
+            stack.callback(note, "Stopping: calls that are running will finish.")
+            say(f"Temporal:  {server.address}")
+            say(f"Web UI:    {server.ui_url}")
+            is_found = configured().get("target_host", DEFAULT_ADDRESS) == server.address
+            setting = "" if is_found else f"TEMPORAL_ADDRESS={server.address} "
+            say(f'Serving {agent.name}. In another terminal: {setting}surecall run {agent.name} "…"{roles}')
+            while True:
+                await asyncio.sleep(0.5)
+                while received:
+                    say_received(received.pop(0))
+
+
+def say_received(message: "Received") -> None:
+    heading = f" for {', '.join(message.to)}, with the subject {message.subject}" if message.to else ""
+    say(f"The {message.channel} receiver on this machine got{heading}:")
+    say_text(message.text)

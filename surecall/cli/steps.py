@@ -1,0 +1,128 @@
+"""A run's steps and its result, in words. Steps go to standard error, and the result to standard output."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from typing import Any
+
+from surecall.cli.output import note, plain, say, say_text
+from surecall.client import Run, RunFailed
+from surecall.contract import CallRecord, RunReport, RunResult
+from surecall.errors import SurecallError
+from surecall.following import Event
+from surecall.text import clip, dumps
+
+_LINE_CHARS = 400
+
+
+class Steps:
+    """Prints what the store records of a run. From a host that lacks the store, that is nothing."""
+
+    def __init__(self) -> None:
+        self.screen = asyncio.Lock()  # held while a person is being asked
+        self.shown_at = time.monotonic()
+        self.draft = ""  # the text of the latest reply, as it was streamed
+        self.store_failed = False
+        self._agents: dict[str, str] = {}
+        self._seen: Counter[tuple[str, str]] = Counter()
+        self._attempt = ""
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._agents)
+
+    async def show(self, run: Run) -> None:
+        try:
+            async for event in run.follow():
+                async with self.screen:
+                    self._show(event)
+        except SurecallError as error:
+            self.store_failed = True
+            note(f"Showing less detail: {error}")
+
+    async def catch_up(self, kind: str, call_id: str = "", count: int = 1) -> None:
+        """Temporal can be a moment ahead of the store's reader, and the lines should keep their order."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2 if self.has_news else 0.5):
+                while self._seen[kind, call_id] < count:
+                    await asyncio.sleep(0.02)
+
+    def _show(self, event: Event) -> None:
+        if event.kind == "started":
+            self._agents.setdefault(event.run_id, f"[{event.data['agent']}] " if self._agents else "")
+        agent = self._agents.get(event.run_id, "")
+        self._seen[event.kind, event.call_id or agent] += 1
+        if self._attempt and event.data.get("attempt") != self._attempt:
+            self._attempt = ""
+            say()
+        if event.kind == "text":
+            self._stream(event.data["attempt"], event.data["text"])
+        elif (line := _line(event)) and event.data.get("text", "").strip() != (self.draft.strip() or None):
+            note(agent + clip(line, _LINE_CHARS))
+            self.shown_at = time.monotonic()
+
+    def _stream(self, attempt: str, text: str) -> None:
+        if not self._attempt:
+            self._attempt, self.draft = attempt, ""
+            print("  ", end="")
+        self.draft, self.shown_at = self.draft + text, time.monotonic()
+        print("\n  ".join(map(plain, text.split("\n"))), end="", flush=True)
+
+
+def _line(event: Event) -> str:
+    tool, data = event.tool, event.data
+    match {"kind": event.kind, **data}:
+        case {"kind": "routed", "offered": offered, "out_of": total}:
+            return f"Tools offered, out of {total}: {', '.join(offered)}"
+        case {"kind": "replied", "unusable": problem}:
+            return f"! The model's reply could not be used: {problem}"
+        case {"kind": "replied", "text": text} if text.strip():
+            return f"The model says: {' '.join(text.split())}"
+        case {"kind": "model_failed"}:
+            return f"! {data['model']} failed, attempt {data['attempt']}: {data['message']}"
+        case {"kind": "proposed"}:
+            return f"→ {tool} {dumps(data['arguments'])}"
+        case {"kind": "edited"}:
+            return f"{data['by']} edited {tool}: {dumps(data['arguments'])}"
+        case {"kind": "decision", "accepted": True}:
+            return f"Decision on {tool or data['call_id']}: {data['verdict']}, by {data['by']}"
+        case {"kind": "returned", "result": result}:
+            return f"← {tool} {result}"
+        case {"kind": "returned"}:
+            return f"! {tool}, attempt {data['attempt']}: {data['outcome']}"
+        case {"kind": "settled", "message": message}:
+            return f"✗ {tool} {data['outcome']}: {message}"
+    return ""
+
+
+def call_line(call: CallRecord) -> str:
+    return f"{call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}: {call.outcome}. {call.error}".rstrip()
+
+
+def say_ending(ending: RunResult | RunFailed) -> None:
+    if isinstance(ending, RunResult):
+        say("Answer:" if ending.status == "completed" else f"Not completed ({ending.status}):")
+        say_text(ending.answer)
+    say_what_went_wrong(report_of(ending))
+
+
+def say_what_went_wrong(report: RunReport | None) -> None:
+    """Whatever the answer claims."""
+    if report is None:
+        return
+    for title, calls in (("Writes that did not succeed", report.failed_writes), ("Not undone", report.not_undone)):
+        if calls:
+            say(f"{title}:")
+        for call in calls:
+            say(f"  ✗ {call_line(call)}")
+
+
+def report_of(ending: RunResult | RunFailed) -> RunReport | None:
+    return ending.report if isinstance(ending, RunFailed) else ending
+
+
+def as_plain_data(ending: RunResult | RunFailed) -> dict[str, Any]:
+    report = report_of(ending)
+    failure = {"status": "failed", "error": str(ending)} if isinstance(ending, RunFailed) else {}
+    return failure | (report.model_dump(mode="json") if report else {})

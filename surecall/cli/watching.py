@@ -1,0 +1,149 @@
+"""Keeping a run company: its steps as they come, its questions, and its end."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Self, TypeVar
+
+import typer
+
+from surecall.cli.output import note
+from surecall.cli.questions import described
+from surecall.cli.steps import Steps, call_line, report_of
+from surecall.client import Run, RunFailed
+from surecall.contract import Pending, RunResult, Status
+from surecall.errors import SurecallError
+from surecall.store import pending
+from surecall.store.database import Store
+
+T = TypeVar("T")
+
+NOT_COMPLETED = 3  # an exit code
+_QUIET_SECONDS = 10
+_BUSY = {"routing": "choosing tools", "thinking": "the model is thinking", "running_tools": "running tools"}
+
+
+class Watch:
+    """`answer` gets each waiting call once it has been shown, and is cancelled if the call is decided elsewhere."""
+
+    def __init__(self, run: Run, answer: Callable[[Run, Pending], Awaitable[None]]) -> None:
+        self.steps = Steps()
+        self._run, self._answer = run, answer
+        self._asked: set[tuple[str, str]] = set()
+
+    async def __aenter__(self) -> Self:
+        self._showing = asyncio.create_task(self.steps.show(self._run))
+        self._ending = asyncio.create_task(ending_of(self._run))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await _drop(self._showing, self._ending)
+
+    async def unless_ended(self, work: Awaitable[T]) -> T | None:
+        return await _unless(asyncio.shield(self._ending), work)
+
+    async def turn(self, number: int) -> str | None:
+        """That turn's answer, or None if the run ends first."""
+        return await self.unless_ended(self._attend(number))
+
+    async def end(self) -> RunResult | RunFailed:
+        await self.unless_ended(self._attend(None))
+        ending = await self._ending
+        await asyncio.wait([self._showing], timeout=5)
+        if not self.steps.has_news and (report := report_of(ending)):
+            for call in report.calls:
+                note(f"→ {call_line(call)}")
+        return ending
+
+    async def _attend(self, turn: int | None) -> str:
+        state, since, pause = "", 0.0, 0.0
+        while True:
+            await asyncio.sleep(pause := min(pause + 0.1, 1))
+            status = await self._status()
+            if turn is not None and status.turns >= turn:
+                await self.steps.catch_up("answered", count=turn)
+                return status.answer
+            now, changed = time.monotonic(), status.state != state
+            if changed:
+                state, since, pause = status.state, now, 0
+            is_due = (changed and not self.steps.has_news) or now - max(since, self.steps.shown_at) > _QUIET_SECONDS
+            if item := next((each for each in status.pending if _key(each) not in self._asked), None):
+                await self._put(item)
+            elif state in _BUSY and is_due:
+                note(f"… {_BUSY[state]}" + ("" if changed else f" ({now - since:.0f} s)"))
+                self.steps.shown_at = now
+
+    async def _status(self) -> Status:
+        """A run outlives its worker, and so does the watch."""
+        told = False
+        while True:
+            try:
+                return await self._run.status()
+            except SurecallError as error:
+                if not told:
+                    note(f"Still waiting: {error}")
+                told = True
+                await asyncio.sleep(1)
+
+    async def _put(self, item: Pending) -> None:
+        self._asked.add(_key(item))
+        await self.steps.catch_up("asked", item.call_id)
+        item = await self._in_full(item)
+        async with self.steps.screen:
+            for line in described(item):
+                note(line)
+            await _unless(self._withdrawal(item), self._answer(self._run, item))
+
+    async def _in_full(self, item: Pending) -> Pending:
+        """Temporal has only a preview of long arguments."""
+        if not self.steps.store_failed:
+            with contextlib.suppress(SurecallError):
+                async with Store() as store:
+                    waiting = await store.read(pending.get, item.call_id)
+                if waiting and waiting.digest == item.digest:
+                    return waiting
+        return item
+
+    async def _withdrawal(self, item: Pending) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if _key(item) not in map(_key, (await self._status()).pending):
+                return
+
+
+async def ending_of(run: Run) -> RunResult | RunFailed:
+    try:
+        return await run.wait()
+    except RunFailed as failure:
+        return failure
+
+
+def exit_as(ending: RunResult | RunFailed) -> None:
+    if isinstance(ending, RunFailed):
+        raise ending
+    if ending.status != "completed" or ending.not_undone:
+        raise typer.Exit(NOT_COMPLETED)
+
+
+def _key(item: Pending) -> tuple[str, str]:
+    return item.call_id, item.digest
+
+
+async def _unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | None:
+    """The work's result, or None if the interruption comes first."""
+    working, interrupting = asyncio.ensure_future(work), asyncio.ensure_future(interruption)
+    try:
+        await asyncio.wait([working, interrupting], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            return working.result()
+        interrupting.result()
+        return None
+    finally:
+        await _drop(working, interrupting)
+
+
+async def _drop(*tasks: asyncio.Future[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
