@@ -20,8 +20,9 @@ agent = Agent(name="assistant", tools=[current_time])  # its model is SURECALL_M
 
 
 async def main() -> None:
-    temporal = await Client.connect(**{"target_host": "127.0.0.1:7233", **ClientConfig.load_client_connect_config()})
-    await Worker(temporal, agent).run()
+    config = ClientConfig.load_client_connect_config()
+    config.setdefault("target_host", "127.0.0.1:7233")
+    await Worker(await Client.connect(**config), agent).run()
 
 
 if __name__ == "__main__":
