@@ -16,6 +16,8 @@ COMMANDS = {
     "demo": ("demo:demo", "Watch one request run, with everything started for you."),
     "dev": ("serving:dev", "Run a Temporal dev server, a worker and the console."),
     "worker": ("serving:worker", "Serve an agent."),
+    "console": ("console:console", "Serve the web console for approvers."),
+    "accounts": ("console:account_commands", "Manage who can sign in to the console."),
     "run": ("running:run", "Start a request, and show its steps."),
     "chat": ("running:chat", "Talk with an agent."),
     "runs": ("listing:runs", "List the latest runs."),
@@ -31,6 +33,7 @@ COMMANDS = {
     "init": ("init:init", "Write a small project."),
     "route": ("route:route", "Show which tools a request is offered, and why."),
     "lint": ("lint:lint", "Find what makes a model choose tools badly."),
+    "eval": ("evaluate:evaluate", "Compare models on a file of cases."),
 }
 
 
@@ -56,7 +59,11 @@ def _app(chosen: list[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name, (target, summary) in COMMANDS.items():
-        app.command(name, short_help=summary)(_load(target) if name in chosen else _not_loaded)
+        command = _load(target) if name in chosen else _not_loaded
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, short_help=summary)(command)
     return app
 
 

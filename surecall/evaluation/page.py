@@ -1,0 +1,16 @@
+"""The report as one HTML page, with no script and nothing to fetch."""
+
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from surecall.evaluation.report import COLUMNS, Report
+from surecall.text import dumps
+
+
+def render(report: Report) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    scored = [each for each in report.models if each.overall]
+    kinds = dict.fromkeys(kind for each in scored for kind in each.kinds)
+    return template.render(report=report, scored=scored, kinds=kinds, columns=COLUMNS, dumps=dumps)

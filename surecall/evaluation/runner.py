@@ -1,0 +1,132 @@
+"""Running the cases on one model, with or without routing."""
+
+import asyncio
+import contextlib
+import copy
+import random
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from surecall.activities.runtime import Runtime
+from surecall.agent import Agent, RateLimit
+from surecall.evaluation.cases import Case
+from surecall.evaluation.metering import Metered, spending
+from surecall.evaluation.results import Result, ResultLog, Spent, contender
+from surecall.evaluation.trial import ModelFailed, Trial
+from surecall.models import Model
+from surecall.routing import Router
+from surecall.store.database import Store
+from surecall.text import digest
+from surecall.tools.declaration import AnyTool, ToolSource
+
+MOST_TOOLS = 120  # in one request
+FAILURES_IN_A_ROW = 3
+
+
+@contextlib.asynccontextmanager
+async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
+    async with contextlib.AsyncExitStack() as cleanup:
+        tools: list[AnyTool] = []
+        for item in agent.tools:
+            if isinstance(item, ToolSource):
+                cleanup.push_async_callback(item.close)
+                tools += await item.open()
+            else:
+                tools.append(item)
+        yield {tool.name: tool for tool in tools}
+
+
+@dataclass
+class Runner:
+    agent: Agent
+    tools: Mapping[str, AnyTool]
+    cases: Sequence[Case]
+    log: ResultLog
+    progress: Callable[[str], None]
+    rate: RateLimit = field(default_factory=RateLimit)
+    jobs: int = 1
+
+    def __post_init__(self) -> None:
+        agent, router = self.agent, self.agent.router
+        self._digest = digest(
+            [agent.instructions, agent.timezone, agent.max_tools, agent.max_steps, agent.context_tokens],
+            [router.embeddings is None, router.restate, router.choose_groups, router.choose_tools],
+            [[repr(tool.schema), repr(tool.card)] for tool in self.tools.values()],
+        )
+
+    def finished(self, model: Model, routing: bool) -> list[Result]:
+        return [result for case in self.cases if (result := self._logged(contender(model.name, routing), case))]
+
+    def _logged(self, name: str, case: Case) -> Result | None:
+        return self.log.find(name, case.digest, self._digest)
+
+    async def run(self, model: Model, routing: bool) -> None:
+        """A case that gets no reply is left unscored. After a few in a row, so are the rest."""
+        name = contender(model.name, routing)
+        waiting = [case for case in reversed(self.cases) if not self._logged(name, case)]
+        done, failures = len(self.cases) - len(waiting), 0
+
+        async def work(runtime: Runtime) -> None:
+            nonlocal done, failures
+            while waiting and failures < FAILURES_IN_A_ROW:
+                case = waiting.pop()
+                try:
+                    result = await self._play(runtime, case, routing)
+                except ModelFailed as error:
+                    failures, said = failures + 1, f"not scored: {error}"
+                else:
+                    self.log.add(result)
+                    failures, said = 0, "right" if result.whole_case else f"miss ({result.blame}): {result.why}"
+                done += 1
+                self.progress(f"[{done}/{len(self.cases)}] {name}, {case.id}: {said}")
+
+        if waiting:
+            async with self._runtime(model, routing) as runtime:
+                workers = [asyncio.create_task(work(runtime)) for _ in range(self.jobs)]
+                try:
+                    await asyncio.gather(*workers)
+                finally:
+                    for worker in workers:
+                        worker.cancel()
+                    await asyncio.wait(workers)
+
+    @contextlib.asynccontextmanager
+    async def _runtime(self, model: Model, routing: bool) -> AsyncIterator[Runtime]:
+        agent = replace(self.agent, model=Metered(model, self.rate), fallbacks=(), tools=list(self.tools.values()))
+        if not routing:
+            agent = replace(agent, max_tools=MOST_TOOLS, router=Router(embeddings=None))
+        async with contextlib.AsyncExitStack() as cleanup:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="surecall-eval-"))
+            runtime = Runtime(agent, await cleanup.enter_async_context(Store(f"sqlite:///{folder}/eval.db")), {})
+            await runtime.open(cleanup)
+            yield runtime
+
+    async def _play(self, shared: Runtime, case: Case, routing: bool) -> Result:
+        runtime, spent = copy.copy(shared), Spent()
+        if case.instructions:
+            runtime.agent = replace(shared.agent, instructions=f"{shared.agent.instructions}\n\n{case.instructions}")
+        if not routing and len(self.tools) > MOST_TOOLS:
+            runtime.tools, runtime.router = self._hand_picked(case), None
+        spending.set(spent)
+        trial = Trial(runtime, case)
+        verdict = await trial.play()
+        return Result(
+            **dict(verdict),
+            **dict(spent),
+            model=shared.model(0).name,
+            routing=routing,
+            case=case.id,
+            kind=case.kind,
+            case_digest=case.digest,
+            agent_digest=self._digest,
+            turns=trial.played,
+        )
+
+    def _hand_picked(self, case: Case) -> dict[str, AnyTool]:
+        """Where all tools cannot fit: those that the case needs, among others drawn by its id."""
+        dice, needed = random.Random(case.id), case.needed_tools
+        others = [name for name in self.tools if name not in needed]
+        names = needed + dice.sample(others, max(0, self.agent.max_tools - len(needed)))
+        dice.shuffle(names)
+        return {name: self.tools[name] for name in names}

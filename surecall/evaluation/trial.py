@@ -1,0 +1,154 @@
+"""One case, played through the runtime's own activities. No tool of the agent is ever entered."""
+
+import asyncio
+import dataclasses
+import itertools
+from collections.abc import Awaitable, Callable
+from datetime import datetime, time
+from typing import Any, TypeVar
+
+from temporalio.exceptions import ApplicationError
+from temporalio.testing import ActivityEnvironment
+
+from surecall.activities import bookkeeping
+from surecall.activities.checks import Arguments, load_arguments
+from surecall.activities.dispatch import call_tool
+from surecall.activities.route import route
+from surecall.activities.runtime import Runtime
+from surecall.activities.telling import tell
+from surecall.activities.think import think
+from surecall.evaluation.cases import Case, Expected, Turn
+from surecall.evaluation.judging import Judge, Proposal, Verdict
+from surecall.evaluation.results import MadeCall, Played
+from surecall.store.journal import Journal, new_id
+from surecall.tools.secrets import scrub
+from surecall.tools.shaping import shape
+from surecall.wire import Answered, Call, Note, OpenRun, Route, RunCall, RunRef, Settled, Think, Told, Unusable
+
+T = TypeVar("T")
+UNUSABLE_REPLIES = 3  # as in a real run
+WRITTEN, NOTHING_READ = "Done.", "There is no data."
+
+
+class ModelFailed(Exception):
+    """No reply came, which says nothing of the model's choices."""
+
+
+class Trial:
+    def __init__(self, runtime: Runtime, case: Case) -> None:
+        self.played: list[Played] = []
+        self._runtime, self._case, self._judge = runtime, case, Judge(case)
+        self._run = RunRef(id=new_id("eval"), user=case.user, roles=case.roles)
+        self._head, self._fresh = "", list[str]()
+        self._secrets: set[str] = set()
+        self._steps = 0
+        today = case.today or datetime.now(runtime.timezone).date()
+        self._asked_at = int(datetime.combine(today, time(12), runtime.timezone).timestamp())
+
+    async def play(self) -> Verdict:
+        try:
+            for number, turn in enumerate(self._case.turns, 1):
+                self._run.turn = number
+                await self._play_turn(turn)
+                if self._judge.decided:
+                    break
+        finally:
+            self._runtime.windows.drop(self._run.id)
+        self.played = [Played(**scrub(each.model_dump(), self._secrets)) for each in self.played]
+        self._judge.verdict.why = scrub(self._judge.verdict.why, self._secrets)
+        return self._judge.verdict
+
+    async def _play_turn(self, turn: Turn) -> None:
+        judge = self._judge
+        judge.begin(turn)
+        self._fresh = [await self._store_message(turn.say)]
+        routed = await self._activity(route, Route(run=self._run, head=self._head, fresh=self._fresh))
+        played = Played(say=turn.say, offered=routed.tools)
+        self.played.append(played)
+        correction, unusable = "", 0
+        while self._steps < self._runtime.agent.max_steps:
+            self._steps += 1
+            thought = await self._activity(think, self._next_step(played.offered, correction))
+            if isinstance(thought, Unusable):
+                correction, unusable = f"[Your last reply could not be used: {thought.problem}.]", unusable + 1
+                if unusable == UNUSABLE_REPLIES:
+                    return judge.break_off(f"its replies could not be used ({thought.problem})", played.offered)
+                continue
+            self._head, correction, unusable = thought.head, "", 0
+            if isinstance(thought, Answered):
+                played.answer = thought.answer
+                return judge.answer(thought.answer, played.offered)
+            await self._settle(thought.calls, played)
+            if judge.decided:
+                return None
+        return judge.break_off(f"it reached the limit of {self._steps} steps", played.offered)
+
+    def _next_step(self, offered: list[str] | None, correction: str) -> Think:
+        return Think(
+            run=self._run,
+            asked_at=self._asked_at,
+            head=self._head,
+            fresh=self._fresh,
+            offered=offered,
+            correction=correction,
+        )
+
+    async def _store_message(self, text: str) -> str:
+        if self._run.turn == 1:
+            return (await self._activity(bookkeeping.open_run, OpenRun(run=self._run, message=text))).message_id
+        return (await self._activity(bookkeeping.note, Note(run=self._run, kind="", once="", message=text))).message_id
+
+    async def _settle(self, calls: list[Call], played: Played) -> None:
+        self._fresh, found = [], list[str]()
+        for call in calls:
+            if call.tool in self._runtime.built_ins:
+                settled = call.settled or await self._activity(call_tool, RunCall(call=call, run=self._run))
+                assert isinstance(settled, Settled)  # a built-in tool is a read with no rate limit
+            else:
+                arguments = await self._runtime.store.read(load_arguments, self._run.id, call)
+                self._secrets.update(arguments.secrets)
+                expected = self._judge.call(self._proposal(call, arguments), played.offered)
+                settled = call.settled or await self._give_result(call, arguments, expected)
+            played.calls.append(MadeCall(tool=call.tool, arguments=call.arguments, outcome=settled.outcome))
+            self._fresh.append(settled.message_id)
+            if settled.outcome != "permission":
+                found += [name for name in (call.tool, *settled.loaded) if name in self._runtime.tools]
+        if played.offered is not None:
+            played.offered = list(dict.fromkeys(played.offered + found))
+
+    def _proposal(self, call: Call, arguments: Arguments) -> Proposal:
+        tool, refused = self._runtime.find(call.tool), call.settled
+        parameters = tool.parameters.schema["properties"] if tool else {}
+        defaults = {name: each.get("default") for name, each in parameters.items() if isinstance(each, dict)}
+        outcome, refusal = (refused.outcome, str(refused.result)) if refused else ("ok", "")
+        return Proposal(call.tool, arguments.given, defaults, outcome, refusal)
+
+    async def _give_result(self, call: Call, arguments: Arguments, expected: Expected | None) -> Settled:
+        if expected and "result" in expected.model_fields_set:
+            result = expected.result
+        else:
+            result = self._case.results.get(call.tool, WRITTEN if call.writes else NOTHING_READ)
+        policy, handle = self._runtime.tools[call.tool].policy, new_id("r")
+        journal = Journal(self._run, self._runtime.agent.name)
+        shaped = shape(result, handle, policy.max_chars, policy.max_items)
+        if shaped.whole:
+            journal.artifact(handle, shaped.whole)
+        told = Told(text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else "")
+        echoes = [arguments.given, arguments.exact] if policy.trusted else None
+        settled = tell(journal, call, told, handle=handle, echoes=echoes)
+        await self._runtime.store.write(journal.save)
+        return settled
+
+    async def _activity(self, handler: Callable[[Runtime, Any], Awaitable[T]], request: Any) -> T:
+        """Retries as Temporal would. It is the activity that says when to give up."""
+        for attempt in itertools.count(1):
+            environment = ActivityEnvironment()
+            environment.info = dataclasses.replace(environment.info, attempt=attempt, workflow_id=self._run.id)
+            try:
+                return await environment.run(handler, self._runtime, request)
+            except ApplicationError as error:
+                if error.non_retryable:
+                    raise ModelFailed(error.message) from None
+                delay = error.next_retry_delay
+                await asyncio.sleep(delay.total_seconds() if delay else 2 ** (attempt - 1))
+        raise AssertionError("the count has no end")
