@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
 from surecall.cli.questions import ask, leave_to_others
-from surecall.cli.serving import PORT, UI_PORT, say_received
+from surecall.cli.serving import PORT, UI_PORT, open_console, say_received
 from surecall.cli.steps import as_plain_data, say_ending
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
@@ -55,9 +55,10 @@ async def _perform(request: str, lingers: bool) -> RunResult | RunFailed:
         shop = await stack.enter_async_context(demo_agent(name=name))
         say(f"Starting a worker, with the model {shop.agent.model}…")
         await stack.enter_async_context(Worker(temporal, shop.agent))
-        say(f"Request: {request}")
+        say(f"In the console: {await open_console(stack, temporal, ui_url, shop.user)}")
         if ui_url:
             say(f"In Temporal's web UI: {ui_url.rstrip('/')}/namespaces/{quote(temporal.namespace)}/workflows/{name}")
+        say(f"Request: {request}")
         try:
             run = await Client(temporal, name).start(request, id=name, user=shop.user, roles=shop.roles)
             async with Watch(run, functools.partial(_answer, shop=shop)) as watch:

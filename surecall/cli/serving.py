@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
-import logging
+import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
+import temporalio.client
 import typer
 
+from surecall import console, telemetry
 from surecall.agent import Agent
 from surecall.cli.connection import DEFAULT_ADDRESS, configured, connect
 from surecall.cli.output import note, say, say_text
 from surecall.cli.stopping import stoppable
+from surecall.cli.terminal import login_name
+from surecall.errors import SurecallError
 from surecall.loading import load_agent
+from surecall.local.process import listens
 from surecall.local.temporal import DevServer
 from surecall.settings import Settings
+from surecall.store.audiences import ADMIN
 from surecall.worker import Worker
 
 if TYPE_CHECKING:
@@ -24,18 +31,24 @@ PORT, UI_PORT = 7233, 8233
 
 def worker(agent: Annotated[str, typer.Argument(help="module:agent, such as shop:agent for shop.py.")]) -> None:
     """Serve an agent. Ctrl-C or SIGTERM lets running calls finish; a second one ends the worker at once."""
-    logging.basicConfig()
-    logging.getLogger("surecall").setLevel(logging.INFO)
-    _serve(_load(agent))
+    loaded = _load(agent)
+    with telemetry.configured():
+        _serve(loaded)
 
 
 def dev(
     agent: Annotated[str | None, typer.Argument(help="module:agent. The demo's agent by default.")] = None,
     port: Annotated[int, typer.Option(help="Temporal's port. 0 takes a free one.")] = PORT,
     ui_port: Annotated[int, typer.Option(help="The port of Temporal's web UI.")] = UI_PORT,
+    console_port: Annotated[int, typer.Option(help="The console's port. A free one by default.")] = 0,
+    roles: Annotated[
+        list[str] | None, typer.Option("--role", help="A role of yours in the console. May be repeated.")
+    ] = None,
 ) -> None:
     """Run a Temporal dev server with its web UI, a worker and the console, until stopped."""
-    _develop(_load(agent) if agent else None, DevServer(Settings().home, port, ui_port))
+    loaded = _load(agent) if agent else None
+    with telemetry.configured():
+        _develop(loaded, DevServer(Settings().home, port, ui_port), console_port, roles or [])
 
 
 def _load(spec: str) -> Agent:
@@ -51,26 +64,44 @@ async def _serve(agent: Agent) -> None:
 
 
 @stoppable
-async def _develop(agent: Agent | None, server: DevServer) -> None:
+async def _develop(agent: Agent | None, server: DevServer, console_port: int, roles: Sequence[str]) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         async with server, contextlib.AsyncExitStack() as stack:
-            temporal, received, roles = await connect(server.address), [], ""
+            temporal, received, flags = await connect(server.address), [], ""
             if agent is None:
                 from surecall.demo import demo_agent
 
                 demo = await stack.enter_async_context(demo_agent())
-                agent, received, roles = demo.agent, demo.received, "".join(f" --role {role}" for role in demo.roles)
+                agent, received, flags = demo.agent, demo.received, "".join(f" --role {role}" for role in demo.roles)
+            link = await open_console(stack, temporal, server.ui_url, login_name(), roles, console_port)
             await stack.enter_async_context(Worker(temporal, agent))
             stack.callback(note, "Stopping: calls that are running will finish.")
             say(f"Temporal:  {server.address}")
             say(f"Web UI:    {server.ui_url}")
+            say(f"Console:   {link}")
             is_found = configured().get("target_host", DEFAULT_ADDRESS) == server.address
             setting = "" if is_found else f"TEMPORAL_ADDRESS={server.address} "
-            say(f'Serving {agent.name}. In another terminal: {setting}surecall run {agent.name} "…"{roles}')
-            while True:
+            say(f'Serving {agent.name}. In another terminal: {setting}surecall run {agent.name} "…"{flags}')
+            while await listens(server.port):
                 await asyncio.sleep(0.5)
                 while received:
                     say_received(received.pop(0))
+            raise SurecallError(f"Temporal has stopped: see {server.folder / 'temporal.log'}, and start again")
+
+
+async def open_console(
+    stack: contextlib.AsyncExitStack,
+    temporal: temporalio.client.Client,
+    ui_url: str | None,
+    user: str,
+    roles: Sequence[str] = (),
+    port: int = 0,
+) -> str:
+    """Gives the link that signs this user in."""
+    if ui_url:
+        os.environ.setdefault("SURECALL_TEMPORAL_UI_URL", ui_url)  # for the console's links
+    running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]))
+    return (await stack.enter_async_context(running)).sign_in_url
 
 
 def say_received(message: "Received") -> None:

@@ -1,0 +1,140 @@
+"""`surecall audit`."""
+
+import csv
+import dataclasses
+import sys
+import unicodedata
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import typer
+
+from surecall import verification
+from surecall.cli.connection import connect
+from surecall.cli.output import AsJson, local_time, note, plain, say, say_json
+from surecall.errors import SurecallError
+from surecall.store import runs, transcript
+from surecall.store.audit import Record, records
+from surecall.store.database import Store
+from surecall.store.runs import StoredRun
+from surecall.text import clip, dumps
+
+NO_SEAL = 3  # an exit code
+_PAGE = 500
+_VALUE_CHARS = 500
+_COLUMNS = ("run_id", "agent", "seq", "time", "kind", "call_id", "tool", "data", "request", "hash")
+
+
+async def audit(
+    run: Annotated[str, typer.Argument(help="The run's id, or the run_id of its result.")],
+    verify: Annotated[bool, typer.Option("--verify", help="Check it against the seal that Temporal holds.")] = False,
+    export: Annotated[Literal["jsonl", "csv"] | None, typer.Option(help="Print every record, whole.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was proposed, validated, returned and told for each call of a run and of its child agents.
+
+    --verify exits with 1 if the record was changed, and with 3 if no seal could be had.
+    """
+    if export and (verify or as_json):
+        raise SurecallError("--export prints the records alone: leave out --verify and --json")
+    async with Store() as store:
+        found = await store.read(runs.find, run)
+        if found is None:
+            raise SurecallError(
+                f"there is no run {run} in {store.location}: see `surecall runs`, or set SURECALL_DATABASE_URL"
+            )
+        if verify:
+            await _verify(store, found, as_json)
+        elif export == "csv":
+            writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
+            writer.writerow(_COLUMNS)
+            async for row in _rows(store, found):
+                writer.writerow(_cell(row[column]) for column in _COLUMNS)
+        elif export:
+            async for row in _rows(store, found):
+                say_json(row)
+        elif as_json:
+            say_json([row async for row in _rows(store, found)])
+        else:
+            requests = await store.read(transcript.requests, found.root_id)
+            for member in await _members(store, found):
+                _show(member, await store.read(records, member.id), requests)
+
+
+async def _members(store: Store, run: StoredRun) -> list[StoredRun]:
+    return await store.read(runs.family, run.id) or [run]
+
+
+async def _rows(store: Store, run: StoredRun) -> AsyncIterator[dict[str, Any]]:
+    requests = await store.read(transcript.requests, run.root_id)
+    for member in await _members(store, run):
+        after = 0
+        while page := await store.read(records, member.id, after, _PAGE):
+            after = page[-1].seq
+            for record in page:
+                time, request = datetime.fromtimestamp(record.at, UTC).isoformat(), _request(record, requests)
+                yield {"run_id": member.id, "agent": member.agent, "time": time, **vars(record), "request": request}
+
+
+def _request(record: Record, requests: dict[str, str]) -> str:
+    return requests.get(record.data.get("message_id", ""), "")
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    text = plain(value if isinstance(value, str) else dumps(value))
+    return f"'{text}" if unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _show(run: StoredRun, found: list[Record], requests: dict[str, str]) -> None:
+    """In the order of time, but with each call's records together."""
+    say(f"{'Run' if run.id == run.root_id else 'Child run'} {run.workflow_id}, of the agent {run.agent}")
+    groups: dict[str | int, list[Record]] = {}
+    for record in found:
+        groups.setdefault(record.call_id or record.seq, []).append(record)
+    for first, *others in groups.values():
+        if not first.call_id:
+            say(f"{local_time(first.at)}  {first.kind:<9}  {_request(first, requests) or _facts(first)}")
+            continue
+        say(f"{local_time(first.at)}  {'call':<9}  {first.tool} ({first.call_id})")
+        for record in (first, *others):
+            say(f"{record.kind:>30}  {_facts(record)}")
+    say()
+
+
+def _facts(record: Record) -> str:
+    shown = {name: value for name, value in record.data.items() if value not in (None, "", [])}
+    return "  ".join(
+        f"{name}={clip(value if isinstance(value, str) else dumps(value), _VALUE_CHARS)}"
+        for name, value in shown.items()
+    )
+
+
+async def _verify(store: Store, run: StoredRun, as_json: bool) -> None:
+    try:
+        temporal = await connect()
+    except SurecallError as error:
+        temporal = None
+        note(f"warning: {error}")
+    findings = await verification.verify(temporal, store, run)
+    if as_json:
+        say_json([dataclasses.asdict(finding) for finding in findings])
+    else:
+        for finding in findings:
+            say(f"{finding.workflow_id}: {_verdict(finding)}")
+    if any(finding.problem for finding in findings):
+        raise typer.Exit(1)
+    if any(finding.no_seal for finding in findings):
+        raise typer.Exit(NO_SEAL)
+
+
+def _verdict(finding: verification.Finding) -> str:
+    if finding.problem:
+        return f"TAMPERED WITH: {finding.problem}."
+    if finding.no_seal:
+        return (
+            f"not verified. Its {finding.records} records form a chain, but no seal could be had "
+            f"({finding.no_seal}), so a rewrite of the whole chain would not show."
+        )
+    return f"verified. The seal in Temporal vouches for {finding.sealed} of {finding.records} records."

@@ -1,0 +1,142 @@
+"""`surecall approve`, `reject` and `settle`."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+from temporalio.client import WorkflowExecutionStatus
+
+from surecall.cli.connection import connect, require_worker
+from surecall.cli.output import AsJson, note, say, say_json
+from surecall.cli.questions import described
+from surecall.cli.terminal import is_attended, login_name, yes_or_no
+from surecall.client import Run
+from surecall.contract import Verdict
+from surecall.errors import SurecallError
+from surecall.liveness import describe
+from surecall.store import pending
+from surecall.store.database import Store
+from surecall.store.pending import Waiting
+from surecall.text import dumps
+from surecall.tools.schemas import branches, member_branches
+
+CallId = Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")]
+By = Annotated[str, typer.Option(help="Who decides. Your login name by default.")]
+Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. May be repeated.")]
+Digest = Annotated[str, typer.Option(help="Decide only if the call is still the one with this digest.")]
+Reason = Annotated[str, typer.Option(help="For the audit, and for the model.")]
+
+
+@dataclass(frozen=True)
+class _Ballot:
+    verdict: Verdict
+    by: str
+    roles: list[str] | None
+    digest: str
+    reason: str
+
+
+async def approve(
+    call_id: CallId,
+    edits: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an argument. May be repeated.")
+    ] = None,
+    by: By = "",
+    roles: Roles = None,
+    digest: Digest = "",
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Let a waiting call run, as it is or edited. An edit passes every check again, and voids earlier votes."""
+    await _decide(call_id, _Ballot("approve", by, roles, digest, reason), as_json, edits)
+
+
+async def reject(
+    call_id: CallId, reason: Reason = "", by: By = "", roles: Roles = None, digest: Digest = "", as_json: AsJson = False
+) -> None:
+    """Refuse a waiting call. The model is told the reason, and the run goes on."""
+    await _decide(call_id, _Ballot("reject", by, roles, digest, reason), as_json)
+
+
+async def settle(
+    call_id: CallId,
+    verdict: Annotated[Literal["happened", "not_happened"], typer.Argument(help="not_happened runs it once more.")],
+    reason: Reason = "",
+    by: By = "",
+    roles: Roles = None,
+    digest: Digest = "",
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a write of unknown outcome happened. Look in the other system first."""
+    await _decide(call_id, _Ballot(verdict, by, roles, digest, reason), as_json)
+
+
+async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str] | None = None) -> None:
+    temporal, call_id = await connect(), call_id.strip()
+    async with Store() as store:
+        item = await store.read(pending.get, call_id)
+        if item is None:
+            raise SurecallError(
+                f"no call {call_id} waits in {store.location}: see `surecall approvals`, or set SURECALL_DATABASE_URL"
+            )
+        workflow = await describe(temporal, item.workflow_id)
+        if workflow is None or workflow.status != WorkflowExecutionStatus.RUNNING:
+            raise SurecallError(f"run {item.workflow_id} is not open in this Temporal: see `surecall runs`")
+        changes = dict(_change(item, edit) for edit in edits or ())
+        await require_worker(temporal, workflow.task_queue)
+        reply = await Run(temporal, item.workflow_id).decide(
+            call_id,
+            ballot.verdict,
+            by=ballot.by or login_name(),
+            roles=ballot.roles or (),
+            reason=ballot.reason,
+            arguments=item.arguments | changes if changes else None,
+            digest=ballot.digest or await _digest_as_seen(item, ballot.verdict, changes),
+        )
+        left = await store.read(pending.get, call_id)
+    is_vote = left is not None and left.kind == item.kind and (bool(changes) or left.digest == item.digest)
+    if as_json:
+        say_json({**reply.model_dump(), "still_waiting": is_vote})
+    if not reply.accepted:
+        raise SurecallError(f"the decision did not count: {reply.reason}")
+    if not as_json:
+        say(f"Recorded: {ballot.verdict} {item.tool} {dumps(item.arguments | changes)}")
+        if is_vote and left:
+            say(f"It still waits. Votes: {len(left.votes)} of {left.quorum}.")
+
+
+async def _digest_as_seen(item: Waiting, verdict: Verdict, changes: dict[str, Any]) -> str:
+    """An id names a call's first version. A later one is released only by someone who has seen it."""
+    if not item.digest_required or verdict == "reject":
+        return item.digest
+    if not is_attended():
+        raise SurecallError(
+            f"call {item.call_id} was edited or is pending again: look at it with `surecall approvals`, "
+            "and pass the --digest that is shown there"
+        )
+    for line in described(item):
+        note(line)
+    edited = f", with {dumps(changes)}" if changes else ""
+    if not await yes_or_no(f"This call was edited or is pending again. Record {verdict}{edited}?"):
+        raise SurecallError("nothing was decided, and the call still waits")
+    return item.digest
+
+
+def _change(item: Waiting, edit: str) -> tuple[str, Any]:
+    """The value is text where the tool takes text, so that 007 stays 007. Elsewhere it is JSON."""
+    name, equals, text = edit.partition("=")
+    name, names = name.strip(), [*(item.parameters.get("properties", {}) | item.arguments)]
+    if not equals or not (name in names or item.parameters.get("additionalProperties")):
+        raise SurecallError(f"--set {name} names no argument: write NAME=VALUE, with one of {', '.join(names)}")
+    options = member_branches(branches(item.parameters, item.parameters), name, item.parameters)
+    types = {kind for option in options for kind in _listed(option.get("type", []))}
+    if "string" not in types or (text == "null" and "null" in types):
+        with contextlib.suppress(ValueError, RecursionError):  # the tool's own check will say what is wrong
+            return name, json.loads(text, parse_constant=str)
+    return name, text
+
+
+def _listed(kinds: str | list[str]) -> list[str]:
+    return [kinds] if isinstance(kinds, str) else kinds

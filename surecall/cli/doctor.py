@@ -1,0 +1,98 @@
+"""`surecall doctor`. It downloads nothing, and sends nothing to a model."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import typer
+from sqlalchemy import Connection, select
+from temporalio.client import Client
+
+from surecall.agent import Agent
+from surecall.cli.connection import connect, no_worker, pollers
+from surecall.cli.output import AsJson, say_json, say_table
+from surecall.errors import SurecallError
+from surecall.liveness import is_open
+from surecall.loading import load_agent
+from surecall.models import load_model
+from surecall.models.local import LocalModel
+from surecall.settings import Settings
+from surecall.store import tables
+from surecall.store.database import Store
+from surecall.store.runs import COLUMNS, StoredRun
+
+_OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
+
+
+class _Checks:
+    def __init__(self) -> None:
+        self.results: list[tuple[str, bool, str]] = []
+
+    @contextlib.asynccontextmanager
+    async def of(self, name: str) -> AsyncIterator[list[str]]:
+        """The block says what it found, or raises the cause and the cure."""
+        found: list[str] = []
+        try:
+            yield found
+        except SurecallError as error:
+            self.results.append((name, False, " ".join(str(error).split())))
+        else:
+            self.results.append((name, True, ", ".join(found)))
+
+
+async def doctor(
+    agent: Annotated[str | None, typer.Argument(help="module:agent, to check its models and its workers too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check Temporal, the store, the model's settings and the workers. Exits with 1 if something needs mending."""
+    checks, loaded, temporal, unfinished = _Checks(), None, None, []
+    if agent:
+        async with checks.of("agent") as found:
+            loaded = await asyncio.to_thread(load_agent, agent)
+            found.append(loaded.name)
+    async with checks.of("temporal") as found:
+        temporal = await connect()
+        found += [temporal.service_client.config.target_host, f"namespace {temporal.namespace}"]
+    async with checks.of("store") as found, Store() as store:
+        unfinished = await store.read(_unfinished)
+        found.append(store.location)
+    if loaded or not agent:
+        async with checks.of("model") as found:
+            found += await _models(loaded)
+    if temporal:
+        names = {run.agent for run in unfinished if await is_open(temporal, run)} | ({loaded.name} if loaded else set())
+        for name in sorted(names):
+            async with checks.of("worker") as found:
+                found.append(await _workers(temporal, name))
+    if as_json:
+        say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in checks.results])
+    else:
+        say_table(*(("ok" if ok else "FAILED", name, detail) for name, ok, detail in checks.results))
+    if not all(ok for _, ok, _ in checks.results):
+        raise typer.Exit(1)
+
+
+async def _models(agent: Agent | None) -> list[str]:
+    first = (agent and agent.model) or Settings().model
+    if not first and agent:
+        raise SurecallError(f"agent {agent.name} has no model: give Agent(model=…), or set SURECALL_MODEL")
+    if not first:
+        return ["SURECALL_MODEL is not set, so each agent must name its own"]
+    models = [load_model(each) for each in (first, *(agent.fallbacks if agent else ()))]
+    for model in models:
+        if not isinstance(model, LocalModel):  # it has no settings, and opening it would download it
+            await model.open()
+            await model.close()
+    return [model.name for model in models]
+
+
+async def _workers(temporal: Client, agent: str) -> str:
+    if workers := await pollers(temporal, agent):
+        return f"{agent} is served by {', '.join(workers)}"
+    raise no_worker(agent)
+
+
+def _unfinished(connection: Connection) -> list[StoredRun]:
+    query = select(*COLUMNS).where(tables.runs.c.status == "open").order_by(tables.runs.c.started_at.desc())
+    return [StoredRun(*row) for row in connection.execute(query.limit(_OPEN_RUNS))]

@@ -1,0 +1,103 @@
+"""`surecall runs` and `surecall approvals`. The store lists them, and Temporal says which are still alive."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from sqlalchemy import Connection, select
+from temporalio.client import Client, WorkflowExecutionStatus
+
+from surecall.cli.connection import connect
+from surecall.cli.output import AsJson, local_time, note, say, say_json, say_table
+from surecall.cli.questions import described, how_to_answer
+from surecall.console.sweep import Sweep
+from surecall.executions import last_execution
+from surecall.liveness import describe
+from surecall.store import inbox, pending, tables
+from surecall.store.database import Store
+from surecall.store.pending import Waiting
+from surecall.store.runs import COLUMNS, StoredRun, family
+from surecall.text import clip
+
+Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
+
+_AT_ONCE = 25  # questions to Temporal
+
+
+async def runs(
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    limit: Limit = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest runs, newest first."""
+    temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
+    async with Store() as store:
+        found = await store.read(_latest, agent, limit)
+        statuses = await asyncio.gather(*(_status(temporal, store, run, turns) for run in found))
+    rows = list(zip(found, statuses, strict=True))
+    if as_json:
+        say_json([_as_plain_data(*row) for row in rows])
+    elif rows:
+        say_table(("RUN", "STARTED", "STATUS", "USER", "REQUEST"), *(_as_cells(*row) for row in rows))
+    else:
+        say(f"No runs in {store.location}.")
+
+
+async def approvals(limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List the calls that wait for an approval, or to be told whether they happened. The oldest come first."""
+    temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
+    async with Store() as store:
+        await Sweep(temporal, store).step()  # after a reset, it asks the run which calls still wait
+        alive: list[Waiting] = []
+        looked_at, found = 0, await store.read(pending.oldest, limit + 1)
+        while len(found) > looked_at and len(alive) <= limit:
+            batch, looked_at = found[looked_at:], len(found)
+            verdicts = await asyncio.gather(*(_is_alive(temporal, item, turns) for item in batch))
+            alive += [item for item, verdict in zip(batch, verdicts, strict=True) if verdict]
+            found = await store.read(pending.oldest, 2 * looked_at)
+    if len(alive) > limit:
+        note(f"More than {limit} calls wait: raise --limit to see the rest.")
+    if as_json:
+        return say_json([item.model_dump(mode="json", exclude={"parameters"}) for item in alive[:limit]])
+    for item in alive[:limit]:
+        for line in (*described(item), *how_to_answer(item), ""):
+            say(line)
+    return None if alive else say(f"Nothing waits in {store.location}.")
+
+
+async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:
+    async with turns:
+        workflow = await describe(temporal, item.workflow_id)
+    return workflow is not None and workflow.status == WorkflowExecutionStatus.RUNNING
+
+
+def _latest(connection: Connection, agent: str | None, limit: int) -> list[StoredRun]:
+    run = tables.runs.c
+    query = select(*COLUMNS).where(run.id == run.root_id, *([run.agent == agent] if agent else []))
+    return [StoredRun(*row) for row in connection.execute(query.order_by(run.started_at.desc()).limit(limit))]
+
+
+async def _status(temporal: Client, store: Store, run: StoredRun, turns: asyncio.Semaphore) -> str:
+    async with turns:
+        execution = await last_execution(temporal, run.workflow_id, run.id)
+    status = execution and execution.status
+    if status == WorkflowExecutionStatus.RUNNING:
+        return "waiting" if await store.read(_has_a_question, run.id) else "running"
+    if run.status != "open":
+        return run.status
+    return status.name.lower() if status else "unknown"
+
+
+def _has_a_question(connection: Connection, root_id: str) -> bool:
+    return any(inbox.of_run(connection, member.id) for member in family(connection, root_id))
+
+
+def _as_cells(run: StoredRun, status: str) -> tuple[str, ...]:
+    return run.workflow_id, local_time(run.started_at), status, run.user, clip(" ".join(run.request.split()), 60)
+
+
+def _as_plain_data(run: StoredRun, status: str) -> dict[str, str]:
+    started_at = datetime.fromtimestamp(run.started_at, UTC).isoformat(timespec="seconds")
+    names = {"id": run.workflow_id, "run_id": run.id, "agent": run.agent, "user": run.user}
+    return {**names, "status": status, "started_at": started_at, "request": run.request}
