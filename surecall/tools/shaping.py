@@ -32,8 +32,9 @@ def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] =
     if isinstance(value, str | bytes) and len(value) > MAX_RESULT_BYTES:
         raise Refusal("invalid_result", _TOO_LARGE)
     try:
-        checked = annotation.validate_python(encodable(value) if isinstance(value, str) else value)
-        data = to_jsonable_python(annotation.dump_python(checked, mode="json", warnings=False), inf_nan_mode="null")
+        data = annotation.validate_python(encodable(value) if isinstance(value, str) else value)
+        data = annotation.dump_python(data, mode="json", warnings=False)  # one name, so that each copy frees the last
+        data = to_jsonable_python(data, inf_nan_mode="null")
     except ValidationError as error:
         raise Refusal("invalid_result", f"The tool's result is not of its declared type: {explain(error)}") from None
     except Exception as error:
