@@ -15,6 +15,7 @@ from surecall.tools.refusal import tool_error_text
 
 _REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
 _LONG_ARGUMENTS = 2000
+_MOST_STUBBED_STEPS = 500  # more would fill the context with handles, and slow each step
 _CACHED_TOKENS = 8_000_000
 _CACHED_RUNS = 1000
 _UNREAD_MESSAGES = 256
@@ -41,6 +42,7 @@ class _Step:
     pinned: bool = False
     handles: list[str] = field(default_factory=list)
     shrunk: bool = False
+    stubbed: bool = False
     tokens: int = 0
 
     def measure(self) -> int:
@@ -63,7 +65,7 @@ class _Step:
                 and not result.is_error
                 and len(result.text) > len(stub)
             ):
-                results[index] = replace(result, text=stub)
+                results[index], self.stubbed = replace(result, text=stub), True
         if isinstance(reply, AssistantMessage) and not keep:
             calls = (replace(call, arguments=_shortened(call.arguments)) for call in reply.calls)
             reply = replace(reply, calls=tuple(calls))
@@ -138,8 +140,9 @@ class Window:
             if self.tokens > target and not step.shrunk:
                 self.tokens += step.shrink()
         gone = set()
+        surplus = {id(step) for step in [step for step in old if step.stubbed][:-_MOST_STUBBED_STEPS]}
         for step in old:
-            if self.tokens > target:
+            if self.tokens > target or id(step) in surplus:
                 self.tokens -= step.tokens
                 gone.add(id(step))
         self._steps = [step for step in self._steps if id(step) not in gone]
