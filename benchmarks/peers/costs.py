@@ -15,7 +15,7 @@ from benchmarks.report import Row, table
 
 BASELINE = "`temporalio.client` and pydantic"
 COMMANDS = {
-    BASELINE: [sys.executable, "-c", "import temporalio.client; from pydantic import BaseModel"],
+    BASELINE: [sys.executable, "-c", "import temporalio.client, pydantic"],
     "Importing the client": [sys.executable, "-c", "from surecall import Client"],
     "`surecall --help`": [str(Path(sys.executable).with_name("surecall")), "--help"],
 }
