@@ -92,7 +92,7 @@ async def trial(server, postgres, factory, faults, runs_a_fault, seed):
     for name, count in {**counts, **cluster.suffered, **approver.verdicts}.items():
         print(f"{count:7}  {name}")
     for name, wrong in found.wrongs.items():
-        print(f"{len(wrong):7}  {name}  {' '.join(wrong[:3])}")
+        print(f"{len(wrong):7}  {name}" + (f", such as {wrong[0]}" if wrong else ""))
     print(f"{time.monotonic() - began:7.0f}  seconds\n")
     return found
 
@@ -113,7 +113,7 @@ async def main(postgres, folder, short, seed):
         print("With the ledger bypassed")
         faults = [Cluster.kill_after_payment] * 2 if short else EVERY_FAULT
         bypassed = await trial(server, postgres, "paying_without_ledger", faults, runs_a_fault, seed)
-    misses = {f"there are {name}": wrong for name, wrong in guarded.wrongs.items()}
+    misses = {f"{name}: {len(wrong)}": wrong for name, wrong in guarded.wrongs.items()}
     misses[f"fewer than {least} payments were made"] = guarded.payments < least
     misses["no duplicate was seen with the ledger bypassed"] = not bypassed.duplicates
     return [miss for miss, is_so in misses.items() if is_so]

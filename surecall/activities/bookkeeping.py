@@ -12,7 +12,7 @@ from surecall.activities.writing import ledger_entry
 from surecall.contract import Pending, Seal
 from surecall.store import pending, runs, transcript
 from surecall.store.journal import Journal
-from surecall.text import dumps
+from surecall.text import digest, dumps
 from surecall.tools.delegation import Delegate
 from surecall.tools.refusal import Refusal
 from surecall.tools.secrets import scrub
@@ -35,6 +35,11 @@ from surecall.wire import (
 
 def _workflow_id() -> str:
     return activity.info().workflow_id or ""
+
+
+def _once(request: Note | Settle) -> str:
+    """A workflow task that runs again numbers its notes as before, though they may now say other things."""
+    return request.once and digest(request.model_dump(mode="json"))
 
 
 def _store_message(journal: Journal, text: str, *, trusted: bool = True) -> str:
@@ -88,7 +93,7 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Seal:
 
 async def note(runtime: Runtime, request: Note) -> Noted:
     def save(connection: Connection) -> str:
-        journal, call = Journal(request.run, runtime.agent.name, request.once), request.call
+        journal, call = Journal(request.run, runtime.agent.name, _once(request)), request.call
         message_id = _store_message(journal, request.message) if request.message else ""
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
@@ -122,7 +127,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     call, entry = request.call, ledger_entry(runtime, request.run, request.call)
 
     def save(connection: Connection) -> Settled:
-        journal, told = Journal(request.run, runtime.agent.name, request.once), request.told
+        journal, told = Journal(request.run, runtime.agent.name, _once(request)), request.told
         if request.same_as:
             (first,) = transcript.load_messages(connection, request.run.id, [request.same_as])
             told = repeated(Told(outcome=first.outcome, text=first.text, note=first.note))

@@ -56,15 +56,7 @@ class Scope:
         return unpack(returns, await self._count(handle))
 
     async def remote(self, request: Wire, returns: type[T] | Any, seconds: float, name: str = "", **options: Any) -> T:
-        handle = workflow.start_activity(
-            name or ACTIVITY_NAMES[type(request)],
-            pack(request),
-            result_type=RawValue,
-            start_to_close_timeout=timedelta(seconds=seconds),
-            heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
-            **{"retry_policy": PATIENT, **options},
-        )
-        return unpack(returns, await self.until_stopped(handle))
+        return unpack(returns, await self.until_stopped(_start_remote(request, seconds, name, **options)))
 
     async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
         self._stoppable.append(handle)
@@ -87,7 +79,10 @@ class Scope:
         note = Note(
             run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending, message=message
         )
-        return await self.local(note, Noted)
+        if workflow.current_update_info() is None:
+            return await self.local(note, Noted)
+        # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.
+        return unpack(Noted, await self._count(_start_remote(note, 120)))
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Until the condition holds, the run is stopping, or the time has come."""
@@ -106,6 +101,17 @@ class Scope:
             return await handle
         finally:
             self.busy -= 1
+
+
+def _start_remote(request: Wire, seconds: float, name: str = "", **options: Any) -> "asyncio.Task[RawValue]":
+    return workflow.start_activity(
+        name or ACTIVITY_NAMES[type(request)],
+        pack(request),
+        result_type=RawValue,
+        start_to_close_timeout=timedelta(seconds=seconds),
+        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+        **{"retry_policy": PATIENT, **options},
+    )
 
 
 def cause_of(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Workers in processes of their own, to be killed and frozen. The benchmarks use them too."""
 
+import json
 import os
 import signal
 import sys
@@ -11,13 +12,14 @@ from surecall.local.process import Child
 _CHECKOUT = Path(__file__).parents[2]
 _SERVING = "the worker is serving"
 _PROGRAM = f"""
-import asyncio, os, pkgutil, sys
+import asyncio, json, os, pkgutil, sys
 from temporalio.client import Client
 from surecall import Worker
 
 async def main():
-    agent = pkgutil.resolve_name(sys.argv[1])(*sys.argv[2:])
-    async with Worker(await Client.connect(os.environ["TEMPORAL_ADDRESS"]), agent):
+    factory, arguments, options = json.loads(sys.argv[1])
+    agent = pkgutil.resolve_name(factory)(*arguments)
+    async with Worker(await Client.connect(os.environ["TEMPORAL_ADDRESS"]), agent, **options):
         print({_SERVING!r}, flush=True)
         await asyncio.Future()
 
@@ -28,9 +30,9 @@ asyncio.run(main())
 class WorkerProcess(Child):
     """Serves the agent that `factory`, a `module:function`, makes of `arguments`. `stop` is `kill -9`."""
 
-    def __init__(self, factory, *arguments, address, database_url, log):
+    def __init__(self, factory, *arguments, address, database_url, log, **options):
         settings = {"TEMPORAL_ADDRESS": address, "SURECALL_DATABASE_URL": database_url, "PYTHONPATH": str(_CHECKOUT)}
-        command = [sys.executable, "-c", _PROGRAM, factory, *map(str, arguments)]
+        command = [sys.executable, "-c", _PROGRAM, json.dumps([factory, arguments, options], default=str)]
         super().__init__("The worker", command, log, {**os.environ, **settings})
         self.frozen_at, self._frozen_for = None, 0.0
 
