@@ -31,6 +31,10 @@ pay = tool(effect="write", timeout=shared.TOOL_TIMEOUT)(shared.pay)
 
 
 async def worker(address: str, queue: str) -> Worker:
-    tools = [look_up, ship, read_page, pay, refund]
-    agent = Agent(name=queue, model=f"openai:{shared.MODEL}", tools=tools, max_steps=shared.MOST_STEPS)
+    agent = Agent(
+        name=queue,
+        model=f"openai:{shared.MODEL}",
+        tools=[look_up, ship, read_page, pay, refund],
+        max_steps=shared.MOST_STEPS,
+    )
     return Worker(await Client.connect(address), agent)

@@ -64,7 +64,7 @@ async def sizing(field: Field) -> Findings:
     }
     sizes = {"History": recorded.bytes, "Growth of the store": stored}
     cpu = {"Worker CPU": worker_cpu, "Dev server CPU": server_cpu}
-    rows = [
+    rows: list[list[object]] = [
         *([name, count, f"{count * RUNS_A_SECOND:,.0f} a second"] for name, count in counts.items()),
         *([name, f"{size / 1e3:.1f} KB", f"{size * RUNS_A_DAY / 1e9:.1f} GB a day"] for name, size in sizes.items()),
         *([name, f"{each * 1000:.0f} ms", f"{each * RUNS_A_SECOND:.1f} cores"] for name, each in cpu.items()),
