@@ -40,7 +40,7 @@ class _Turn:
 
     def written(self, say: str) -> dict[str, Any]:
         """What a person rejected must not happen. What the checks refused is left out."""
-        expect, never = [], []
+        expect, never = list[Any](), list[Any]()
         for reply in self.replies:
             calls = [call for call in reply if call.valid and call.tool not in BUILT_IN_TOOLS]
             never += [call.written() for call in calls if call.outcome == "rejected"]

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 from surecall.contract import Outcome
 from surecall.evaluation.matching import require_sound
@@ -80,7 +89,7 @@ class Turn(_Written):
         return written
 
     @model_validator(mode="after")
-    def _is_sound(self) -> Self:
+    def _has_no_order_to_ignore(self) -> Self:
         if any(each.any_order for each in self.allow + self.never):
             raise ValueError("any_order goes directly under expect")
         return self
@@ -93,7 +102,7 @@ class Turn(_Written):
 class Shared(_Written):
     """What a YAML file may say once, under `defaults`."""
 
-    kind: Text = "plain"
+    kind: Annotated[Text, AfterValidator(fold)] = "plain"
     today: date | None = None
     user: str = ""
     roles: Several[str] = []
@@ -105,7 +114,7 @@ class Shared(_Written):
     @classmethod
     def _is_a_day(cls, written: Any) -> Any:
         try:
-            return written and date.fromisoformat(str(written))
+            return None if written is None else date.fromisoformat(str(written))
         except ValueError:
             raise ValueError(f"write {written} as year-month-day, such as 2024-03-09") from None
 

@@ -143,7 +143,7 @@ class Judge:
             self._miss("router", f"{' or '.join(unseen[0])} was not offered, and {what_happened}")
         else:
             wanted = " or ".join(dict.fromkeys(tool for tools in due for tool in tools))
-            self._miss("choice", f"{wanted or 'no call'} was due, and {what_happened}")
+            self._miss("choice", f"{wanted or 'an answer'} was due, and {what_happened}")
         if not (self._all_made and self._case.needed_tools):
             self.verdict.right_tool = self.verdict.right_arguments = False
         self._broke_off = True

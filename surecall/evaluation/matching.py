@@ -7,8 +7,8 @@ from typing import Any
 from surecall.text import dumps, fold
 
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
+NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")  # may have leading zeros
 MATCHERS = ("one_of", "contains", "like", "equals")
-_DIGITS = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _IGNORED_BY_LIKE = re.compile(r"""[\s,./\-_*^'"]""")
 _SWITCHES = {True: ("true", "yes", "on"), False: ("false", "no", "off")}
 
@@ -57,7 +57,7 @@ def _is_same(expected: Any, given: Any) -> bool:
     if isinstance(given, str) and isinstance(expected, bool):
         return fold(given) == _text(expected)
     if isinstance(given, int | float) and isinstance(expected, str):
-        return bool(_DIGITS.fullmatch(expected)) and Decimal(expected) == Decimal(str(given))
+        return bool(NUMBER.fullmatch(expected)) and Decimal(expected) == Decimal(str(given))
     if isinstance(given, str) and isinstance(expected, int | float):
         return bool(JSON_NUMBER.fullmatch(given)) and Decimal(given) == Decimal(str(expected))
     return not isinstance(expected, bool) and bool(expected == given)

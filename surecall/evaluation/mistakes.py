@@ -7,7 +7,7 @@ from typing import Any
 from jsonschema import Draft202012Validator
 
 from surecall.evaluation.cases import Case, Expected
-from surecall.evaluation.matching import MATCHERS, matcher, matches
+from surecall.evaluation.matching import MATCHERS, NUMBER, matcher, matches
 from surecall.text import dumps
 from surecall.tools.declaration import AnyTool
 
@@ -27,7 +27,7 @@ def mistakes(case: Case, tools: Mapping[str, AnyTool]) -> Mistakes:
                 elif field == "expect" and call.outcome == "ok" and (why := tool.forbidden_to(case.roles, False)):
                     yield place, f"{why} Give the case roles."
                 else:
-                    yield from _in_arguments(call, tool, place, must_fit=field != "never" and call.outcome == "ok")
+                    yield from _in_arguments(call, tool, place)
 
 
 def _calls(listed: list[Expected], place: Place) -> Iterator[tuple[Place, Expected]]:
@@ -38,12 +38,12 @@ def _calls(listed: list[Expected], place: Place) -> Iterator[tuple[Place, Expect
         yield from _calls(each.any_order, (*place, number, "any_order"))
 
 
-def _in_arguments(call: Expected, tool: AnyTool, place: Place, must_fit: bool) -> Mistakes:
+def _in_arguments(call: Expected, tool: AnyTool, place: Place) -> Mistakes:
     schema = tool.parameters.schema
     for name, expected in call.arguments.items():
         here = (*place, "arguments", name)
         if name in schema["properties"]:
-            if must_fit and (problem := _misfit(expected, schema["properties"][name])):
+            if call.outcome == "ok" and (problem := _misfit(expected, schema["properties"][name])):
                 yield here, f"{name}: {problem}"
         elif not schema.get("additionalProperties"):
             yield here, f"{tool.name} has no parameter named {name}{_nearest(name, schema['properties'])}"
@@ -61,6 +61,10 @@ def _misfit(expected: Any, schema: Any) -> str | None:
         return problems[0] if all(problems) else None
     if isinstance(expected, dict) and schema.get("type") in ("string", "integer", "number", "boolean", "array"):
         return f"{' with '.join(expected)} is not a matcher: use one of {', '.join(MATCHERS)}"
+    if schema.get("type") in ("integer", "number") and not NUMBER.fullmatch(str(expected)):
+        return f"write {dumps(expected)} as a number, such as 1200.5"
+    if schema.get("type") == "boolean" and not (matches(expected, True) or matches(expected, False)):
+        return f"write {dumps(expected)} as true or false"
     if "enum" in schema and not any(matches(expected, each) for each in schema["enum"]):
         return f"{dumps(expected)} is not one of {dumps(schema['enum'])}"
     if schema.get("format") == "date" and not Draft202012Validator.FORMAT_CHECKER.conforms(str(expected), "date"):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -22,7 +22,13 @@ from surecall.tools.declaration import AnyTool
 M = TypeVar("M", bound=BaseModel)
 MAX_FILE_BYTES = 50_000_000
 MAX_YAML_VALUES = 1_000_000  # with every alias spelt out
-_PLAIN_WORDS = {"missing": "is missing", "extra_forbidden": "is not a field here", "model_type": "must be a mapping"}
+_PLAIN_WORDS = {
+    "missing": "is missing",
+    "extra_forbidden": "is not a field here",
+    "model_type": "must be a mapping",
+    "string_type": "must be text",
+    "string_pattern_mismatch": "is empty",
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,7 @@ def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
     text = read_text(path)
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
     cases: dict[str, Case] = {}
-    for entry in _yaml_entries(path, text) if is_yaml else jsonl_entries(path, text):
+    for entry in _yaml_entries(path, text) if is_yaml else _jsonl_entries(path, text):
         if is_public := public.is_case(entry.value):
             try:
                 entry = _Entry(public.as_case(entry.value, tools), entry.where)
@@ -77,7 +83,7 @@ def read_text(path: Path) -> str:
         raise SurecallError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def jsonl_entries(path: Path, text: str) -> Iterator[_Entry]:
+def _jsonl_entries(path: Path, text: str) -> Iterator[_Entry]:
     for number, line in enumerate(text.split("\n"), 1):  # not splitlines: JSON strings may hold U+2028
         if line.strip():
             yield _json_entry(line, f"{path}, line {number}")
@@ -85,13 +91,17 @@ def jsonl_entries(path: Path, text: str) -> Iterator[_Entry]:
 
 def _json_entry(line: str, where: str) -> _Entry:
     try:
-        value = json.loads(line, object_pairs_hook=_distinct)
+        value = json.loads(line, object_pairs_hook=_distinct, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise SurecallError(f"{where}: {cause}. Write one JSON object a line, or name the file .yaml.") from None
     if too_deep(value):
         raise SurecallError(f"{where}: it is nested more than {MAX_NESTING} levels deep")
     return _Entry(json.loads(encodable(json.dumps(value, ensure_ascii=False))), lambda _: where)
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

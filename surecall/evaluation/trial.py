@@ -102,8 +102,7 @@ class Trial:
         self._fresh, found = [], list[str]()
         for call in calls:
             if call.tool in self._runtime.built_ins:
-                settled = call.settled or await self._activity(call_tool, RunCall(call=call, run=self._run))
-                assert isinstance(settled, Settled)  # a built-in tool is a read with no rate limit
+                settled = call.settled or await self._run_built_in(call)
             else:
                 arguments = await self._runtime.store.read(load_arguments, self._run.id, call)
                 self._secrets.update(arguments.secrets)
@@ -115,6 +114,11 @@ class Trial:
                 found += [name for name in (call.tool, *settled.loaded) if name in self._runtime.tools]
         if played.offered is not None:
             played.offered = list(dict.fromkeys(played.offered + found))
+
+    async def _run_built_in(self, call: Call) -> Settled:
+        settled = await self._activity(call_tool, RunCall(call=call, run=self._run))
+        assert isinstance(settled, Settled)  # it is a read with no rate limit
+        return settled
 
     def _proposal(self, call: Call, arguments: Arguments) -> Proposal:
         tool, refused = self._runtime.find(call.tool), call.settled

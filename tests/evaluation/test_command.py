@@ -40,7 +40,7 @@ WRONG = Says(calls=[Call("weather", {"city": HOSTILE})])
 
 
 async def test_the_three_reports(command, tmp_path):
-    options = ["--model", "openai:other", "--price", "openai:gpt-4o=2.5/10"]
+    options = ["--model", "openai:other", "--price", "openai:gpt-4o=2.5/10", "--jobs", "2"]
     code, printed, _ = await command(WRONG, HOSTILE, options=options)
     first, second = (
         each["overall"] for each in json.loads((tmp_path / "surecall-eval/report.json").read_text())["models"]

@@ -4,6 +4,9 @@ import pytest
 
 from surecall import Tool
 from surecall.agent import RateLimit
+from surecall.evaluation import ops
+from surecall.evaluation.matching import matcher
+from surecall.evaluation.reading import read_cases
 from surecall.evaluation.results import ResultLog
 from surecall.evaluation.runner import Runner
 from surecall.models import ModelError
@@ -19,6 +22,11 @@ REFUND = """
     - {tool: refund, arguments: {amount: 20}}
 """
 FIND = call("find_order", customer="Ada")
+UNSAID = {
+    "send_email": {"subject": "Hello"},
+    "run_command": {"argv": ["cat", "app.log"]},
+    "run_sql": {"query": "SELECT count(*), city FROM users"},
+}
 
 
 async def test_a_case_gets_the_real_prompt_and_canned_results(play):
@@ -96,3 +104,22 @@ async def test_requests_keep_to_the_rate_and_to_retry_after(read, tmp_path):
     await runner.run(model, True)
     assert len(runner.finished(model, True)) == 3
     assert asked[1] - asked[0] >= 0.2 and asked[3] - asked[0] >= 0.3
+
+
+async def test_the_runtime_s_checks_accept_what_the_shipped_cases_expect(tmp_path):
+    def value(expected):
+        name, operand = matcher(expected)
+        return operand[0] if name == "one_of" else str(operand) if name else operand
+
+    agent, script = ops.ops_agent(tmp_path), []
+    tools = {tool.name: tool for tool in agent.tools}
+    cases = read_cases(ops.CASES, tools)
+    for turn in (turn for case in cases for turn in case.turns):
+        for step in (each for group in turn.expect for each in group.any_order or [group]):
+            first = next(step.calls())
+            arguments = {name: value(each) for name, each in first.arguments.items()}
+            script.append(call(first.tool, **arguments | UNSAID.get(first.tool, {})))
+        script.append("Anything else?")
+    runner = Runner(agent, tools, cases, ResultLog(tmp_path / "results.jsonl", resume=False), print)
+    await runner.run(model := ScriptedModel(*script), False)
+    assert [result.why for result in runner.finished(model, False)] == [""] * 40
