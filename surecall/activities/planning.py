@@ -142,9 +142,9 @@ class Planner:
             call.given, call.stored = None, new_id("a")
             self._journal.artifact(call.stored, dumps(dataclasses.asdict(arguments)).encode())
         if call.writes or call.stored or isinstance(tool, Delegate):
-            call.intent = call.intent or await intent_of(self._runtime, self._run, tool, checked)
-        if call.writes:
-            call.digest = digest(call.id, await intent_of(self._runtime, self._run, tool, checked))
+            intent = await intent_of(self._runtime, self._run, tool, checked)
+            call.intent = call.intent or intent  # an undo has its own
+            call.digest = digest(call.id, intent) if call.writes else ""
 
     def _next_key(self, call: Call) -> str:
         """Counted along the transcript, so a reset arrives at the same keys."""

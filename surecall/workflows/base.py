@@ -1,4 +1,4 @@
-"""What every kind of run shares: opening, signals, calls, undoing, continue-as-new and the result."""
+"""What every kind of run shares: opening, signals, calls, undoing, continue-as-new and closing."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall.contract import Caller, CallRecord, Decision, DecisionReply, RunReport, RunResult, Seal, State, Status
+from surecall.contract import Caller, Decision, DecisionReply, Seal, State, Status
 from surecall.packing import pack, unpack
 from surecall.text import clip
 from surecall.wire import Call, ChildPending, CloseRun, Opened, OpenRun, PlanUndo, RunKind, RunRef, UndoStep
@@ -18,13 +18,12 @@ from surecall.workflows import budget, story
 from surecall.workflows.call import CallLife
 from surecall.workflows.desk import CHILD_PENDING, Desk
 from surecall.workflows.payloads import NOTHING, Malformed, parse
+from surecall.workflows.result import RUN_FAILED, conclude, record_of
 from surecall.workflows.scope import Scope, cause_of
 from surecall.workflows.state import Carried, Ending, OpenCall, RunState
 
 Request = TypeVar("Request", bound=Caller)
 
-RUN_FAILED = "RunFailed"
-_PAYLOAD_BYTES = 500_000
 _ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # only a run that never opened leaves one
 
 
@@ -128,7 +127,7 @@ class BaseRun(Generic[Request]):
             life.result()
         self.state.open_calls = []
         for each in calls:
-            self.state.records.add(_record(each))
+            self.state.records.add(record_of(each))
         return calls
 
     async def _live_call(self, each: OpenCall) -> None:
@@ -144,7 +143,7 @@ class BaseRun(Generic[Request]):
         state = self.state
         while True:
             for each in await self.run_calls():
-                if (record := _record(each)).outcome not in ("ok", "invalid_result"):
+                if (record := record_of(each)).outcome not in ("ok", "invalid_result"):
                     state.records.add_not_undone(record)
             if self.scope.stopping:
                 return
@@ -175,7 +174,7 @@ class BaseRun(Generic[Request]):
         workflow.continue_as_new(pack(Carried(carried=self.state)))
 
     async def _finish(self, ending: Ending) -> RawValue:
-        state, records = self.state, self.state.records
+        state = self.state
         self.phase = "done"
         await workflow.wait_condition(workflow.all_handlers_finished)
         if state.seal is None or ending.status != "completed":
@@ -184,22 +183,7 @@ class BaseRun(Generic[Request]):
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
                 state.seal = await self.scope.local(closing, Seal)
             await workflow.wait_condition(workflow.all_handlers_finished)
-        report = RunReport(
-            calls=records.calls,
-            usage=state.usage,
-            failed_writes=records.failed_writes,
-            calls_omitted=records.omitted,
-            not_undone=records.not_undone,
-            run_id=state.run.id,
-            seal=state.seal,
-        )
-        if ending.status == "failed":
-            raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
-        done = ending.status == "completed"
-        answer = state.answer if done else f"{ending.reason} {story.what_was_done(state)}"
-        return _within_limit(
-            RunResult(**dict(report), status=ending.status, answer=answer, output=state.output if done else None)
-        )
+        return conclude(state, ending)
 
     @workflow.query(name="status", description="The run's state, and the calls that wait for a decision")
     def status(self) -> RawValue:
@@ -240,25 +224,3 @@ class BaseRun(Generic[Request]):
                 await self.desk.announce()
                 return True
         return False
-
-
-def _record(each: OpenCall) -> CallRecord:
-    call, settled = each.call, each.settled
-    assert settled is not None
-    error = "" if settled.outcome == "ok" else clip(str(settled.result), 500)
-    return CallRecord(
-        call_id=call.id,
-        tool=call.tool,
-        arguments=call.arguments,
-        outcome=settled.outcome,
-        effect=call.effect,
-        error=error,
-    )
-
-
-def _within_limit(report: RunReport) -> RawValue:
-    """Every list is bounded, but all at their bounds together would not fit."""
-    while len((packed := pack(report)).payload.data) > _PAYLOAD_BYTES and report.calls:
-        kept = len(report.calls) // 2
-        report.calls, report.calls_omitted = report.calls[:kept], report.calls_omitted + len(report.calls) - kept
-    return packed
