@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import random
 import time
 
 from surecall.activities.runtime import Runtime
@@ -11,6 +10,7 @@ from surecall.store import rates
 from surecall.store.journal import new_id
 
 _LONGEST_WAIT = 3.0  # a longer one goes back to the workflow as a timer
+_EARLY_RETURN = 2.0  # from that timer, which a busy server fires late
 _LONGEST_OVERRUN = 300  # past its timeout, a function that never returns stops counting as in flight
 _HEAD_START = 0.08  # to get ready in, before the slot opens
 _POLL_SECONDS = 0.03
@@ -21,6 +21,7 @@ class Gate:
 
     def __init__(self, runtime: Runtime, api: str | None, timeout: float) -> None:
         self._runtime, self._store, self._api, self._timeout = runtime, runtime.store, api or "", timeout
+        self._limit = runtime.limits.get(self._api)
         self._id = new_id("s")
         self._give_up = time.monotonic() + _LONGEST_WAIT
         self._slot = rates.Slot(opens=0, closes=math.inf)
@@ -30,7 +31,8 @@ class Gate:
         """0 when a slot is about to open, with `lead` seconds to spare; else the seconds after which to ask again."""
         while self._api and (pause := await self._try(lead)):
             if time.monotonic() + pause > self._give_up:
-                return max(0.1, pause - _LONGEST_WAIT / 2) + random.random() / 2  # apart, or all return at once
+                turn = await self._store.write(rates.line_up, self._api, self._limit, pause)
+                return max(0.1, turn - _EARLY_RETURN)
             await asyncio.sleep(pause)
         return 0
 
@@ -52,7 +54,7 @@ class Gate:
             await self._store.write(rates.end_lease, self._id)
 
     async def _try(self, lead: float) -> float:
-        if (limit := self._runtime.limits.get(self._api)) is not None:
+        if (limit := self._limit) is not None:
             slot = await self._reserve(limit, lead)
             if isinstance(slot, rates.Busy):
                 return slot.seconds or _POLL_SECONDS

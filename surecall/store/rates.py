@@ -15,6 +15,8 @@ from surecall.store.tables import rate_apis, rate_leases, rate_slots
 _LATENESS = 0.11
 _MARGIN = _LATENESS + 0.04
 LEASE_SECONDS = 8  # a call in flight renews its lease, so a dead worker's places are soon free again
+_LONGEST_LINE = 60  # seconds; a caller that was cancelled never comes for its turn
+_TURN_SECONDS = 0.1  # where no rate says how fast the line moves
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,17 @@ def reserve(connection: Connection, api: str, limit: RateLimit, wanted: Wanted) 
     return Slot(after + at - now, before + at - now + _LATENESS if limit.calls else math.inf)
 
 
+def line_up(connection: Connection, api: str, limit: RateLimit | None, soonest: float) -> float:
+    """The seconds until a caller's turn to ask again. Turns reserve nothing: they keep a crowd from all asking."""
+    _lock(connection, api)
+    mine, now = rate_apis.c.api == api, clock(connection)
+    spacing = (limit.period + _MARGIN) / limit.calls if limit and limit.calls else _TURN_SECONDS
+    behind: float = connection.execute(select(rate_apis.c.last_turn).where(mine)).scalar_one() + spacing - now
+    seconds = min(max(soonest, behind), soonest + _LONGEST_LINE)
+    connection.execute(rate_apis.update().where(mine), {"last_turn": now + seconds})
+    return seconds
+
+
 def renew_lease(connection: Connection, id: str) -> None:
     connection.execute(rate_leases.update().where(rate_leases.c.id == id), {"until": clock(connection) + LEASE_SECONDS})
 
@@ -89,6 +102,6 @@ def _lease(connection: Connection, api: str, most: int, id: str, now: float) -> 
 def _lock(connection: Connection, api: str) -> float:
     query = select(rate_apis.c.held_until).where(rate_apis.c.api == api).with_for_update()
     if (until := connection.execute(query).scalar()) is None:
-        insert_new(connection, rate_apis, {"api": api, "held_until": 0})
+        insert_new(connection, rate_apis, {"api": api, "held_until": 0, "last_turn": 0})
         until = connection.execute(query).scalar_one()
     return float(until)

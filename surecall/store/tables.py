@@ -183,7 +183,7 @@ tokens = _table(
     expires_at=Double,  # 0 for never
 )
 
-rate_apis = _table("rate_apis", "api", api=Label, held_until=Double)
+rate_apis = _table("rate_apis", "api", api=Label, held_until=Double, last_turn=Double)
 rate_slots = _table("rate_slots", "id", indexes=(("api", "at"),), id=Text, api=Label, at=Double)
 rate_leases = _table("rate_leases", "id", id=Text, api=Label, until=Double)
 

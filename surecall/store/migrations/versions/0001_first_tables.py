@@ -116,9 +116,7 @@ def upgrade() -> None:
         sa.Column("waits", sa.Boolean, nullable=False),
         sa.Column("asked_at", sa.Double, nullable=False),
     )
-    op.create_index(
-        "surecall_audiences_by_audience", "surecall_audiences", ["audience", "waits", "asked_at", "call_id", "barred"]
-    )
+    op.create_index("surecall_audiences_by_audience", "surecall_audiences", ["audience", "waits", "asked_at", "call_id", "barred"])
     op.create_index("surecall_audiences_by_run_id", "surecall_audiences", ["run_id"])
     op.create_table(
         "surecall_accounts",
@@ -140,6 +138,7 @@ def upgrade() -> None:
         "surecall_rate_apis",
         sa.Column("api", sa.Text, primary_key=True),
         sa.Column("held_until", sa.Double, nullable=False),
+        sa.Column("last_turn", sa.Double, nullable=False),
     )
     op.create_table(
         "surecall_rate_slots",
