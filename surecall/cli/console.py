@@ -1,0 +1,129 @@
+"""`surecall console`, and `surecall accounts` for the people who sign in to it."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+import typer
+from sqlalchemy import Connection
+
+from surecall.cli.output import AsJson, note, say, say_json, say_table
+from surecall.store import accounts
+from surecall.store.accounts import Person
+from surecall.store.database import Store
+
+T = TypeVar("T")
+
+Name = Annotated[str, typer.Argument(help="As services give it in a run's `user`.")]
+Roles = Annotated[list[str] | None, typer.Option("--role", help="May be repeated, or hold several with commas.")]
+Days = Annotated[int | None, typer.Option(min=1, max=36500, help="Let the token expire after this many days.")]
+
+account_commands = typer.Typer(
+    help="Manage who can sign in to the console.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+async def console(
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8800,
+    host: Annotated[str, typer.Option(help="To listen on. Other names need SURECALL_CONSOLE_URL.")] = "127.0.0.1",
+) -> None:
+    """Serve the web console, until stopped. People sign in with a token from `surecall accounts add`."""
+    from surecall.cli.connection import connect
+    from surecall.console import running
+
+    async with running(await connect(), port=port, host=host) as served:
+        say(f"The console is at {served.url}")
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+
+
+@account_commands.command()
+def add(name: Name, roles: Roles = None, days: Days = None, as_json: AsJson = False) -> None:
+    """Make an account, and print its first token."""
+    person = _person(name, roles)
+
+    def make(connection: Connection) -> tuple[str, str]:
+        accounts.add(connection, person)
+        return accounts.issue(connection, person.name, days and days * 86400)
+
+    _show_token(person.name, *_in_store(make), as_json)
+
+
+@account_commands.command()
+def token(name: Name, days: Days = None, as_json: AsJson = False) -> None:
+    """Print a further token for an account."""
+    _show_token(name, *_in_store(lambda connection: accounts.issue(connection, name, days and days * 86400)), as_json)
+
+
+@account_commands.command("list")
+def list_accounts(as_json: AsJson = False) -> None:
+    """List the accounts, their roles and their tokens' ids."""
+    listed = [
+        {
+            **person.model_dump(),
+            "tokens": [
+                {"id": each.id, "created": _day(each.created_at), "expires": _day(each.expires_at)} for each in tokens
+            ],
+        }
+        for person, tokens in _in_store(accounts.everyone)
+    ]
+    if as_json:
+        say_json(listed)
+    elif listed:
+        rows = (
+            (each["name"], ", ".join(each["roles"]), token.get("id", ""), token.get("expires") or "")
+            for each in listed
+            for token in each["tokens"] or [{}]
+        )
+        say_table(("NAME", "ROLES", "TOKEN", "EXPIRES"), *rows)
+    else:
+        say("There are no accounts. Make one with `surecall accounts add NAME --role ROLE`.")
+
+
+@account_commands.command("roles")
+def set_roles(name: Name, roles: Roles = None) -> None:
+    """Replace an account's roles."""
+    person = _person(name, roles)
+    _in_store(lambda connection: accounts.set_roles(connection, person))
+    say(f"The roles of {person.name} are now: {', '.join(person.roles) or 'none'}.")
+
+
+@account_commands.command()
+def revoke(name: Name, token_id: Annotated[str | None, typer.Argument(help="Leave it out for all.")] = None) -> None:
+    """Revoke an account's tokens, and sign out the browsers that used them."""
+    _in_store(lambda connection: accounts.revoke(connection, name, token_id))
+    say(f"Revoked the token {token_id} of {name}." if token_id else f"Revoked every token of {name}.")
+
+
+@account_commands.command()
+def remove(name: Name) -> None:
+    """Delete an account and its tokens. Its decisions stay in the audit."""
+    _in_store(lambda connection: accounts.remove(connection, name))
+    say(f"Removed {name}.")
+
+
+def _person(name: str, roles: list[str] | None) -> Person:
+    return accounts.person(name, [role for role in re.split("[,，]", ",".join(roles or ())) if role.strip()])
+
+
+def _in_store(work: Callable[[Connection], T]) -> T:
+    async def run() -> T:
+        async with Store() as store:
+            return await store.write(work)
+
+    return asyncio.run(run())
+
+
+def _show_token(name: str, token_id: str, secret: str, as_json: bool) -> None:
+    if as_json:
+        say_json({"name": name, "token_id": token_id, "token": secret})
+    else:
+        note(f"Token {token_id} for {name}. It is stored hashed, so it cannot be shown again:")
+        say(secret)
+
+
+def _day(seconds: float) -> str | None:
+    return datetime.fromtimestamp(seconds, UTC).date().isoformat() if seconds else None

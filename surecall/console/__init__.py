@@ -1,0 +1,37 @@
+"""The web console, where people decide the calls that wait for them. Importing this loads no web framework."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from temporalio.client import Client
+
+__all__ = ["Console", "running"]
+
+
+@dataclass(frozen=True)
+class Console:
+    url: str
+    sign_in_url: str = field(repr=False)
+
+
+@contextlib.asynccontextmanager
+async def running(
+    temporal: "Client",
+    *,
+    port: int = 0,
+    host: str = "127.0.0.1",
+    database_url: str | None = None,
+    sign_in: tuple[str, Sequence[str]] | None = None,
+) -> AsyncIterator[Console]:
+    """Serves in the caller's event loop, and leaves its signal handlers alone.
+
+    With `sign_in`, a name and its roles, `sign_in_url` signs that person in until the console stops. No account is
+    stored for them. Without it, `sign_in_url` is the page that asks for a token.
+    """
+    from surecall.console.server import serving
+
+    async with serving(temporal, host, port, database_url, sign_in) as console:
+        yield console

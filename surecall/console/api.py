@@ -1,0 +1,74 @@
+"""The JSON API, for approving from another app."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
+
+from surecall.console import deciding
+from surecall.console.deciding import CallId, Choice
+from surecall.console.people import SignedIn
+from surecall.console.rendering import render
+from surecall.console.site import ThisSite
+from surecall.contract import DecisionReply
+from surecall.store import inbox
+from surecall.store.accounts import Person
+from surecall.store.pending import Waiting
+
+DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
+
+Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The `next` of the page before.")]
+
+router = APIRouter()
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    meanings = {
+        401: "No valid login.",
+        403: "The call is not this person's to decide.",
+        404: "No such call, or not one that this person may see.",
+        409: "The call has changed or stopped waiting, or the run refused the decision.",
+        422: "The request is malformed.",
+        503: "The run did not answer. The decision may still arrive.",
+    }
+    return {status: {"model": Problem, "description": meanings[status]} for status in statuses}
+
+
+@router.get("/api/me", responses=_problems(401), operation_id="getMe")
+async def me(person: SignedIn) -> Person:
+    """The name and roles that decisions will carry."""
+    return person
+
+
+@router.get("/api/inbox", responses=_problems(401, 422), operation_id="listInbox")
+async def list_inbox(site: ThisSite, person: SignedIn, after: Cursor = "") -> inbox.Page:
+    """The calls that wait for this person, oldest first, 25 to a page."""
+    return await site.store.read(inbox.page, person, after)
+
+
+@router.get("/api/calls/{call_id}", responses=_problems(401, 404, 409, 422), operation_id="getCall")
+async def get_call(site: ThisSite, person: SignedIn, call_id: CallId) -> Waiting:
+    """One waiting call, with its secrets masked."""
+    return await site.store.read(deciding.find_call, person, call_id)
+
+
+@router.post("/api/calls/{call_id}/decision", responses=_problems(401, 403, 404, 409, 422, 503), operation_id="decide")
+async def decide(site: ThisSite, person: SignedIn, call_id: CallId, choice: Choice) -> DecisionReply:
+    """Approve, edit or reject a call, or settle an unknown outcome."""
+    await deciding.decide(site, person, await site.store.read(deciding.find_call, person, call_id), choice)
+    return DecisionReply(accepted=True)
+
+
+@router.get("/healthz", operation_id="getHealth")
+async def health() -> dict[str, str]:
+    """Answers while the console is serving. Needs no login."""
+    return {"status": "ok"}
+
+
+@router.get("/docs", include_in_schema=False)
+async def docs(request: Request) -> Response:
+    return render(request, "api.html", api=request.app.openapi())

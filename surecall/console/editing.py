@@ -1,0 +1,149 @@
+"""A form made from a tool's schema. A field that comes back as it was shown keeps its exact value and type."""
+
+import copy
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from surecall.console.visible import as_json, has_unseen
+from surecall.tools.schemas import Schema, branches, member_branches
+from surecall.tools.secrets import MASK
+
+NOT_A_NUMBER = "Write a plain number, such as 1200.5."
+NOT_JSON = "This is not valid JSON."
+HIDES_A_SECRET = "This holds a masked secret. Leave it as it is, or type all of it."
+RETYPE_SECRET = "The new value was not kept. Type it again."
+
+Widget = Literal["choice", "secret", "number", "line", "text", "json"]
+
+_ABSENT: Any = object()
+_DEEPEST = 3  # an object further in is edited as JSON
+_LINE_CHARS = 80
+
+
+@dataclass
+class Field:
+    name: str
+    path: tuple[str, ...]
+    value: Any
+    options: list[Schema]  # the alternatives that its schema allows
+    required: bool
+    typed: str | None = None
+    problem: str = ""
+
+    @property
+    def description(self) -> str:
+        return next((str(option["description"]) for option in self.options if "description" in option), "")
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Every value that it can take, by its JSON; nothing if there is no such list."""
+        values = []
+        for option in self.options:
+            if "enum" in option or "const" in option:
+                values += option.get("enum", [option.get("const")])
+            elif option.get("type") in ("boolean", "null"):
+                values += [True, False] if option["type"] == "boolean" else [None]
+            else:
+                return {}
+        return {json.dumps(value): value for value in [*values, self.value] if value is not _ABSENT}
+
+    @property
+    def widget(self) -> Widget:
+        value = self.value
+        if value == MASK or any(option.get("format") == "password" for option in self.options):
+            return "secret"
+        if self.choices:
+            return "choice"
+        if value is None or value is _ABSENT:
+            return "line" if "string" in self._types else "number" if self._types & {"integer", "number"} else "json"
+        if isinstance(value, str) and not has_unseen(value):
+            return "text" if "\n" in value or len(value) > _LINE_CHARS else "line"
+        return "number" if type(value) in (int, float) else "json"
+
+    @property
+    def initial(self) -> str:
+        if self.widget == "choice":
+            return "" if self.value is _ABSENT else json.dumps(self.value)
+        if self.value is None or self.value is _ABSENT:
+            return ""
+        return as_json(self.value) if self.widget in ("number", "json") else _unix(self.value)
+
+    @property
+    def shown(self) -> str:
+        return self.initial if self.typed is None or self.widget == "secret" else self.typed
+
+    @property
+    def _types(self) -> set[str]:
+        named = (option.get("type", ()) for option in self.options)
+        return {name for each in named for name in ([each] if isinstance(each, str) else each)}
+
+    def parse(self, text: str) -> Any:
+        if self.widget in ("secret", "line", "text"):
+            if MASK in text and MASK in self.initial:
+                raise ValueError(HIDES_A_SECRET)
+            if not text and "null" in self._types:
+                return None
+            return text.replace("\n", "\r\n") if isinstance(self.value, str) and "\r\n" in self.value else text
+        if not text.strip():
+            return None if "null" in self._types and self.widget != "choice" else _ABSENT
+        if self.widget == "number":
+            text = unicodedata.normalize("NFKC", text).strip()
+            if not re.fullmatch(r"-?\d{1,100}(\.\d+)?([eE][+-]?\d{1,2})?", text):
+                raise ValueError(NOT_A_NUMBER)
+            return int(text) if text.lstrip("-").isdecimal() else float(text)
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise ValueError(NOT_JSON) from None
+
+
+class EditForm:
+    def __init__(self, arguments: dict[str, Any], schema: Schema) -> None:
+        self._arguments, self._schema = arguments, schema
+        members = self._members((), arguments, branches(schema, schema))
+        self.fields = [Field(f"field-{number}", *member) for number, member in enumerate(members)]
+
+    def read(self, posted: Mapping[str, str]) -> dict[str, Any] | None:
+        """All the arguments after the edit, or None if a field has a `problem`."""
+        arguments, is_sound = copy.deepcopy(self._arguments), True
+        for field in self.fields:
+            field.typed = _unix(posted.get(field.name, field.initial))
+            if field.typed == field.initial:
+                continue
+            try:
+                _put(arguments, field.path, field.parse(field.typed))
+            except ValueError as error:
+                field.problem, is_sound = str(error), False
+            if field.widget == "secret":  # should the form come back, it will not carry this
+                field.problem = field.problem or RETYPE_SECRET
+        return arguments if is_sound else None
+
+    def _members(
+        self, path: tuple[str, ...], held: dict[str, Any], options: list[Schema]
+    ) -> Iterator[tuple[tuple[str, ...], Any, list[Schema], bool]]:
+        declared = [key for option in options for key in option.get("properties", ())]
+        for key in dict.fromkeys([*declared, *held]):
+            value, inner = held.get(key, _ABSENT), member_branches(options, key, self._schema)
+            is_record = len(inner) == 1 and inner[0].get("properties")
+            if is_record and isinstance(value, dict) and len(path) < _DEEPEST:
+                yield from self._members((*path, key), value, inner)
+            else:
+                yield (*path, key), value, inner, all(key in option.get("required", ()) for option in options)
+
+
+def _unix(text: str) -> str:
+    """A browser sends every line break as CRLF, whatever it was given."""
+    return text.replace("\r\n", "\n")
+
+
+def _put(arguments: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for key in path[:-1]:
+        arguments = arguments[key]
+    if value is _ABSENT:
+        arguments.pop(path[-1], None)
+    else:
+        arguments[path[-1]] = value

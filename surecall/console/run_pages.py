@@ -1,0 +1,113 @@
+"""The list of runs, one run's story, and the tools' figures."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+from fastapi.responses import PlainTextResponse
+from sqlalchemy import Connection
+from temporalio.service import RPCError
+
+from surecall import liveness
+from surecall.console.deciding import NOT_FOUND
+from surecall.console.people import SignedIn, audits, readable_run
+from surecall.console.rendering import render
+from surecall.console.site import Site, ThisSite
+from surecall.console.timeline import timeline
+from surecall.contract import Seal
+from surecall.store import audit, figures, inbox, runs, transcript
+from surecall.store.accounts import Person
+from surecall.store.runs import StoredRun
+
+AUDITORS_ONLY = "This page needs the role auditor or admin."
+
+_STEPS_A_PAGE = 100
+_TEMPORAL_SECONDS = 5
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class _InTemporal:
+    answered: bool
+    is_open: bool = False
+    seal: Seal | None = None
+
+
+@router.get("/runs")
+async def runs_page(request: Request, site: ThisSite, person: SignedIn, before: float | None = None) -> Response:
+    def read(connection: Connection) -> dict[str, Any]:
+        found = inbox.latest_runs(connection, None if audits(person) else person, before)
+        rows = [(run, _title(run, transcript.requests(connection, run.id))) for run in found[: inbox.PAGE]]
+        return {"rows": rows, "has_more": len(found) > inbox.PAGE}
+
+    return render(request, "runs.html", **await site.store.read(read))
+
+
+@router.get("/runs/{name:path}")
+async def run_page(
+    request: Request, site: ThisSite, person: SignedIn, name: str, page: Annotated[int, Query(ge=1)] = 1
+) -> Response:
+    """By run id or workflow id."""
+    run = await _readable(site, person, name)
+    there = await _ask_temporal(site, run)
+
+    def read(connection: Connection) -> dict[str, Any]:
+        steps, said = timeline(audit.records(connection, run.id)), transcript.requests(connection, run.root_id)
+        return {
+            "steps": steps[(page - 1) * _STEPS_A_PAGE : page * _STEPS_A_PAGE],
+            "has_more": len(steps) > page * _STEPS_A_PAGE,
+            "said": said,
+            "title": _title(run, said),
+            "family": runs.family(connection, run.root_id),
+            "waiting": {call.call_id for call in inbox.of_run(connection, run.id)},
+            "verification": audit.verify(connection, run.id, there.seal),
+        }
+
+    link = site.temporal_link(run.workflow_id)
+    return render(request, "run.html", run=run, there=there, link=link, page=page, **await site.store.read(read))
+
+
+@router.get("/results/{run_id}/{handle}")
+async def whole_result(
+    site: ThisSite, person: SignedIn, run_id: str, handle: Annotated[str, Path(pattern=r"^\w{1,64}$")]
+) -> Response:
+    run = await _readable(site, person, run_id)
+    found = await site.store.read(transcript.load_result, run.id, handle)
+    if found is None:
+        raise HTTPException(404, NOT_FOUND)
+    return PlainTextResponse(found[1])
+
+
+@router.get("/tools")
+async def tools_page(
+    request: Request, site: ThisSite, person: SignedIn, days: Literal["1", "7", "30"] = "7"
+) -> Response:
+    if not audits(person):
+        raise HTTPException(403, AUDITORS_ONLY)
+    tools = await site.store.read(figures.since, time.time() - int(days) * 86400)
+    return render(request, "tools.html", tools=tools, days=days)
+
+
+async def _readable(site: Site, person: Person, name: str) -> StoredRun:
+    run = await site.store.read(readable_run, person, name)
+    if run is None:
+        raise HTTPException(404, NOT_FOUND)
+    return run
+
+
+async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
+    """The page is most wanted when something is down, so it does without an answer."""
+    try:
+        async with asyncio.timeout(_TEMPORAL_SECONDS):
+            is_open = await liveness.is_open(site.temporal, run)
+            return _InTemporal(True, is_open, None if is_open else await liveness.find_seal(site.temporal, run))
+    except (RPCError, TimeoutError):
+        return _InTemporal(False)
+
+
+def _title(run: StoredRun, said: dict[str, str]) -> str:
+    """The first message, with the secrets of the whole family masked. A run with no model has none."""
+    return next(iter(said.values()), run.request)

@@ -1,0 +1,110 @@
+"""Putting the console together, and serving it."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from temporalio.client import Client
+
+from surecall.console import Console, api, inbox_pages, run_pages, sign_in
+from surecall.console.guard import Guard
+from surecall.console.rendering import render
+from surecall.console.site import Guest, Site, read_settings
+from surecall.console.sweep import Sweep
+from surecall.errors import SurecallError
+from surecall.limits import MAX_REQUEST_BYTES
+from surecall.store import accounts
+from surecall.store.database import Store
+
+_EVERY_ADDRESS = ("0.0.0.0", "::", "")
+_MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    temporal: Client, host: str, port: int, database_url: str | None, person: tuple[str, Sequence[str]] | None
+) -> AsyncIterator[Console]:
+    settings = read_settings()
+    guest = Guest(accounts.person(*person), accounts.new_secret()) if person else None
+    name = "127.0.0.1" if host in _EVERY_ADDRESS else host
+    with _listen(host, port) as listener:
+        port = listener.getsockname()[1]
+        url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+        async with Store(database_url) as store:
+            config = uvicorn.Config(
+                create_app(Site(store, temporal, settings, url, guest)),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,  # a sign-in link holds a secret
+                proxy_headers=False,  # a proxy is trusted by its real address
+                server_header=False,
+                timeout_graceful_shutdown=3,
+            )
+            server = _Server(config)
+            served = asyncio.create_task(server.serve([listener]))
+            sweeping = asyncio.create_task(Sweep(temporal, store).keep_going())
+            try:
+                yield Console(url, f"{url}/sign-in?key={guest.key}" if guest else f"{url}/sign-in")
+            finally:
+                sweeping.cancel()
+                server.should_exit = True
+                await asyncio.wait([sweeping, served])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise SurecallError(f"the console cannot listen on {host}:{port} ({error}): choose another port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms
+    return listener
+
+
+def create_app(site: Site) -> FastAPI:
+    app = FastAPI(
+        title="Surecall console",
+        version="1",
+        description=api.DESCRIPTION,
+        docs_url=None,  # FastAPI's own pages load scripts from other hosts
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        exception_handlers={HTTPException: _refusal, RequestValidationError: _malformed},
+    )
+    app.state.site = site
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY_BYTES)
+    app.add_middleware(Guard, site=site)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.include_router(api.router)
+    for pages in (sign_in, inbox_pages, run_pages):
+        app.include_router(pages.router, include_in_schema=False)
+    return app
+
+
+async def _refusal(request: Request, error: HTTPException) -> Response:
+    if request.url.path.startswith("/api/"):
+        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    if error.status_code == 401:
+        return sign_in.detour(request)
+    return render(request, "refusal.html", error.status_code, message=error.detail)
+
+
+async def _malformed(request: Request, error: RequestValidationError) -> Response:
+    """Without the values, which may be secret."""
+    problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+    return await _refusal(request, HTTPException(422, "; ".join(problems)))

@@ -1,0 +1,85 @@
+"""Clearing the inbox of calls whose run was terminated, timed out or reset: such a run cannot say so itself."""
+
+import asyncio
+import contextlib
+import logging
+
+from sqlalchemy import Connection
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
+
+from surecall.client import Run
+from surecall.errors import SurecallError
+from surecall.liveness import describe
+from surecall.store import inbox, pending
+from surecall.store.database import Store
+
+PAUSE_SECONDS = 2
+BATCH = 500  # executions, for one question to Temporal
+MOST_CHECKS = 25  # of those that the answer leaves in doubt
+_STEP_SECONDS = 20
+_WORKER_SECONDS = 3
+
+_log = logging.getLogger(__name__)
+
+
+class Sweep:
+    """Goes round all waiting calls, a batch at a time."""
+
+    def __init__(self, temporal: Client, store: Store) -> None:
+        self._temporal, self._store = temporal, store
+        self._after = ""
+        self._unknown: set[str] = set()
+
+    async def keep_going(self) -> None:
+        was_failing = False
+        while True:
+            try:
+                async with asyncio.timeout(_STEP_SECONDS):
+                    await self.step()
+                was_failing = False
+            except Exception as error:  # Temporal or the database is away; the next step tries again
+                if not was_failing:
+                    _log.warning("The inbox cannot be checked against Temporal: %r", error)
+                was_failing = True
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def step(self) -> None:
+        batch = await self._store.read(inbox.executions, self._after, BATCH)
+        batch = batch or await self._store.read(inbox.executions, "", BATCH)
+        if not batch:
+            return
+        running = await self._running(list(batch))
+        await self._store.write(inbox.set_listed, running, True)
+        self._unknown -= running
+        doubtful = [each for each in batch if each not in running and each not in self._unknown]
+        self._after = doubtful[MOST_CHECKS - 1] if len(doubtful) > MOST_CHECKS else list(batch)[-1]
+        await asyncio.gather(*(self._check(batch[each], each) for each in doubtful[:MOST_CHECKS]))
+
+    async def _running(self, executions: list[str]) -> set[str]:
+        query = f"ExecutionStatus = 'Running' AND RunId IN ({', '.join(map(repr, executions))})"
+        return {found.run_id async for found in self._temporal.list_workflows(query, page_size=2 * BATCH)}
+
+    async def _check(self, workflow_id: str, execution: str) -> None:
+        """Temporal's list lags, so nothing is removed on its word alone."""
+        own = await describe(self._temporal, workflow_id, execution)
+        if own is None:  # deleted, or this console was given the wrong namespace: so the rows are only hidden
+            await self._store.write(inbox.set_listed, [execution], False)
+            self._unknown.add(execution)
+        elif own.status != WorkflowExecutionStatus.RUNNING:
+            latest = await describe(self._temporal, workflow_id)
+            if latest is None or latest.status != WorkflowExecutionStatus.RUNNING:
+                await self._store.write(pending.remove_of_execution, execution)
+            else:
+                await self._follow(workflow_id, execution, latest.run_id)
+
+    async def _follow(self, workflow_id: str, execution: str, successor: str) -> None:
+        """After a reset or a continue-as-new, only the workflow knows which calls still wait."""
+
+        def keep_only(connection: Connection, call_ids: list[str]) -> None:
+            inbox.carry_over(connection, call_ids, execution, successor)
+            pending.remove_of_execution(connection, execution)
+
+        with contextlib.suppress(TimeoutError, SurecallError, WorkflowQueryFailedError):  # asked again next round
+            async with asyncio.timeout(_WORKER_SECONDS):
+                status = await Run(self._temporal, workflow_id).status()
+            await self._store.write(keep_only, [call.call_id for call in status.pending])

@@ -1,0 +1,89 @@
+"""What one person has been asked, and the runs that they may read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select, tuple_, union
+
+from surecall.store.accounts import Person
+from surecall.store.audiences import of_person
+from surecall.store.pending import Waiting
+from surecall.store.runs import COLUMNS, StoredRun
+from surecall.store.tables import audiences, pending, runs
+from surecall.text import fold
+
+PAGE = 25
+CURSOR = r"^(\d{1,12}(\.\d{1,20})?-\w{1,64})?$"
+
+
+@dataclass(frozen=True)
+class Page:
+    calls: list[Waiting]
+    next: str | None
+
+
+def page(connection: Connection, person: Person, after: str = "") -> Page:
+    """Oldest first. Each of the person's audiences is one short walk along an index, however many calls wait."""
+    place = (audiences.c.asked_at, audiences.c.call_id)
+    waiting = select(*place).where(audiences.c.waits, audiences.c.barred != fold(person.name))
+    if after:
+        moment, _, call_id = after.partition("-")
+        waiting = waiting.where(tuple_(*place) > (float(moment), call_id))
+    walks = (
+        waiting.where(audiences.c.audience == audience).order_by(*place).limit(PAGE + 1).subquery().select()
+        for audience in of_person(person.name, person.roles)
+    )
+    found = connection.execute(union(*walks).order_by("asked_at", "call_id").limit(PAGE + 1)).all()
+    shown = [row.call_id for row in found[:PAGE]]
+    bodies = connection.execute(select(pending.c.body).where(pending.c.call_id.in_(shown))).scalars()
+    calls = sorted((Waiting(**body) for body in bodies), key=lambda call: shown.index(call.call_id))
+    return Page(calls, "{!r}-{}".format(*found[PAGE - 1]) if len(found) > PAGE else None)
+
+
+def run_of_call(connection: Connection, call_id: str) -> str | None:
+    """Also once the call has stopped waiting."""
+    return connection.execute(select(audiences.c.run_id).where(audiences.c.call_id == call_id).limit(1)).scalar()
+
+
+def of_run(connection: Connection, run_id: str) -> list[Waiting]:
+    query = select(pending.c.body).where(pending.c.run_id == run_id)
+    return [Waiting(**body) for body in connection.execute(query).scalars()]
+
+
+def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
+    return connection.execute(_asked_in(person, root_id).limit(1)).first() is not None
+
+
+def latest_runs(connection: Connection, person: Person | None, before: float | None) -> list[StoredRun]:
+    """The top-level runs that a person started or was asked about; for None, all. One more than a page."""
+    query = select(*COLUMNS).where(runs.c.id == runs.c.root_id)
+    if before is not None:
+        query = query.where(runs.c.started_at < before)
+    if person is not None:
+        started = func.lower(runs.c.user) == func.lower(person.name)
+        query = query.where(started | _asked_in(person, runs.c.id).exists())
+    return [StoredRun(*row) for row in connection.execute(query.order_by(runs.c.started_at.desc()).limit(PAGE + 1))]
+
+
+def _asked_in(person: Person, root_id: str | ColumnElement[str]) -> Select[str]:
+    member = runs.alias("member")
+    query = select(audiences.c.call_id).join(member, member.c.id == audiences.c.run_id)
+    return query.where(member.c.root_id == root_id, audiences.c.audience.in_(of_person(person.name, person.roles)))
+
+
+def executions(connection: Connection, after: str, limit: int) -> dict[str, str]:
+    """The workflow id of each execution in which a call waits, in the order of their run ids."""
+    query = select(pending.c.execution, pending.c.workflow_id).where(pending.c.execution > after)
+    return {row.execution: row.workflow_id for row in connection.execute(query.order_by("execution").limit(limit))}
+
+
+def set_listed(connection: Connection, executions: Collection[str], listed: bool) -> None:
+    """Takes calls out of every inbox, or puts them back, and forgets nothing."""
+    calls = select(pending.c.call_id).where(pending.c.execution.in_(executions))
+    which = (audiences.c.call_id.in_(calls), audiences.c.waits != listed)
+    connection.execute(audiences.update().where(*which).values(waits=listed))
+
+
+def carry_over(connection: Connection, call_ids: Collection[str], execution: str, successor: str) -> None:
+    which = (pending.c.execution == execution, pending.c.call_id.in_(call_ids))
+    connection.execute(pending.update().where(*which).values(execution=successor))
