@@ -116,7 +116,9 @@ def upgrade() -> None:
         sa.Column("waits", sa.Boolean, nullable=False),
         sa.Column("asked_at", sa.Double, nullable=False),
     )
-    op.create_index("surecall_audiences_by_audience", "surecall_audiences", ["audience", "waits", "asked_at", "call_id", "barred"])
+    op.create_index(
+        "surecall_audiences_by_audience", "surecall_audiences", ["audience", "waits", "asked_at", "call_id", "barred"]
+    )
     op.create_index("surecall_audiences_by_run_id", "surecall_audiences", ["run_id"])
     op.create_table(
         "surecall_accounts",
