@@ -16,25 +16,26 @@ from surecall.models.types import (
     ToolSchema,
     UserMessage,
 )
+from surecall.text import dumps
 
 RULES = (
     "You carry out requests with tools, one call at a time. Never invent facts. Do only what was asked, then answer."
 )
+# The model does not stop by itself. Told this after its first result, though, it stops with half of the work undone.
+TIME_TO_STOP = "\nDo not repeat what is done. If nothing else was asked for, answer now."
 # A small model follows examples far better than rules. These are about tools that no agent has.
 EXAMPLES = (
     ("user", "今年借出几本书？再通知馆长"),
     ("assistant", '{"name": "count_loans", "arguments": {}}'),
-    ("user", 'Result: {"loans": 905}'),
+    ("user", "Result: year = 2019, loans = 905, unit = books"),
     ("assistant", '{"name": "send_text", "arguments": {"text": "今年借出 905 本书"}}'),
-    ("user", "Result: It was sent."),
+    ("user", f"Result: It was sent.{TIME_TO_STOP}"),
     ("assistant", '{"name": "answer", "text": "今年借出 905 本书，已通知。"}'),
     ("user", "How many visitors came on 2019-05-04?"),
     ("assistant", '{"name": "count_visitors", "arguments": {"from": "2019-05-04", "to": "2019-05-04"}}'),
-    ("user", 'Result: {"visitors": 212}'),
+    ("user", "Result: from = 2019-05-04, to = 2019-05-04, visitors = 212"),
     ("assistant", '{"name": "answer", "text": "212 visitors came."}'),
 )
-# The model does not stop by itself. Told this after its first result, though, it stops with half of the work undone.
-TIME_TO_STOP = "\nDo not repeat what is done. If nothing else was asked for, answer now."
 # An answer begins like a call, so the model chooses among names. Given a shape of its own, it is chosen at once and
 # filled with invented facts. The pattern keeps a result's JSON from being copied as the answer.
 ANSWER = {
@@ -62,12 +63,24 @@ def chat_messages(request: ModelRequest) -> list[dict[str, str]]:
             chat.append({"role": "user", "content": filled(message.text)})
         elif isinstance(message, ToolMessage):
             succeeded += not message.is_error
-            chat.append({"role": "user", "content": f"Result: {message.text}{TIME_TO_STOP if succeeded > 1 else ''}"})
+            hint = TIME_TO_STOP if succeeded > 1 else ""
+            chat.append({"role": "user", "content": f"Result: {_without_json(message.text)}{hint}"})
         else:
             calls = [f'{{"name": "{call.name}", "arguments": {call.arguments}}}' for call in message.calls]
             said = "\n".join(calls) or json.dumps({"name": "answer", "text": message.text}, ensure_ascii=False)
             chat.append({"role": "assistant", "content": said})
     return chat
+
+
+def _without_json(result: str) -> str:
+    """Shown a JSON object, a small model pastes it whole into the message that it sends next."""
+    try:
+        fields = json.loads(result)
+    except ValueError:
+        return result
+    if not fields or not isinstance(fields, dict):
+        return result
+    return ", ".join(f"{name} = {value if isinstance(value, str) else dumps(value)}" for name, value in fields.items())
 
 
 def _describe(tool: ToolSchema) -> str:
