@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from surecall.activities.runtime import Runtime
-from surecall.agent import Agent, RateLimit
+from surecall.agent import Agent, RateLimit, require_distinct_names
 from surecall.evaluation.cases import Case
 from surecall.evaluation.metering import Metered, spending
 from surecall.evaluation.results import Result, ResultLog, Spent, contender
@@ -34,6 +34,7 @@ async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
                 tools += await item.open()
             else:
                 tools.append(item)
+        require_distinct_names([tool.name for tool in tools])
         yield {tool.name: tool for tool in tools}
 
 

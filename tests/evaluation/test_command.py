@@ -67,7 +67,7 @@ async def test_a_run_that_broke_off_is_resumed(command, tmp_path):
 
 
 async def test_the_baseline_passes_noise_and_fails_a_regression(command, tmp_path):
-    await command("Hello.", options=["--out", "good"])
+    assert len((await command("Hello.", options=["--out", "good", "--routing", "both"]))[2]) == 12
     against = ["--baseline", "good/report.json"]
     assert (await command(WRONG, "Hello.", options=against))[0] == 0
     code, printed, _ = await command(WRONG, options=against)
