@@ -12,8 +12,9 @@ import typer
 
 from surecall import verification
 from surecall.cli.connection import connect
-from surecall.cli.output import AsJson, local_time, note, plain, say, say_json
+from surecall.cli.output import AsJson, local_time, note, say, say_json
 from surecall.errors import SurecallError
+from surecall.markup import plain
 from surecall.store import runs, transcript
 from surecall.store.audit import Record, records
 from surecall.store.database import Store
@@ -73,8 +74,13 @@ async def _rows(store: Store, run: StoredRun) -> AsyncIterator[dict[str, Any]]:
         while page := await store.read(records, member.id, after, _PAGE):
             after = page[-1].seq
             for record in page:
-                time, request = datetime.fromtimestamp(record.at, UTC).isoformat(), _request(record, requests)
-                yield {"run_id": member.id, "agent": member.agent, "time": time, **vars(record), "request": request}
+                yield {
+                    "run_id": member.id,
+                    "agent": member.agent,
+                    "time": datetime.fromtimestamp(record.at, UTC).isoformat(),
+                    **dataclasses.asdict(record),
+                    "request": _request(record, requests),
+                }
 
 
 def _request(record: Record, requests: dict[str, str]) -> str:

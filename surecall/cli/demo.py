@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import secrets
 import sys
 import tempfile
@@ -41,6 +42,7 @@ async def demo(request: Annotated[str, typer.Argument(help="What to do.")] = REQ
     """
     if not request.strip():
         raise SurecallError("the request is empty: say what to do, or give none for the sample request")
+    logging.getLogger("temporalio").setLevel(logging.ERROR)  # the steps tell of what it warns of
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.redirect_stderr(sys.stdout):
         ending = await _perform(request, lingers=not as_json)
     if as_json:

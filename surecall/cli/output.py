@@ -9,20 +9,9 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from surecall.markup import plain
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-
-_UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, bidi and zero-width marks, half characters, line breaks
-
-
-def plain(text: str) -> str:
-    """One line, in which a character that acts or hides is written as JSON's escape for it."""
-    if text.isprintable():
-        return text
-    return "".join(_escape(each) if unicodedata.category(each) in _UNSEEN else each for each in text)
-
-
-def _escape(character: str) -> str:
-    return "\\u007f" if character == "\x7f" else json.dumps(character)[1:-1]
 
 
 def say(line: str = "", to: TextIO | None = None) -> None:

@@ -6,11 +6,12 @@ import time
 from collections import Counter
 from typing import Any
 
-from surecall.cli.output import note, plain, say, say_text
+from surecall.cli.output import note, say, say_text
 from surecall.client import Run, RunFailed
 from surecall.contract import CallRecord, RunReport, RunResult
 from surecall.errors import SurecallError
 from surecall.following import Event
+from surecall.markup import plain
 from surecall.text import clip, dumps
 
 _LINE_CHARS = 400

@@ -58,6 +58,7 @@ class Watch:
 
     async def _attend(self, turn: int | None) -> str:
         state, since, pause = "", 0.0, 0.0
+        await self.steps.catch_up("started")
         while True:
             await asyncio.sleep(pause := min(pause + 0.1, 1))
             status = await self._status()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from surecall.contract import Pending
-from surecall.markup import code_block, summary
+from surecall.markup import code, summary
 from surecall.text import clip, dumps
 from surecall.workflows.state import RunState
 
@@ -53,16 +53,22 @@ def signal_command(item: Pending) -> str:
 def _waiting_section(item: Pending) -> str:
     who = "the user's confirmation"
     if item.approvers:
-        who = f"{item.quorum} of {summary(' or '.join(item.approvers))} ({len(item.votes)} so far)"
+        roles = summary(" or ".join(item.approvers))
+        who = f"votes from people with the role {roles} ({len(item.votes)} of {item.quorum} so far)"
     expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
+    arguments = [code(clip(f"{name} = {dumps(value)}", 300)) for name, value in item.arguments.items()]
     return "\n\n".join(
         (
-            f"\n\n### {waits_for(item)}: `{item.tool}`",
-            code_block(clip(dumps(item.arguments), 2000)),
+            f"\n\n### {waits_for(item)}: {code(item.tool)}",
+            _bullets(arguments) or "It has no arguments.",
             f"It needs {who}{expiry}. Answer in the console, or with one of these:",
-            code_block("\n".join((*commands(item), signal_command(item)))),
+            _bullets([code(command) for command in (*commands(item), signal_command(item))]),
         )
     )
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def what_was_done(state: RunState) -> str:

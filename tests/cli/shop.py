@@ -1,0 +1,64 @@
+"""The agent that the commands are tried on. Its writes go to the file `effects`, in the worker's folder."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from surecall import Agent, Approval, OutcomeUnknown, ToolError, Undo, tool
+
+
+def record(line):
+    with Path("effects").open("a", encoding="utf-8") as file:
+        print(line, file=file)
+
+
+@tool(effect="read")
+def look(text: str) -> str:
+    """Give the text back."""
+    return text
+
+
+@tool(effect="dangerous")
+def pay(account: str, amount: int = 1) -> str:
+    """Pay an account."""
+    record(f"pay {account} {amount}")
+    return "paid"
+
+
+@tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=2))
+def refund(account: str, amount: int) -> str:
+    """Refund an account."""
+    record(f"refund {account} {amount}")
+    return "refunded"
+
+
+@tool(effect="write", undo=Undo(lambda room: record(f"release {room}")))
+def book(room: str) -> str:
+    """Book a room."""
+    record(f"book {room}")
+    return "booked"
+
+
+@tool(effect="write")
+def ship(parcel: str) -> str:
+    """Ship a parcel."""
+    if parcel == "broken":
+        raise ToolError("The carrier refused it.")
+    if parcel == "lost":
+        raise OutcomeUnknown("The carrier hung up.")
+    return "shipped"
+
+
+@tool(effect="write")
+async def hold() -> str:
+    """Wait until the file `go` is there."""
+    record("holding")
+    while not Path("go").exists():
+        await asyncio.sleep(0.05)
+    record("held")
+    return "held"
+
+
+name = os.environ["SHOP_NAME"]
+clerk = Agent(name=f"{name}-clerk", tools=[look])
+agent = Agent(name=name, tools=[look, pay, refund, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")])
