@@ -7,7 +7,7 @@ from typing import Any
 
 from markupsafe import Markup, escape
 
-_UNUSUAL_RUN = re.compile(r"(?!\r\n)([^\t\n -~\u3000-\u30ff\u4e00-\u9fff])\1*")
+_UNUSUAL_RUN = re.compile(r"([^\t\n -~\u3000-\u30ff\u4e00-\u9fff])\1*(?!(?<=\r)\n)")  # CRLF is a line break
 # Letters and marks by category, yet drawn as nothing: fillers, joiners, variation selectors, blank Braille.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"

@@ -1,0 +1,79 @@
+import contextlib
+import os
+import shutil
+
+import httpx
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from surecall.console import running
+from surecall.store import accounts
+from tests.console.shop import Shop
+
+
+@pytest.fixture
+def shop(serve, store):
+    return Shop(serve, store)
+
+
+@pytest.fixture
+async def console(temporal, store, database_url):
+    async with running(temporal, database_url=database_url) as console:
+        yield console
+
+
+@pytest.fixture
+def token(store):
+    """Makes an account, and gives its token."""
+
+    async def make(name, *roles):
+        await store.write(accounts.add, accounts.person(name, roles))
+        return (await store.write(accounts.issue, name))[1]
+
+    return make
+
+
+@pytest.fixture
+async def visitor(console, token):
+    """Gives an HTTP client: with a name, one that sends a new account's token."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def make(name=None, *roles):
+            headers = {"Authorization": f"Bearer {await token(name, *roles)}"} if name else {}
+            client = httpx.AsyncClient(base_url=console.url, headers=headers, verify=False, trust_env=False, timeout=30)
+            return await stack.enter_async_context(client)
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+async def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+        stop("the browser tests need Chromium on PATH: apt-get install chromium")
+    expect.set_options(timeout=30_000)
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+async def tab(browser, console, token):
+    """Gives a browser tab: with a name, one that is signed in. A script error or a breach of the CSP fails the test."""
+    contexts, errors = [], []
+
+    async def make(name=None, *roles, path="/", **options):
+        contexts.append(await browser.new_context(base_url=console.url, **{"locale": "en-GB", **options}))
+        page = await contexts[-1].new_page()
+        page.on("pageerror", errors.append)
+        page.on("console", lambda said: errors.append(said.text) if "Content Security Policy" in said.text else None)
+        if name:
+            form = {"token": await token(name, *roles)}
+            await page.request.post("/sign-in", form=form, headers={"Origin": console.url}, max_redirects=0)
+        await page.goto(path)
+        return page
+
+    yield make
+    for context in contexts:
+        await context.close()
+    assert not errors

@@ -1,0 +1,65 @@
+"""Tools whose calls wait for people."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, SecretStr
+
+from surecall import Approval, Grounded, OutcomeUnknown, tool
+from surecall.store import pending
+from tests.support import eventually, scripted, waiting
+
+
+class Shop:
+    def __init__(self, serve, store):
+        self._serve, self._store, self.done = serve, store, []
+
+    async def open(self, *turns, quorum=1, **options):
+        @tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=quorum, expires=3600))
+        def refund(
+            order: Annotated[str, Grounded()],
+            amount: Annotated[float, Field(gt=0)] = 5,
+            memo: str = "",
+            extra: dict[str, Any] | None = None,
+            pin: SecretStr | None = None,
+        ) -> str:
+            """Pay money back."""
+            secret = pin and pin.get_secret_value()
+            self.done.append({"order": order, "amount": amount, "memo": memo, "extra": extra, "pin": secret})
+            return "refunded"
+
+        @tool(effect="dangerous")
+        def close_account() -> str:
+            """Close the user's account."""
+            return "closed"
+
+        @tool(effect="write")
+        def ship() -> str:
+            """Send the parcel."""
+            raise OutcomeUnknown("the line went dead")
+
+        @tool(effect="read", max_chars=300)
+        def orders() -> list[str]:
+            """List the orders."""
+            return [f"ORD{number}" for number in range(500)]
+
+        self.agent = scripted([refund, close_account, ship, orders], *turns, **options)
+        self.client = await self._serve(self.agent)
+        return self
+
+    async def ask(self, tool="refund", user="ann", **arguments):
+        """A run, and its call once that is in the inbox."""
+        run = await self.client.call_tool(tool, {"order": "ORD1", **arguments} if tool == "refund" else {}, user=user)
+        return run, await self.listed(run)
+
+    async def listed(self, run):
+        call = await waiting(run)
+        return await eventually(lambda: self._store.read(pending.get, call.call_id))
+
+
+async def inbox_of(visitor):
+    return [call["call_id"] for call in (await visitor.get("/api/inbox")).json()["calls"]]
+
+
+def decide(visitor, call, verdict="approve", headers=None, **fields):
+    body = {"verdict": verdict, "digest": call.digest, **fields}
+    return visitor.post(f"/api/calls/{call.call_id}/decision", json=body, headers=headers)

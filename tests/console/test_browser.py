@@ -1,0 +1,96 @@
+import asyncio
+
+from playwright.async_api import expect
+
+from tests.support import outcomes
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+async def test_signing_in_from_a_link_approving_by_keyboard_and_signing_out(shop, tab, token):
+    run, call = await (await shop.open()).ask()
+    page = await tab(path=f"/calls/{call.call_id}")
+    await page.get_by_label("Access token").fill(await token("li", "finance"))
+    await page.keyboard.press("Enter")
+    await expect(page.locator("article")).to_contain_text("from the calling service")
+    assert shop.done == []
+    await page.get_by_role("link", name="Edit").focus()
+    await page.keyboard.press("Tab")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("Approved. The call will run.")).to_be_visible()
+    assert outcomes(await run.wait()) == ["ok"]
+
+    await button(page, "Sign out").click()
+    await page.locator("#token").fill("a guess")
+    await button(page, "Sign in").click()
+    await expect(page.get_by_role("alert")).to_contain_text("wrong, revoked or expired")
+
+
+async def test_an_edit_changes_only_the_field_that_was_touched(shop, tab):
+    kept = {"memo": "\r\none\r\ntwo\n", "extra": {"id": 2**70, "none": None, "text": "7\0"}, "pin": "hunter2!"}
+    run, _ = await (await shop.open()).ask(amount=500, **kept)
+    page = await tab("li", "finance")
+    await page.get_by_role("link", name="Edit").click()
+    for amount, problem in (("1,000", "Write a plain number"), ("-1", "greater than 0")):
+        await page.get_by_label("amount").fill(amount)
+        await button(page, "Save and approve").click()
+        await expect(page.locator("main")).to_contain_text(problem)
+    assert "hunter2" not in await page.content()
+    await page.get_by_label("amount").fill("49.5")
+    await button(page, "Save and approve").click()
+    await run.wait()
+    assert shop.done == [{"order": "ORD1", "amount": 49.5, **kept}]
+
+
+async def test_markup_stays_text_and_a_rejection_carries_its_reason_on_a_chinese_phone(shop, tab):
+    markup = '</textarea><img src=x onerror="alert(1)">{{7*7}}'
+    run, _ = await (await shop.open()).ask(memo=f"{markup}\u202e\u200b", extra={markup: markup}, user=markup)
+    page = await tab("李", "finance", locale="zh-CN", viewport={"width": 340, "height": 700})
+    await expect(page.locator("dd").nth(2)).to_have_text(f"{markup}U+202EU+200B")
+    assert await page.locator("main img").count() == 0
+    assert await page.evaluate("document.documentElement.scrollWidth") <= 340
+    await button(page, "拒绝…").click()
+    await page.keyboard.type("金额不对\n")
+    assert "金额不对" in (await run.wait()).calls[0].error
+    await expect(page.get_by_text("已拒绝")).to_be_visible()
+    await page.goto(f"/runs/{run.id}")
+    await expect(page.locator("q")).to_have_text("金额不对")
+    assert (await page.locator("main img").count(), shop.done) == (0, [])
+
+
+async def test_a_quorum_of_two_and_a_person_without_the_role(shop, tab):
+    wang = await tab("wang", "finance")
+    run, call = await (await shop.open(quorum=2)).ask()
+    li, zhao = await tab("li", "finance"), await tab("zhao", "support")
+    await expect(zhao.get_by_text("Nothing is waiting for you")).to_be_visible()
+    assert (await zhao.goto(f"/calls/{call.call_id}")).status == 404
+
+    await button(li, "Approve").click()
+    await expect(button(li, "You approved")).to_be_disabled()
+    await expect(wang.locator(".votes")).to_contain_text("1 of 2 votes from finance · li")  # with no reload
+    assert shop.done == []
+    await button(wang, "Approve").click()
+    assert outcomes(await run.wait()) == ["ok"]
+
+
+async def test_of_two_people_deciding_at_once_one_counts(shop, tab):
+    run, _ = await (await shop.open()).ask()
+    pages = [await tab(name, "finance", java_script_enabled=False) for name in ("li", "wang")]
+    await asyncio.gather(*(button(page, "Approve").click() for page in pages))
+    notices = [await page.locator(".notice.good, .notice.bad").get_attribute("class") for page in pages]
+    await run.wait()
+    assert (sorted(notices), len(shop.done)) == (["notice bad", "notice good"], 1)
+
+
+async def test_a_stale_page_cannot_approve_an_edited_call(shop, tab):
+    run, call = await (await shop.open(quorum=2)).ask()
+    stale, live = await tab("li", "finance", java_script_enabled=False), await tab("zhao", "finance")
+    await run.decide(call.call_id, "approve", by="wang", roles=["finance"], arguments={"order": "ORD1", "amount": 5000})
+    await button(stale, "Approve").click()
+    await expect(stale.get_by_role("alert")).to_contain_text("has changed")
+    await expect(stale.locator("article")).to_contain_text("5000")
+    await expect(live.get_by_role("link", name="Show the new version")).to_be_visible()
+    await expect(button(live, "Approve")).to_be_hidden()
+    assert ((await run.status()).pending[0].votes, shop.done) == (["wang"], [])

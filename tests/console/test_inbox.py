@@ -1,0 +1,60 @@
+import uuid
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+
+from surecall.console.sweep import Sweep
+from surecall.store import accounts, inbox, pending
+from tests.support import eventually, history, on_both_databases
+
+LI = accounts.Person(name="li", roles=["finance", "legal"])
+
+
+def made_up(call_id, approvers=("finance",), user="ann"):
+    where = {"run_id": str(uuid.uuid4()), "workflow_id": call_id, "agent": "shop", "user": user, "request": ""}
+    return pending.Waiting(
+        call_id=call_id, kind="approval", tool="refund", arguments={}, digest="d", approvers=approvers, **where
+    )
+
+
+async def listed(store):
+    return [call.call_id for call in (await store.read(inbox.page, LI)).calls]
+
+
+@on_both_databases
+async def test_pages_hold_each_call_once_and_oldest_first(store):
+    kinds = [(["finance", "legal"], "ann"), (["Legal"], ""), ([], "LI"), (["finance"], "Li"), (["fin%"], "ann")]
+    calls = [made_up(f"c_{number:03}", *kinds[number % 5]) for number in range(100)]
+    await store.write(lambda connection: [pending.put(connection, call) for call in calls])
+    seen, after = [], ""
+    for _ in range(3):
+        page = await store.read(inbox.page, LI, after)
+        seen, after = seen + page.calls, page.next
+    assert (seen, after) == ([call for number, call in enumerate(calls) if number % 5 < 3], None)
+
+
+async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
+    await shop.open()
+    (_, alive), (terminated, _), (reset, before_reset) = [await shop.ask() for _ in range(3)]
+    await store.write(pending.put, made_up("c_elsewhere"))
+    await temporal.get_workflow_handle(terminated.id).terminate()
+    events = (await history(temporal, reset)).events
+    first_task = next(each for each in events if each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
+    await temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=reset.id),
+            workflow_task_finish_event_id=first_task.event_id,
+            request_id=str(uuid.uuid4()),
+        )
+    )
+    after_reset, sweep = await shop.listed(reset), Sweep(temporal, store)
+    assert after_reset.call_id != before_reset.call_id
+
+    async def swept():
+        await sweep.step()
+        return await listed(store) == [alive.call_id, after_reset.call_id]
+
+    await eventually(swept, 20)
+    assert await store.read(pending.get, "c_elsewhere")  # a wrong namespace must lose nothing

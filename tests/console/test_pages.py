@@ -1,0 +1,81 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import surecall.console
+from surecall.console.editing import EditForm
+from surecall.console.rendering import CHINESE
+from surecall.console.visible import visible
+from surecall.store import figures, tables
+from surecall.testing import call
+from tests.console.shop import decide
+
+
+async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, store):
+    mistakes = [call("refund", order="ORD1", amount=-1)] * 3
+    await shop.open([call("orders"), *mistakes], call("refund", order="ORD1", pin="hunter2!"), "Done.")
+    run = await shop.client.start("Refund ORD1, my pin is hunter2!", user="ann")
+    waiting, li = await shop.listed(run), await visitor("li", "finance", "auditor")
+    for path in ("/", "/api/inbox", "/runs", f"/runs/{run.id}", f"/calls/{waiting.call_id}/edit"):
+        assert "my pin is ********" in (text := (await li.get(path)).text) and "hunter2" not in text
+    assert "not checked against a seal" in (await li.get(f"/runs/{run.id}")).text
+    await decide(li, waiting)
+    await run.wait()
+
+    page = (await li.get(f"/runs/{run.id}")).text
+    for words in ("The audit verifies", "Tools offered: 4 of 4", "order: from the user", "TOOL_ERROR", "Done."):
+        assert words in page
+    assert re.findall(r'class="failed">\s*<dt>(\w+)', page) == ["Validated"] * 3
+    whole = re.search(r'href="(/results/[^"]+)"', page)[1]
+    assert "ORD499" in (await li.get(whole)).text
+    assert (await (await visitor("bob")).get(whole)).status_code == 404
+
+    worst, _ = await store.read(figures.since, 0)
+    assert (worst.tool, worst.outcomes) == ("refund", {"invalid_arguments": 3, "ok": 1})
+    assert (await li.get("/tools")).text.count("Check its description") == 1
+
+    await store.write(lambda connection: connection.execute(tables.audit.update().values(data="{}")))
+    assert "The audit does not verify" in (await li.get(f"/runs/{run.id}")).text
+
+
+def test_every_sentence_of_the_pages_is_in_chinese():
+    templates = Path(surecall.console.__file__).with_name("templates").iterdir()
+    sentences = {found for each in templates for found in re.findall(r'_\("([^"]+)"', each.read_text("utf-8"))}
+    assert len(sentences) > 100 and not sentences - CHINESE.keys()
+    for english, chinese in CHINESE.items():
+        assert set(re.findall(r"{\w+}", english)) == set(re.findall(r"{\w+}", chinese))
+
+
+@pytest.mark.parametrize("character", "\0\r\x1b\xa0\xad\u200d\u2028\u2066\u3164\ufe0f\ufeff\U000e0041")
+def test_an_unseen_character_gets_a_label(character):
+    assert visible(f"<é中{character}\r\n") == f'&lt;é中<mark class="unseen">U+{ord(character):04X}</mark>\r\n'
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "typed", "expected"),
+    [
+        ({"type": "integer"}, 1, " １２ ", 12),
+        ({"type": "string"}, "1", "007", "007"),
+        ({"type": "string"}, "a\r\nb", "a\r\nc", "a\r\nc"),
+        ({"type": "string"}, "a\nb", "a\r\nc", "a\nc"),
+        ({"type": "string"}, "a\u202e", '"b"', "b"),
+        ({"type": ["string", "null"]}, "a", "", None),
+        ({"type": ["number", "null"]}, None, "2.5", 2.5),
+        ({"type": "boolean"}, False, "true", True),
+        ({"enum": ["1", 1]}, "1", "1", 1),
+        ({"type": "array"}, [1.0], "[1.0, 2]", [1.0, 2]),
+    ],
+)
+def test_a_field_is_read_as_its_type(schema, value, typed, expected):
+    record = {"type": "object", "properties": {"x": schema, "absent": {"type": "string"}}}
+    form = EditForm({"inner": {"x": value}}, {"properties": {"inner": record}})
+    untouched = {field.name: field.shown.replace("\n", "\r\n") for field in form.fields}
+    assert repr(form.read(untouched)) == repr({"inner": {"x": value}})
+    assert repr(form.read({**untouched, "field-0": typed})) == repr({"inner": {"x": expected}})
+
+
+@pytest.mark.parametrize(("value", "typed"), [(1, "NaN"), (1, "1e999"), ([], "[1,"), ("pin ********", "PIN ********")])
+def test_a_field_that_cannot_be_read_says_so(value, typed):
+    form = EditForm({"x": value}, {})
+    assert form.read({"field-0": typed}) is None and form.fields[0].problem
