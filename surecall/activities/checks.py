@@ -15,7 +15,6 @@ from surecall.tools.canonical import canonical
 from surecall.tools.declaration import AnyTool, bind_hook
 from surecall.tools.decoding import decode_arguments
 from surecall.tools.faults import classify
-from surecall.tools.grounding import Needle, texts_in
 from surecall.tools.invoking import invoke
 from surecall.tools.marks import Grounded
 from surecall.tools.options import Approval, ToolContext, seconds
@@ -76,7 +75,7 @@ def _check_values(tool: AnyTool, text: str, ctx: ToolContext, known: Collection[
             if isinstance(guard, Grounded):
                 to_ground += [(path, leaf)] if name in given else []  # a default is the developer's own
             elif not guard.permits(leaf, ctx):
-                raise Refusal("permission", f"{path}: {_quoted(leaf)} is not allowed. Do not try other spellings.")
+                raise Refusal("permission", f"{path}: {quoted(leaf)} is not allowed. Do not try other spellings.")
     plain = canonical(values)
     exact = given if tool.policy.effect == "read" else plain
     found: list[str] = []
@@ -107,34 +106,7 @@ async def approval_rule(tool: AnyTool, checked: Checked, ctx: ToolContext) -> Ru
     return Rule(approvers=list(approval.approvers), quorum=approval.quorum, expires=expires)
 
 
-def find_origins(connection: Connection, run: RunRef, values: list[tuple[str, Any]]) -> dict[str, str]:
-    """For each path, `user` or `tool:NAME`."""
-    missing = [(path, value, needle) for path, value in values if not (needle := Needle(value)).is_empty]
-    origins: dict[str, dict[str, None]] = {}
-
-    def look_in(origin: str, text: str, own_arguments: Any) -> None:
-        texts, echoes = list(texts_in(text)), list(texts_in(own_arguments))
-        for item in list(missing):
-            if item[2].found_in(texts) and not item[2].echoed_by(echoes):
-                origins.setdefault(item[0], {})[origin] = None
-                missing.remove(item)
-
-    look_in("user", run.user, None)
-    for source in transcript.trusted_sources(connection, run.root_id):
-        look_in("user" if source.role == "user" else f"tool:{source.tool}", source.text, source.arguments)
-        if not missing:
-            break
-    if missing:
-        path, value, _ = missing[0]
-        raise Refusal(
-            "ungrounded",
-            f"{path}: {_quoted(value)} comes neither from the user nor from a trusted tool's result. Do not guess: "
-            "use the user's own words, look the value up with a tool, or ask the user.",
-        )
-    return {path: ", ".join(names) for path, names in origins.items()}
-
-
-def _quoted(value: Any) -> str:
+def quoted(value: Any) -> str:
     return "this value" if hasattr(value, "get_secret_value") else clip(dumps(canonical(value)), 200)
 
 

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from surecall.activities.checks import Arguments, Checked, approval_rule, check_rules, check_values, find_origins
+from surecall.activities.checks import Arguments, Checked, approval_rule, check_rules, check_values
+from surecall.activities.origins import find_origins
 from surecall.activities.runtime import Runtime
 from surecall.activities.telling import repeated, tell
 from surecall.limits import INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
@@ -45,6 +46,7 @@ class Planner:
         self._runtime, self._journal, self._run = runtime, journal, journal.run
         self._room = min(INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES // max(calls, 1))
         self._planned: dict[str, str] = {}  # intent: call id
+        self.request = ""  # what the user said last
         self.secrets = set(secrets)
         self.occurrences: Counter[str] = Counter()
         self.repeatable: list[str] = []
@@ -117,7 +119,7 @@ class Planner:
         if by_service:
             call.origins = {path: "service" for path, _ in checked.to_ground}
         elif checked.to_ground:
-            call.origins = await self._runtime.store.read(find_origins, self._run, checked.to_ground)
+            call.origins = await find_origins(self._runtime.store, self._run, checked.to_ground, self.request)
         await check_rules(tool, checked, ctx)
         call.rule = await approval_rule(tool, checked, ctx)
         if isinstance(tool, Delegate):

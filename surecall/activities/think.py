@@ -65,6 +65,7 @@ class _Step:
         if answer is not None:
             return await self._answer(reply, answer, tokens)
         planner = Planner(runtime, self._journal, len(reply.message.calls), self._window.secrets)
+        planner.request = self._window.request
         planner.occurrences.update(self._window.occurrences)
         self._log_reply(reply)
         calls = await self._plan(planner, reply)

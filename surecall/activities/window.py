@@ -84,6 +84,7 @@ class Window:
         self.ceiling: int | None = None  # learnt from a provider's refusal
         self.has_handles = False
         self.has_gaps = False
+        self.request = ""  # the last message, if a user wrote it and not a parent agent
         self.secrets: set[str] = set()
         self.occurrences: Counter[str] = Counter()  # of this turn's repeatable writes
         self._steps: list[_Step] = []
@@ -98,6 +99,7 @@ class Window:
             if message.role == "user":
                 self._add(_Step([UserMessage(message.text)], pinned=True))
                 self.occurrences.clear()
+                self.request = message.text if message.trusted else ""
                 continue
             step = self._steps[-1]
             reply = step.messages[0]
