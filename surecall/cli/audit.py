@@ -12,7 +12,7 @@ import typer
 
 from surecall import verification
 from surecall.cli.connection import connect
-from surecall.cli.output import AsJson, local_time, note, say, say_json
+from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json
 from surecall.errors import SurecallError
 from surecall.markup import plain
 from surecall.store import runs, transcript
@@ -21,7 +21,6 @@ from surecall.store.database import Store
 from surecall.store.runs import StoredRun
 from surecall.text import clip, dumps
 
-NO_SEAL = 3  # an exit code
 _PAGE = 500
 _VALUE_CHARS = 500
 _COLUMNS = ("run_id", "agent", "seq", "time", "kind", "call_id", "tool", "data", "request", "hash")
@@ -132,7 +131,7 @@ async def _verify(store: Store, run: StoredRun, as_json: bool) -> None:
     if any(finding.problem for finding in findings):
         raise typer.Exit(1)
     if any(finding.no_seal for finding in findings):
-        raise typer.Exit(NO_SEAL)
+        raise typer.Exit(UNFINISHED)
 
 
 def _verdict(finding: verification.Finding) -> str:

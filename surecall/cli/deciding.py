@@ -3,24 +3,28 @@
 import contextlib
 import json
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import typer
-from temporalio.client import WorkflowExecutionStatus
+from pydantic import ValidationError
+from temporalio.client import Client, WorkflowExecutionStatus
 
 from surecall.cli.connection import connect, require_worker
-from surecall.cli.output import AsJson, note, say, say_json
+from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.questions import described
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
-from surecall.contract import Verdict
+from surecall.contract import Decision, DecisionReply, Verdict, explain
 from surecall.errors import SurecallError
 from surecall.liveness import describe
+from surecall.packing import pack
 from surecall.store import pending
 from surecall.store.database import Store
 from surecall.store.pending import Waiting
 from surecall.text import dumps
 from surecall.tools.schemas import branches, member_branches
+from surecall.voting import objection
 
 CallId = Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")]
 By = Annotated[str, typer.Option(help="Who decides. Your login name by default.")]
@@ -85,16 +89,19 @@ async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str]
         if workflow is None or workflow.status != WorkflowExecutionStatus.RUNNING:
             raise SurecallError(f"run {item.workflow_id} is not open in this Temporal: see `surecall runs`")
         changes = dict(_change(item, edit) for edit in edits or ())
-        await require_worker(temporal, workflow.task_queue)
-        reply = await Run(temporal, item.workflow_id).decide(
-            call_id,
-            ballot.verdict,
-            by=ballot.by or login_name(),
-            roles=ballot.roles or (),
-            reason=ballot.reason,
-            arguments=item.arguments | changes if changes else None,
-            digest=ballot.digest or await _digest_as_seen(item, ballot.verdict, changes),
-        )
+        try:
+            decision = Decision(
+                call_id=call_id,
+                verdict=ballot.verdict,
+                by=ballot.by or login_name(),
+                roles=ballot.roles or [],
+                reason=ballot.reason,
+                arguments=item.arguments | changes if changes else None,
+                digest=ballot.digest or await _digest_as_seen(item, ballot.verdict, changes),
+            )
+        except ValidationError as error:
+            raise SurecallError(f"refused: {explain(error)}") from None
+        reply = await _submit(temporal, item, decision, as_json)
         left = await store.read(pending.get, call_id)
     is_vote = left is not None and left.kind == item.kind and (bool(changes) or left.digest == item.digest)
     if as_json:
@@ -105,6 +112,21 @@ async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str]
         say(f"Recorded: {ballot.verdict} {item.tool} {dumps(item.arguments | changes)}")
         if is_vote and left:
             say(f"It still waits. Votes: {len(left.votes)} of {left.quorum}.")
+
+
+async def _submit(temporal: Client, item: Waiting, decision: Decision, as_json: bool) -> DecisionReply:
+    """With no worker to answer, the decision waits in Temporal as a signal. Its digest keeps it to this very call."""
+    try:
+        await require_worker(temporal, item.agent)
+        return await Run(temporal, item.workflow_id).decide(**dict(decision))
+    except SurecallError as error:
+        if reason := objection(decision, item, item.user, datetime.now(UTC)):
+            return DecisionReply(accepted=False, reason=reason)
+        await temporal.get_workflow_handle(item.workflow_id).signal("decide", pack(decision))
+        note(f"The decision is queued, and will be checked by the next worker, since {error}.")
+    if as_json:
+        say_json({"accepted": None, "reason": "queued until a worker starts", "still_waiting": True})
+    raise typer.Exit(UNFINISHED)
 
 
 async def _digest_as_seen(item: Waiting, verdict: Verdict, changes: dict[str, Any]) -> str:

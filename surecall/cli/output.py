@@ -11,6 +11,8 @@ import typer
 
 from surecall.markup import plain
 
+UNFINISHED = 3  # the exit code when nothing went wrong, and yet the job is not done
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 

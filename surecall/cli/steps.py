@@ -57,9 +57,10 @@ class Steps:
         if self._attempt and event.data.get("attempt") != self._attempt:
             self._attempt = ""
             say()
+        was_streamed = event.kind == "replied" and event.data["text"].strip() == self.draft.strip() != ""
         if event.kind == "text":
             self._stream(event.data["attempt"], event.data["text"])
-        elif (line := _line(event)) and event.data.get("text", "").strip() != (self.draft.strip() or None):
+        elif (line := _line(event)) and not was_streamed:
             note(agent + clip(line, _LINE_CHARS))
             self.shown_at = time.monotonic()
 

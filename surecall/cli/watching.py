@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import typer
 
-from surecall.cli.output import note
+from surecall.cli.output import UNFINISHED, note
 from surecall.cli.questions import described
 from surecall.cli.steps import Steps, call_line, report_of
 from surecall.client import Run, RunFailed
@@ -19,7 +19,6 @@ from surecall.store.database import Store
 
 T = TypeVar("T")
 
-NOT_COMPLETED = 3  # an exit code
 _QUIET_SECONDS = 10
 _BUSY = {"routing": "choosing tools", "thinking": "the model is thinking", "running_tools": "running tools"}
 
@@ -124,7 +123,7 @@ def exit_as(ending: RunResult | RunFailed) -> None:
     if isinstance(ending, RunFailed):
         raise ending
     if ending.status != "completed" or ending.not_undone:
-        raise typer.Exit(NOT_COMPLETED)
+        raise typer.Exit(UNFINISHED)
 
 
 def _key(item: Pending) -> tuple[str, str]:

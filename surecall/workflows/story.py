@@ -1,5 +1,6 @@
 """What a run says of itself: in Temporal's web UI, which reads Markdown, and in its own closing words."""
 
+import json
 import shlex
 from collections.abc import Sequence
 from typing import Any
@@ -46,7 +47,8 @@ def commands(item: Pending) -> tuple[str, str]:
 def signal_command(item: Pending) -> str:
     verdict = "approve" if item.kind == "approval" else "happened"
     roles = {"roles": item.approvers[:1]} if item.approvers else {}
-    decision = dumps({"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles})
+    fields = {"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles}
+    decision = json.dumps(fields, ensure_ascii=False)  # with spaces, at which the web UI can wrap it
     return f"temporal workflow signal -w {shlex.quote(item.workflow_id)} --name decide -i {shlex.quote(decision)}"
 
 

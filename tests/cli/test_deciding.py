@@ -1,3 +1,6 @@
+import os
+import signal
+
 from tests.cli.commands import request
 from tests.support import outcomes, unique, waiting
 
@@ -65,3 +68,15 @@ async def test_the_lists_know_of_a_termination(shop, temporal):
     assert [(run["id"], run["status"]) for run in latest] == [(alive.id, "waiting"), (dead.id, "terminated")]
     assert (await shop.run("runs", "--limit", "1")).out.splitlines()[1].split()[::3][:2] == [alive.id, "waiting"]
     await alive.cancel()
+
+
+async def test_a_decision_waits_for_a_worker(place):
+    worker = await place.serve()
+    run, call = await asking(place, "pay", account="a")
+    os.kill(worker.pid, signal.SIGTERM)
+    await worker.ended()
+    queued = await place.run("approve", call.call_id, code=3)
+    assert "queued" in queued.err and "surecall worker" in queued.err
+    await place.serve()
+    await run.wait()
+    assert place.effects() == ["pay a 1"]
