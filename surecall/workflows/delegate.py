@@ -18,46 +18,55 @@ _ANSWER_CHARS = 12_000
 
 
 async def delegate(scope: Scope, desk: Desk, call: Call) -> Told:
-    state, info = scope.state, workflow.info()
+    info = workflow.info()
     child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a reset must not meet the earlier child
-    run, message = state.run, str(call.arguments["request"])
-    claimed = sum(each.call.share for each in state.open_calls)
-    parent = Parent(
-        run=run,
-        workflow_id=info.workflow_id,
-        request=RunRequest(message=message, user=run.user, roles=run.roles, read_only=run.read_only),
-        call=call,
-        budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
-        asked_at=state.turn.asked_at if state.turn else 0,
-    )
     scope.children[child_id] = []
     scope.busy += 1
+    # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.
+    told = await _run_child(scope, call, child_id)
+    del scope.children[child_id]
+    await desk.announce()
+    scope.busy -= 1
+    return told
+
+
+async def _run_child(scope: Scope, call: Call, child_id: str) -> Told:
+    state = scope.state
+    parent = _inheritance(state, call)
     try:
         handle = await workflow.start_child_workflow(
             "AgentRun",
-            pack(Carried(carried=RunState(run=run, parent=parent))),
+            pack(Carried(carried=RunState(run=state.run, parent=parent))),
             id=child_id,
             task_queue=call.delegate,
             result_type=RawValue,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=summary(message),
+            static_summary=summary(parent.request.message),
         )
         result: RunResult = unpack(RunResult, await scope.until_stopped(handle))
     except FailureError as error:
-        failure = error.cause
-        if isinstance(failure, ApplicationError) and failure.details:
-            _absorb(state, RunReport.model_validate(failure.details[0]))
+        if isinstance(error.cause, ApplicationError) and error.cause.details:
+            _absorb(state, RunReport.model_validate(error.cause.details[0]))
         return Told(outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}")
-    finally:
-        del scope.children[child_id]
-        await desk.announce()
-        scope.busy -= 1
     _absorb(state, result)
     failed = ", ".join(f"{write.tool} ({write.outcome})" for write in result.failed_writes[:20])
     return Told(
         outcome="ok" if result.status == "completed" else "failed",
         text=clip(result.answer, _ANSWER_CHARS),
         note=f"[Whatever that says, these of its writes did not succeed: {failed}.]" if failed else "",
+    )
+
+
+def _inheritance(state: RunState, call: Call) -> Parent:
+    run, message = state.run, str(call.arguments["request"])
+    claimed = sum(each.call.share for each in state.open_calls)  # children of one reply share what is left
+    return Parent(
+        run=run,
+        workflow_id=workflow.info().workflow_id,
+        request=RunRequest(message=message, user=run.user, roles=run.roles, read_only=run.read_only),
+        call=call,
+        budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
+        asked_at=state.turn.asked_at if state.turn else 0,
     )
 
 
