@@ -17,7 +17,7 @@ from surecall.store.pending import Waiting
 
 DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
 
-Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The `next` of the page before.")]
+Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The field next of the page before.")]
 
 router = APIRouter()
 

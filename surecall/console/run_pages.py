@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from sqlalchemy import Connection
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from surecall import liveness
+from surecall import executions
 from surecall.console.deciding import NOT_FOUND
 from surecall.console.people import SignedIn, audits, readable_run
 from surecall.console.rendering import render
@@ -102,8 +103,11 @@ async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
     """The page is most wanted when something is down, so it does without an answer."""
     try:
         async with asyncio.timeout(_TEMPORAL_SECONDS):
-            is_open = await liveness.is_open(site.temporal, run)
-            return _InTemporal(True, is_open, None if is_open else await liveness.find_seal(site.temporal, run))
+            last = await executions.last_execution(site.temporal, run.workflow_id, run.id)
+            if last is None:
+                return _InTemporal(True)
+            report = await executions.report(site.temporal, last)
+            return _InTemporal(True, last.status == WorkflowExecutionStatus.RUNNING, report.seal if report else None)
     except (RPCError, TimeoutError):
         return _InTemporal(False)
 

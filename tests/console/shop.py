@@ -14,6 +14,10 @@ class Shop:
         self._serve, self._store, self.done = serve, store, []
 
     async def open(self, *turns, quorum=1, **options):
+        self.client = await self._serve(self.agent(*turns, quorum=quorum, **options))
+        return self
+
+    def agent(self, *turns, quorum=1, **options):
         @tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=quorum, expires=3600))
         def refund(
             order: Annotated[str, Grounded()],
@@ -42,9 +46,7 @@ class Shop:
             """List the orders."""
             return [f"ORD{number}" for number in range(500)]
 
-        self.agent = scripted([refund, close_account, ship, orders], *turns, **options)
-        self.client = await self._serve(self.agent)
-        return self
+        return scripted([refund, close_account, ship, orders], *turns, **options)
 
     async def ask(self, tool="refund", user="ann", **arguments):
         """A run, and its call once that is in the inbox."""

@@ -29,6 +29,10 @@ async def test_each_call_is_put_to_its_own_people(shop, visitor):
     assert [(await decide(*each)).status_code for each in refused] == [403, 403, 403, 403, 404, 404]
     for fields in ({"by": "wang"}, {"roles": ["finance"]}, {"digest": ""}):
         assert (await decide(li, refund, **fields)).status_code == 422
+    for value in ("NaN", "[" * 100 + "]" * 100, "[" * 100_000):
+        body = f'{{"verdict": "approve", "digest": "{refund.digest}", "arguments": {{"amount": {value}}}}}'
+        as_json = {"Content-Type": "application/json"}
+        assert (await li.post(f"/api/calls/{refund.call_id}/decision", content=body, headers=as_json)).is_client_error
     assert (await decide(li, refund, digest="stale")).status_code == 409
     assert (await decide(li, refund, "happened")).status_code == 409
     assert shop.done == []

@@ -4,8 +4,8 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from surecall.console.sweep import Sweep
-from surecall.store import accounts, inbox, pending
+from surecall.console.sweep import BATCH, MOST_CHECKS, Sweep
+from surecall.store import accounts, inbox, pending, tables
 from tests.support import eventually, history, on_both_databases
 
 LI = accounts.Person(name="li", roles=["finance", "legal"])
@@ -38,6 +38,7 @@ async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
     await shop.open()
     (_, alive), (terminated, _), (reset, before_reset) = [await shop.ask() for _ in range(3)]
     await store.write(pending.put, made_up("c_elsewhere"))
+    assert len(await listed(store)) == 4
     await temporal.get_workflow_handle(terminated.id).terminate()
     events = (await history(temporal, reset)).events
     first_task = next(each for each in events if each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
@@ -58,3 +59,11 @@ async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
 
     await eventually(swept, 20)
     assert await store.read(pending.get, "c_elsewhere")  # a wrong namespace must lose nothing
+
+
+async def test_a_step_of_the_sweep_is_bounded(temporal, store):
+    calls = [made_up(f"c_{number}") for number in range(BATCH + 1)]
+    await store.write(lambda connection: [pending.put(connection, call) for call in calls])
+    await Sweep(temporal, store).step()
+    hidden = tables.audiences.select().where(~tables.audiences.c.waits)
+    assert len(await store.read(lambda connection: connection.execute(hidden).all())) == MOST_CHECKS

@@ -10,6 +10,7 @@ from surecall.console.visible import visible
 from surecall.store import figures, tables
 from surecall.testing import call
 from tests.console.shop import decide
+from tests.support import scripted, unique
 
 
 async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, store):
@@ -37,6 +38,21 @@ async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, 
 
     await store.write(lambda connection: connection.execute(tables.audit.update().values(data="{}")))
     assert "The audit does not verify" in (await li.get(f"/runs/{run.id}")).text
+
+
+async def test_a_child_agents_call_opens_its_whole_family(shop, serve, visitor, temporal):
+    child = shop.agent(call("refund", order="ORD1", memo="x" * 5000 + "the end"))
+    helper = child.as_tool("Handles refunds.", name="refunds")
+    front = await serve(scripted([helper], call("refunds", request="Refund ORD1")))
+    run = await front.start("Refund ORD1", id=f"{unique()}/a b", user="ann")
+    waiting, li = await shop.listed(run), await visitor("li", "finance")
+    inbox, own_page = (await li.get("/")).text, (await li.get(f"/calls/{waiting.call_id}")).text
+    assert "Review in full" in inbox and 'value="approve"' not in inbox
+    assert "the end" in own_page and 'value="approve"' in own_page
+
+    await temporal.get_workflow_handle(run.id).terminate()
+    page = (await li.get(f"/runs/{run.id}")).text
+    assert f'href="/runs/{waiting.run_id}"' in page and "Ended in Temporal" in page
 
 
 def test_every_sentence_of_the_pages_is_in_chinese():
