@@ -101,7 +101,9 @@ async def open_console(
     if ui_url:
         os.environ.setdefault("SURECALL_TEMPORAL_UI_URL", ui_url)  # for the console's links
     running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]))
-    return (await stack.enter_async_context(running)).sign_in_url
+    served = await stack.enter_async_context(running)
+    os.environ.setdefault("SURECALL_CONSOLE_URL", served.url)  # for notifications' links
+    return served.sign_in_url
 
 
 def say_received(message: "Received") -> None:

@@ -1,0 +1,71 @@
+"""The agents whose runs are recorded for each release, and read back by every later one."""
+
+from typing import Annotated
+
+from pydantic import SecretStr
+
+from surecall import Agent, Approval, Grounded, OutcomeUnknown, ToolError, Undo, tool
+from surecall.models import ToolMessage, UserMessage
+from surecall.testing import ScriptedModel, call
+
+EFFECTS = []
+
+
+@tool(effect="read", max_items=2)
+def list_orders() -> list[str]:
+    """List the orders."""
+    return ["ORD1", "ORD2", "订单\x003"]
+
+
+@tool(
+    effect="dangerous",
+    approval=Approval(["finance"], 2, expires=86400),
+    undo=Undo(lambda amount: EFFECTS.append(-amount), False),
+)
+def refund(order_id: Annotated[str, Grounded()], amount: int, pin: SecretStr | None = None) -> str:
+    """Refund an order."""
+    EFFECTS.append(amount)
+    return "refunded"
+
+
+@tool(effect="write")
+def send() -> None:
+    """Send, and lose the reply."""
+    raise OutcomeUnknown("the line dropped")
+
+
+@tool(effect="read", api="slow", retries=1)
+def ping(n: int) -> None:
+    """Find the service busy."""
+    raise ToolError("busy", retry_after=3.5)
+
+
+@tool(effect="dangerous", approval=Approval(expires=0.2))
+def hurry() -> None:
+    """Wait very briefly for approval."""
+
+
+REFUND = [[call("list_orders"), call("nope")], call("refund", order_id="ORD1", amount=5, pin="0000")]
+SCRIPTS = {
+    "refund": REFUND,
+    "send": [call("send")],
+    "throttle": [[call("ping", n=1), call("hurry")]],
+    "delegate": [call("clerk", request="refund")],
+    "chat": [],
+}
+
+
+class Player(ScriptedModel):
+    """Plays the script that the user's last message names."""
+
+    async def complete(self, request):
+        self.requests.append(request)
+        start = max(place for place, each in enumerate(request.messages) if isinstance(each, UserMessage))
+        step = sum(not isinstance(each, ToolMessage) for each in request.messages[start + 1 :])
+        return await ScriptedModel([*SCRIPTS[request.messages[start].text], "完成"][step]).complete(request)
+
+
+def shop():
+    clerk = Agent(name="recorded-clerk", model=Player(), tools=[list_orders, refund])
+    tools = [list_orders, refund, send, ping, hurry, clerk.as_tool("Does the paperwork.", name="clerk")]
+    return Agent(name="recorded", model=Player(), tools=tools, max_tools=4, max_time=86400, notify=[lambda _: None])

@@ -1,0 +1,112 @@
+"""Records a release's API, database and histories: python -m tests.compatibility.record VERSION"""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import temporalio.client
+from sqlalchemy import MetaData
+
+from surecall import Client, Worker
+from surecall.local import temporal as dev
+from surecall.store.database import Store
+from surecall.store.tables import REVISION, VERSION_TABLE
+from tests.compatibility.agents import shop
+from tests.compatibility.surface import surface
+from tests.support import eventually, idle, waiting
+
+FINANCE = {"roles": ["finance"]}
+
+
+async def _approve(run, *people, **edit):
+    for person in people:
+        item = await eventually(lambda person=person: _not_voted(run, person))
+        assert (await run.decide(item.call_id, "approve", by=person, digest=item.digest, **FINANCE, **edit)).accepted
+        edit = {}
+
+
+async def _not_voted(run, person):
+    item = await waiting(run)
+    return None if person in item.votes else item
+
+
+async def _play(client, temporal):
+    async def start(script, id, **options):
+        return await client.start(script, id=id, user="li", **options)
+
+    for id in ("finished", "undone"):
+        run = await start("refund", id)
+        await _approve(run, "ann", "wu", arguments={"order_id": "ORD2", "amount": 4, "pin": "********"})
+        await run.wait()
+    await (await client.undo("undone")).wait()
+    await _approve(await start("refund", "waiting-for-a-second-vote"), "ann")
+    await waiting(await start("send", "waiting-with-unknown-outcome"))
+    await waiting(await start("delegate", "waiting-for-a-child"))
+    await waiting(await client.call_tool("refund", {"order_id": "ORD1", "amount": 1}, id="waiting-direct-call"))
+    await (await start("throttle", "throttled-and-expired")).wait()
+    run = await start("send", "settled-by-a-person")
+    await run.decide((await waiting(run)).call_id, "happened", by="li")
+    await run.wait()
+    run = await start("refund", "cancelled", undo_on_failure=True)
+    await waiting(run)
+    await temporal.get_workflow_handle(run.id).signal("decide", "nonsense")
+    await run.cancel()
+    await run.wait()
+    run = await start("chat", "idle-after-continue-as-new", keep_open=True)
+    for turn in range(1, 7):
+        await idle(run, turn)
+        await run.say("chat")
+    await idle(run, 7)
+
+
+def _dump(connection):
+    tables = MetaData()
+    tables.reflect(connection)
+    return {
+        name: [
+            {key: {"hex": value.hex()} if isinstance(value, bytes) else value for key, value in row._mapping.items()}
+            for row in connection.execute(table.select())
+        ]
+        for name, table in tables.tables.items()
+        if name != VERSION_TABLE
+    }
+
+
+def _without_machine(value):
+    """Stack traces and worker identities name the machine that recorded."""
+    if isinstance(value, dict):
+        return {key: _without_machine(item) for key, item in value.items() if key not in ("stackTrace", "identity")}
+    return [_without_machine(item) for item in value] if isinstance(value, list) else value
+
+
+def _write(path, value):
+    path.write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n", encoding="utf-8")
+
+
+async def record(folder):
+    (folder / "histories").mkdir(parents=True)
+    os.environ["SURECALL_EMBEDDER"] = "none"
+    dev.DYNAMIC_CONFIG += ("limit.historyCount.suggestContinueAsNew=70",)
+    with tempfile.TemporaryDirectory() as scratch:
+        url = f"sqlite:///{scratch}/surecall.db"
+        async with dev.DevServer(Path(scratch), ui=False) as server, Store(url) as store:
+            temporal = await temporalio.client.Client.connect(server.address, identity="recorder")
+            async with Worker(temporal, shop(), database_url=url):
+                await _play(Client(temporal, "recorded"), temporal)
+                finished = await Client(temporal, "recorded").run("finished").wait()
+            await asyncio.sleep(2)  # the list of workflows lags behind them
+            executions = sorted([each async for each in temporal.list_workflows()], key=lambda each: each.start_time)
+            for place, each in enumerate(executions):
+                history = await temporal.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
+                events = _without_machine(history.to_json_dict())
+                _write(folder / f"histories/{place:02}-{each.id[:40]}.json", {"workflow_id": each.id, **events})
+            tables = await store.read(_dump)
+    _write(folder / "database.json", {"revision": REVISION, "result": finished.model_dump(), "tables": tables})
+    (folder / "api.txt").write_text("".join(f"{line}\n" for line in sorted(surface())), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    asyncio.run(record(Path(__file__).parent / sys.argv[1]))

@@ -1,0 +1,91 @@
+"""What was written against a release, or stored by it, still works."""
+
+import json
+from pathlib import Path
+
+import pytest
+from alembic import command, config
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import MetaData
+from temporalio.client import WorkflowHistory
+from temporalio.worker import Replayer
+
+from surecall import RunResult
+from surecall.activities.window import Windows
+from surecall.store import audit, pending, runs, tables
+from surecall.store.database import Store
+from surecall.worker import WORKFLOWS
+from tests.compatibility import agents
+from tests.compatibility.surface import surface
+from tests.support import on_both_databases, outcomes
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
+HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def test_there_are_releases_to_check():
+    assert RELEASES
+    assert len(HISTORIES) > 10
+
+
+@each_release
+def test_the_api_has_lost_nothing_and_demands_nothing_new(release):
+    then, now = set((release / "api.txt").read_text(encoding="utf-8").splitlines()), surface()
+    assert {line for line in then - now if " requires " not in line} == set()
+    assert {line for line in now - then if line.partition(" requires ")[0] in then} == set()
+
+
+@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")
+async def test_a_recorded_history_replays(path):
+    recorded = json.loads(path.read_text(encoding="utf-8"))
+    history = WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
+    outcome = await Replayer(workflows=WORKFLOWS).replay_workflow(history, raise_on_replay_failure=False)
+    assert outcome.replay_failure is None
+
+
+def _restore(connection, recorded):
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "surecall.store:migrations")
+    command.upgrade(settings, recorded["revision"])
+    then = MetaData()
+    then.reflect(connection)
+    for name, rows in recorded["tables"].items():
+        for row in rows:
+            values = {
+                key: bytes.fromhex(value["hex"]) if isinstance(value, dict) else value for key, value in row.items()
+            }
+            connection.execute(then.tables[name].insert(), values)
+
+
+@each_release
+@on_both_databases
+async def test_a_recorded_database_opens_whole(release, database_url, serve):
+    recorded = json.loads((release / "database.json").read_text(encoding="utf-8"))
+    result, old = RunResult(**recorded["result"]), Store(database_url)
+    await old.write(_restore, recorded)
+    await old.close()
+    async with Store(database_url) as store:
+        for row in recorded["tables"]["surecall_runs"]:
+            assert (await store.read(runs.get, row["id"])).workflow_id == row["workflow_id"]
+            assert (
+                await store.read(audit.verify, row["id"], result.seal if row["id"] == result.run_id else None)
+            ).problem is None
+        for entry in recorded["tables"]["surecall_entries"]:
+            window, _ = await Windows(store).take(entry["run_id"], entry["id"], [], 100_000)
+            assert window.depth == entry["depth"]
+        assert sorted(each.tool for each in await store.read(pending.oldest, 9)) == ["refund"] * 3 + ["send"]
+    agents.EFFECTS.clear()
+    client = await serve(agents.shop())
+    assert outcomes(await (await client.undo(result.run_id)).wait()) == ["ok"]
+    assert (outcomes(await (await client.undo("undone")).wait()), agents.EFFECTS) == ([], [-4])
+
+
+@on_both_databases
+async def test_the_migrations_make_the_tables_that_the_code_uses(store):
+    def differences(connection):
+        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        return compare_metadata(context, tables.metadata)
+
+    assert await store.read(differences) == []
