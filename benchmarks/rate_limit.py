@@ -2,6 +2,7 @@
 
 import asyncio
 import bisect
+import json
 import os
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import temporalio.client
 
+from benchmarks.chaos.agent import Replaying
 from benchmarks.report import Row, machine, verdicts
 from surecall import Agent, Client, tool
 from surecall.local.temporal import DevServer
@@ -18,21 +20,22 @@ from tests.crashes.shop import Books
 from tests.postgres import Postgres
 
 LIMIT, LEAST_AVERAGE = 10, 8
-CALLS = 110
+RUNS, CALLS_A_RUN = 10, 10
+CALLS = RUNS * CALLS_A_RUN
 
 
 def agent(effect, folder):
     @tool(effect=effect, api="service")
-    def use() -> None:
+    def use(reference: str) -> None:
         """Use the service."""
         entered = time.time()
         Books(folder).add("entries", f"{entered},{os.getpid()}")
 
-    return Agent(name=effect, tools=[use], rate_limits={"service": f"{LIMIT}/s"})
+    return Agent(name=effect, model=Replaying(), tools=[use], rate_limits={"service": f"{LIMIT}/s"})
 
 
 async def measure(folder, effect, database_url):
-    """All the calls are started at once."""
+    """All the runs start at once, and each proposes all its calls in one reply."""
     async with DevServer(folder, ui=False) as server:
         client = Client(await temporalio.client.Client.connect(server.address), effect)
         place = {"address": server.address, "database_url": database_url}
@@ -41,7 +44,8 @@ async def measure(folder, effect, database_url):
             WorkerProcess("benchmarks.rate_limit:agent", effect, folder, log=folder / "2.log", **place) as second,
         ):
             await asyncio.gather(first.serving(), second.serving())
-            runs = await asyncio.gather(*(client.call_tool("use") for _ in range(CALLS)))
+            request = json.dumps([[("use", str(number)) for number in range(CALLS_A_RUN)]])
+            runs = await asyncio.gather(*(client.start(request) for _ in range(RUNS)))
             await asyncio.gather(*(run.wait() for run in runs))
     entries = [line.split(",") for line in Books(folder).lines("entries")]
     if len(entries) != CALLS or len({pid for _, pid in entries}) != 2:

@@ -12,7 +12,7 @@ from surecall.store.journal import new_id
 _LONGEST_WAIT = 3.0  # a longer one goes back to the workflow as a timer
 _EARLY_RETURN = 2.0  # from that timer, which a busy server fires late
 _LONGEST_OVERRUN = 300  # past its timeout, a function that never returns stops counting as in flight
-_HEAD_START = 0.08  # to get ready in, before the slot opens
+_HEAD_START = 0.15  # to get ready in, before the slot opens
 _POLL_SECONDS = 0.03
 
 

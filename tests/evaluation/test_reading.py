@@ -45,6 +45,7 @@ def test_yaml_keeps_what_was_written_and_agrees_with_jsonl(read):
         ("expect: {tool: find_order, arguments: {day: 2024/3/1}}", "line 4: day: write 2024/3/1 as year-month-day"),
         ("expect: {tool: weather, arguments: {city: {one_of: Oslo}}}", "line 4: arguments: one_of takes a list"),
         ("expect: {tool: weather, arguments: {city: {contain: Os}}}", "line 4: city: contain is not a matcher"),
+        ("never: {tool: refund, arguments: {amount: '1,200'}}", 'line 4: amount: write "1,200" as a number'),
         ("expect: set_password", "line 4: set_password needs the role admin"),
         ("expect: no_call\n- id: b\n  say: x\n  expect: no_call", "line 5: a case with the id b came before"),
         ("expect: no_call\n- id: c\n  expect: no_call", "line 5: say is missing"),
@@ -93,3 +94,9 @@ def test_every_bfcl_case_is_read():
     tools = (json.loads(line)["function"]["name"] for line in (BFCL / "tools.jsonl").read_bytes().splitlines())
     names = dict.fromkeys(map(public.sendable_name, tools))
     assert (len(names), len(read_cases(BFCL / "cases.jsonl", names))) == (1265, 991)
+
+
+def test_the_manual_s_cases_are_sound(read, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
+    tools = {tool.name: tool for tool in ops.ops_agent(tmp_path).tools}
+    assert len(read(manual.split("```yaml")[1].split("```")[0], tools=tools)) == 3

@@ -137,6 +137,12 @@ async def test_a_long_wait_is_a_timer_and_uses_up_no_timeout_and_no_retry(serve,
     assert await timers(temporal, run)
 
 
+@on_both_databases
+async def test_waiting_callers_are_told_to_come_back_in_turn_but_not_behind_an_endless_line(store):
+    turns = [await store.write(rates.line_up, "shop", RateLimit("1/25s"), 10) for _ in range(6)]
+    assert turns == pytest.approx([10, 35, 60, 70, 70, 70], abs=5)
+
+
 async def test_a_write_is_made_even_when_its_claim_takes_longer_than_a_slot_stays_open(serve, monkeypatch):
     claim = Entry.claim
     monkeypatch.setattr(Entry, "claim", lambda *args, **more: time.sleep(0.25) or claim(*args, **more))
