@@ -1,7 +1,9 @@
 """Payloads as plain JSON, whichever data converter the Temporal client has."""
 
 import functools
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from types import UnionType
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter
 from temporalio.api.common.v1 import Payload
@@ -22,8 +24,8 @@ def pack(value: BaseModel, *, omit_defaults: bool = False) -> RawValue:
     return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
 
 
-def unpack(kind: type[T] | Any, raw: RawValue) -> T:
-    value: T = _adapter(kind).validate_json(raw.payload.data)
+def unpack(kind: type[T] | UnionType, raw: RawValue) -> T:
+    value: T = _adapter(cast(Hashable, kind)).validate_json(raw.payload.data)
     return value
 
 

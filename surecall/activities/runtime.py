@@ -41,7 +41,8 @@ class Runtime:
         self._background: set[asyncio.Task[None]] = set()
 
     async def open(self, cleanup: contextlib.AsyncExitStack, observed: Callable[[Model], Model] = lambda m: m) -> None:
-        agent, tools = self.agent, []
+        agent = self.agent
+        tools: list[AnyTool] = []
         if named := agent.model or Settings().model:
             self.models = [load_model(each) for each in (named, *agent.fallbacks)]
         for model in self.models:

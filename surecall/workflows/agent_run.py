@@ -156,13 +156,12 @@ class AgentRun(BaseRun[RunRequest]):
         if name not in ("say", "close"):
             return await super().on_signal(name, payloads)
         async with self.desk.lock:  # in the order of their arrival
-            refusal = await self._say(payloads) if name == "say" else self._close()
-            if refusal or name == "close":
-                await self.scope.note("signal", {"name": name, "accepted": not refusal, "refusal": refusal or ""})
+            if name == "close":
+                self.state.keep_open = False
+                await self.scope.note("signal", {"name": name, "accepted": True, "refusal": ""})
+            elif refusal := await self._say(payloads):
+                await self.scope.note("signal", {"name": name, "accepted": False, "refusal": refusal})
         return None
-
-    def _close(self) -> None:
-        self.state.keep_open = False
 
     async def _say(self, payloads: Sequence[RawValue]) -> str | None:
         try:

@@ -96,9 +96,8 @@ class BaseRun(Generic[Request]):
 
     async def open_in_store(self, message: str) -> Opened:
         state = self.state
-        opened = await self.scope.local(
-            OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent), Opened
-        )
+        opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent)
+        opened = await self.scope.local(opening, Opened)
         state.policy, state.request = opened.policy, clip(message, 200)
         if state.parent:
             state.policy.budget = budget.tighter(state.policy.budget, state.parent.budget)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
+from types import UnionType
 from typing import Any, TypeVar
 
 from temporalio import workflow
@@ -44,7 +45,7 @@ class Scope:
         """A local activity runs again if its workflow task fails. This lets the audit see the repeat."""
         return f"{workflow.info().run_id}:{next(self._notes)}"
 
-    async def local(self, request: Wire, returns: type[T] | Any) -> T:
+    async def local(self, request: Wire, returns: type[T] | UnionType) -> T:
         handle = workflow.start_local_activity(
             ACTIVITY_NAMES[type(request)],
             pack(request),
@@ -55,7 +56,9 @@ class Scope:
         )
         return unpack(returns, await self._count(handle))
 
-    async def remote(self, request: Wire, returns: type[T] | Any, seconds: float, name: str = "", **options: Any) -> T:
+    async def remote(
+        self, request: Wire, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
+    ) -> T:
         return unpack(returns, await self.until_stopped(_start_remote(request, seconds, name, **options)))
 
     async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
