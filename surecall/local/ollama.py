@@ -80,6 +80,7 @@ class OllamaServer:
             "OLLAMA_NO_CLOUD": "1",
             "OLLAMA_NOPRUNE": "1",  # another process may be in the middle of an import
             "OLLAMA_KEEP_ALIVE": "30m",
+            "OLLAMA_FLASH_ATTENTION": "0",  # on a CPU it slows a prompt by a quarter
         }
 
     async def _import(self, program: Path, repository: str, name: str) -> None:

@@ -52,7 +52,8 @@ CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*?)
 
 def chat_messages(request: ModelRequest) -> list[dict[str, str]]:
     """Nothing here depends on the step, so each prompt starts with the last one and Ollama's cache holds."""
-    tools = ["Tools:", *map(_describe, request.tools)] if request.tools else []
+    usable = _usable(request)
+    tools = ["Tools:", *map(_describe, usable)] if usable else []
     opening = [("system", RULES), *EXAMPLES] if tools else []
     opening.append(("system", "\n\n".join([request.system, *tools])))
     chat = [{"role": role, "content": content} for role, content in opening]
@@ -70,6 +71,11 @@ def chat_messages(request: ModelRequest) -> list[dict[str, str]]:
             said = "\n".join(calls) or json.dumps({"name": "answer", "text": message.text}, ensure_ascii=False)
             chat.append({"role": "assistant", "content": said})
     return chat
+
+
+def _usable(request: ModelRequest) -> Sequence[ToolSchema]:
+    """Offered `search_tools`, a small model searches again and again for a tool that it already has."""
+    return [tool for tool in request.tools if tool.name != "search_tools"] or request.tools
 
 
 def _without_json(result: str) -> str:
@@ -93,7 +99,7 @@ def _describe(tool: ToolSchema) -> str:
 
 
 def reply_schema(request: ModelRequest) -> Schema:
-    tools = [tool for tool in request.tools if request.forced_tool in (None, tool.name)]
+    tools = [tool for tool in _usable(request) if request.forced_tool in (None, tool.name)]
     calls = [
         {
             "type": "object",

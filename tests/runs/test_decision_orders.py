@@ -77,6 +77,9 @@ async def test_no_order_of_decisions_releases_a_call_wrongly(serve, temporal):
         assert (await run.wait()).calls[0].outcome == (rules.ended or "failed"), seed
         return [(seed, rules.amount)] if rules.ended == "ok" else []
 
-    expected = [each for released in await asyncio.gather(*map(play, range(30))) for each in released]
+    expected = []
+    for first in range(0, 30, 6):
+        for released in await asyncio.gather(*map(play, range(first, first + 6))):
+            expected += released
     assert sorted(paid) == expected
     assert 3 < len(expected) < 27
