@@ -10,16 +10,18 @@ from surecall.limits import MAX_NESTING
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CHINESE = re.compile("[\u4e00-\u9fff]")
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
 
 def encodable(text: str) -> str:
     """Half a surrogate pair is legal in Python and JSON, and nowhere else."""
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
     """Compact JSON in which Chinese stays Chinese."""
-    return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys))
+    return encodable((_SORTED if sort_keys else _COMPACT).encode(value))
 
 
 def size(value: Any) -> int:

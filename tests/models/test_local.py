@@ -53,6 +53,14 @@ def test_the_grammar_follows_tool_choice():
     assert allowed(ask(tool_choice="none")) == allowed(ask(tools=())) == ["answer"]
 
 
+def test_search_tools_is_shown_only_when_there_is_no_other_tool():
+    search = ToolSchema("search_tools", "Find more tools.", {"type": "object", "properties": {}})
+    for tools, is_shown in (((search, AWKWARD), False), ((search,), True)):
+        request = ask(tools=tools)
+        assert ("search_tools" in repr(chat_messages(request))) is is_shown
+        assert ("search_tools" in repr(reply_schema(request))) is is_shown
+
+
 def test_only_an_answer_follows_a_repeat_until_the_next_turn():
     twice = answered(PAID) * 2
     assert allowed(ask(*answered(PAID))) == allowed(ask(*twice, UserMessage("Again"))) == ["pay", "clock", "answer"]

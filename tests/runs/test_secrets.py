@@ -6,7 +6,7 @@ from surecall import Approval, ToolError, tool
 from surecall.models import AssistantMessage, Reply
 from surecall.store import audit, pending, runs, transcript
 from surecall.testing import call
-from tests.support import history, outcomes, scripted, waiting
+from tests.support import eventually, history, outcomes, scripted, waiting
 
 SECRET = 'hunter2"密'
 
