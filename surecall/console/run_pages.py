@@ -39,12 +39,16 @@ class _InTemporal:
 
 @router.get("/runs")
 async def runs_page(request: Request, site: ThisSite, person: SignedIn, before: float | None = None) -> Response:
-    def read(connection: Connection) -> dict[str, Any]:
+    def read(connection: Connection) -> list[tuple[StoredRun, str]]:
         found = inbox.latest_runs(connection, None if audits(person) else person, before)
-        rows = [(run, _title(run, transcript.requests(connection, run.id))) for run in found[: inbox.PAGE]]
-        return {"rows": rows, "has_more": len(found) > inbox.PAGE}
+        return [(run, _title(run, transcript.requests(connection, run.id))) for run in found]
 
-    return render(request, "runs.html", **await site.store.read(read))
+    async def row(run: StoredRun, title: str) -> tuple[StoredRun, str, str]:
+        return run, title, _status(run, await _ask_temporal(site, run)) if run.status == "open" else run.status
+
+    found = await site.store.read(read)
+    rows = await asyncio.gather(*(row(*each) for each in found[: inbox.PAGE]))
+    return render(request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
 
 
 @router.get("/runs/{name:path}")
@@ -60,6 +64,7 @@ async def run_page(
         return {
             "steps": steps[(page - 1) * _STEPS_A_PAGE : page * _STEPS_A_PAGE],
             "has_more": len(steps) > page * _STEPS_A_PAGE,
+            "state": _status(run, there),
             "said": said,
             "title": _title(run, said),
             "family": runs.family(connection, run.root_id),
@@ -110,6 +115,11 @@ async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
             return _InTemporal(True, last.status == WorkflowExecutionStatus.RUNNING, report.seal if report else None)
     except (RPCError, TimeoutError):
         return _InTemporal(False)
+
+
+def _status(run: StoredRun, there: _InTemporal) -> str:
+    """A run that was terminated could not record its end."""
+    return "gone" if run.status == "open" and there.answered and not there.is_open else run.status
 
 
 def _title(run: StoredRun, said: dict[str, str]) -> str:

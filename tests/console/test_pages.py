@@ -50,7 +50,9 @@ async def test_a_child_agents_call_opens_its_whole_family(shop, serve, visitor, 
     assert "Review in full" in inbox and 'value="approve"' not in inbox
     assert "the end" in own_page and 'value="approve"' in own_page
 
+    assert "Ended in Temporal" not in (await li.get("/runs")).text
     await temporal.get_workflow_handle(run.id).terminate()
+    assert "Ended in Temporal" in (await li.get("/runs")).text
     page = (await li.get(f"/runs/{run.id}")).text
     assert f'href="/runs/{waiting.run_id}"' in page and "Ended in Temporal" in page
 
