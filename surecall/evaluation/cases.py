@@ -1,5 +1,6 @@
 """What a case says."""
 
+import re
 from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Any, Self, TypeVar
@@ -114,6 +115,8 @@ class Shared(_Written):
     @classmethod
     def _is_a_day(cls, written: Any) -> Any:
         try:
+            if year_first := re.fullmatch(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?", fold(str(written))):
+                return date(*map(int, year_first.groups()))
             return None if written is None else date.fromisoformat(str(written))
         except ValueError:
             raise ValueError(f"write {written} as year-month-day, such as 2024-03-09") from None

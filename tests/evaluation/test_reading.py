@@ -58,6 +58,12 @@ def test_a_mistake_is_reported_with_its_line(read, lines, message):
     assert f"cases.yaml, {message}" in str(raised.value)
 
 
+@pytest.mark.parametrize("today", ["2024/3/1", "2024.03.01", "2024年3月1日", "２０２４-03-01"])
+def test_a_day_that_begins_with_its_year_may_be_spelt_freely(read, today):
+    [case] = read(f"- {{id: a, say: hi, expect: no_call, today: {today}}}")
+    assert case.today.isoformat() == "2024-03-01"
+
+
 @pytest.mark.parametrize("line", ["{", "[1]", '{"id": 1, "id": 2}', '{"id": 2, "say": "x", "expect": "nothing"}'])
 def test_a_mistake_in_jsonl_is_reported_with_its_line(read, line):
     with pytest.raises(SurecallError, match=r"cases\.jsonl, line 3: "):
