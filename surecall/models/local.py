@@ -80,4 +80,7 @@ class LocalModel(Adapter):
                         output_tokens=token_count(part, "eval_count"),
                         confidence=mean_probability(logprobs),
                     )
-        raise ValueError("the stream ended before the reply did")
+        if not output:
+            raise ValueError("the stream ended before the reply began")
+        # Ollama ends the stream without a word when a model keeps repeating one token.
+        return Reply(read_output(output, f"call_{len(request.messages)}"), cut_off=True)

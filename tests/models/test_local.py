@@ -123,19 +123,20 @@ async def test_ollamas_stream_is_read():
         generated('{"name": "pay", "arguments": {"amount": 5} }\n'),
         generated('{"name": "answer", "text": "已付"}'),
         generated('{"name": "pay", "arguments": {"amount": 5', "length"),
-        generated('{"name": "pay"', None),
+        generated('{"name": "pay", "arguments": {"amount": 5555', None),
+        generated("", None),
         Raw({"error": "the input length exceeds the context length"}, 400),
     ]
     with NativeOllama(*turns) as ollama:
         model = load_model("local")
         model._server = SimpleNamespace(url=ollama.url, running=True)
         request = ask(streamed=True)
-        call, answer, cut = [await model.complete(request) for _ in range(3)]
+        call, answer, cut, aborted = [await model.complete(request) for _ in range(4)]
         failures = [(await failure_of(model)).kind for _ in range(2)]
     assert [(each.name, each.arguments) for each in call.message.calls] == [("pay", '{"amount": 5}')]
     assert (answer.message.text, answer.output_tokens, answer.confidence) == ("已付", 9, 1)
     assert request.on_text == ["已", "付"]
-    assert (call.cut_off, cut.cut_off, failures) == (False, True, ["passing", "overflow"])
+    assert (call.cut_off, cut.cut_off, aborted.cut_off, failures) == (False, True, True, ["passing", "overflow"])
 
 
 @pytest.fixture
