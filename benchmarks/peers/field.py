@@ -21,7 +21,7 @@ class Sizes:
     short_runs: int = 40
     at_once: int = 50
     load_runs: int = 100
-    load_rounds: int = 2
+    load_rounds: int = 4
     calls: int = 200
     many_runs: int = 2000
     quiet_seconds: int = 15
