@@ -20,7 +20,7 @@ from tests.crashes.shop import Books
 from tests.postgres import Postgres
 
 LIMIT, LEAST_AVERAGE = 10, 8
-RUNS, CALLS_A_RUN = 10, 10
+RUNS, CALLS_A_RUN = 10, 30
 CALLS = RUNS * CALLS_A_RUN
 
 

@@ -38,13 +38,19 @@ async def short(field: Field) -> Findings:
 
 async def load(field: Field) -> Findings:
     """runs a second, with many at once"""
-    sizes, seconds = field.sizes, defaultdict[str, float](float)
-    for worker in in_turns(await field.workers(), sizes.load_rounds):
-        seconds[worker.name] += await many(functools.partial(worker.timed, *SHORT_RUN), sizes.load_runs, sizes.at_once)
-    rates = {name: sizes.load_runs * sizes.load_rounds / each for name, each in seconds.items()}
+    sizes, workers, rounds = field.sizes, await field.workers(), defaultdict[str, list[float]](list)
+    for worker in workers:  # or whoever goes first pays for the server's first burst
+        await many(functools.partial(worker.timed, *SHORT_RUN), sizes.at_once, sizes.at_once)
+    for worker in in_turns(workers, sizes.load_rounds):
+        seconds = await many(functools.partial(worker.timed, *SHORT_RUN), sizes.load_runs, sizes.at_once)
+        rounds[worker.name].append(sizes.load_runs / seconds)
+    rates = {name: median(each) for name, each in rounds.items()}
 
     found, what = Findings(), f"Runs a second, {sizes.at_once} at once"
     found.show(what, rates, ".1f")
+    found.figures["Its slowest and fastest round"] = {
+        name: f"{min(each):.1f} to {max(each):.1f}" for name, each in rounds.items()
+    }
     found.compare(what, "No fewer than the best peer", rates, lambda ratio: ratio >= 1, more_is_better=True)
     return found
 
