@@ -195,6 +195,7 @@ async def test_an_exit_between_calls_costs_no_call(opened, use):
     first = (await use(tool))["pid"]
     psutil.Process(first).kill()
     await gone(first)
+    await asyncio.sleep(0.5)  # until the loop has seen the pipe close, a call cannot tell that it was never sent
     assert (await use(tool))["pid"] != first
 
 
