@@ -85,6 +85,8 @@ def _line(event: Event) -> str:
             return f"! {data['model']} failed, attempt {data['attempt']}: {data['message']}"
         case {"kind": "proposed"}:
             return f"→ {tool} {dumps(data['arguments'])}"
+        case {"kind": "validated", "repeat": True}:
+            return f"← {tool} is not run again: the same call was made before, and its result stands."
         case {"kind": "edited"}:
             return f"{data['by']} edited {tool}: {dumps(data['arguments'])}"
         case {"kind": "decision", "accepted": True}:

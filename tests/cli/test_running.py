@@ -18,6 +18,13 @@ async def test_run_shows_its_steps_and_a_failed_write_that_the_answer_denies(sho
     assert (done.out + done.err).replace("\n", "").isprintable()
 
 
+async def test_a_repeated_write_is_shown_as_not_run(shop):
+    room = unique()
+    done = await shop.run("run", shop.name, request(*[("book", {"room": room})] * 2))
+    assert (done.err.count("→ book"), done.err.count("← book is not run again")) == (2, 1)
+    assert shop.effects(room) == [f"book {room}"]
+
+
 async def test_json_is_alone_on_standard_output_and_one_id_gives_one_run(shop):
     room = unique()
     arguments = ("run", "shop:agent", request(("book", {"room": room}), answer=HOSTILE), "--id", room, "--json")
