@@ -78,8 +78,8 @@ async def test_no_order_of_decisions_releases_a_call_wrongly(serve, temporal):
         return [(seed, rules.amount)] if rules.ended == "ok" else []
 
     expected = []
-    for first in (0, 10):
+    for first in range(0, 30, 10):  # more at once can outlast a query's timeout on a busy machine
         for released in await asyncio.gather(*map(play, range(first, first + 10))):
             expected += released
     assert sorted(paid) == expected
-    assert 2 < len(expected) < 18
+    assert 3 < len(expected) < 27
