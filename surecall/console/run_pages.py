@@ -39,16 +39,17 @@ class _InTemporal:
 
 @router.get("/runs")
 async def runs_page(request: Request, site: ThisSite, person: SignedIn, before: float | None = None) -> Response:
-    def read(connection: Connection) -> list[tuple[StoredRun, str]]:
+    def read(connection: Connection) -> tuple[list[tuple[StoredRun, str]], bool]:
         found = inbox.latest_runs(connection, None if audits(person) else person, before)
-        return [(run, _title(run, transcript.requests(connection, run.id))) for run in found]
+        titled = [(run, _title(run, transcript.requests(connection, run.id))) for run in found[: inbox.PAGE]]
+        return titled, len(found) > inbox.PAGE
 
     async def row(run: StoredRun, title: str) -> tuple[StoredRun, str, str]:
         return run, title, _status(run, await _ask_temporal(site, run)) if run.status == "open" else run.status
 
-    found = await site.store.read(read)
-    rows = await asyncio.gather(*(row(*each) for each in found[: inbox.PAGE]))
-    return render(request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
+    titled, has_more = await site.store.read(read)
+    rows = await asyncio.gather(*(row(*each) for each in titled))
+    return render(request, "runs.html", rows=rows, has_more=has_more)
 
 
 @router.get("/runs/{name:path}")
