@@ -260,6 +260,19 @@ async def test_a_server_that_does_not_start_is_named_and_leaves_no_other(opened,
     assert not running()
 
 
+async def test_a_server_that_is_stopped_as_it_spawns_ends_in_good_order(tmp_path):
+    waits = {"command": "sh", "args": ["-c", "cat >/dev/null; touch ended"], "cwd": str(tmp_path)}
+    before = set(psutil.Process().children())
+    opening = asyncio.create_task(MCPServers({"s": waits}).open())
+    async with asyncio.timeout(30):
+        while not (spawned := set(psutil.Process().children()) - before):
+            await asyncio.sleep(0)  # one turn of the loop, so that its pipes are not yet connected
+    opening.cancel()
+    await asyncio.wait([opening])
+    assert (tmp_path / "ended").exists()
+    assert not any(process.is_running() for process in spawned)
+
+
 async def test_the_usual_file_works_as_it_is(opened, use, tmp_path, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "t0ken")
     (tmp_path / "data").mkdir()

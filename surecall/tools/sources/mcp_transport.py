@@ -54,8 +54,11 @@ async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
         process = StdioServerParameters(
             command=server.command, args=server.args, env=server.env, cwd=server.cwd or None
         )
-        async with stdio_client(process, errlog=sys.__stderr__ or sys.stderr) as pair:
-            yield pair
+        # Cancelled as it spawns, a process would miss the SDK's shutdown, which ends its children and waits for it.
+        with anyio.CancelScope(shield=True) as spawning:
+            async with stdio_client(process, errlog=sys.__stderr__ or sys.stderr) as pair:
+                spawning.shield = False
+                yield pair
     elif server.type == "sse":
         async with sse_client(server.url, server.headers, max_sse_event_size=MAX_RESULT_BYTES) as pair:
             yield pair
