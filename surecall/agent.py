@@ -1,8 +1,9 @@
 """Declaring an agent."""
 
+import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -90,7 +91,7 @@ class Agent:
                     "or wrap a LangChain tool with from_langchain()"
                 )
         declared = [item for item in self.tools if isinstance(item, Tool)]
-        require_distinct_names([item.name for item in declared])
+        _require_distinct_names([item.name for item in declared])
         if len(declared) < len(self.tools):
             return  # the rest is known once the sources are open
         names, apis = {item.name for item in declared}, {item.policy.api for item in declared}
@@ -125,11 +126,26 @@ class Agent:
             raise DeclarationError(f'timezone={self.timezone!r}: give an IANA name, such as "Asia/Shanghai"') from None
 
 
+@contextlib.asynccontextmanager
+async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
+    """All of an agent's tools by name, with its sources connected."""
+    async with contextlib.AsyncExitStack() as cleanup:
+        tools: list[AnyTool] = []
+        for item in agent.tools:
+            if isinstance(item, ToolSource):
+                tools += await item.open()
+                cleanup.push_async_callback(item.close)
+            else:
+                tools.append(item)
+        _require_distinct_names([tool.name for tool in tools])
+        yield {tool.name: tool for tool in tools}
+
+
 def as_rate_limit(limit: str | RateLimit) -> RateLimit:
     return limit if isinstance(limit, RateLimit) else RateLimit(limit)
 
 
-def require_distinct_names(names: Sequence[str]) -> None:
+def _require_distinct_names(names: Sequence[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1 or name in BUILT_IN_TOOLS:
             other = "another tool" if count > 1 else "a built-in tool"

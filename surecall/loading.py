@@ -1,12 +1,14 @@
 """Finding the agent that `module:agent` names."""
 
+import asyncio
 import importlib
 import os
 import sys
 import traceback
 
-from surecall.agent import Agent
+from surecall.agent import Agent, open_tools
 from surecall.errors import SurecallError
+from surecall.tools.declaration import AnyTool
 
 
 def load_agent(spec: str) -> Agent:
@@ -34,3 +36,13 @@ def load_agent(spec: str) -> Agent:
         cure = f"use {' or '.join(found)}" if found else f"define {attribute} = Agent(…) there"
         raise SurecallError(f"{module_name} has no Agent named {attribute}: {cure}")
     return agent
+
+
+def list_tools(agent: Agent) -> list[AnyTool]:
+    """To be read, not called: their sources are closed again."""
+
+    async def listed() -> list[AnyTool]:
+        async with open_tools(agent) as tools:
+            return list(tools.values())
+
+    return asyncio.run(listed())

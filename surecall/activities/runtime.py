@@ -10,12 +10,12 @@ from zoneinfo import ZoneInfo
 from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
 from surecall.activities.window import Windows, estimate_tokens
-from surecall.agent import Agent, as_rate_limit, require_distinct_names
+from surecall.agent import Agent, as_rate_limit, open_tools
 from surecall.errors import DeclarationError, SurecallError
 from surecall.models import Model, load_model
 from surecall.settings import Settings
 from surecall.store.database import Store
-from surecall.tools.declaration import AnyTool, ToolSource
+from surecall.tools.declaration import AnyTool
 from surecall.tools.delegation import Delegate
 from surecall.tools.options import seconds
 from surecall.tools.undoing import undo_tool
@@ -42,21 +42,14 @@ class Runtime:
 
     async def open(self, cleanup: contextlib.AsyncExitStack, observed: Callable[[Model], Model] = lambda m: m) -> None:
         agent = self.agent
-        tools: list[AnyTool] = []
         if named := agent.model or Settings().model:
             self.models = [load_model(each) for each in (named, *agent.fallbacks)]
         for model in self.models:
             cleanup.push_async_callback(model.close)
             await model.open()
         self.models = list(map(observed, self.models))
-        for item in agent.tools:
-            if isinstance(item, ToolSource):
-                cleanup.push_async_callback(item.close)
-                tools += await item.open()
-            else:
-                tools.append(item)
-        require_distinct_names([tool.name for tool in tools])
-        self.tools = {tool.name: tool for tool in tools}
+        self.tools = await cleanup.enter_async_context(open_tools(agent))
+        tools = self.tools.values()
         self._undo_tools = {f"{tool.name}.undo": undo_tool(tool) for tool in tools if tool.policy.undo}
         if unused := sorted(self.limits.keys() - {tool.policy.api for tool in tools}):
             raise DeclarationError(f'rate_limits names "{unused[0]}", but no tool has api="{unused[0]}"')

@@ -55,13 +55,13 @@ async def evaluate(
     """Compare models on a file of cases. No tool is run. Exits with 1 on a regression, or if a case got no reply."""
     if from_run is not None:
         return await _print_case(from_run, agent, as_json)
-    from surecall.agent import RateLimit
+    from surecall.agent import RateLimit, open_tools
     from surecall.evaluation import ops
     from surecall.evaluation.baseline import Baseline
     from surecall.evaluation.reading import read_cases
     from surecall.evaluation.report import Report, standing
     from surecall.evaluation.results import ResultLog, contender
-    from surecall.evaluation.runner import Runner, open_tools
+    from surecall.evaluation.runner import Runner
 
     if cases is None and (agent or tools):
         raise SurecallError("Name a file of cases too: the shipped ones are for the ops toolkit.")

@@ -1,19 +1,14 @@
 """`surecall lint`: find what makes a model choose tools badly."""
 
-import asyncio
 import dataclasses
 import json
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from surecall.cli.output import say
 from surecall.errors import SurecallError
-
-if TYPE_CHECKING:
-    from surecall.agent import Agent
-    from surecall.tools.declaration import AnyTool
 
 
 def lint(
@@ -23,7 +18,7 @@ def lint(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as a JSON list.")] = False,
 ) -> None:
     """Find what makes a model choose tools badly. Exits with 1 if there is a finding."""
-    from surecall.loading import load_agent
+    from surecall.loading import list_tools, load_agent
     from surecall.routing.files import read_tools
     from surecall.tools.lint import RULES, find_problems
 
@@ -31,28 +26,13 @@ def lint(
         raise SurecallError("Give either module:agent or --tools FILE.")
     if strangers := [rule for rule in ignore or () if rule not in RULES]:
         raise SurecallError(f"There is no rule {strangers[0]!r}. The rules are: {', '.join(RULES)}.")
-    checked = read_tools(tools) if tools else asyncio.run(_all_tools(load_agent(agent or "")))
+    checked = read_tools(tools) if tools else list_tools(load_agent(agent or ""))
     findings = [finding for finding in find_problems(checked) if finding.rule not in (ignore or ())]
     if as_json:
         typer.echo(json.dumps([dataclasses.asdict(finding) for finding in findings]))
     else:
         for finding in findings:
-            line = f"{finding.tool}: {finding.rule}: {finding.problem}. {finding.cure}."
-            typer.echo("".join(character if character.isprintable() else " " for character in line))
-        typer.echo(f"Tools checked: {len(checked)}. Findings: {len(findings)}.")
+            say(f"{finding.tool}: {finding.rule}: {finding.problem}. {finding.cure}.")
+        say(f"Tools checked: {len(checked)}. Findings: {len(findings)}.")
     if findings:
         raise typer.Exit(1)
-
-
-async def _all_tools(agent: "Agent") -> "list[AnyTool]":
-    from surecall.tools.declaration import ToolSource
-
-    tools: list[AnyTool] = []
-    async with AsyncExitStack() as stack:
-        for item in agent.tools:
-            if isinstance(item, ToolSource):
-                tools += await item.open()
-                stack.push_async_callback(item.close)
-            else:
-                tools.append(item)
-    return tools

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from surecall.cli.output import say
 from surecall.errors import SurecallError
 from surecall.routing import Offer, RouteQuery, Router, ToolCard
 
 if TYPE_CHECKING:
-    from surecall.agent import Agent
     from surecall.routing.files import LabelledCase
 
 
@@ -51,26 +51,11 @@ def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[Tool
 
         return Router(), read_tools(tools)
     if agent is not None and tools is None:
-        from surecall.loading import load_agent
+        from surecall.loading import list_tools, load_agent
 
         loaded = load_agent(agent)
-        return loaded.router, asyncio.run(_cards(loaded))
+        return loaded.router, [tool.card for tool in list_tools(loaded)]
     raise SurecallError("Give either --tools FILE or --agent module:agent.")
-
-
-async def _cards(agent: "Agent") -> list[ToolCard]:
-    from surecall.tools.declaration import ToolSource
-
-    cards = []
-    for item in agent.tools:
-        if isinstance(item, ToolSource):
-            try:
-                cards += [tool.card for tool in await item.open()]
-            finally:
-                await item.close()
-        else:
-            cards.append(item.card)
-    return cards
 
 
 async def _route_all(router: Router, cards: list[ToolCard], requests: Sequence[str], top: int) -> list[list[Offer]]:
@@ -86,7 +71,7 @@ def _explain(offers: list[Offer], as_json: bool) -> None:
         return
     width = max((len(offer.tool) for offer in offers), default=0)
     for place, offer in enumerate(offers, 1):
-        _print(f"{place:>2}. {offer.tool:<{width}}  {offer.why}")
+        say(f"{place:>2}. {offer.tool:<{width}}  {offer.why}")
 
 
 def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) -> None:
@@ -96,17 +81,12 @@ def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) ->
         label = case.query[:60] if case.id is None else case.id
         offered = [offer.tool for offer in offers]
         if not case.tools:
-            _print(f"{label}: offered {', '.join(offered)}")
+            say(f"{label}: offered {', '.join(offered)}")
             continue
         scored += 1
         if missing := [name for name in case.tools if name not in offered]:
-            _print(f"{label}: missed {', '.join(missing)}")
+            say(f"{label}: missed {', '.join(missing)}")
         else:
             hits += 1
     if scored:
-        _print(f"All needed tools in the top {top}: {hits} of {scored} cases ({hits / scored:.1%})")
-
-
-def _print(line: str) -> None:
-    """Names and requests come from files, and must not steer the terminal."""
-    typer.echo("".join(character if character.isprintable() else " " for character in line))
+        say(f"All needed tools in the top {top}: {hits} of {scored} cases ({hits / scored:.1%})")

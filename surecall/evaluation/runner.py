@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from surecall.activities.runtime import Runtime
-from surecall.agent import Agent, RateLimit, require_distinct_names
+from surecall.agent import Agent, RateLimit
 from surecall.evaluation.cases import Case
 from surecall.evaluation.metering import Metered, spending
 from surecall.evaluation.results import Result, ResultLog, Spent, contender
@@ -18,24 +18,10 @@ from surecall.models import Model
 from surecall.routing import Router
 from surecall.store.database import Store
 from surecall.text import digest
-from surecall.tools.declaration import AnyTool, ToolSource
+from surecall.tools.declaration import AnyTool
 
 MOST_TOOLS = 120  # in one request
 FAILURES_IN_A_ROW = 3
-
-
-@contextlib.asynccontextmanager
-async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
-    async with contextlib.AsyncExitStack() as cleanup:
-        tools: list[AnyTool] = []
-        for item in agent.tools:
-            if isinstance(item, ToolSource):
-                cleanup.push_async_callback(item.close)
-                tools += await item.open()
-            else:
-                tools.append(item)
-        require_distinct_names([tool.name for tool in tools])
-        yield {tool.name: tool for tool in tools}
 
 
 @dataclass
