@@ -1,4 +1,4 @@
-"""What Temporal holds of a stored run, where whoever rewrites the database cannot reach."""
+"""What Temporal holds of a stored run: a termination or a reset, and the seal, out of the database's reach."""
 
 from temporalio.client import (
     Client,
@@ -8,9 +8,26 @@ from temporalio.client import (
     WorkflowHandle,
 )
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
 
 from surecall.contract import RunReport
-from surecall.liveness import describe
+from surecall.store.runs import StoredRun
+
+
+async def describe(
+    temporal: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
+    try:
+        return await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+
+
+async def is_open(temporal: Client, run: StoredRun) -> bool:
+    execution = await last_execution(temporal, run.workflow_id, run.id)
+    return execution is not None and execution.status == WorkflowExecutionStatus.RUNNING
 
 
 async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> WorkflowExecutionDescription | None:

@@ -10,8 +10,7 @@ from typing import Literal
 from sqlalchemy import Connection, select
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 
-from surecall.executions import last_execution
-from surecall.liveness import describe
+from surecall.executions import describe, last_execution
 from surecall.store import runs
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun

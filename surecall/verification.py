@@ -6,7 +6,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 
 from surecall import executions
 from surecall.contract import Seal
-from surecall.liveness import describe
+from surecall.executions import describe
 from surecall.store import audit, runs
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun

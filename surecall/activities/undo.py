@@ -7,7 +7,7 @@ from surecall.activities.planning import Planner
 from surecall.activities.runtime import Runtime
 from surecall.contract import CallRecord, Outcome
 from surecall.errors import SurecallError
-from surecall.liveness import is_open
+from surecall.executions import is_open
 from surecall.store import ledger, runs
 from surecall.store.journal import Journal, new_id
 from surecall.store.ledger import Effect

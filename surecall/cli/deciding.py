@@ -17,7 +17,7 @@ from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
 from surecall.contract import Decision, DecisionReply, Verdict, explain
 from surecall.errors import SurecallError
-from surecall.liveness import describe
+from surecall.executions import describe
 from surecall.packing import pack
 from surecall.store import pending
 from surecall.store.database import Store

@@ -6,21 +6,19 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
-from sqlalchemy import Connection, select
 from temporalio.client import Client
 
 from surecall.agent import Agent
 from surecall.cli.connection import connect, no_worker, pollers
 from surecall.cli.output import AsJson, say_json, say_table
 from surecall.errors import SurecallError
-from surecall.liveness import is_open
+from surecall.executions import is_open
 from surecall.loading import load_agent
 from surecall.models import load_model
 from surecall.models.local import LocalModel
 from surecall.settings import Settings
-from surecall.store import tables
+from surecall.store import runs
 from surecall.store.database import Store
-from surecall.store.runs import COLUMNS, StoredRun
 
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
 
@@ -55,7 +53,7 @@ async def doctor(
         temporal = await connect()
         found += [temporal.service_client.config.target_host, f"namespace {temporal.namespace}"]
     async with checks.of("store") as found, Store() as store:
-        unfinished = await store.read(_unfinished)
+        unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         found.append(store.location)
     if loaded or not agent:
         async with checks.of("model") as found:
@@ -91,8 +89,3 @@ async def _workers(temporal: Client, agent: str) -> str:
     if workers := await pollers(temporal, agent):
         return f"{agent} is served by {', '.join(workers)}"
     raise no_worker(agent)
-
-
-def _unfinished(connection: Connection) -> list[StoredRun]:
-    query = select(*COLUMNS).where(tables.runs.c.status == "open").order_by(tables.runs.c.started_at.desc())
-    return [StoredRun(*row) for row in connection.execute(query.limit(_OPEN_RUNS))]

@@ -5,19 +5,18 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 from temporalio.client import Client, WorkflowExecutionStatus
 
 from surecall.cli.connection import connect
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_table
 from surecall.cli.questions import described, how_to_answer
 from surecall.console.sweep import Sweep
-from surecall.executions import last_execution
-from surecall.liveness import describe
-from surecall.store import inbox, pending, tables
+from surecall.executions import describe, last_execution
+from surecall.store import inbox, pending
 from surecall.store.database import Store
 from surecall.store.pending import Waiting
-from surecall.store.runs import COLUMNS, StoredRun, family
+from surecall.store.runs import StoredRun, family, latest
 from surecall.text import clip
 
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
@@ -33,7 +32,7 @@ async def runs(
     """List the latest runs, newest first."""
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
     async with Store() as store:
-        found = await store.read(_latest, agent, limit)
+        found = await store.read(latest, agent, limit)
         statuses = await asyncio.gather(*(_status(temporal, store, run, turns) for run in found))
     rows = list(zip(found, statuses, strict=True))
     if as_json:
@@ -70,12 +69,6 @@ async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -
     async with turns:
         workflow = await describe(temporal, item.workflow_id)
     return workflow is not None and workflow.status == WorkflowExecutionStatus.RUNNING
-
-
-def _latest(connection: Connection, agent: str | None, limit: int) -> list[StoredRun]:
-    run = tables.runs.c
-    query = select(*COLUMNS).where(run.id == run.root_id, *([run.agent == agent] if agent else []))
-    return [StoredRun(*row) for row in connection.execute(query.order_by(run.started_at.desc()).limit(limit))]
 
 
 async def _status(temporal: Client, store: Store, run: StoredRun, turns: asyncio.Semaphore) -> str:

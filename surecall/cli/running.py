@@ -19,7 +19,7 @@ from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run
 from surecall.errors import SurecallError
-from surecall.liveness import describe
+from surecall.executions import describe
 from surecall.store import runs
 from surecall.store.database import Store
 

@@ -9,7 +9,7 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFail
 
 from surecall.client import Run
 from surecall.errors import SurecallError
-from surecall.liveness import describe
+from surecall.executions import describe
 from surecall.store import inbox, pending
 from surecall.store.database import Store
 

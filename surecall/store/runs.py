@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from surecall.store import tables
 from surecall.store.audit import RunNotFound
@@ -77,6 +77,20 @@ def find(connection: Connection, name: str) -> StoredRun | None:
 def family(connection: Connection, root_id: str) -> list[StoredRun]:
     """A run and all the agents that worked for it."""
     query = select(*COLUMNS).where(runs.c.root_id == root_id).order_by(runs.c.started_at)
+    return [StoredRun(*row) for row in connection.execute(query)]
+
+
+def latest(connection: Connection, agent: str | None, limit: int) -> list[StoredRun]:
+    """Top-level runs, newest first."""
+    return _newest(connection, limit, runs.c.id == runs.c.root_id, *([runs.c.agent == agent] if agent else []))
+
+
+def unfinished(connection: Connection, limit: int) -> list[StoredRun]:
+    return _newest(connection, limit, runs.c.status == "open")
+
+
+def _newest(connection: Connection, limit: int, *which: ColumnElement[bool]) -> list[StoredRun]:
+    query = select(*COLUMNS).where(*which).order_by(runs.c.started_at.desc()).limit(limit)
     return [StoredRun(*row) for row in connection.execute(query)]
 
 
