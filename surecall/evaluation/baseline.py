@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from surecall.errors import SurecallError
 from surecall.evaluation.cases import Case
-from surecall.evaluation.reading import read_text
 from surecall.evaluation.report import Report, Standing
 from surecall.evaluation.results import Result
+from surecall.files import read_text
 
 SIGNIFICANCE = 0.05
 FEWEST_CASES = 5  # losing all of four is still within noise

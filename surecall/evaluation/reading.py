@@ -15,12 +15,12 @@ from surecall.evaluation import public
 from surecall.evaluation.cases import Case, Shared
 from surecall.evaluation.matching import JSON_NUMBER
 from surecall.evaluation.mistakes import Place, mistakes
+from surecall.files import numbered_lines, read_text
 from surecall.limits import MAX_NESTING
 from surecall.text import encodable, too_deep
 from surecall.tools.declaration import AnyTool
 
 M = TypeVar("M", bound=BaseModel)
-MAX_FILE_BYTES = 50_000_000
 MAX_YAML_VALUES = 1_000_000  # with every alias spelt out
 _PLAIN_WORDS = {
     "missing": "is missing",
@@ -72,21 +72,8 @@ def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
     return list(cases.values())
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise SurecallError(f"{path} is larger than {MAX_FILE_BYTES // 10**6} MB. Split it.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SurecallError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SurecallError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-
-
 def _jsonl_entries(path: Path, text: str) -> Iterator[_Entry]:
-    for number, line in enumerate(text.split("\n"), 1):  # not splitlines: JSON strings may hold U+2028
-        if line.strip():
-            yield _json_entry(line, f"{path}, line {number}")
+    return (_json_entry(line, f"{path}, line {number}") for number, line in numbered_lines(text))
 
 
 def _json_entry(line: str, where: str) -> _Entry:

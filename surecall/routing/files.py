@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
 from surecall.errors import SurecallError
+from surecall.files import numbered_lines, read_text
 from surecall.routing.types import ToolCard
 
 Line = TypeVar("Line", bound=BaseModel)
@@ -66,17 +67,11 @@ def read_labelled_cases(path: Path, cards: list[ToolCard]) -> list[LabelledCase]
 
 
 def _read(path: Path, shape: type[Line]) -> Iterator[tuple[int, Line]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SurecallError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise SurecallError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    text = read_text(path)
     if not text.strip():
         raise SurecallError(f"{path} is empty.")
-    for number, line in enumerate(text.split("\n"), 1):  # not splitlines: JSON strings may hold U+2028
-        if line.strip():
-            yield number, _parse(line, shape, f"{path}, line {number}")
+    for number, line in numbered_lines(text):
+        yield number, _parse(line, shape, f"{path}, line {number}")
 
 
 def _parse(line: str, shape: type[Line], where: str) -> Line:

@@ -298,7 +298,7 @@ async def test_the_usual_file_works_as_it_is(opened, use, tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (None, "cannot read"),
+        (None, "Cannot read"),
         ('{"mcpServers": {\n// none\n}}', "line 2.*comments"),
         ('{"mcpServers": []}', "must look like"),
         ('{"mcpServers": {"a": {"comand": "x"}}}', "server 'a': give either"),

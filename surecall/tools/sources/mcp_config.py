@@ -11,6 +11,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 
 from surecall.contract import explain
 from surecall.errors import DeclarationError, SurecallError
+from surecall.files import read_text
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\$\{input:[^}]*\}")
 
@@ -112,11 +113,9 @@ def read_servers(config: Path | Mapping[str, Any]) -> dict[str, Server]:
 
 def _read(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"), object_pairs_hook=_unique)
-    except OSError as error:
-        raise DeclarationError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise DeclarationError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+        return json.loads(read_text(path), object_pairs_hook=_unique)
+    except SurecallError as error:
+        raise DeclarationError(str(error)) from None
     except json.JSONDecodeError as error:
         raise DeclarationError(
             f"{path}, line {error.lineno}: {error.msg}. Write plain JSON, with no comments or trailing commas"
