@@ -1,14 +1,12 @@
 """Sorts a provider's failure by what can be done about it."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Iterable, Mapping
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal
 
 from surecall.models.types import ModelError
+from surecall.retry_after import retry_after
 
 Kind = Literal["passing", "overflow", "final"]
 
@@ -90,21 +88,6 @@ def _error_object(text: str) -> Mapping[str, Any]:
     body = body[0] if isinstance(body, list) and body else body  # Gemini wraps its errors in a list
     error = body.get("error") or body if isinstance(body, dict) else body
     return error if isinstance(error, dict) else {"message": error}
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        try:
-            seconds = float(headers[name]) / per_second
-        except (KeyError, ValueError):
-            continue
-        if math.isfinite(seconds):
-            return max(seconds, 0)
-    try:
-        moment = parsedate_tz(headers.get("retry-after", ""))
-        return max(mktime_tz(moment) - time.time(), 0) if moment else None
-    except (ValueError, OverflowError):
-        return None
 
 
 def printable(text: str, secrets: Iterable[str]) -> str:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from traceback import walk_tb
 from typing import Literal
 
 from surecall.contract import ErrorType
 from surecall.errors import OutcomeUnknown, ToolError
+from surecall.retry_after import retry_after
 
 # By name, so that no HTTP, SMTP or database client has to be installed.
 _NEVER_CONNECTED = {
@@ -97,20 +96,8 @@ def _by_http_status(error: BaseException, message: str, writes: bool) -> Fault:
         return Fault("final", "failed", message)
     if writes and status in (502, 504):  # a gateway's word for a connection that broke or timed out
         return Fault("doubtful", "unavailable", message)
-    hold = retry_after((getattr(response, "headers", None) or {}).get("retry-after"))
+    hold = _bounded(retry_after(getattr(response, "headers", None) or {}))
     return _passing("rate_limited" if status == 429 else "unavailable", message, hold, writes)
-
-
-def retry_after(header: str | None) -> float | None:
-    """The seconds that a `Retry-After` header asks for."""
-    if header is None:
-        return None
-    try:
-        if header[:1].isdigit():
-            return _bounded(float(header))
-        return _bounded((parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
-    except (ValueError, TypeError):
-        return None
 
 
 def _bounded(wait: float | None) -> float | None:

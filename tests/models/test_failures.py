@@ -5,7 +5,8 @@ from email.utils import formatdate
 import pytest
 
 from surecall.models import load_model
-from surecall.models.failures import Refusal, retry_after
+from surecall.models.failures import Refusal
+from surecall.retry_after import retry_after
 from tests.models.conversation import ask, failure_of
 from tests.standins.providers import KEY, Provider, Raw, failure, stream
 

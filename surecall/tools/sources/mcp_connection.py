@@ -12,7 +12,7 @@ from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from surecall.errors import OutcomeUnknown, SurecallError, ToolError
-from surecall.tools.faults import retry_after
+from surecall.retry_after import retry_after
 from surecall.tools.secrets import scrub_credentials
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, streams
@@ -173,7 +173,7 @@ def _verdict(error: Exception, message: str) -> Exception:
     """What a failed call says about its effect."""
     cause = error.__cause__
     if isinstance(cause, HTTPStatus) and cause.response.status_code == 429:
-        return ToolError(message, retry_after=retry_after(cause.response.headers.get("retry-after")) or 1)
+        return ToolError(message, retry_after=retry_after(cause.response.headers) or 1)
     if isinstance(cause, HTTPStatus) and cause.response.status_code < 500:
         return ToolError(message)
     unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
