@@ -14,6 +14,7 @@ RunKind = Literal["agent", "tool", "undo"]
 
 HEARTBEAT_SECONDS = 6
 CALL_SLACK_SECONDS = 15  # beside a tool's own timeout: its checks, a short wait for a slot, and the record
+UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
 
@@ -190,6 +191,10 @@ class Proposed(Thought):
 
 class Unusable(Thought):
     problem: str
+
+    @property
+    def correction(self) -> str:
+        return f"[Your last reply could not be used: {self.problem}.]"
 
 
 class CheckDirect(Wire):

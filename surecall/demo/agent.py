@@ -50,7 +50,7 @@ async def demo_agent(
             f"Cannot write the sample shop to {folder} ({error.strerror}): set SURECALL_HOME."
         ) from None
     received: list[Received] = []
-    samples = _sample_settings(folder, zone)
+    samples = sample_settings(folder, zone)
     if own.shop:
         del samples["sql"]  # it would answer from other data than the shop's tools
     async with AsyncExitStack() as stack:
@@ -76,7 +76,7 @@ async def demo_agent(
         yield Demo(agent, received, stays_local, folder, user="demo", roles=toolkit.staff_roles)
 
 
-def _sample_settings(folder: Path, zone: str) -> dict[str, Any]:
+def sample_settings(folder: Path, zone: str) -> dict[str, Any]:
     url = str(URL.create("sqlite", database=str(folder / "shop.db")))
     about = ", ".join(f"{table}({', '.join(columns)})" for table, columns in TABLES.items())
     return {

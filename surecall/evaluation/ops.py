@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from surecall.agent import Agent
-from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, _sample_settings
+from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, sample_settings
 from surecall.demo.shop import DOMAIN, create_shop
 from surecall.tools.ops import Command, DingTalk, Mail, Shop, Sql, Toolkit, Weather
 
@@ -15,7 +15,7 @@ TODAY, ZONE = date(2023, 10, 18), "Asia/Shanghai"
 def ops_agent(folder: Path) -> Agent:
     """The demo's agent with the weather added, on a sample shop in `folder`, whatever `SURECALL_OPS_*` says."""
     create_shop(folder, TODAY)  # the tools' checks read it
-    samples = _sample_settings(folder, ZONE)
+    samples = sample_settings(folder, ZONE)
     mail = {"host": "mail.invalid", "sender": f"assistant@{DOMAIN}", "domains": [DOMAIN], "notify": [f"admin@{DOMAIN}"]}
     toolkit = Toolkit.model_construct(
         shop=Shop(**samples["shop"]),

@@ -23,10 +23,22 @@ from surecall.evaluation.results import MadeCall, Played
 from surecall.store.journal import Journal, new_id
 from surecall.tools.secrets import scrub
 from surecall.tools.shaping import shape
-from surecall.wire import Answered, Call, Note, OpenRun, Route, RunCall, RunRef, Settled, Think, Told, Unusable
+from surecall.wire import (
+    UNUSABLE_REPLIES,
+    Answered,
+    Call,
+    Note,
+    OpenRun,
+    Route,
+    RunCall,
+    RunRef,
+    Settled,
+    Think,
+    Told,
+    Unusable,
+)
 
 T = TypeVar("T")
-UNUSABLE_REPLIES = 3  # as in a real run
 WRITTEN, NOTHING_READ = "Done.", "There is no data."
 
 
@@ -70,7 +82,7 @@ class Trial:
             self._steps += 1
             thought = await self._activity(think, self._next_step(played.offered, correction))
             if isinstance(thought, Unusable):
-                correction, unusable = f"[Your last reply could not be used: {thought.problem}.]", unusable + 1
+                correction, unusable = thought.correction, unusable + 1
                 if unusable == UNUSABLE_REPLIES:
                     return judge.break_off(f"its replies could not be used ({thought.problem})", played.offered)
                 continue

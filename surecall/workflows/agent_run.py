@@ -9,13 +9,12 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall.contract import RunRequest, Say, Usage
 from surecall.text import is_chinese
-from surecall.wire import MODEL_FAILED, Answered, Offered, Proposed, Route, Think, Unusable
+from surecall.wire import MODEL_FAILED, UNUSABLE_REPLIES, Answered, Offered, Proposed, Route, Think, Unusable
 from surecall.workflows import budget
 from surecall.workflows.base import BaseRun
 from surecall.workflows.payloads import NOTHING, Malformed, parse
 from surecall.workflows.state import Ending, Queued, Turn
 
-_UNUSABLE_REPLIES = 3
 _CHECKS_SECONDS = 120  # beside the model's own time
 _MOST_QUEUED = 1000
 
@@ -117,11 +116,8 @@ class AgentRun(BaseRun[RunRequest]):
             return self._next_model(turn, error.cause.message)
         state.usage.add(Usage(steps=1, input_tokens=thought.tokens[0], output_tokens=thought.tokens[1]))
         if isinstance(thought, Unusable):
-            turn.unusable, turn.correction = (
-                turn.unusable + 1,
-                f"[Your last reply could not be used: {thought.problem}.]",
-            )
-            if turn.unusable >= _UNUSABLE_REPLIES:
+            turn.unusable, turn.correction = turn.unusable + 1, thought.correction
+            if turn.unusable >= UNUSABLE_REPLIES:
                 self._next_model(turn, f"{turn.unusable} replies in a row could not be used ({thought.problem})")
             return None
         state.head, state.fresh, turn.unusable, turn.correction = thought.head, [], 0, ""
