@@ -8,7 +8,7 @@ from surecall.errors import DeclarationError, OutcomeUnknown, ToolError
 from surecall.markup import code_block
 from surecall.settings import Settings
 from surecall.store.pending import Waiting
-from surecall.text import clip, fold
+from surecall.text import clip, fold, one_line
 from surecall.tools.ops.dingtalk import DingTalk
 from surecall.tools.ops.mail import MAX_SUBJECT_CHARACTERS, Mail, require_address
 
@@ -95,8 +95,7 @@ def _lines(call: Waiting, words: dict[str, str]) -> list[str]:
         "approvers": " / ".join(call.approvers),
         "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at else "",
     }
-    lines = (words[name].format(clip(fact, 200)) for name, fact in facts.items() if fact)
-    return ["".join(each if each.isprintable() else " " for each in line) for line in lines]
+    return [one_line(words[name].format(clip(fact, 200))) for name, fact in facts.items() if fact]
 
 
 @contextlib.contextmanager

@@ -33,6 +33,11 @@ def clip(text: str, chars: int) -> str:
     return encodable(text if len(text) <= chars else text[: chars - 1] + "…")
 
 
+def one_line(text: str) -> str:
+    """Without control characters, and with single spaces."""
+    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+
+
 def fold(text: str) -> str:
     """The same for every spelling that a reader takes as the same: case, full-width forms, outer space."""
     return unicodedata.normalize("NFKC", text).casefold().strip()

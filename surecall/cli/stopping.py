@@ -1,20 +1,18 @@
 """Running an `async` command. Ctrl-C and SIGTERM cancel it, so its `async with` blocks drain and clean up."""
 
 import asyncio
-import contextlib
 import functools
-import logging
 import signal
 from collections.abc import Awaitable, Callable
 from typing import ParamSpec
 
 import typer
 from sqlalchemy.exc import DBAPIError
-from temporalio import runtime
 from temporalio.service import RPCError
 
 from surecall.cli.connection import refusal
 from surecall.errors import SurecallError
+from surecall.telemetry import core_logs
 
 P = ParamSpec("P")
 
@@ -26,7 +24,7 @@ def stoppable(command: Callable[P, Awaitable[None]]) -> Callable[P, None]:
 
     @functools.wraps(command)
     def blocking(*args: P.args, **kwargs: P.kwargs) -> None:
-        _keep_temporal_off_stdout()
+        core_logs.forward_to_python()
         try:
             asyncio.run(_until_signalled(command(*args, **kwargs)))
         except RPCError as error:
@@ -35,14 +33,6 @@ def stoppable(command: Callable[P, Awaitable[None]]) -> Callable[P, None]:
             raise SurecallError(f"the database failed ({error.orig}): check it with `surecall doctor`") from None
 
     return blocking
-
-
-def _keep_temporal_off_stdout() -> None:
-    """The SDK's Rust core would print its warnings there, in the middle of a command's JSON."""
-    to_python = runtime.LogForwardingConfig(logging.getLogger("temporalio"))
-    logs = runtime.LoggingConfig(filter=runtime.LoggingConfig.default.filter, forwarding=to_python)
-    with contextlib.suppress(RuntimeError):  # JSON logs have seen to it already
-        runtime.Runtime.set_default(runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=logs)))
 
 
 async def _until_signalled(work: Awaitable[None]) -> None:

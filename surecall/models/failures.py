@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from surecall.models.types import ModelError
 from surecall.retry_after import retry_after
+from surecall.text import one_line
 
 Kind = Literal["passing", "overflow", "final"]
 
@@ -96,4 +97,4 @@ def printable(text: str, secrets: Iterable[str]) -> str:
         if len(secret) >= 8:  # shorter ones are placeholders such as "none", which plain words contain
             text = text.replace(secret, "***")
     text = LOOKS_SECRET.sub("***", text[: MESSAGE_LENGTH * 4])
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())[:MESSAGE_LENGTH]
+    return one_line(text)[:MESSAGE_LENGTH]

@@ -10,9 +10,7 @@ import sysconfig
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from temporalio import runtime
-
-from surecall.telemetry import step
+from surecall.telemetry import core_logs, step
 from surecall.telemetry.settings import TelemetrySettings
 
 # What could steer a terminal, begin a line, or turn the text around.
@@ -27,7 +25,7 @@ def to_stderr(settings: TelemetrySettings) -> Iterator[None]:
     handler.setFormatter(_Json() if settings.log_format == "json" else _Plain())
     handler.addFilter(_is_wanted)
     if settings.log_format == "json":
-        _forward_temporal_core()
+        core_logs.forward_to_python()
     root = logging.getLogger()
     handlers, level = root.handlers, root.level
     root.handlers = [handler]
@@ -39,14 +37,6 @@ def to_stderr(settings: TelemetrySettings) -> Iterator[None]:
         logging.captureWarnings(False)
         root.handlers = handlers
         root.setLevel(level)
-
-
-def _forward_temporal_core() -> None:
-    """The SDK's Rust core would print lines of its own form."""
-    forwarding = runtime.LogForwardingConfig(logging.getLogger("temporalio.core"))
-    config = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
-    with contextlib.suppress(RuntimeError):  # the application has connected already, or has its own runtime
-        runtime.Runtime.set_default(runtime.Runtime(telemetry=runtime.TelemetryConfig(logging=config)))
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:

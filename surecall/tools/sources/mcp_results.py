@@ -1,13 +1,12 @@
 """From an MCP result to the plain value that a tool of one's own would return."""
 
-import json
-from contextlib import suppress
 from typing import Any
 
 from mcp import types
 
 from surecall.errors import ToolError
-from surecall.text import dumps, too_deep
+from surecall.text import dumps
+from surecall.tools.shaping import structured
 
 
 def plain_result(result: types.CallToolResult) -> Any:
@@ -53,8 +52,4 @@ def _left_out(mime_type: str | None, base64: str) -> dict[str, Any]:
 
 def _parsed(text: str) -> Any:
     """An object or a list becomes data, so that it can be paged. A lone `007` or `1.10` is text."""
-    if text.lstrip().startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            value = json.loads(text, parse_constant=str)
-            return text if too_deep(value) else value
-    return text
+    return structured(text, parse_constant=str)
