@@ -171,7 +171,10 @@ class Run:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        no_worker = f"no worker answered for run {self.id}: start one with `surecall worker module:agent`"
+        no_worker = (
+            f"no worker answered for run {self.id}: start one with `surecall worker module:agent`, "
+            "or ask again if the workers or Temporal are busy"
+        )
         try:
             yield
         except temporalio.client.WorkflowUpdateRPCTimeoutOrCancelledError as error:
