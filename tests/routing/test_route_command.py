@@ -51,7 +51,7 @@ def test_a_file_is_scored(run):
 
 def test_one_request_is_explained_as_plain_text(run):
     tools = lines([{"name": "refund\x1b[2J"}])
-    assert run("refund", "--tools", "T", tools=tools) == " 1. refund [2J  #1 by keywords for the request\n"
+    assert run("refund", "--tools", "T", tools=tools) == " 1. refund\\u001b[2J  #1 by keywords for the request\n"
     assert json.loads(run("refund", "--tools", "T", "--json"))["tools"] == ["shop.refund", "weather.get"]
 
 
@@ -98,6 +98,13 @@ agent = Agent(name="shop", model="local", tools=[stock, Prices()], router=router
 def test_a_mistake_in_a_file_is_reported_with_its_line(run, files, message):
     with pytest.raises(SurecallError, match=message):
         run("--tools", "T", "--cases", "C", **files)
+
+
+def test_a_file_past_the_limit_is_refused(run, tmp_path):
+    with (huge := tmp_path / "huge.jsonl").open("wb") as file:
+        file.truncate(50_000_001)
+    with pytest.raises(SurecallError, match="larger than 50 MB"):
+        run("x", "--tools", str(huge))
 
 
 @pytest.mark.parametrize(

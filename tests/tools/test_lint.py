@@ -122,7 +122,7 @@ def test_the_command_reads_a_file(tmp_path):
     file.write_text(json.dumps({"name": "查\x1b[2J", "description": "查询订单"}))
     shown, listed = run("--tools", file), run("--tools", file, "--json")
     assert (shown.exit_code, listed.exit_code) == (1, 1)
-    assert shown.output.startswith("查 [2J: when-to-use: ")
+    assert shown.output.startswith("查\\u001b[2J: when-to-use: ")
     assert [sorted(finding) for finding in json.loads(listed.output)] == [["cure", "problem", "rule", "tool"]]
     assert run("--tools", file, "--ignore", "when-to-use").exit_code == 0
     assert "The rules are" in str(run("--tools", file, "--ignore", "when").exception)
