@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from surecall.errors import SurecallError
-
-MAX_FILE_BYTES = 50_000_000
+from surecall.limits import MAX_FILE_BYTES
 
 
 def read_text(path: Path) -> str:

@@ -5,6 +5,7 @@ MAX_ARGUMENT_BYTES = 1024 * 1024  # all the calls of one reply together
 MAX_NESTING = 64
 MAX_CALLS_IN_REPLY = 128
 MAX_RESULT_BYTES = 100 * 1024 * 1024
+MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
 # Shares of the 512 KiB that one Temporal payload may hold.

@@ -6,7 +6,6 @@ from temporalio.client import Client, WorkflowExecutionStatus
 
 from surecall import executions
 from surecall.contract import Seal
-from surecall.executions import describe
 from surecall.store import audit, runs
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun
@@ -47,7 +46,7 @@ async def _witness(temporal: Client | None, finding: Finding) -> tuple[list[Seal
     if not temporal or not execution:
         finding.no_seal = "this Temporal namespace does not know the run" if temporal else "Temporal is out of reach"
         return [], {}
-    undoings = [await describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
+    undoings = [await executions.describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
     reports = [await executions.report(temporal, each) for each in (execution, *undoings) if each]
     if not (reports[0] and reports[0].seal and reports[0].run_id == finding.run_id):
         is_open = execution.status == WorkflowExecutionStatus.RUNNING

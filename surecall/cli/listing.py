@@ -32,7 +32,7 @@ async def runs(
     """List the latest runs, newest first."""
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
     async with Store() as store:
-        found = await store.read(latest, agent, limit)
+        found = await store.read(latest, limit, agent=agent)
         statuses = await asyncio.gather(*(_status(temporal, store, run, turns) for run in found))
     rows = list(zip(found, statuses, strict=True))
     if as_json:

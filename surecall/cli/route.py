@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from surecall.cli.output import say
+from surecall.cli.output import say, say_table
 from surecall.errors import SurecallError
 from surecall.routing import Offer, RouteQuery, Router, ToolCard
 
@@ -69,9 +69,7 @@ def _explain(offers: list[Offer], as_json: bool) -> None:
             json.dumps({"tools": [each.tool for each in offers], "why": {each.tool: each.why for each in offers}})
         )
         return
-    width = max((len(offer.tool) for offer in offers), default=0)
-    for place, offer in enumerate(offers, 1):
-        say(f"{place:>2}. {offer.tool:<{width}}  {offer.why}")
+    say_table(*((f"{place:>2}. {offer.tool}", offer.why) for place, offer in enumerate(offers, 1)))
 
 
 def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) -> None:

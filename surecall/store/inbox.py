@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select, tuple_, 
 from surecall.store.accounts import Person
 from surecall.store.audiences import of_person
 from surecall.store.pending import Waiting
-from surecall.store.runs import COLUMNS, StoredRun
+from surecall.store.runs import StoredRun, latest
 from surecall.store.tables import audiences, pending, runs
 from surecall.text import fold
 
@@ -56,13 +56,11 @@ def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
 
 def latest_runs(connection: Connection, person: Person | None, before: float | None) -> list[StoredRun]:
     """The top-level runs that a person started or was asked about; for None, all. One more than a page."""
-    query = select(*COLUMNS).where(runs.c.id == runs.c.root_id)
-    if before is not None:
-        query = query.where(runs.c.started_at < before)
+    which = [] if before is None else [runs.c.started_at < before]
     if person is not None:
         started = func.lower(runs.c.user) == func.lower(person.name)
-        query = query.where(started | _asked_in(person, runs.c.id).exists())
-    return [StoredRun(*row) for row in connection.execute(query.order_by(runs.c.started_at.desc()).limit(PAGE + 1))]
+        which.append(started | _asked_in(person, runs.c.id).exists())
+    return latest(connection, PAGE + 1, *which)
 
 
 def _asked_in(person: Person, root_id: str | ColumnElement[str]) -> Select[str]:

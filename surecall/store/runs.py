@@ -80,9 +80,12 @@ def family(connection: Connection, root_id: str) -> list[StoredRun]:
     return [StoredRun(*row) for row in connection.execute(query)]
 
 
-def latest(connection: Connection, agent: str | None, limit: int) -> list[StoredRun]:
+def latest(
+    connection: Connection, limit: int, *which: ColumnElement[bool], agent: str | None = None
+) -> list[StoredRun]:
     """Top-level runs, newest first."""
-    return _newest(connection, limit, runs.c.id == runs.c.root_id, *([runs.c.agent == agent] if agent else []))
+    of_agent = [runs.c.agent == agent] if agent else []
+    return _newest(connection, limit, runs.c.id == runs.c.root_id, *of_agent, *which)
 
 
 def unfinished(connection: Connection, limit: int) -> list[StoredRun]:
