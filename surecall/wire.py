@@ -17,6 +17,15 @@ CALL_SLACK_SECONDS = 15  # beside a tool's own timeout: its checks, a short wait
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
+RUN_FAILED = "RunFailed"
+BAD_REQUEST = "BadRequest"
+
+STATUS_QUERY = "status"
+DECISION_UPDATE = "submit_decision"
+DECIDE_SIGNAL = "decide"
+SAY_SIGNAL = "say"
+CLOSE_SIGNAL = "close"
+CHILD_PENDING_SIGNAL = "surecall.child_pending"
 
 
 class RunRef(Wire):

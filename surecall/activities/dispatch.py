@@ -30,7 +30,7 @@ _BEAT_SECONDS = 1
 _TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
 
 
-async def call_tool(runtime: Runtime, request: wire.RunCall) -> BaseModel:
+async def call_tool(runtime: Runtime, request: wire.RunCall) -> wire.Settled | wire.Wait | wire.Doubt:
     return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
 
 

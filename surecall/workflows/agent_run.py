@@ -9,7 +9,18 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall.contract import RunRequest, Say, Usage
 from surecall.text import is_chinese
-from surecall.wire import MODEL_FAILED, UNUSABLE_REPLIES, Answered, Offered, Proposed, Route, Think, Unusable
+from surecall.wire import (
+    CLOSE_SIGNAL,
+    MODEL_FAILED,
+    SAY_SIGNAL,
+    UNUSABLE_REPLIES,
+    Answered,
+    Offered,
+    Proposed,
+    Route,
+    Think,
+    Unusable,
+)
 from surecall.workflows import budget
 from surecall.workflows.base import BaseRun
 from surecall.workflows.payloads import NOTHING, Malformed, parse
@@ -149,10 +160,10 @@ class AgentRun(BaseRun[RunRequest]):
                     ]
 
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        if name not in ("say", "close"):
+        if name not in (SAY_SIGNAL, CLOSE_SIGNAL):
             return await super().on_signal(name, payloads)
         async with self.desk.lock:  # in the order of their arrival
-            if name == "close":
+            if name == CLOSE_SIGNAL:
                 self.state.keep_open = False
                 await self.scope.note("signal", {"name": name, "accepted": True, "refusal": ""})
             elif refusal := await self._say(payloads):

@@ -13,12 +13,28 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from surecall.contract import Caller, Decision, DecisionReply, Seal, State, Status
 from surecall.packing import pack, unpack
 from surecall.text import clip
-from surecall.wire import Call, ChildPending, CloseRun, Opened, OpenRun, PlanUndo, RunKind, RunRef, UndoStep
+from surecall.wire import (
+    BAD_REQUEST,
+    CHILD_PENDING_SIGNAL,
+    DECIDE_SIGNAL,
+    DECISION_UPDATE,
+    RUN_FAILED,
+    STATUS_QUERY,
+    Call,
+    ChildPending,
+    CloseRun,
+    Opened,
+    OpenRun,
+    PlanUndo,
+    RunKind,
+    RunRef,
+    UndoStep,
+)
 from surecall.workflows import budget, story
 from surecall.workflows.call import CallLife
-from surecall.workflows.desk import CHILD_PENDING, Desk
+from surecall.workflows.desk import Desk
 from surecall.workflows.payloads import NOTHING, Malformed, parse
-from surecall.workflows.result import RUN_FAILED, conclude, record_of
+from surecall.workflows.result import conclude, record_of
 from surecall.workflows.scope import Scope, cause_of
 from surecall.workflows.state import Carried, Ending, OpenCall, RunState
 
@@ -89,7 +105,7 @@ class BaseRun(Generic[Request]):
             self.state.run.user, self.state.run.roles = request.user, request.roles
             await self.begin(request)
         except Malformed as error:
-            raise ApplicationError(f"the request is refused: {error}", type="BadRequest", non_retryable=True) from None
+            raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
         except ActivityError as error:
             raise ApplicationError(cause_of(error), type=RUN_FAILED, non_retryable=True) from None
         self.state.opened = True
@@ -184,13 +200,13 @@ class BaseRun(Generic[Request]):
             await workflow.wait_condition(workflow.all_handlers_finished)
         return conclude(state, ending)
 
-    @workflow.query(name="status", description="The run's state, and the calls that wait for a decision")
+    @workflow.query(name=STATUS_QUERY, description="The run's state, and the calls that wait for a decision")
     def status(self) -> RawValue:
         pending, state = self.desk.pending, self.state
         phase: State = "awaiting_decision" if pending else self.phase
         return pack(Status(state=phase, pending=pending, turns=state.turns, answer=state.answer))
 
-    @workflow.update(name="submit_decision", unfinished_policy=_ABANDON, description="As `decide`, with an answer")
+    @workflow.update(name=DECISION_UPDATE, unfinished_policy=_ABANDON, description="As `decide`, with an answer")
     async def submit_decision(self, payload: RawValue = NOTHING) -> RawValue:
         return pack(await self._decide([payload]))
 
@@ -198,11 +214,11 @@ class BaseRun(Generic[Request]):
     async def signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         """Takes raw payloads: the SDK would drop, unaudited, one that does not fit a typed handler."""
         with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
-            if name == "decide":
+            if name == DECIDE_SIGNAL:
                 await self._decide(payloads)
                 return
             await workflow.wait_condition(lambda: self.state.opened)
-            if name != CHILD_PENDING or not await self._hear_child(payloads):
+            if name != CHILD_PENDING_SIGNAL or not await self._hear_child(payloads):
                 await self.on_signal(name, payloads)
 
     async def _decide(self, payloads: Sequence[RawValue]) -> DecisionReply:

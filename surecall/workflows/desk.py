@@ -12,12 +12,24 @@ from surecall.contract import Decision, DecisionReply, Pending, PendingKind
 from surecall.packing import pack
 from surecall.text import clip, digest, fold
 from surecall.voting import carries, objection, unentitled
-from surecall.wire import Call, CheckEdit, ChildPending, Grant, Noted, Notify, Refused, Rule, Told, Vote
+from surecall.wire import (
+    CHILD_PENDING_SIGNAL,
+    DECIDE_SIGNAL,
+    Call,
+    CheckEdit,
+    ChildPending,
+    Grant,
+    Noted,
+    Notify,
+    Refused,
+    Rule,
+    Told,
+    Vote,
+)
 from surecall.workflows import story
 from surecall.workflows.scope import Scope
 from surecall.workflows.state import OpenCall, Question
 
-CHILD_PENDING = "surecall.child_pending"
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
 
 
@@ -96,7 +108,7 @@ class Desk:
         if (parent := self._state.parent) is not None:
             news = pack(ChildPending(workflow_id=workflow.info().workflow_id, pending=pending))
             with contextlib.suppress(FailureError):  # the parent has gone, and this run is about to be cancelled
-                await workflow.get_external_workflow_handle(parent.workflow_id).signal(CHILD_PENDING, news)
+                await workflow.get_external_workflow_handle(parent.workflow_id).signal(CHILD_PENDING_SIGNAL, news)
 
     def _open_call(self, call_id: str) -> OpenCall | None:
         return next((each for each in self._state.open_calls if each.question and each.call.id == call_id), None)
@@ -145,7 +157,7 @@ class Desk:
 
     async def _forward(self, item: Pending, decision: Decision) -> str | None:
         try:
-            await workflow.get_external_workflow_handle(item.workflow_id).signal("decide", pack(decision))
+            await workflow.get_external_workflow_handle(item.workflow_id).signal(DECIDE_SIGNAL, pack(decision))
         except FailureError:
             return "the agent that made this call has ended"
         return None

@@ -6,10 +6,10 @@ from temporalio.exceptions import ApplicationError
 from surecall.contract import CallRecord, RunReport, RunResult
 from surecall.packing import pack
 from surecall.text import clip
+from surecall.wire import RUN_FAILED
 from surecall.workflows import story
 from surecall.workflows.state import Ending, OpenCall, RunState
 
-RUN_FAILED = "RunFailed"
 _PAYLOAD_BYTES = 500_000
 
 

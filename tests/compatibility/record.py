@@ -15,6 +15,7 @@ from surecall.local import temporal as dev
 from surecall.store.database import Store
 from surecall.store.tables import REVISION, VERSION_TABLE
 from tests.compatibility.agents import shop
+from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import eventually, idle, waiting
 
@@ -105,7 +106,8 @@ async def record(folder):
                 _write(folder / f"histories/{place:02}-{each.id[:40]}.json", {"workflow_id": each.id, **events})
             tables = await store.read(_dump)
     _write(folder / "database.json", {"revision": REVISION, "result": finished.model_dump(), "tables": tables})
-    (folder / "api.txt").write_text("".join(f"{line}\n" for line in sorted(surface())), encoding="utf-8")
+    for name, lines in (("api.txt", surface()), ("history-names.txt", history_names())):
+        (folder / name).write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from surecall.store import audit, pending, runs, tables
 from surecall.store.database import Store
 from surecall.worker import WORKFLOWS
 from tests.compatibility import agents
+from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import on_both_databases, outcomes
 
@@ -35,6 +36,17 @@ def test_the_api_has_lost_nothing_and_demands_nothing_new(release):
     then, now = set((release / "api.txt").read_text(encoding="utf-8").splitlines()), surface()
     assert {line for line in then - now if " requires " not in line} == set()
     assert {line for line in now - then if line.partition(" requires ")[0] in then} == set()
+
+
+@each_release
+def test_the_names_in_temporals_history_are_unchanged(release):
+    then, now = set((release / "history-names.txt").read_text(encoding="utf-8").splitlines()), history_names()
+    assert then - now == set()
+    assert {line for line in now - then if line.endswith(" is required") and _holder(line) in then} == set()
+
+
+def _holder(line):
+    return line.removesuffix(" is required").rpartition(".")[0]
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")

@@ -1,0 +1,43 @@
+"""The names and defaults that stand in Temporal's history, as a set of lines that no Python rename changes."""
+
+from typing import Literal, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from surecall import wire as names
+from surecall.activities.dispatch import _HANDLERS, call_tool
+from surecall.wire import ChildPending, RunCall
+from surecall.worker import WORKFLOWS
+from surecall.workflows.state import Carried
+
+FAILURE_TYPES = (names.MODEL_FAILED, names.MISCONFIGURED, names.RUN_FAILED, names.BAD_REQUEST)
+
+
+def history_names():
+    lines = {f"workflow {each.__name__}" for each in WORKFLOWS} | {f"failure {each}" for each in FAILURE_TYPES}
+    for constant, name in vars(names).items():
+        if constant.endswith(("_SIGNAL", "_QUERY", "_UPDATE")):
+            lines.add(f"{constant.rpartition('_')[2].lower()} {name}")
+    for name, (request, handler) in {**_HANDLERS, "TOOL": (RunCall, call_tool)}.items():
+        lines |= set(_fields(f"activity {name} input", request))
+        lines |= set(_fields(f"activity {name} output", get_type_hints(handler)["return"]))
+    lines |= set(_fields("continue-as-new input", Carried))
+    return lines | set(_fields(f"signal {names.CHILD_PENDING_SIGNAL} input", ChildPending))
+
+
+def _fields(path, annotation):
+    yield path
+    if get_origin(annotation) is Literal:
+        yield from (f"{path} can be {value}" for value in get_args(annotation))
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            key = f"{path}.{field.alias or name}"
+            if field.is_required():
+                yield f"{key} is required"
+            elif not isinstance(field.default, BaseModel):
+                yield f"{key} defaults to {to_json(field.default).decode()}"
+            yield from _fields(key, field.annotation)
+    else:
+        for inner in get_args(annotation):
+            yield from _fields(path, inner)
