@@ -18,6 +18,7 @@ from sqlalchemy import Connection
 
 from surecall.console.server import create_app
 from surecall.console.site import Site, read_settings
+from surecall.notify import Waiting
 from surecall.store import accounts, pending
 from surecall.store.database import Store
 
@@ -35,7 +36,7 @@ def fill(connection: Connection, size: int) -> dict[str, str]:
     """Gives each person's token."""
     for number in range(size):
         is_rare = number >= size - 3
-        call = pending.Waiting(
+        call = Waiting(
             call_id=f"c_{number}",
             kind="approval",
             tool="refund",

@@ -11,7 +11,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 
-from surecall.loading import load_agent
+from surecall.admin.loading import load_agent
 
 FRESH_SECONDS = 120  # an idle worker asks again every minute
 

@@ -11,39 +11,20 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import BaseModel
 from tzlocal import get_localzone_name
 
-from surecall.errors import DeclarationError
+from surecall.guards.rate_limit import RateLimit, as_rate_limit
 from surecall.models.types import Model
+from surecall.protocol.errors import DeclarationError
+from surecall.protocol.option_checks import Duration, require_count, seconds
+from surecall.protocol.payloads import Waiting
 from surecall.routing import Router
 from surecall.tools.declaration import AnyTool, Tool, ToolSource
-from surecall.tools.options import Duration, require_count, seconds
+from surecall.tools.delegation import Delegate
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-    from surecall.store.pending import Waiting
 
 BUILT_IN_TOOLS = ("read_result", "search_tools", "final_answer")
-_RATE = re.compile(r"\s*([1-9]\d*)\s*/\s*([1-9]\d*)?\s*([a-z]+)\s*", re.IGNORECASE)
-_PERIODS = {
-    **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
-}
-
-
-class RateLimit:
-    """A ceiling for one API across all workers: a rate such as `10/s` or `20/min`, calls in flight, or both."""
-
-    def __init__(self, rate: str | None = None, *, in_flight: int | None = None) -> None:
-        self.calls, self.period, self.in_flight = 0, 0, in_flight
-        if in_flight is not None:
-            require_count("in_flight", in_flight, 1)
-        if rate is not None:
-            found = _RATE.fullmatch(str(rate))
-            if not found or found[3].lower() not in _PERIODS:
-                raise DeclarationError(f'{rate!r} is not a rate: write it like "10/s", "20/min", "1/5s" or "500/h"')
-            self.calls, self.period = int(found[1]), int(found[2] or 1) * _PERIODS[found[3].lower()]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,7 +49,7 @@ class Agent:
     model_timeout: Duration = 300
     idle_timeout: Duration = 86400
     unknown_outcome_timeout: Duration = 86400
-    notify: Sequence[Callable[["Waiting"], Any]] = ()
+    notify: Sequence[Callable[[Waiting], Any]] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -79,8 +60,6 @@ class Agent:
 
     def as_tool(self, description: str, *, name: str | None = None, share: float = 0.5) -> AnyTool:
         """Let another agent hand this one a request, with at most `share` of the budget that it has left."""
-        from surecall.tools.delegation import Delegate
-
         return Delegate(self, name or self.name, description, share)
 
     def _require_sound_tools(self) -> None:
@@ -139,10 +118,6 @@ async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
                 tools.append(item)
         _require_distinct_names([tool.name for tool in tools])
         yield {tool.name: tool for tool in tools}
-
-
-def as_rate_limit(limit: str | RateLimit) -> RateLimit:
-    return limit if isinstance(limit, RateLimit) else RateLimit(limit)
 
 
 def _require_distinct_names(names: Sequence[str]) -> None:

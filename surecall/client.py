@@ -14,7 +14,11 @@ from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall.contract import (
+from surecall._utils.markup import summary
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import MAX_REQUEST_BYTES
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import (
     Decision,
     DecisionReply,
     RunReport,
@@ -27,13 +31,9 @@ from surecall.contract import (
     Verdict,
     explain,
 )
-from surecall.errors import SurecallError
-from surecall.limits import MAX_REQUEST_BYTES
-from surecall.markup import summary
-from surecall.packing import pack
 
 if TYPE_CHECKING:
-    from surecall.following import Event
+    from surecall.admin.following import Event
 
 _ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
 
@@ -165,7 +165,7 @@ class Run:
 
     def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
         """The run's steps from its start, as they come; with `stream=True`, its text too. Reads the store."""
-        from surecall.following import follow
+        from surecall.admin.following import follow
 
         return follow(self._handle, database_url)
 

@@ -27,8 +27,9 @@ async def serve(agent: "Agent") -> AsyncIterator["Client"]:
     """Serves an agent on a real Temporal dev server and a store of their own, both gone afterwards."""
     from temporalio.client import Client as Temporal
 
-    from surecall import Client, Worker
+    from surecall.client import Client
     from surecall.local.temporal import DevServer
+    from surecall.worker import Worker
 
     with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
         async with DevServer(Path(folder), ui=False) as server:

@@ -13,7 +13,7 @@ import temporalio.worker
 from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
 from surecall.agent import Agent
-from surecall.errors import DeclarationError
+from surecall.protocol.errors import DeclarationError
 from surecall.telemetry.observer import Observer
 from surecall.workflows.agent_run import AgentRun
 from surecall.workflows.fixed_runs import ToolRun, UndoRun
@@ -63,7 +63,8 @@ class Worker:
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as cleanup:
             family: dict[str, Runtime] = {}
-            observer = Observer(self._database_url, family)
+            tool_names: dict[str, set[str]] = {}
+            observer = Observer(self._database_url, tool_names)
             store = await cleanup.enter_async_context(observer.store())
             options = {**self._options, "interceptors": [*self._options.get("interceptors", ()), observer]}
             agents = [self._agent]
@@ -71,6 +72,7 @@ class Worker:
                 if agent.name not in family:
                     family[agent.name] = Runtime(agent, store, family)
                     await family[agent.name].open(cleanup, observer.model)
+                    tool_names[agent.name] = family[agent.name].tool_names
                     agents += family[agent.name].children
                 elif family[agent.name].agent is not agent:
                     raise DeclarationError(f"two different agents are named {agent.name}: rename one")

@@ -15,7 +15,7 @@ from benchmarks.peers import costs, endurance, speed
 from benchmarks.peers.environment import peers_python
 from benchmarks.peers.field import FLOOR, PEERS, QUICK, Field, Findings, Sizes
 from benchmarks.report import machine, table, verdicts
-from surecall.settings import cache_folder
+from surecall._utils.settings import cache_folder
 
 Section = Callable[[Field], Awaitable[Findings]]
 SECTIONS: tuple[Section, ...] = (

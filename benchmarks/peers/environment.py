@@ -6,7 +6,7 @@ import sys
 import venv
 from pathlib import Path
 
-from surecall.settings import cache_folder
+from surecall._utils.settings import cache_folder
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 PACKAGES = ("pydantic-ai-slim[openai,temporal]", "temporalio-openai-agents", "temporalio-langgraph", "langchain-openai")

@@ -3,21 +3,18 @@
 from sqlalchemy import Connection
 from temporalio import activity
 
-from surecall.activities.checks import load_arguments
-from surecall.activities.planning import Planner
+from surecall._utils.text import digest, dumps
+from surecall.activities.calls.checks import load_arguments
+from surecall.activities.calls.compensation import find_ended_run
+from surecall.activities.calls.planning import Planner
+from surecall.activities.calls.results import record_result, repeated
+from surecall.activities.calls.write_attempt import ledger_entry
 from surecall.activities.runtime import Runtime
-from surecall.activities.telling import repeated, tell
-from surecall.activities.undo import find_ended_run
-from surecall.activities.writing import ledger_entry
-from surecall.contract import Pending, Seal
-from surecall.store import pending, runs, transcript
-from surecall.store.journal import Journal
-from surecall.text import digest, dumps
-from surecall.tools.delegation import Delegate
-from surecall.tools.refusal import Refusal
-from surecall.tools.secrets import scrub
-from surecall.wire import (
+from surecall.guards.refusal import Refusal
+from surecall.guards.secrets import scrub
+from surecall.protocol.messages import (
     Call,
+    CallResult,
     CheckDirect,
     CheckEdit,
     CloseRun,
@@ -29,8 +26,11 @@ from surecall.wire import (
     RunRef,
     Settle,
     Settled,
-    Told,
 )
+from surecall.protocol.payloads import Pending, Seal, Waiting
+from surecall.store import pending, runs, transcript
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.delegation import Delegate
 
 
 def _workflow_id() -> str:
@@ -42,10 +42,10 @@ def _once(request: Note | Settle) -> str:
     return request.once and digest(request.model_dump(mode="json"))
 
 
-def _store_message(journal: Journal, text: str, *, trusted: bool = True) -> str:
+def _store_message(work: UnitOfWork, text: str, *, trusted: bool = True) -> str:
     """The audit gets only its id: which of its words are secret is not known yet."""
-    message_id = journal.request(text, trusted=trusted)
-    journal.event("message", message_id=message_id, characters=len(text))
+    message_id = work.request(text, trusted=trusted)
+    work.event("message", message_id=message_id, characters=len(text))
     return message_id
 
 
@@ -55,20 +55,20 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         run = run.model_copy(update={"id": await find_ended_run(runtime, run.id)})
 
     def save(connection: Connection) -> list[transcript.StoredMessage]:
-        journal, text = Journal(run, agent), request.message
+        work, text = UnitOfWork(run, agent), request.message
         parent = request.parent
         if parent is not None:
             text = load_arguments(connection, parent.run.id, parent.call).given["request"]
         if request.kind != "undo":
             runs.start(connection, run, _workflow_id(), agent, request.message)
         started = {"workflow_id": _workflow_id(), "agent": agent, "user": run.user, "roles": run.roles}
-        journal.event("started", **started, type=request.kind, read_only=run.read_only)
+        work.event("started", **started, type=request.kind, read_only=run.read_only)
         if request.kind == "agent":
-            _store_message(journal, text, trusted=parent is None)
+            _store_message(work, text, trusted=parent is None)
             if runtime.router is None:
-                journal.event("routed", offered=dict.fromkeys(runtime.permitted(run), "all tools fit"))
-        journal.save(connection)
-        return journal.messages
+                work.event("routed", offered=dict.fromkeys(runtime.permitted(run), "all tools fit"))
+        work.save(connection)
+        return work.messages
 
     messages = await runtime.store.write(save)
     runtime.windows.expect(messages)
@@ -79,40 +79,40 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
 async def close_run(runtime: Runtime, request: CloseRun) -> Seal:
     run = request.run
     runtime.windows.drop(run.id)
-    journal = Journal(run, runtime.agent.name, once=f"ended:{activity.info().workflow_run_id}")
-    journal.event("ended", status=request.status, reason=request.reason, usage=request.usage.model_dump())
+    work = UnitOfWork(run, runtime.agent.name, once=f"ended:{activity.info().workflow_run_id}")
+    work.event("ended", status=request.status, reason=request.reason, usage=request.usage.model_dump())
 
     def save(connection: Connection) -> Seal:
         if request.kind != "undo":
             runs.end(connection, run.id, request.status)
         pending.remove_of_workflow(connection, run.id, _workflow_id())
-        return journal.save(connection)
+        return work.save(connection)
 
     return await runtime.store.write(save)
 
 
 async def note(runtime: Runtime, request: Note) -> Noted:
     def save(connection: Connection) -> str:
-        journal, call = Journal(request.run, runtime.agent.name, _once(request)), request.call
-        message_id = _store_message(journal, request.message) if request.message else ""
+        work, call = UnitOfWork(request.run, runtime.agent.name, _once(request)), request.call
+        message_id = _store_message(work, request.message) if request.message else ""
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
-            journal.event(request.kind, call, **scrub(request.data, secrets))
+            work.event(request.kind, call, **scrub(request.data, secrets))
         if call and request.pending:
             waiting = _waiting(connection, runtime, request.run, call, request.pending)
             pending.put(connection, waiting, activity.info().workflow_run_id or "")
         elif call:
             pending.remove(connection, [call.id])
-        journal.save(connection)
+        work.save(connection)
         return message_id
 
     return Noted(message_id=await runtime.store.write(save))
 
 
-def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, item: Pending) -> pending.Waiting:
+def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, item: Pending) -> Waiting:
     arguments = load_arguments(connection, run.id, call)
     tool = runtime.family.get(call.agent, runtime).find(call.tool, undo=bool(call.undoes))
-    return pending.Waiting(
+    return Waiting(
         **{**dict(item), "arguments": arguments.shown},
         run_id=run.id,
         agent=runtime.agent.name,
@@ -127,10 +127,10 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     call, entry = request.call, ledger_entry(runtime, request.run, request.call)
 
     def save(connection: Connection) -> Settled:
-        journal, told = Journal(request.run, runtime.agent.name, _once(request)), request.told
+        work, told = UnitOfWork(request.run, runtime.agent.name, _once(request)), request.told
         if request.same_as:
             (first,) = transcript.load_messages(connection, request.run.id, [request.same_as])
-            told = repeated(Told(outcome=first.outcome, text=first.text, note=first.note))
+            told = repeated(CallResult(outcome=first.outcome, text=first.text, note=first.note))
         elif call.writes:
             if request.happened:
                 entry.record_done(connection, told)
@@ -138,9 +138,9 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
                 entry.reject(connection, told)
             told = entry.give_up(connection).known or told
         told.text = scrub(told.text, load_arguments(connection, request.run.id, call).secrets)
-        settled = tell(journal, call, told)
+        settled = record_result(work, call, told)
         pending.remove(connection, [call.id])
-        journal.save(connection)
+        work.save(connection)
         return settled
 
     return await runtime.store.write(save)
@@ -148,19 +148,17 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
 async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
     """A service's own values need no grounding: no model made them."""
-    journal, refusal = Journal(request.run, runtime.agent.name), None
+    work, refusal = UnitOfWork(request.run, runtime.agent.name), None
     if isinstance(runtime.find(request.tool), Delegate):
         refusal = Refusal("unknown_tool", f"{request.tool} is an agent: start an AgentRun of it instead.")
-    call = await Planner(runtime, journal).plan(
-        request.tool, dumps(request.arguments), refusal=refusal, by_service=True
-    )
-    await runtime.store.write(journal.save)
+    call = await Planner(runtime, work).plan(request.tool, dumps(request.arguments), refusal=refusal, by_service=True)
+    await runtime.store.write(work.save)
     return call
 
 
 async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
-    journal = Journal(request.run, runtime.agent.name)
-    planner = Planner(runtime, journal)
+    work = UnitOfWork(request.run, runtime.agent.name)
+    planner = Planner(runtime, work)
     before = await runtime.store.read(load_arguments, request.run.id, request.call)
     try:
         call = await planner.edit(request.call, before, request.arguments, request.by)
@@ -168,5 +166,5 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
         return Refused(
             reason=f"the edit is refused, as {refusal.error_type}: {scrub(refusal.message, planner.secrets)}"
         )
-    await runtime.store.write(journal.save)
+    await runtime.store.write(work.save)
     return call

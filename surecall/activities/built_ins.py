@@ -1,27 +1,26 @@
 """The tools that the runtime itself offers."""
 
 import asyncio
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, cast
 
 from pydantic import Field
 
+from surecall._utils.text import clip
 from surecall.activities.context import CallContext, Derived
-from surecall.errors import ToolError
-from surecall.routing import RouteQuery
+from surecall.protocol.context import ToolContext
+from surecall.protocol.errors import ToolError
+from surecall.protocol.messages import RunRef
 from surecall.store import transcript
-from surecall.text import clip
+from surecall.store.database import Store
 from surecall.tools import stored_results
 from surecall.tools.declaration import AnyTool, tool
-from surecall.tools.options import ToolContext
 from surecall.tools.stored_results import Aggregate
 
-if TYPE_CHECKING:
-    from surecall.activities.runtime import Runtime
-
-_FOUND_AT_ONCE = 5
+FindTools = Callable[[RunRef, str], Awaitable[list[AnyTool]]]
 
 
-def built_in_tools(runtime: "Runtime") -> dict[str, AnyTool]:
+def built_in_tools(store: Store, find_tools: FindTools) -> dict[str, AnyTool]:
     @tool(effect="read", timeout=120, max_chars=14_000)
     async def read_result(
         ctx: ToolContext,
@@ -46,7 +45,7 @@ def built_in_tools(runtime: "Runtime") -> dict[str, AnyTool]:
             field: The field to aggregate, or the only one to return. `a.b` names a nested field.
             group_by: Aggregate for each value of this field.
         """
-        found = await runtime.store.read(transcript.load_result, ctx.run_id, handle)
+        found = await store.read(transcript.load_result, ctx.run_id, handle)
         if found is None:
             raise ToolError(f"This run has no result with the handle {handle}.")
         source, text = found
@@ -72,11 +71,9 @@ def built_in_tools(runtime: "Runtime") -> dict[str, AnyTool]:
         Args:
             query: What the tool should do, in a few words.
         """
-        names = runtime.permitted(cast(CallContext, ctx).run)
-        if runtime.router is not None:
-            routed = await runtime.router.route(RouteQuery(query, _FOUND_AT_ONCE, allowed=set(names)))
-            names = [offer.tool for offer in routed.offers]
-        found = [{"name": name, "description": clip(runtime.tools[name].description, 200)} for name in names]
-        return Derived(found, note="[These tools can now be called.]" if found else "", loaded=tuple(names))
+        tools = await find_tools(cast(CallContext, ctx).run, query)
+        found = [{"name": each.name, "description": clip(each.description, 200)} for each in tools]
+        note = "[These tools can now be called.]" if found else ""
+        return Derived(found, note=note, loaded=tuple(each.name for each in tools))
 
     return {"read_result": read_result, "search_tools": search_tools}

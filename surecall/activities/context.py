@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from surecall.tools.options import ToolContext
-from surecall.wire import RunRef
+from surecall.protocol.context import ToolContext
+from surecall.protocol.messages import RunRef
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,19 +10,19 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall import wire
 from surecall.activities import bookkeeping
-from surecall.activities.attempt import Attempt
+from surecall.activities.calls.attempt import Attempt
+from surecall.activities.calls.compensation import plan_undo
+from surecall.activities.calls.write_attempt import WriteAttempt
+from surecall.activities.model.route import route
+from surecall.activities.model.think import think
 from surecall.activities.notify import notify
-from surecall.activities.route import route
 from surecall.activities.runtime import Runtime
-from surecall.activities.think import think
-from surecall.activities.undo import plan_undo
-from surecall.activities.writing import WriteAttempt
-from surecall.errors import SurecallError
-from surecall.packing import Wire, pack, unpack
+from surecall.guards.secrets import scrub_credentials
+from surecall.protocol import messages
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.packing import HistoryModel, pack, unpack
 from surecall.store.audit import RunNotFound
-from surecall.tools.secrets import scrub_credentials
 
 logger = logging.getLogger("surecall")
 
@@ -30,25 +30,27 @@ _BEAT_SECONDS = 1
 _TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
 
 
-async def call_tool(runtime: Runtime, request: wire.RunCall) -> wire.Settled | wire.Wait | wire.Doubt:
+async def call_tool(
+    runtime: Runtime, request: messages.RunCall
+) -> messages.Settled | messages.RetryLater | messages.InDoubt:
     return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
 
 
 Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]
-_HANDLERS: dict[str, tuple[type[Wire], Handler]] = {
-    wire.ACTIVITY_NAMES[kind]: (kind, handler)
-    for kind, handler in list[tuple[type[Wire], Handler]](
+_HANDLERS: dict[str, tuple[type[HistoryModel], Handler]] = {
+    messages.ACTIVITY_NAMES[kind]: (kind, handler)
+    for kind, handler in list[tuple[type[HistoryModel], Handler]](
         [
-            (wire.OpenRun, bookkeeping.open_run),
-            (wire.Route, route),
-            (wire.Think, think),
-            (wire.CheckDirect, bookkeeping.check_direct),
-            (wire.CheckEdit, bookkeeping.check_edit),
-            (wire.Note, bookkeeping.note),
-            (wire.Notify, notify),
-            (wire.Settle, bookkeeping.settle),
-            (wire.PlanUndo, plan_undo),
-            (wire.CloseRun, bookkeeping.close_run),
+            (messages.OpenRun, bookkeeping.open_run),
+            (messages.Route, route),
+            (messages.Think, think),
+            (messages.CheckDirect, bookkeeping.check_direct),
+            (messages.CheckEdit, bookkeeping.check_edit),
+            (messages.Note, bookkeeping.note),
+            (messages.Notify, notify),
+            (messages.Settle, bookkeeping.settle),
+            (messages.PlanUndo, plan_undo),
+            (messages.CloseRun, bookkeeping.close_run),
         ]
     )
 }
@@ -61,14 +63,14 @@ class Activities:
     @activity.defn(dynamic=True)
     async def dispatch(self, args: Sequence[RawValue]) -> RawValue:
         info = activity.info()
-        kind, handler = _HANDLERS.get(info.activity_type, (wire.RunCall, call_tool))
+        kind, handler = _HANDLERS.get(info.activity_type, (messages.RunCall, call_tool))
         heartbeat = None if info.is_local else _Heartbeat()
         try:
             return pack(await handler(self._runtime, unpack(kind, args[0])))
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE
-            raise ApplicationError(str(error), type=wire.MISCONFIGURED, non_retryable=final) from None
+            raise ApplicationError(str(error), type=messages.MISCONFIGURED, non_retryable=final) from None
         except ApplicationError:
             raise
         except Exception as error:  # its text and its causes would go into the history as they are

@@ -7,22 +7,26 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
+from surecall._utils.settings import Settings
 from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
 from surecall.activities.window import Windows, estimate_tokens
-from surecall.agent import Agent, as_rate_limit, open_tools
-from surecall.errors import DeclarationError, SurecallError
+from surecall.agent import Agent, open_tools
+from surecall.guards.rate_limit import as_rate_limit
 from surecall.models import Model, load_model
-from surecall.settings import Settings
+from surecall.protocol.errors import DeclarationError, SurecallError
+from surecall.protocol.messages import Budget, RunRef, RunSettings
+from surecall.protocol.option_checks import seconds
+from surecall.routing import RouteQuery
 from surecall.store.database import Store
+from surecall.tools.compensation import undo_tool
 from surecall.tools.declaration import AnyTool
 from surecall.tools.delegation import Delegate
-from surecall.tools.options import seconds
-from surecall.tools.undoing import undo_tool
-from surecall.wire import Budget, Policy, RunRef
 
 if TYPE_CHECKING:
     from surecall.routing.graph import CompiledRouter
+
+_FOUND_AT_ONCE = 5
 
 
 class Runtime:
@@ -32,7 +36,7 @@ class Runtime:
         self.limits = {api: as_rate_limit(limit) for api, limit in agent.rate_limits.items()}
         self.api_queues = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self.tools: dict[str, AnyTool] = {}
-        self.built_ins = built_in_tools(self)
+        self.built_ins = built_in_tools(store, self._find_tools)
         self.models: list[Model] = []
         self.router: CompiledRouter | None = None
         self.windows = Windows(store)
@@ -61,10 +65,14 @@ class Runtime:
         return [tool.agent for tool in self.tools.values() if isinstance(tool, Delegate)]
 
     @property
-    def policy(self) -> Policy:
+    def tool_names(self) -> set[str]:
+        return {*self.tools, *self.built_ins, *self._undo_tools}
+
+    @property
+    def policy(self) -> RunSettings:
         agent = self.agent
         max_time = None if agent.max_time is None else seconds("max_time", agent.max_time)
-        return Policy(
+        return RunSettings(
             budget=Budget(
                 steps=agent.max_steps, tool_calls=agent.max_tool_calls, tokens=agent.max_tokens, seconds=max_time
             ),
@@ -86,6 +94,13 @@ class Runtime:
 
     def permitted(self, run: RunRef) -> list[str]:
         return [name for name, tool in self.tools.items() if not tool.forbidden_to(run.roles, run.read_only)]
+
+    async def _find_tools(self, run: RunRef, query: str) -> list[AnyTool]:
+        names = self.permitted(run)
+        if self.router is not None:
+            routed = await self.router.route(RouteQuery(query, _FOUND_AT_ONCE, allowed=set(names)))
+            names = [offer.tool for offer in routed.offers]
+        return [self.tools[name] for name in names]
 
     def schema_tokens(self, name: str) -> int:
         if name not in self._schema_tokens:

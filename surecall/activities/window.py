@@ -7,11 +7,11 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from surecall.guards.refusal import tool_error_text
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.store.transcript import StoredMessage
-from surecall.tools.refusal import tool_error_text
 
 _REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
 _LONG_ARGUMENTS = 2000
@@ -27,7 +27,7 @@ def estimate_tokens(text: str) -> int:
     return 4 + (len(text) if text.isascii() else len(text.encode())) // 4
 
 
-def told_text(message: StoredMessage, repeating: bool) -> str:
+def result_text(message: StoredMessage, repeating: bool) -> str:
     if message.outcome != "ok":
         return tool_error_text(message.outcome, f"{message.text} {message.note}".strip())
     parts = (message.text if message.text.strip() else "(no output)", message.note, _REPEATING if repeating else "")
@@ -106,7 +106,7 @@ class Window:
             assert isinstance(reply, AssistantMessage)
             call = reply.calls[len(step.handles)]
             step.messages.append(
-                ToolMessage(call.id, call.name, told_text(message, repeating), message.outcome != "ok")
+                ToolMessage(call.id, call.name, result_text(message, repeating), message.outcome != "ok")
             )
             step.handles.append(message.id)
             self.has_handles |= "read_result(" in message.note

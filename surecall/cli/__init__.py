@@ -9,7 +9,7 @@ from importlib import import_module
 import typer
 
 from surecall.cli.output import note
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 # A command is a typer function, `def` or `async def`, in a module of this package.
 COMMANDS = {

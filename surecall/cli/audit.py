@@ -10,16 +10,16 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from surecall import verification
+from surecall._utils.markup import plain
+from surecall._utils.text import clip, dumps
+from surecall.admin import verification
 from surecall.cli.connection import connect
 from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json
-from surecall.errors import SurecallError
-from surecall.markup import plain
+from surecall.protocol.errors import SurecallError
 from surecall.store import runs, transcript
 from surecall.store.audit import Record, records
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun
-from surecall.text import clip, dumps
 
 _PAGE = 500
 _VALUE_CHARS = 500

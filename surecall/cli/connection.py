@@ -11,7 +11,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 _WITHIN = timedelta(seconds=10)

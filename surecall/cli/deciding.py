@@ -10,21 +10,20 @@ import typer
 from pydantic import ValidationError
 from temporalio.client import Client, WorkflowExecutionStatus
 
+from surecall._utils.text import dumps
 from surecall.cli.connection import connect, require_worker
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.questions import described
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
-from surecall.contract import Decision, DecisionReply, Verdict, explain
-from surecall.errors import SurecallError
-from surecall.executions import describe
-from surecall.packing import pack
+from surecall.guards.voting import objection
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
 from surecall.store import pending
 from surecall.store.database import Store
-from surecall.store.pending import Waiting
-from surecall.text import dumps
-from surecall.tools.schemas import branches, member_branches
-from surecall.voting import objection
+from surecall.store.executions import describe
+from surecall.tools.schema.json_schema import branches, member_branches
 
 CallId = Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")]
 By = Annotated[str, typer.Option(help="Who decides. Your login name by default.")]

@@ -15,6 +15,7 @@ import temporalio.client
 import typer
 from temporalio.service import RPCError
 
+from surecall._utils.settings import Settings
 from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
 from surecall.cli.questions import ask, leave_to_others
@@ -23,12 +24,11 @@ from surecall.cli.steps import as_plain_data, say_ending
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run, RunFailed
-from surecall.contract import Pending, RunResult
 from surecall.demo import Demo, demo_agent
-from surecall.errors import SurecallError
 from surecall.local.process import usable_port
 from surecall.local.temporal import DevServer
-from surecall.settings import Settings
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Pending, RunResult
 from surecall.worker import Worker
 
 REQUEST = "查一下2023-10-01到2023-10-07的订单总额，并发钉钉通知告诉管理员"

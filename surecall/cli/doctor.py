@@ -8,17 +8,17 @@ from typing import Annotated
 import typer
 from temporalio.client import Client
 
+from surecall._utils.settings import Settings
+from surecall.admin.loading import load_agent
 from surecall.agent import Agent
 from surecall.cli.connection import connect, no_worker, pollers
 from surecall.cli.output import AsJson, say_json, say_table
-from surecall.errors import SurecallError
-from surecall.executions import is_open
-from surecall.loading import load_agent
 from surecall.models import load_model
 from surecall.models.local import LocalModel
-from surecall.settings import Settings
+from surecall.protocol.errors import SurecallError
 from surecall.store import runs
 from surecall.store.database import Store
+from surecall.store.executions import is_open
 
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
 

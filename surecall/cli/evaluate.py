@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from surecall.cli.output import AsJson, note, say, say_json, say_table
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 if TYPE_CHECKING:
     from surecall.agent import Agent
@@ -55,13 +55,14 @@ async def evaluate(
     """Compare models on a file of cases. No tool is run. Exits with 1 on a regression, or if a case got no reply."""
     if from_run is not None:
         return await _print_case(from_run, agent, as_json)
-    from surecall.agent import RateLimit, open_tools
+    from surecall.agent import open_tools
     from surecall.evaluation import ops
     from surecall.evaluation.baseline import Baseline
     from surecall.evaluation.reading import read_cases
     from surecall.evaluation.report import Report, standing
     from surecall.evaluation.results import ResultLog, contender
     from surecall.evaluation.runner import Runner
+    from surecall.guards.rate_limit import RateLimit
 
     if cases is None and (agent or tools):
         raise SurecallError("Name a file of cases too: the shipped ones are for the ops toolkit.")
@@ -103,8 +104,8 @@ def _all_sound(cases: int) -> None:
 
 
 def _subject(agent: str | None, tools: Path | None, scratch: Path) -> "Agent":
+    from surecall.admin.loading import load_agent
     from surecall.evaluation import ops, public
-    from surecall.loading import load_agent
 
     if agent and tools:
         raise SurecallError("Give either --agent module:agent or --tools FILE.")
@@ -112,8 +113,8 @@ def _subject(agent: str | None, tools: Path | None, scratch: Path) -> "Agent":
 
 
 def _models(named: list[str] | None, agent: "Agent") -> "list[Model]":
+    from surecall._utils.settings import Settings
     from surecall.models import load_model
-    from surecall.settings import Settings
 
     if named:
         return [load_model(each) for each in named]
@@ -164,8 +165,8 @@ def _print_tables(report: "Report") -> None:
 
 
 async def _print_case(run: str, agent: str | None, as_json: bool) -> None:
+    from surecall.admin.loading import load_agent
     from surecall.evaluation.audited import as_yaml, case_of_run
-    from surecall.loading import load_agent
     from surecall.store.database import Store
 
     zone = ZoneInfo(load_agent(agent).timezone) if agent else None

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from surecall.cli.output import say
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 
 def lint(
@@ -18,9 +18,9 @@ def lint(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as a JSON list.")] = False,
 ) -> None:
     """Find what makes a model choose tools badly. Exits with 1 if there is a finding."""
-    from surecall.loading import list_tools, load_agent
+    from surecall.admin.loading import list_tools, load_agent
     from surecall.routing.files import read_tools
-    from surecall.tools.lint import RULES, find_problems
+    from surecall.tools.lint.rules import RULES, find_problems
 
     if (agent is None) == (tools is None):
         raise SurecallError("Give either module:agent or --tools FILE.")

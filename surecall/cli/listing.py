@@ -8,16 +8,16 @@ import typer
 from sqlalchemy import Connection
 from temporalio.client import Client, WorkflowExecutionStatus
 
+from surecall._utils.text import clip
 from surecall.cli.connection import connect
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_table
 from surecall.cli.questions import described, how_to_answer
 from surecall.console.sweep import Sweep
-from surecall.executions import describe, last_execution
+from surecall.protocol.payloads import Waiting
 from surecall.store import inbox, pending
 from surecall.store.database import Store
-from surecall.store.pending import Waiting
+from surecall.store.executions import describe, last_execution
 from surecall.store.runs import StoredRun, family, latest
-from surecall.text import clip
 
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from surecall.markup import plain
+from surecall._utils.markup import plain
 
 UNFINISHED = 3  # the exit code when nothing went wrong, and yet the job is not done
 

@@ -7,12 +7,12 @@ from typing import Annotated, get_args
 
 import typer
 
-from surecall import retention
+from surecall._utils.text import fold
+from surecall.admin import pruning
 from surecall.cli.connection import connect
 from surecall.cli.output import AsJson, local_time, note, say, say_json
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 from surecall.store.database import Store
-from surecall.text import fold
 
 # A bare "m" is left out: taking months for minutes would delete nearly everything.
 _UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -27,16 +27,16 @@ async def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete old runs from the store, with their transcripts, results and audit. An open run is never deleted."""
-    age, temporal, fates = _age(older_than), await connect(), Counter[retention.Fate]()
+    age, temporal, fates = _age(older_than), await connect(), Counter[pruning.Fate]()
     async with Store() as store:
-        async for run, fate in retention.prune(temporal, store, age, dry_run=dry_run, unknown_too=unknown_too):
+        async for run, fate in pruning.prune(temporal, store, age, dry_run=dry_run, unknown_too=unknown_too):
             fates[fate] += 1
             if dry_run and fate == "pruned" and not as_json:
                 say(f"{local_time(run.started_at)}  {run.workflow_id}")
             if fates.total() % 1000 == 0:
                 note(f"… looked at {fates.total():,} runs")
     if as_json:
-        return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in get_args(retention.Fate)}})
+        return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in get_args(pruning.Fate)}})
     say(f"{'Would prune' if dry_run else 'Pruned'}: {fates['pruned']}. Kept because open: {fates['open']}.")
     if fates["unknown"]:
         say(

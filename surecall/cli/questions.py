@@ -2,19 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
+from surecall._utils.text import dumps
 from surecall.cli.output import local_time, note
 from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
-from surecall.contract import Pending, Verdict
-from surecall.store.pending import Waiting
-from surecall.text import dumps
-from surecall.voting import unentitled
-from surecall.workflows import story
+from surecall.guards.voting import unentitled
+from surecall.protocol.payloads import Pending, Verdict, Waiting
+from surecall.workflows import ui_details
 
 
 def described(item: Pending) -> Iterator[str]:
     """The arguments are never shortened here: this is what the person decides on."""
-    yield f"{story.waits_for(item)}: {item.tool} ({item.call_id})"
+    yield f"{ui_details.waits_for(item)}: {item.tool} ({item.call_id})"
     origins = {}
     if isinstance(item, Waiting):
         origins = item.origins
@@ -32,7 +31,7 @@ def described(item: Pending) -> Iterator[str]:
 
 def how_to_answer(item: Pending) -> Iterator[str]:
     """Surecall's own commands find the call in the store. Temporal's need no store."""
-    commands = story.commands(item) if isinstance(item, Waiting) else [story.signal_command(item)]
+    commands = ui_details.commands(item) if isinstance(item, Waiting) else [ui_details.signal_command(item)]
     for lead, command in zip(("Answer with:", "or:"), commands, strict=False):
         yield f"  {lead:<12} {command}"
 

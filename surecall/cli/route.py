@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from surecall.cli.output import say, say_table
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 from surecall.routing import Offer, RouteQuery, Router, ToolCard
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[Tool
 
         return Router(), read_tools(tools)
     if agent is not None and tools is None:
-        from surecall.loading import list_tools, load_agent
+        from surecall.admin.loading import list_tools, load_agent
 
         loaded = load_agent(agent)
         return loaded.router, [tool.card for tool in list_tools(loaded)]

@@ -18,10 +18,10 @@ from surecall.cli.steps import as_plain_data, report_of, say_ending, say_what_we
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run
-from surecall.errors import SurecallError
-from surecall.executions import describe
+from surecall.protocol.errors import SurecallError
 from surecall.store import runs
 from surecall.store.database import Store
+from surecall.store.executions import describe
 
 AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
 RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
@@ -120,7 +120,7 @@ async def undo(run: RunName, user: User = "", roles: Roles = None, as_json: AsJs
 
 async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
     if ":" in agent:
-        from surecall.loading import load_agent
+        from surecall.admin.loading import load_agent
 
         agent = (await asyncio.to_thread(load_agent, agent)).name
     temporal = await connect()

@@ -10,16 +10,16 @@ import temporalio.client
 import typer
 
 from surecall import console, telemetry
+from surecall._utils.settings import Settings
+from surecall.admin.loading import load_agent
 from surecall.agent import Agent
 from surecall.cli.connection import DEFAULT_ADDRESS, configured, connect
 from surecall.cli.output import note, say, say_text
 from surecall.cli.stopping import stoppable
 from surecall.cli.terminal import login_name
-from surecall.errors import SurecallError
-from surecall.loading import load_agent
 from surecall.local.process import listens
 from surecall.local.temporal import DevServer
-from surecall.settings import Settings
+from surecall.protocol.errors import SurecallError
 from surecall.store.audiences import ADMIN
 from surecall.worker import Worker
 

@@ -6,13 +6,13 @@ import time
 from collections import Counter
 from typing import Any
 
+from surecall._utils.markup import plain
+from surecall._utils.text import clip, dumps
+from surecall.admin.following import Event
 from surecall.cli.output import note, say, say_text
 from surecall.client import Run, RunFailed
-from surecall.contract import CallRecord, RunReport, RunResult
-from surecall.errors import SurecallError
-from surecall.following import Event
-from surecall.markup import plain
-from surecall.text import clip, dumps
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import CallRecord, RunReport, RunResult
 
 _LINE_CHARS = 400
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from temporalio.service import RPCError
 
 from surecall.cli.connection import refusal
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 from surecall.telemetry import core_logs
 
 P = ParamSpec("P")

@@ -6,10 +6,10 @@ import os
 import select
 import sys
 
+from surecall._utils.text import fold
 from surecall.cli.output import note
-from surecall.errors import SurecallError
-from surecall.limits import MAX_REQUEST_BYTES
-from surecall.text import fold
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import MAX_REQUEST_BYTES
 
 _ANSWERS = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
 _unread = bytearray()

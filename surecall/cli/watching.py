@@ -12,8 +12,8 @@ from surecall.cli.output import UNFINISHED, note
 from surecall.cli.questions import described
 from surecall.cli.steps import Steps, call_line, report_of
 from surecall.client import Run, RunFailed
-from surecall.contract import Pending, RunResult, Status
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Pending, RunResult, Status
 from surecall.store import pending
 from surecall.store.database import Store
 

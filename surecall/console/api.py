@@ -10,10 +10,9 @@ from surecall.console.deciding import CallId, Choice
 from surecall.console.people import SignedIn
 from surecall.console.rendering import render
 from surecall.console.site import ThisSite
-from surecall.contract import DecisionReply
+from surecall.protocol.payloads import DecisionReply, Waiting
 from surecall.store import inbox
 from surecall.store.accounts import Person
-from surecall.store.pending import Waiting
 
 DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
 

@@ -8,16 +8,15 @@ from pydantic import Field, field_validator
 from sqlalchemy import Connection
 from temporalio.service import RPCError
 
+from surecall._utils.text import size
 from surecall.client import Run
 from surecall.console.people import may_decide, readable_run
 from surecall.console.site import Site
-from surecall.contract import Incoming, Verdict
-from surecall.errors import SurecallError
-from surecall.limits import MAX_NESTING, MAX_REQUEST_BYTES
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
+from surecall.protocol.payloads import Incoming, Verdict, Waiting
 from surecall.store import inbox, pending
 from surecall.store.accounts import Person
-from surecall.store.pending import Waiting
-from surecall.text import size, too_deep
 
 CallId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from surecall.console.visible import as_json, has_unseen
-from surecall.tools.schemas import Schema, branches, member_branches
-from surecall.tools.secrets import MASK
+from surecall.guards.secrets import MASK
+from surecall.tools.schema.json_schema import Schema, branches, member_branches
 
 NOT_A_NUMBER = "Write a plain number, such as 1200.5."
 NOT_JSON = "This is not valid JSON."

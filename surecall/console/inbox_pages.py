@@ -14,11 +14,10 @@ from surecall.console.editing import EditForm
 from surecall.console.people import SignedIn
 from surecall.console.rendering import render
 from surecall.console.site import Site, ThisSite
-from surecall.contract import explain
-from surecall.limits import MAX_REQUEST_BYTES
+from surecall.protocol.limits import MAX_REQUEST_BYTES
+from surecall.protocol.payloads import Waiting, explain
 from surecall.store import inbox, pending
 from surecall.store.accounts import Person
-from surecall.store.pending import Waiting
 
 NOT_EDITABLE = "This call cannot be edited."
 CHECK_FIELDS = "Some fields need another look."

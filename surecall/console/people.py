@@ -8,14 +8,14 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
+from surecall._utils.text import fold
 from surecall.console.site import Site, ThisSite
-from surecall.errors import SurecallError
+from surecall.guards.voting import unentitled
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Waiting
 from surecall.store import accounts, audiences, inbox, runs
 from surecall.store.accounts import Person
-from surecall.store.pending import Waiting
 from surecall.store.runs import StoredRun
-from surecall.text import fold
-from surecall.voting import unentitled
 
 AUDITOR = "auditor"
 _BEARER = HTTPBearer(auto_error=False, description="A token from `surecall accounts`.")

@@ -12,11 +12,11 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
+from surecall._utils.text import clip, encodable, fold, size
 from surecall.console import people
 from surecall.console.visible import as_json, visible
-from surecall.store.figures import MISTAKES
-from surecall.store.pending import Waiting
-from surecall.text import clip, encodable, fold, size
+from surecall.protocol.payloads import Waiting
+from surecall.store.tool_stats import MISTAKES
 
 Language = Literal["en", "zh"]
 LANGUAGE_COOKIE = "surecall_language"

@@ -11,14 +11,13 @@ from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from surecall import executions
 from surecall.console.deciding import NOT_FOUND
 from surecall.console.people import SignedIn, audits, readable_run
 from surecall.console.rendering import render
 from surecall.console.site import Site, ThisSite
 from surecall.console.timeline import timeline
-from surecall.contract import Seal
-from surecall.store import audit, figures, inbox, runs, transcript
+from surecall.protocol.payloads import Seal
+from surecall.store import audit, executions, inbox, runs, tool_stats, transcript
 from surecall.store.accounts import Person
 from surecall.store.runs import StoredRun
 
@@ -94,7 +93,7 @@ async def tools_page(
 ) -> Response:
     if not audits(person):
         raise HTTPException(403, AUDITORS_ONLY)
-    tools = await site.store.read(figures.since, time.time() - int(days) * 86400)
+    tools = await site.store.read(tool_stats.since, time.time() - int(days) * 86400)
     return render(request, "tools.html", tools=tools, days=days)
 
 

@@ -20,8 +20,8 @@ from surecall.console.guard import Guard
 from surecall.console.rendering import render
 from surecall.console.site import Guest, Site, read_settings
 from surecall.console.sweep import Sweep
-from surecall.errors import SurecallError
-from surecall.limits import MAX_REQUEST_BYTES
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.store import accounts
 from surecall.store.database import Store
 

@@ -10,8 +10,8 @@ from pydantic import HttpUrl, IPvAnyNetwork, ValidationError, field_validator
 from pydantic_settings import NoDecode
 from temporalio.client import Client
 
-from surecall.errors import SurecallError
-from surecall.settings import Settings
+from surecall._utils.settings import Settings
+from surecall.protocol.errors import SurecallError
 from surecall.store.accounts import Person
 from surecall.store.database import Store
 

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
 
 from surecall.client import Run
-from surecall.errors import SurecallError
-from surecall.executions import describe
+from surecall.protocol.errors import SurecallError
 from surecall.store import inbox, pending
 from surecall.store.database import Store
+from surecall.store.executions import describe
 
 PAUSE_SECONDS = 2
 BATCH = 500  # executions, for one question to Temporal

@@ -12,13 +12,14 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import URL
 from tzlocal import get_localzone_name
 
-from surecall import Agent, SurecallError
+from surecall._utils.settings import Settings
+from surecall.agent import Agent
 from surecall.demo.receivers import HOST, Mailbox, Received, Robot
 from surecall.demo.shop import DOMAIN, TABLES, create_shop
 from surecall.models.types import Model
-from surecall.settings import Settings
-from surecall.tools.ops import Toolkit
-from surecall.tools.ops.shop import ToolName
+from surecall.protocol.errors import SurecallError
+from surecall.toolkit import Toolkit
+from surecall.toolkit.shop import ToolName
 
 MAX_TOOLS = 4  # one place goes to search_tools
 MAX_STEPS = 12

@@ -8,15 +8,14 @@ from typing import Any
 import yaml
 from sqlalchemy import Connection
 
+from surecall._utils.text import dumps, structured
 from surecall.agent import BUILT_IN_TOOLS
-from surecall.errors import SurecallError
 from surecall.evaluation.cases import NO_CALL
 from surecall.evaluation.matching import JSON_NUMBER
+from surecall.guards.refusal import tool_error_text
+from surecall.guards.secrets import MASK
+from surecall.protocol.errors import SurecallError
 from surecall.store import audit, runs, transcript
-from surecall.text import dumps
-from surecall.tools.refusal import tool_error_text
-from surecall.tools.secrets import MASK
-from surecall.tools.shaping import structured
 
 
 @dataclass

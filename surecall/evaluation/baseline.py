@@ -7,11 +7,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from surecall.errors import SurecallError
+from surecall._utils.files import read_text
 from surecall.evaluation.cases import Case
 from surecall.evaluation.report import Report, Standing
 from surecall.evaluation.results import Result
-from surecall.files import read_text
+from surecall.protocol.errors import SurecallError
 
 SIGNIFICANCE = 0.05
 FEWEST_CASES = 5  # losing all of four is still within noise

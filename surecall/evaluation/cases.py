@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from surecall.contract import Outcome
+from surecall._utils.text import digest, fold
 from surecall.evaluation.matching import require_sound
-from surecall.text import digest, fold
+from surecall.protocol.payloads import Outcome
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from surecall._utils.text import clip, dumps
 from surecall.evaluation.cases import Case, Expected, Turn, calls_in
 from surecall.evaluation.matching import matches
-from surecall.text import clip, dumps
 
 Blame = Literal["router", "choice", "arguments"]
 _ASKS = re.compile(

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from surecall.text import dumps, fold
+from surecall._utils.text import dumps, fold
 
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")  # may have leading zeros

@@ -4,8 +4,8 @@ import asyncio
 import time
 from contextvars import ContextVar
 
-from surecall.agent import RateLimit
 from surecall.evaluation.results import Spent
+from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model, ModelError, ModelRequest, Reply
 
 LONGEST_PAUSE = 600

@@ -6,9 +6,9 @@ from typing import Any
 
 from jsonschema import Draft202012Validator
 
+from surecall._utils.text import dumps
 from surecall.evaluation.cases import Case, Expected
 from surecall.evaluation.matching import MATCHERS, NUMBER, matcher, matches
-from surecall.text import dumps
 from surecall.tools.declaration import AnyTool
 
 Place = tuple[str | int, ...]

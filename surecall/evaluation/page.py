@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from surecall._utils.text import dumps
 from surecall.evaluation.report import COLUMNS, Report
-from surecall.text import dumps
 
 
 def render(report: Report) -> str:

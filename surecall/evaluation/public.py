@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
+from surecall._utils.text import digest
 from surecall.agent import BUILT_IN_TOOLS, Agent
 from surecall.routing.files import read_tools
-from surecall.text import digest
 from surecall.tools.declaration import TOOL_NAME, AnyTool, Tool
 
 _FORM = "calls must be as in BFCL: [{tool: {parameter: [accepted values]}}]"

@@ -10,14 +10,14 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from surecall.errors import SurecallError
+from surecall._utils.files import numbered_lines, read_text
+from surecall._utils.text import encodable
 from surecall.evaluation import public
 from surecall.evaluation.cases import Case, Shared
 from surecall.evaluation.matching import JSON_NUMBER
 from surecall.evaluation.mistakes import Place, mistakes
-from surecall.files import numbered_lines, read_text
-from surecall.limits import MAX_NESTING
-from surecall.text import encodable, too_deep
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import MAX_NESTING, too_deep
 from surecall.tools.declaration import AnyTool
 
 M = TypeVar("M", bound=BaseModel)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from surecall.errors import SurecallError
 from surecall.evaluation.judging import Verdict
+from surecall.protocol.errors import SurecallError
 
 
 class MadeCall(BaseModel):

@@ -8,16 +8,17 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from surecall._utils.text import digest
 from surecall.activities.runtime import Runtime
-from surecall.agent import Agent, RateLimit
+from surecall.agent import Agent
 from surecall.evaluation.cases import Case
 from surecall.evaluation.metering import Metered, spending
 from surecall.evaluation.results import Result, ResultLog, Spent, contender
 from surecall.evaluation.trial import ModelFailed, Trial
+from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model
 from surecall.routing import Router
 from surecall.store.database import Store
-from surecall.text import digest
 from surecall.tools.declaration import AnyTool
 
 MOST_TOOLS = 120  # in one request

@@ -11,22 +11,21 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from surecall.activities import bookkeeping
-from surecall.activities.checks import Arguments, load_arguments
+from surecall.activities.calls.checks import Arguments, load_arguments
+from surecall.activities.calls.results import record_result
 from surecall.activities.dispatch import call_tool
-from surecall.activities.route import route
+from surecall.activities.model.route import route
+from surecall.activities.model.think import think
 from surecall.activities.runtime import Runtime
-from surecall.activities.telling import tell
-from surecall.activities.think import think
 from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
 from surecall.evaluation.results import MadeCall, Played
-from surecall.store.journal import Journal, new_id
-from surecall.tools.secrets import scrub
-from surecall.tools.shaping import shape
-from surecall.wire import (
+from surecall.guards.secrets import scrub
+from surecall.protocol.messages import (
     UNUSABLE_REPLIES,
     Answered,
     Call,
+    CallResult,
     Note,
     OpenRun,
     Route,
@@ -34,9 +33,11 @@ from surecall.wire import (
     RunRef,
     Settled,
     Think,
-    Told,
     Unusable,
 )
+from surecall.store.database import new_id
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.shaping import shape
 
 T = TypeVar("T")
 WRITTEN, NOTHING_READ = "Done.", "There is no data."
@@ -145,14 +146,16 @@ class Trial:
         else:
             result = self._case.results.get(call.tool, WRITTEN if call.writes else NOTHING_READ)
         policy, handle = self._runtime.tools[call.tool].policy, new_id("r")
-        journal = Journal(self._run, self._runtime.agent.name)
+        work = UnitOfWork(self._run, self._runtime.agent.name)
         shaped = shape(result, handle, policy.max_chars, policy.max_items)
         if shaped.whole:
-            journal.artifact(handle, shaped.whole)
-        told = Told(text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else "")
+            work.artifact(handle, shaped.whole)
+        told = CallResult(
+            text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else ""
+        )
         echoes = [arguments.given, arguments.exact] if policy.trusted else None
-        settled = tell(journal, call, told, handle=handle, echoes=echoes)
-        await self._runtime.store.write(journal.save)
+        settled = record_result(work, call, told, handle=handle, echoes=echoes)
+        await self._runtime.store.write(work.save)
         return settled
 
     async def _activity(self, handler: Callable[[Runtime, Any], Awaitable[T]], request: Any) -> T:

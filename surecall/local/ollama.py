@@ -12,10 +12,10 @@ from pathlib import Path
 
 import httpx2
 
-from surecall.errors import SurecallError
+from surecall._utils.settings import cache_folder
 from surecall.local.process import LOOPBACK, Child, listens, usable_port
 from surecall.local.programs import SETUP_SECONDS, find_program, report, setting_up
-from surecall.settings import cache_folder
+from surecall.protocol.errors import SurecallError
 
 START_SECONDS = 60
 PROGRESS_SECONDS = 10

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.03

@@ -10,8 +10,8 @@ from typing import Literal
 
 from filelock import AsyncFileLock, Timeout
 
-from surecall.errors import SurecallError
-from surecall.settings import cache_folder
+from surecall._utils.settings import cache_folder
+from surecall.protocol.errors import SurecallError
 
 CHANNEL = "conda-forge"
 SETUP_SECONDS = 4 * 3600

@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import ConnectConfig, RPCError, ServiceClient
 
-from surecall.errors import SurecallError
 from surecall.local.process import LOOPBACK, Child, listens, usable_port
 from surecall.local.programs import find_program
+from surecall.protocol.errors import SurecallError
 
 START_SECONDS = 60
 DYNAMIC_CONFIG = (

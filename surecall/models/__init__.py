@@ -3,7 +3,6 @@
 import sys
 from typing import TYPE_CHECKING
 
-from surecall.errors import SurecallError
 from surecall.models.types import (
     AssistantMessage,
     Message,
@@ -16,6 +15,7 @@ from surecall.models.types import (
     ToolSchema,
     UserMessage,
 )
+from surecall.protocol.errors import SurecallError
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

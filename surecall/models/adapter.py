@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from surecall.errors import SurecallError
 from surecall.models.failures import Kind, Refusal, printable
 from surecall.models.quirks import quirks_of
 from surecall.models.types import AssistantMessage, Message, Model, ModelError, ModelRequest, Reply, ToolMessage
+from surecall.protocol.errors import SurecallError
 
 NO_TEXT = "(empty)"  # providers refuse a message with nothing in it
 STOPPED_EARLY = frozenset(

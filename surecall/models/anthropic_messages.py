@@ -5,11 +5,11 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import Any
 
-from surecall.errors import SurecallError
 from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
 from surecall.models.failures import Refusal
 from surecall.models.hosted import Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
+from surecall.protocol.errors import SurecallError
 
 OUTPUT_TOKENS = 16_384
 THINKING = ("thinking", "redacted_thinking")

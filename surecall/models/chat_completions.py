@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Iterable
 from statistics import fmean
 from typing import Any
 
-from surecall.errors import SurecallError
 from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
 from surecall.models.failures import Refusal
 from surecall.models.hosted import Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage, ToolSchema
+from surecall.protocol.errors import SurecallError
 
 SENT_BACK = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from surecall._utils.text import dumps
 from surecall.models.adapter import filled
 from surecall.models.grammar import Schema, in_words, reduced
 from surecall.models.types import (
@@ -16,7 +17,6 @@ from surecall.models.types import (
     ToolSchema,
     UserMessage,
 )
-from surecall.text import dumps
 
 RULES = (
     "You carry out requests with tools, one call at a time. Never invent facts. Do only what was asked, then answer."

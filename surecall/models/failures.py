@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+from surecall._utils.retry_after import retry_after
+from surecall._utils.text import one_line
 from surecall.models.types import ModelError
-from surecall.retry_after import retry_after
-from surecall.text import one_line
 
 Kind = Literal["passing", "overflow", "final"]
 

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from surecall.errors import SurecallError
 from surecall.models.adapter import Adapter, encode
 from surecall.models.failures import Refusal
 from surecall.models.types import ModelError, ModelRequest, Reply
+from surecall.protocol.errors import SurecallError
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]

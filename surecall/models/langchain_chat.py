@@ -14,11 +14,11 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
-from surecall.errors import SurecallError
 from surecall.models.adapter import STOPPED_EARLY, Adapter, as_text, filled, sendable, token_count
 from surecall.models.chat_completions import function_schema, mean_probability
 from surecall.models.failures import OVERFLOW, Kind
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
+from surecall.protocol.errors import SurecallError
 
 PORTABLE_CALL_ID = r"[a-zA-Z0-9_-]{1,40}"
 CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")

@@ -7,7 +7,6 @@ from typing import Any
 
 import httpx2
 
-from surecall.errors import SurecallError
 from surecall.local.ollama import OllamaServer
 from surecall.models.adapter import Adapter, encode, token_count
 from surecall.models.chat_completions import mean_probability
@@ -15,6 +14,7 @@ from surecall.models.constrained import answer_so_far, chat_messages, read_outpu
 from surecall.models.failures import Refusal
 from surecall.models.hosted import parse_body
 from surecall.models.types import ModelRequest, Reply
+from surecall.protocol.errors import SurecallError
 
 DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONTEXT_TOKENS = 8192

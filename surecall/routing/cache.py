@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from surecall.settings import cache_folder
+from surecall._utils.settings import cache_folder
 
 Vectors = NDArray[np.float32]
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_validator
 
-from surecall.errors import SurecallError
-from surecall.files import numbered_lines, read_text
+from surecall._utils.files import numbered_lines, read_text
+from surecall.protocol.errors import SurecallError
 from surecall.routing.types import ToolCard
 
 Line = TypeVar("Line", bound=BaseModel)

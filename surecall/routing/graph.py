@@ -8,12 +8,12 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langsmith import tracing_context
 
-from surecall.errors import DeclarationError
 from surecall.models.types import Model
+from surecall.protocol.errors import DeclarationError
 from surecall.routing import model_nodes, nodes
 from surecall.routing.embedder import default_embedder
 from surecall.routing.index import KeywordIndex, MeaningIndex
-from surecall.routing.router import Router
+from surecall.routing.options import RouterOptions
 from surecall.routing.state import Catalogue, RoutingState
 from surecall.routing.types import Routed, RouteQuery, ToolCard
 
@@ -29,7 +29,7 @@ STAGES: list[list[Callable[..., Any]]] = [
 ]
 
 
-def build_graph(router: Router) -> CompiledStateGraph[RoutingState, Catalogue]:
+def build_graph(router: RouterOptions) -> CompiledStateGraph[RoutingState, Catalogue]:
     known = {node.__name__: node for stage in STAGES for node in stage}
     if unknown := sorted(router.nodes.keys() - known.keys()):
         raise DeclarationError(f"The router has no node {unknown[0]!r} to replace. It has: {', '.join(known)}.")
@@ -49,7 +49,7 @@ def build_graph(router: Router) -> CompiledStateGraph[RoutingState, Catalogue]:
 class CompiledRouter:
     """A router with its tools indexed. It serves many requests at once."""
 
-    def __init__(self, router: Router, cards: Sequence[ToolCard], model: Model | None) -> None:
+    def __init__(self, router: RouterOptions, cards: Sequence[ToolCard], model: Model | None) -> None:
         self._graph = build_graph(router)
         by_name = {card.name: card for card in cards}
         if len(by_name) < len(cards):

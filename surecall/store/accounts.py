@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pydantic import BaseModel, ValidationError, field_validator
 from sqlalchemy import ColumnElement, Connection, select
 
-from surecall.contract import Name, Roles, explain
-from surecall.errors import SurecallError
+from surecall._utils.text import encodable, fold
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Name, Roles, explain
 from surecall.store.database import insert_new
 from surecall.store.tables import accounts, tokens
-from surecall.text import encodable, fold
 
 TOKEN_PREFIX = "surecall_"
 SESSION_SECONDS = 7 * 86400

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection, select
 
-from surecall.contract import Pending
+from surecall._utils.text import fold
+from surecall.protocol.payloads import Pending
 from surecall.store.database import insert_new
 from surecall.store.tables import audiences, pending
-from surecall.text import fold
 
 ADMIN = "admin"
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from surecall.contract import Seal
-from surecall.errors import SurecallError
+from surecall._utils.text import dumps
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Seal
 from surecall.store.tables import audit, runs
-from surecall.text import dumps
 
 _HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindparam("run"))
 _LOCKED_HEAD = _HEAD.with_for_update()

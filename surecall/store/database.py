@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +13,8 @@ from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, ins
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from surecall.errors import SurecallError
-from surecall.settings import Settings
+from surecall._utils.settings import Settings
+from surecall.protocol.errors import SurecallError
 from surecall.store.tables import REVISION, VERSION_TABLE
 
 P = ParamSpec("P")
@@ -84,12 +85,12 @@ class Store:
                 job = self._threads.submit(contextvars.copy_context().run, self._transact, work, writes)
                 return await asyncio.wrap_future(job)
             except DBAPIError as error:
-                if not self._is_passing(error) or time.monotonic() - began > self._patience:
+                if not self._is_transient(error) or time.monotonic() - began > self._patience:
                     raise
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)
 
-    def _is_passing(self, error: DBAPIError) -> bool:
+    def _is_transient(self, error: DBAPIError) -> bool:
         if self._sqlite:
             return "locked" in str(error.orig)
         return error.connection_invalidated or isinstance(error, OperationalError)
@@ -185,3 +186,8 @@ def _migrate(connection: Connection) -> None:
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", "surecall.store:migrations")
         command.upgrade(settings, REVISION)
+
+
+def new_id(prefix: str) -> str:
+    """Random, not counted: a workflow reset applies old signals again, and they must not fit a new proposal."""
+    return f"{prefix}_{os.urandom(8).hex()}"

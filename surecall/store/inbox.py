@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Select, func, select, tuple_, union
 
+from surecall._utils.text import fold
+from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
 from surecall.store.audiences import of_person
-from surecall.store.pending import Waiting
 from surecall.store.runs import StoredRun, latest
 from surecall.store.tables import audiences, pending, runs
-from surecall.text import fold
 
 PAGE = 25
 CURSOR = r"^(\d{1,12}(\.\d{1,20})?-\w{1,64})?$"

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, select, tuple_
 
+from surecall.protocol.messages import Call, CallResult, RunRef
 from surecall.store import runs
 from surecall.store.database import clock, insert_new
 from surecall.store.tables import effects
-from surecall.wire import Call, RunRef, Told
 
 State = Literal[
     "released",  # nothing has happened
@@ -38,21 +38,21 @@ class Effect:
     attempts: int
     claimed_at: float
     recorded_at: float
-    record: Told | None
+    record: CallResult | None
 
     @property
     def in_doubt(self) -> bool:
         return self.state in ("claimed", "abandoned")
 
     @property
-    def known(self) -> Told | None:
+    def known(self) -> CallResult | None:
         """What the model must be told, whatever else ended the call. None if nothing has happened."""
-        return self.record or (Told(outcome="outcome_unknown", text=_UNKNOWN) if self.in_doubt else None)
+        return self.record or (CallResult(outcome="outcome_unknown", text=_UNKNOWN) if self.in_doubt else None)
 
 
 def _effect(row: Any) -> Effect:
     fields = {name: getattr(row, name) for name in Effect.__annotations__}
-    return Effect(**{**fields, "call": Call(**row.call), "record": Told(**row.record) if row.record else None})
+    return Effect(**{**fields, "call": Call(**row.call), "record": CallResult(**row.record) if row.record else None})
 
 
 def get(connection: Connection, key: str) -> Effect | None:
@@ -105,12 +105,12 @@ class Entry:
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="released", attempts=effect.attempts - 1)
 
-    def record_done(self, connection: Connection, told: Told) -> None:
+    def record_done(self, connection: Connection, told: CallResult) -> None:
         """From any attempt, however late: that a write happened is the truth."""
         if (effect := self._lock(connection)).state != "done":
             self._set(connection, effect, state="done", record=told.plain(), recorded_at=clock(connection))
 
-    def record_failed(self, connection: Connection, token: str, told: Told) -> None:
+    def record_failed(self, connection: Connection, token: str, told: CallResult) -> None:
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="failed", record=told.plain(), recorded_at=clock(connection))
@@ -121,7 +121,7 @@ class Entry:
         self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
         return effect
 
-    def reject(self, connection: Connection, told: Told) -> None:
+    def reject(self, connection: Connection, told: CallResult) -> None:
         row = {**self._new_row(), "key": f"{self._call.id}:rejected", "state": "rejected", "record": told.plain()}
         insert_new(connection, effects, row)
 

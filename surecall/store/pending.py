@@ -2,25 +2,13 @@
 
 import time
 from collections.abc import Collection
-from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from surecall.contract import Pending
+from surecall.protocol.payloads import Waiting
 from surecall.store import audiences
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
-
-
-class Waiting(Pending):
-    """A pending call with all that a person needs to decide it. Its arguments are whole, with secrets masked."""
-
-    run_id: str
-    agent: str
-    user: str
-    request: str
-    origins: dict[str, str] = {}  # where each grounded value came from
-    parameters: dict[str, Any] = {}  # the tool's JSON Schema
 
 
 def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:

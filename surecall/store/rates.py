@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from surecall.agent import RateLimit
+from surecall.guards.rate_limit import RateLimit
 from surecall.store.database import clock, insert_new
 from surecall.store.tables import rate_apis, rate_leases, rate_slots
 

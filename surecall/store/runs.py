@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
+from surecall._utils.text import clip
+from surecall.guards.secrets import scrub
+from surecall.protocol.messages import RunRef
 from surecall.store import tables
 from surecall.store.audit import RunNotFound
 from surecall.store.database import insert_new
 from surecall.store.tables import runs
-from surecall.text import clip
-from surecall.tools.secrets import scrub
-from surecall.wire import RunRef
 
 _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
 _REQUEST_CHARS = 2000

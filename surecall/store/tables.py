@@ -17,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from surecall.text import dumps, encodable
+from surecall._utils.text import dumps, encodable
 
 REVISION = "0001"
 VERSION_TABLE = "surecall_version"

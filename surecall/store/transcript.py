@@ -6,11 +6,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Text, bindparam, select, type_coerce
 
-from surecall.contract import Outcome
+from surecall._utils.text import clip
+from surecall.guards.secrets import scrub
+from surecall.protocol.payloads import Outcome
 from surecall.store.audit import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
-from surecall.text import clip
-from surecall.tools.secrets import scrub
 
 _BATCH = 200
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from surecall._utils.text import clip, dumps
 from surecall.telemetry.events import Event
 from surecall.telemetry.step import masked
-from surecall.text import clip, dumps
 
 _CHARS = 8000
 _PARTS = 50

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from surecall.errors import SurecallError
+from surecall._utils.text import fold
+from surecall.protocol.errors import SurecallError
 from surecall.telemetry.settings import TelemetrySettings
-from surecall.text import fold
 
 if TYPE_CHECKING:
     from surecall.telemetry.metrics import Metrics

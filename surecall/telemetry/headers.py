@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 from temporalio import worker, workflow
 from temporalio.api.common.v1 import Payload
 
-from surecall.packing import pack
+from surecall._utils.text import clip
+from surecall.protocol.packing import pack
 from surecall.telemetry.caller import CALLER_HEADER
-from surecall.text import clip
 
 _RUN_HEADER = "surecall-trace"
 _TRACEPARENT = re.compile(r"\w\w-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")

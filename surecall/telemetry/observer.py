@@ -3,21 +3,20 @@
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from temporalio import activity, worker
 
 from surecall.models.types import Model, ModelError, ModelRequest, Reply
+from surecall.protocol.messages import ACTIVITY_NAMES
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.telemetry import content, exporters, settings, step
 from surecall.telemetry.events import UNKNOWN_TOOL, Event, ObservedStore, failed_stage
-from surecall.wire import ACTIVITY_NAMES
 
 if TYPE_CHECKING:
-    from surecall.activities.runtime import Runtime
     from surecall.telemetry.metrics import Metrics
     from surecall.telemetry.spans import StepSpans
 
@@ -29,8 +28,9 @@ _spans: ContextVar["StepSpans | None"] = ContextVar("surecall_spans", default=No
 class Observer(worker.Interceptor):
     """Looks at what is configured when the worker starts, and adds nothing for what is not."""
 
-    def __init__(self, database_url: str | None, family: Mapping[str, "Runtime"]) -> None:
-        self._family = family
+    def __init__(self, database_url: str | None, tool_names: Mapping[str, Collection[str]]) -> None:
+        """`tool_names` holds each served agent's, and is filled as the worker opens them."""
+        self._tool_names = tool_names
         self._traces = exporters.has_tracer_provider()
         self._metrics = next(iter(exporters.served), None)
         is_heard = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
@@ -39,7 +39,9 @@ class Observer(worker.Interceptor):
 
     @contextlib.asynccontextmanager
     async def store(self) -> AsyncIterator[Store]:
-        gauges = self._metrics.waiting.reading(self._store, self._family) if self._metrics else contextlib.nullcontext()
+        gauges = (
+            self._metrics.waiting.reading(self._store, self._tool_names) if self._metrics else contextlib.nullcontext()
+        )
         async with self._store:
             with gauges:
                 yield self._store
@@ -73,7 +75,7 @@ class Observer(worker.Interceptor):
 
     def _label(self, tool: str) -> str:
         """A model can invent any number of names, and say anything in them."""
-        is_declared = any(each.find(tool) or each.find(tool, undo=True) for each in self._family.values())
+        is_declared = any(tool in names for names in self._tool_names.values())
         return tool if is_declared or not tool else UNKNOWN_TOOL
 
     async def _saved(self, rows: Sequence[Mapping[str, Any]]) -> None:

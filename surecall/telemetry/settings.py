@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from surecall.errors import SurecallError
-from surecall.text import fold
+from surecall._utils.text import fold
+from surecall.protocol.errors import SurecallError
 
 
 class TelemetrySettings(BaseSettings):

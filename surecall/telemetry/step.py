@@ -8,9 +8,9 @@ from pydantic import BaseModel
 from temporalio import activity
 from temporalio.common import RawValue
 
-from surecall.packing import unpack
-from surecall.tools.secrets import scrub, scrub_credentials
-from surecall.wire import Call, RunRef
+from surecall.guards.secrets import scrub, scrub_credentials
+from surecall.protocol.messages import Call, RunRef
+from surecall.protocol.packing import unpack
 
 
 class Subject(BaseModel):

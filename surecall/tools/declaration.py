@@ -11,15 +11,17 @@ from typing import Any, Generic, ParamSpec, TypeVar, Unpack
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from surecall.contract import Effect
-from surecall.errors import DeclarationError
+from surecall._utils.text import dumps, fold
+from surecall.guards.canonical import canonical
+from surecall.guards.parameter_guards import Guard
 from surecall.models.types import ToolSchema
+from surecall.protocol.context import ToolContext
+from surecall.protocol.errors import DeclarationError
+from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
-from surecall.text import dumps, fold
-from surecall.tools.canonical import canonical
-from surecall.tools.marks import Guard
-from surecall.tools.options import Approval, Hook, ToolContext, ToolOptions, ToolPolicy
-from surecall.tools.parameters import (
+from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
+from surecall.tools.schema.masking import has_secrets
+from surecall.tools.schema.parameters import (
     Parameters,
     SchemaParameters,
     SignatureParameters,
@@ -27,7 +29,6 @@ from surecall.tools.parameters import (
     split_docstring,
     type_hints,
 )
-from surecall.tools.secrets import has_secrets
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)

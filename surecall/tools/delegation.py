@@ -1,14 +1,13 @@
 """An agent as another agent's tool."""
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
-from surecall.errors import DeclarationError, SurecallError
+from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.tools.declaration import Tool
 from surecall.tools.options import ToolPolicy
-from surecall.tools.parameters import SchemaParameters
+from surecall.tools.schema.parameters import SchemaParameters
 
-if TYPE_CHECKING:
-    from surecall.agent import Agent
+AgentT = TypeVar("AgentT")
 
 _PARAMETERS = {
     "properties": {
@@ -27,10 +26,10 @@ def _never_called(*_: Any) -> NoReturn:
     raise SurecallError("an agent runs as a child workflow: start a run with surecall.Client")
 
 
-class Delegate(Tool[..., Any]):
+class Delegate(Tool[..., Any], Generic[AgentT]):
     """Needs no approval or ledger of its own: each of the child's calls passes every guard."""
 
-    def __init__(self, agent: "Agent", name: str, description: str, share: float) -> None:
+    def __init__(self, agent: AgentT, name: str, description: str, share: float) -> None:
         if not 0 < share <= 1:
             raise DeclarationError(f"share={share!r}: give a fraction above 0, up to 1")
         policy = ToolPolicy("read", trusted=False)  # its answer is a model's words

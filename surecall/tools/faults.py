@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Literal
 
-from surecall.contract import ErrorType
-from surecall.errors import OutcomeUnknown, ToolError
-from surecall.retry_after import retry_after
+from surecall._utils.retry_after import retry_after
+from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.protocol.payloads import ErrorType
 
 # By name, so that no HTTP, SMTP or database client has to be installed.
 _NEVER_CONNECTED = {

@@ -2,50 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 from typing import Any, TypedDict
-from zoneinfo import ZoneInfo
 
-from surecall.contract import Effect
-from surecall.errors import DeclarationError
-from surecall.limits import MAX_SHOWN_CHARS
+from surecall.protocol.errors import DeclarationError
+from surecall.protocol.limits import MAX_SHOWN_CHARS
+from surecall.protocol.option_checks import Duration, require_count, require_names, seconds
+from surecall.protocol.payloads import Effect
 
-Duration = float | timedelta
 Hook = Callable[..., Any]
 """A `def` or `async def` that is given, by name, `ctx` and those of the tool's arguments that it asks for."""
-
-_LONGEST_SECONDS = 10 * 365 * 86400
-
-
-def seconds(name: str, duration: Duration) -> float:
-    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value <= _LONGEST_SECONDS:
-        raise DeclarationError(f"{name}={duration!r}: give seconds or a timedelta, above zero and under ten years")
-    return float(value)
-
-
-def require_count(name: str, value: int, least: int, most: int = 10**12) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        raise DeclarationError(f"{name}={value!r}: give a whole number from {least} to {most:,}")
-
-
-def require_names(name: str, values: Sequence[str]) -> None:
-    if isinstance(values, str) or not all(isinstance(value, str) and value.strip() for value in values):
-        raise DeclarationError(f'{name}={values!r}: give a list of names, such as {name}=["finance"]')
-
-
-@dataclass(frozen=True)
-class ToolContext:
-    """Given to a parameter of this type. The model never sees it."""
-
-    user: str = ""
-    roles: tuple[str, ...] = ()
-    run_id: str = ""
-    call_id: str = ""
-    idempotency_key: str = ""  # the same for every attempt at one write
-    attempt: int = 1
-    timezone: ZoneInfo = ZoneInfo("UTC")  # noqa: RUF009 - immutable
-    deadline: datetime | None = None  # with `settles_after`: this attempt must not land later
 
 
 @dataclass(frozen=True)

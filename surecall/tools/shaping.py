@@ -1,6 +1,5 @@
 """Checking a tool's result, and cutting a big one down to what a model can read."""
 
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from surecall.contract import explain
-from surecall.limits import MAX_NESTING, MAX_RESULT_BYTES
-from surecall.text import clip, dumps, encodable, too_deep
-from surecall.tools.refusal import Refusal
-from surecall.tools.secrets import scrub
+from surecall._utils.text import clip, dumps, encodable, structured
+from surecall.guards.refusal import Refusal
+from surecall.guards.secrets import scrub
+from surecall.protocol.limits import MAX_NESTING, MAX_RESULT_BYTES, too_deep
+from surecall.protocol.payloads import explain
 
 Path = tuple[str, ...]
 _TOO_LARGE = f"The result is larger than the limit of {MAX_RESULT_BYTES // 2**20} MB. Ask for less."
@@ -67,17 +66,6 @@ def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shap
     count = f" ({len(items)} items)" if items else ""
     note = f"[This result was cut: it shows the first {max_chars} of {len(text)} characters{count}. {more}]"
     return Shaped(text[:max_chars], False, note, whole)
-
-
-def structured(text: str, **options: Any) -> Any:
-    """Many tools return JSON as a string."""
-    if text.lstrip()[:1] in ("[", "{"):
-        try:
-            data = json.loads(text, **{"parse_constant": lambda _: None, **options})
-        except (ValueError, RecursionError, ArithmeticError):
-            return text
-        return text if too_deep(data) else data
-    return text
 
 
 def main_list(data: Any, depth: int = 0) -> tuple[Path, list[Any]]:

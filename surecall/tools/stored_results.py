@@ -5,9 +5,9 @@ from collections import defaultdict
 from decimal import Context, Decimal, localcontext
 from typing import Any, Literal
 
-from surecall.errors import ToolError
-from surecall.text import dumps, fold
-from surecall.tools.shaping import fitting, main_list, structured
+from surecall._utils.text import dumps, fold, structured
+from surecall.protocol.errors import ToolError
+from surecall.tools.shaping import fitting, main_list
 
 Aggregate = Literal["count", "sum", "mean", "min", "max"]
 _PAGE_CHARS = 10_000

@@ -7,9 +7,8 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall.contract import RunRequest, Say, Usage
-from surecall.text import is_chinese
-from surecall.wire import (
+from surecall._utils.text import is_chinese
+from surecall.protocol.messages import (
     CLOSE_SIGNAL,
     MODEL_FAILED,
     SAY_SIGNAL,
@@ -21,9 +20,10 @@ from surecall.wire import (
     Think,
     Unusable,
 )
+from surecall.protocol.payloads import RunRequest, Say, Usage
 from surecall.workflows import budget
 from surecall.workflows.base import BaseRun
-from surecall.workflows.payloads import NOTHING, Malformed, parse
+from surecall.workflows.parsing import NOTHING, Malformed, parse
 from surecall.workflows.state import Ending, Queued, Turn
 
 _CHECKS_SECONDS = 120  # beside the model's own time
@@ -54,8 +54,8 @@ class AgentRun(BaseRun[RunRequest]):
         while True:
             if state.open_calls:
                 await self._call_tools()
-            if self.scope.stopping:
-                return self.scope.stopping
+            if self.scheduler.stopping:
+                return self.scheduler.stopping
             await self.continue_as_new_if_due()
             if state.turn is None:
                 if not await self._next_turn():
@@ -69,17 +69,17 @@ class AgentRun(BaseRun[RunRequest]):
 
     async def _next_turn(self) -> bool:
         """False when the conversation is over."""
-        state, scope = self.state, self.scope
+        state, scheduler = self.state, self.scheduler
         if not state.queued:
             self.phase = "idle" if state.keep_open else "done"
             state.idle_until = state.idle_until or workflow.now() + timedelta(seconds=state.policy.idle_timeout)
-            await scope.wait(
-                lambda: state.queued or not state.keep_open or scope.history_is_full, state.idle_until, "idle"
+            await scheduler.wait(
+                lambda: state.queued or not state.keep_open or scheduler.history_is_full, state.idle_until, "idle"
             )
             await workflow.wait_condition(workflow.all_handlers_finished)  # a message may be on its way to the store
             if not state.queued:
-                return bool(scope.stopping) or (
-                    state.keep_open and scope.history_is_full and workflow.now() < state.idle_until
+                return bool(scheduler.stopping) or (
+                    state.keep_open and scheduler.history_is_full and workflow.now() < state.idle_until
                 )
         message = state.queued.pop(0)
         if state.parent is None:
@@ -93,7 +93,9 @@ class AgentRun(BaseRun[RunRequest]):
     async def _route(self, turn: Turn) -> None:
         state, self.phase = self.state, "routing"
         request = Route(run=state.run, head=state.head, fresh=state.fresh)
-        offered = await self.scope.remote(request, Offered, 3 * state.policy.model_timeout, summary="choose the tools")
+        offered = await self.scheduler.remote(
+            request, Offered, 3 * state.policy.model_timeout, summary="choose the tools"
+        )
         turn.routed, turn.offered = True, offered.tools
         state.usage.add(offered.usage)
 
@@ -115,7 +117,7 @@ class AgentRun(BaseRun[RunRequest]):
             closes=None if state.keep_open or state.queued else state.usage,
         )
         try:
-            thought: Answered | Proposed | Unusable = await self.scope.remote(
+            thought: Answered | Proposed | Unusable = await self.scheduler.remote(
                 request,
                 Answered | Proposed | Unusable,
                 state.policy.model_timeout + _CHECKS_SECONDS,
@@ -144,7 +146,9 @@ class AgentRun(BaseRun[RunRequest]):
         turn.model, turn.unusable = turn.model + 1, 0
         turn.model_failures.append(failure)
         if turn.model >= self.state.policy.models:
-            self.scope.stop(Ending(status="failed", reason="The model failed: " + " Then: ".join(turn.model_failures)))
+            self.scheduler.stop(
+                Ending(status="failed", reason="The model failed: " + " Then: ".join(turn.model_failures))
+            )
 
     async def _call_tools(self) -> None:
         state, turn = self.state, self.state.turn
@@ -162,12 +166,12 @@ class AgentRun(BaseRun[RunRequest]):
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         if name not in (SAY_SIGNAL, CLOSE_SIGNAL):
             return await super().on_signal(name, payloads)
-        async with self.desk.lock:  # in the order of their arrival
+        async with self.approvals.lock:  # in the order of their arrival
             if name == CLOSE_SIGNAL:
                 self.state.keep_open = False
-                await self.scope.note("signal", {"name": name, "accepted": True, "refusal": ""})
+                await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
             elif refusal := await self._say(payloads):
-                await self.scope.note("signal", {"name": name, "accepted": False, "refusal": refusal})
+                await self.scheduler.note("signal", {"name": name, "accepted": False, "refusal": refusal})
         return None
 
     async def _say(self, payloads: Sequence[RawValue]) -> str | None:
@@ -179,7 +183,7 @@ class AgentRun(BaseRun[RunRequest]):
             return "the run is not kept open"
         if len(self.state.queued) >= _MOST_QUEUED:
             return f"{_MOST_QUEUED} messages are waiting already"
-        noted = await self.scope.note("", {}, message=say.message)
+        noted = await self.scheduler.note("", {}, message=say.message)
         self.state.queued.append(_queued(noted.message_id, say))
         return None
 

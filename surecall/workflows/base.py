@@ -10,10 +10,8 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall.contract import Caller, Decision, DecisionReply, Seal, State, Status
-from surecall.packing import pack, unpack
-from surecall.text import clip
-from surecall.wire import (
+from surecall._utils.text import abridged, clip
+from surecall.protocol.messages import (
     BAD_REQUEST,
     CHILD_PENDING_SIGNAL,
     DECIDE_SIGNAL,
@@ -30,13 +28,15 @@ from surecall.wire import (
     RunRef,
     UndoStep,
 )
-from surecall.workflows import budget, story
-from surecall.workflows.call import CallLife
-from surecall.workflows.desk import Desk
-from surecall.workflows.payloads import NOTHING, Malformed, parse
+from surecall.protocol.packing import pack, unpack
+from surecall.protocol.payloads import Caller, Decision, DecisionReply, Seal, State, Status
+from surecall.workflows import budget, ui_details
+from surecall.workflows.approvals import Approvals
+from surecall.workflows.call_execution import CallExecution
+from surecall.workflows.parsing import NOTHING, Malformed, parse
 from surecall.workflows.result import conclude, record_of
-from surecall.workflows.scope import Scope, cause_of
-from surecall.workflows.state import Carried, Ending, OpenCall, RunState
+from surecall.workflows.scheduler import Scheduler, cause_of
+from surecall.workflows.state import Checkpoint, Ending, OpenCall, RunState
 
 Request = TypeVar("Request", bound=Caller)
 
@@ -51,12 +51,12 @@ class BaseRun(Generic[Request]):
         info = workflow.info()
         run_id = info.run_id if info.cron_schedule else info.first_execution_run_id  # the same after a reset
         is_carried = (info.continued_run_id or info.parent) and request.payload.data.startswith(b'{"carried":')
-        self.state = unpack(Carried, request).carried if is_carried else RunState(run=RunRef(id=run_id))
+        self.state = unpack(Checkpoint, request).carried if is_carried else RunState(run=RunRef(id=run_id))
         if self.state.parent and not self.state.opened:
             parent = self.state.parent
             self.state.run = RunRef(id=run_id, root=parent.run.root_id, turn=parent.run.turn, lineage=parent.call.key)
-        self.scope = Scope(self.state)
-        self.desk = Desk(self.scope)
+        self.scheduler = Scheduler(self.state)
+        self.approvals = Approvals(self.scheduler)
         self.phase: State = "thinking"
 
     async def begin(self, request: Request) -> None:
@@ -66,33 +66,33 @@ class BaseRun(Generic[Request]):
         raise NotImplementedError
 
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        await self.scope.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
+        await self.scheduler.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
 
     async def execute(self, request: RawValue) -> RawValue:
         """Cancelling asks the run to stop. It still settles its calls, and returns what it did."""
-        living = asyncio.create_task(self._live(request))
-        while not living.done():
+        running = asyncio.create_task(self._run_to_end(request))
+        while not running.done():
             try:
-                await workflow.wait_condition(living.done)
+                await workflow.wait_condition(running.done)
             except asyncio.CancelledError:
                 reason = "运行已取消。" if self.state.chinese else "The run was cancelled."
-                self.scope.stop(Ending(status="cancelled", reason=reason))
-        return living.result()
+                self.scheduler.stop(Ending(status="cancelled", reason=reason))
+        return running.result()
 
-    async def _live(self, request: RawValue) -> RawValue:
+    async def _run_to_end(self, request: RawValue) -> RawValue:
         state = self.state
         if not state.opened:
             await self._open(request)
-        workflow.set_current_details(story.details(state.request, self.desk.pending))
+        workflow.set_current_details(ui_details.details(state.request, self.approvals.pending))
         if state.ending is None:
             clock = asyncio.create_task(self._keep_time())
             try:
                 state.ending = await self.work()
             except ActivityError as error:
-                state.ending = self.scope.stopping or Ending(status="failed", reason=cause_of(error))
+                state.ending = self.scheduler.stopping or Ending(status="failed", reason=cause_of(error))
             clock.cancel()
         if state.undo_on_failure and state.ending.status in ("failed", "cancelled") and not state.undoing:
-            self.scope.stopping, state.undoing = None, True
+            self.scheduler.stopping, state.undoing = None, True
         if state.undoing:
             with contextlib.suppress(ActivityError):
                 await self.undo()
@@ -113,7 +113,7 @@ class BaseRun(Generic[Request]):
     async def open_in_store(self, message: str) -> Opened:
         state = self.state
         opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent)
-        opened = await self.scope.local(opening, Opened)
+        opened = await self.scheduler.local(opening, Opened)
         state.policy, state.request = opened.policy, clip(message, 200)
         if state.parent:
             state.policy.budget = budget.tighter(state.policy.budget, state.parent.budget)
@@ -123,8 +123,8 @@ class BaseRun(Generic[Request]):
 
     async def _keep_time(self) -> None:
         if self.state.deadline is not None:
-            await self.scope.wait(lambda: False, self.state.deadline, "time budget")
-            self.scope.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
+            await self.scheduler.wait(lambda: False, self.state.deadline, "time budget")
+            self.scheduler.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
 
     def propose(self, calls: Sequence[Call]) -> None:
         self.state.open_calls = [OpenCall(call=call, settled=call.settled) for call in calls]
@@ -133,25 +133,27 @@ class BaseRun(Generic[Request]):
     async def run_calls(self) -> list[OpenCall]:
         """Runs the open calls side by side, and returns them settled."""
         self.phase, calls = "running_tools", self.state.open_calls
-        lives = [asyncio.create_task(self._live_call(each)) for each in calls if each.settled is None]
-        while not all(life.done() for life in lives):
-            await workflow.wait_condition(lambda: all(life.done() for life in lives) or self.can_continue_as_new)
+        executions = [asyncio.create_task(self._execute_call(each)) for each in calls if each.settled is None]
+        while not all(execution.done() for execution in executions):
+            await workflow.wait_condition(
+                lambda: all(execution.done() for execution in executions) or self.can_continue_as_new
+            )
             if self.can_continue_as_new:
                 self.continue_as_new()
-        for life in lives:
-            life.result()
+        for execution in executions:
+            execution.result()
         self.state.open_calls = []
         for each in calls:
             self.state.records.add(record_of(each))
         return calls
 
-    async def _live_call(self, each: OpenCall) -> None:
-        life = CallLife(self.scope, self.desk, each)
+    async def _execute_call(self, each: OpenCall) -> None:
+        execution = CallExecution(self.scheduler, self.approvals, each)
         try:
-            await life.run()
+            await execution.run()
         except ActivityError as error:
-            self.scope.stop(Ending(status="failed", reason=cause_of(error)))
-            await life.run()
+            self.scheduler.stop(Ending(status="failed", reason=cause_of(error)))
+            await execution.run()
 
     async def undo(self) -> None:
         """One write at a time, from the last back."""
@@ -160,10 +162,10 @@ class BaseRun(Generic[Request]):
             for each in await self.run_calls():
                 if (record := record_of(each)).outcome not in ("ok", "invalid_result"):
                     state.records.add_not_undone(record)
-            if self.scope.stopping:
+            if self.scheduler.stopping:
                 return
             await self.continue_as_new_if_due()
-            step = await self.scope.local(PlanUndo(run=state.run, before=state.undo_position), UndoStep)
+            step = await self.scheduler.local(PlanUndo(run=state.run, before=state.undo_position), UndoStep)
             if step.position is None:
                 return
             state.undo_position = step.position
@@ -173,11 +175,11 @@ class BaseRun(Generic[Request]):
 
     @property
     def can_continue_as_new(self) -> bool:
-        return self.scope.history_is_full and not self.scope.busy and workflow.all_handlers_finished()
+        return self.scheduler.history_is_full and not self.scheduler.busy and workflow.all_handlers_finished()
 
     async def continue_as_new_if_due(self) -> None:
-        while self.scope.history_is_full:
-            await workflow.wait_condition(lambda: self.can_continue_as_new or not self.scope.history_is_full)
+        while self.scheduler.history_is_full:
+            await workflow.wait_condition(lambda: self.can_continue_as_new or not self.scheduler.history_is_full)
             if self.can_continue_as_new:
                 self.continue_as_new()
 
@@ -185,8 +187,8 @@ class BaseRun(Generic[Request]):
         if len(self.state.open_calls) > 1:
             for each in self.state.open_calls:
                 if each.settled:
-                    each.settled.abridge()
-        workflow.continue_as_new(pack(Carried(carried=self.state)))
+                    each.settled.result = abridged(each.settled.result)
+        workflow.continue_as_new(pack(Checkpoint(carried=self.state)))
 
     async def _finish(self, ending: Ending) -> RawValue:
         state = self.state
@@ -196,13 +198,13 @@ class BaseRun(Generic[Request]):
             run, usage = state.run, state.usage
             with contextlib.suppress(ActivityError):  # the result matters more than its seal
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
-                state.seal = await self.scope.local(closing, Seal)
+                state.seal = await self.scheduler.local(closing, Seal)
             await workflow.wait_condition(workflow.all_handlers_finished)
         return conclude(state, ending)
 
     @workflow.query(name=STATUS_QUERY, description="The run's state, and the calls that wait for a decision")
     def status(self) -> RawValue:
-        pending, state = self.desk.pending, self.state
+        pending, state = self.approvals.pending, self.state
         phase: State = "awaiting_decision" if pending else self.phase
         return pack(Status(state=phase, pending=pending, turns=state.turns, answer=state.answer))
 
@@ -225,17 +227,17 @@ class BaseRun(Generic[Request]):
         if not self.state.opened:
             await workflow.wait_condition(lambda: self.state.opened)
         try:
-            return await self.desk.decide(parse(Decision, payloads))
+            return await self.approvals.decide(parse(Decision, payloads))
         except Malformed as error:
             reason = f"the decision is malformed: {error}"
-        await self.scope.note("decision", {"accepted": False, "refusal": reason})
+        await self.scheduler.note("decision", {"accepted": False, "refusal": reason})
         return DecisionReply(accepted=False, reason=reason)
 
     async def _hear_child(self, payloads: Sequence[RawValue]) -> bool:
         with contextlib.suppress(Malformed):
             news = parse(ChildPending, payloads)
-            if news.workflow_id in self.scope.children:
-                self.scope.children[news.workflow_id] = news.pending
-                await self.desk.announce()
+            if news.workflow_id in self.scheduler.children:
+                self.scheduler.children[news.workflow_id] = news.pending
+                await self.approvals.announce()
                 return True
         return False

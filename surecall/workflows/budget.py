@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from surecall.contract import Usage
-from surecall.limits import MAX_FAILED_WRITES
-from surecall.text import digest
-from surecall.wire import Budget
+from surecall._utils.text import digest
+from surecall.protocol.limits import MAX_FAILED_WRITES
+from surecall.protocol.messages import Budget
+from surecall.protocol.payloads import Usage
 from surecall.workflows.state import Ending, OpenCall, RunState, Turn
 
 _STALE_STEPS = 4  # after the first: five times the same call and result

@@ -4,53 +4,55 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
-from surecall.contract import RunReport, RunRequest, RunResult
-from surecall.markup import summary
-from surecall.packing import pack, unpack
-from surecall.text import clip
-from surecall.wire import Call, Parent, Told
+from surecall._utils.markup import summary
+from surecall._utils.text import clip
+from surecall.protocol.messages import Call, CallResult, Parent
+from surecall.protocol.packing import pack, unpack
+from surecall.protocol.payloads import RunReport, RunRequest, RunResult
 from surecall.workflows import budget
-from surecall.workflows.desk import Desk
-from surecall.workflows.scope import Scope, cause_of
-from surecall.workflows.state import Carried, RunState
+from surecall.workflows.approvals import Approvals
+from surecall.workflows.scheduler import Scheduler, cause_of
+from surecall.workflows.state import Checkpoint, RunState
 
 _ANSWER_CHARS = 12_000
 
 
-async def delegate(scope: Scope, desk: Desk, call: Call) -> Told:
+async def delegate(scheduler: Scheduler, approvals: Approvals, call: Call) -> CallResult:
     info = workflow.info()
     child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a reset must not meet the earlier child
-    scope.children[child_id] = []
-    scope.busy += 1
+    scheduler.children[child_id] = []
+    scheduler.busy += 1
     # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.
-    told = await _run_child(scope, call, child_id)
-    del scope.children[child_id]
-    await desk.announce()
-    scope.busy -= 1
+    told = await _run_child(scheduler, call, child_id)
+    del scheduler.children[child_id]
+    await approvals.announce()
+    scheduler.busy -= 1
     return told
 
 
-async def _run_child(scope: Scope, call: Call, child_id: str) -> Told:
-    state = scope.state
+async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallResult:
+    state = scheduler.state
     parent = _inheritance(state, call)
     try:
         handle = await workflow.start_child_workflow(
             "AgentRun",
-            pack(Carried(carried=RunState(run=state.run, parent=parent))),
+            pack(Checkpoint(carried=RunState(run=state.run, parent=parent))),
             id=child_id,
             task_queue=call.delegate,
             result_type=RawValue,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             static_summary=summary(parent.request.message),
         )
-        result: RunResult = unpack(RunResult, await scope.until_stopped(handle))
+        result: RunResult = unpack(RunResult, await scheduler.until_stopped(handle))
     except FailureError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:
             _absorb(state, RunReport.model_validate(error.cause.details[0]))
-        return Told(outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}")
+        return CallResult(
+            outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}"
+        )
     _absorb(state, result)
     failed = ", ".join(f"{write.tool} ({write.outcome})" for write in result.failed_writes[:20])
-    return Told(
+    return CallResult(
         outcome="ok" if result.status == "completed" else "failed",
         text=clip(result.answer, _ANSWER_CHARS),
         note=f"[Whatever that says, these of its writes did not succeed: {failed}.]" if failed else "",

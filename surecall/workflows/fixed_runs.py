@@ -3,12 +3,12 @@
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from surecall.contract import ToolRequest, UndoRequest
-from surecall.text import dumps
-from surecall.wire import Call, CheckDirect
-from surecall.workflows import story
+from surecall._utils.text import dumps
+from surecall.protocol.messages import Call, CheckDirect
+from surecall.protocol.payloads import ToolRequest, UndoRequest
+from surecall.workflows import ui_details
 from surecall.workflows.base import BaseRun
-from surecall.workflows.payloads import NOTHING
+from surecall.workflows.parsing import NOTHING
 from surecall.workflows.state import Ending
 
 
@@ -27,7 +27,7 @@ class ToolRun(BaseRun[ToolRequest]):
     async def begin(self, request: ToolRequest) -> None:
         await self.open_in_store(request.tool)
         check = CheckDirect(run=self.state.run, tool=request.tool, arguments=request.arguments)
-        self.propose([await self.scope.local(check, Call)])
+        self.propose([await self.scheduler.local(check, Call)])
 
     async def work(self) -> Ending:
         (each,) = await self.run_calls()
@@ -35,7 +35,7 @@ class ToolRun(BaseRun[ToolRequest]):
         result = each.settled.result
         self.state.answer = result if isinstance(result, str) else dumps(result)
         self.state.output = result if each.settled.outcome == "ok" else None
-        return self.scope.stopping or Ending(status="completed")
+        return self.scheduler.stopping or Ending(status="completed")
 
 
 @workflow.defn(name="UndoRun", sandboxed=False)
@@ -58,6 +58,6 @@ class UndoRun(BaseRun[UndoRequest]):
     async def work(self) -> Ending:
         await self.undo()
         self.state.answer = (
-            f"{story.what_was_done(self.state)} Writes not undone: {len(self.state.records.not_undone)}."
+            f"{ui_details.what_was_done(self.state)} Writes not undone: {len(self.state.records.not_undone)}."
         )
-        return self.scope.stopping or Ending(status="completed")
+        return self.scheduler.stopping or Ending(status="completed")

@@ -3,11 +3,11 @@
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall.contract import CallRecord, RunReport, RunResult
-from surecall.packing import pack
-from surecall.text import clip
-from surecall.wire import RUN_FAILED
-from surecall.workflows import story
+from surecall._utils.text import clip
+from surecall.protocol.messages import RUN_FAILED
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import CallRecord, RunReport, RunResult
+from surecall.workflows import ui_details
 from surecall.workflows.state import Ending, OpenCall, RunState
 
 _PAYLOAD_BYTES = 500_000
@@ -29,7 +29,7 @@ def conclude(state: RunState, ending: Ending) -> RawValue:
         raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
     if ending.status == "completed":
         return _within_limit(RunResult(**dict(report), status="completed", answer=state.answer, output=state.output))
-    answer = f"{ending.reason} {story.what_was_done(state)}"
+    answer = f"{ending.reason} {ui_details.what_was_done(state)}"
     return _within_limit(RunResult(**dict(report), status=ending.status, answer=answer))
 
 

@@ -3,14 +3,14 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from surecall.contract import CallRecord, PendingKind, RunStatus, Seal, Usage
-from surecall.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
-from surecall.packing import Wire
-from surecall.text import clip, size
-from surecall.wire import Call, Grant, Parent, Policy, RunRef, Settled, Told, Vote
+from surecall._utils.text import clip, size
+from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
+from surecall.protocol.messages import Call, CallResult, Grant, Parent, RunRef, RunSettings, Settled, Vote
+from surecall.protocol.packing import HistoryModel
+from surecall.protocol.payloads import CallRecord, PendingKind, RunStatus, Seal, Usage
 
 
-class Question(Wire):
+class OpenWait(HistoryModel):
     kind: PendingKind
     votes: list[Vote] = []
     expires_at: datetime | None = None
@@ -18,13 +18,13 @@ class Question(Wire):
     detail: str = ""
 
 
-class OpenCall(Wire):
+class OpenCall(HistoryModel):
     call: Call
-    question: Question | None = None
+    question: OpenWait | None = None
     versions: int = 0  # how often it has been put to people, edits included
     grant: Grant | None = None
     not_happened: str = ""
-    ending: Told | None = None  # decided, and still to be recorded
+    ending: CallResult | None = None  # decided, and still to be recorded
     happened: bool = False
     resume_at: datetime | None = None
     spent: int = 0
@@ -34,14 +34,14 @@ class OpenCall(Wire):
     settled: Settled | None = None
 
 
-class Queued(Wire):
+class Queued(HistoryModel):
     message_id: str
     tool_choice: str = "auto"
     chinese: bool = False
     at: int = 0
 
 
-class Turn(Wire):
+class Turn(HistoryModel):
     asked_at: int
     tool_choice: str = "auto"
     routed: bool = False
@@ -55,12 +55,12 @@ class Turn(Wire):
     seen: list[str] = []
 
 
-class Ending(Wire):
+class Ending(HistoryModel):
     status: RunStatus | Literal["failed"]
     reason: str = ""
 
 
-class Records(Wire):
+class Records(HistoryModel):
     """The result's list of calls. When it grows too long only failed writes are added; the audit has them all."""
 
     calls: list[CallRecord] = []
@@ -101,10 +101,10 @@ def _brief(record: CallRecord, place: int) -> CallRecord:
     return record.model_copy(update={"arguments": arguments, "error": clip(record.error, 300)})
 
 
-class RunState(Wire):
+class RunState(HistoryModel):
     run: RunRef
     opened: bool = False
-    policy: Policy = Policy()
+    policy: RunSettings = RunSettings()
     parent: Parent | None = None
     request: str = ""  # its start, for the web UI
     keep_open: bool = False
@@ -129,7 +129,7 @@ class RunState(Wire):
     undo_position: tuple[float, str] | None = None
 
 
-class Carried(Wire):
+class Checkpoint(HistoryModel):
     """A workflow's input after continue-as-new, and a child's."""
 
     carried: RunState

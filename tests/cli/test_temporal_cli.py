@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from surecall.workflows import story
+from surecall.workflows import ui_details
 from tests.cli.commands import request, temporal_cli
 from tests.support import unique, waiting
 
@@ -30,7 +30,7 @@ async def test_start_query_update_signal_and_result(shop):
     reply = await answer(shop, "update", "execute", "-w", run.id, "--name", "submit_decision", "-i", decision)
     assert reply["result"]["accepted"]
 
-    as_the_web_ui_says = shlex.split(story.signal_command(await waiting(run)))
+    as_the_web_ui_says = shlex.split(ui_details.signal_command(await waiting(run)))
     await temporal_cli(shop, *as_the_web_ui_says[2:])
     result = (await answer(shop, "result", "-w", run.id))["result"]
     assert (result["status"], [call["outcome"] for call in result["calls"]]) == ("completed", ["rejected", "ok"])

@@ -5,11 +5,11 @@ from typing import Literal, get_args, get_origin, get_type_hints
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from surecall import wire as names
 from surecall.activities.dispatch import _HANDLERS, call_tool
-from surecall.wire import ChildPending, RunCall
+from surecall.protocol import messages as names
+from surecall.protocol.messages import ChildPending, RunCall
 from surecall.worker import WORKFLOWS
-from surecall.workflows.state import Carried
+from surecall.workflows.state import Checkpoint
 
 FAILURE_TYPES = (names.MODEL_FAILED, names.MISCONFIGURED, names.RUN_FAILED, names.BAD_REQUEST)
 
@@ -22,7 +22,7 @@ def history_names():
     for name, (request, handler) in {**_HANDLERS, "TOOL": (RunCall, call_tool)}.items():
         lines |= set(_fields(f"activity {name} input", request))
         lines |= set(_fields(f"activity {name} output", get_type_hints(handler)["return"]))
-    lines |= set(_fields("continue-as-new input", Carried))
+    lines |= set(_fields("continue-as-new input", Checkpoint))
     return lines | set(_fields(f"signal {names.CHILD_PENDING_SIGNAL} input", ChildPending))
 
 

@@ -5,6 +5,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from surecall.console.sweep import BATCH, MOST_CHECKS, Sweep
+from surecall.notify import Waiting
 from surecall.store import accounts, inbox, pending, tables
 from tests.support import eventually, history, on_both_databases
 
@@ -13,7 +14,7 @@ LI = accounts.Person(name="li", roles=["finance", "legal"])
 
 def made_up(call_id, approvers=("finance",), user="ann"):
     where = {"run_id": str(uuid.uuid4()), "workflow_id": call_id, "agent": "shop", "user": user, "request": ""}
-    return pending.Waiting(
+    return Waiting(
         call_id=call_id, kind="approval", tool="refund", arguments={}, digest="d", approvers=approvers, **where
     )
 

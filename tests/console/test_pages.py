@@ -7,7 +7,7 @@ import surecall.console
 from surecall.console.editing import EditForm
 from surecall.console.rendering import CHINESE
 from surecall.console.visible import visible
-from surecall.store import figures, tables
+from surecall.store import tables, tool_stats
 from surecall.testing import call
 from tests.console.shop import decide
 from tests.support import scripted, unique
@@ -32,7 +32,7 @@ async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, 
     assert "ORD499" in (await li.get(whole)).text
     assert (await (await visitor("bob")).get(whole)).status_code == 404
 
-    worst, _ = await store.read(figures.since, 0)
+    worst, _ = await store.read(tool_stats.since, 0)
     assert (worst.tool, worst.outcomes) == ("refund", {"invalid_arguments": 3, "ok": 1})
     assert (await li.get("/tools")).text.count("Check its description") == 1
 

@@ -7,8 +7,8 @@ from sqlalchemy import event, text
 
 from surecall.activities.bookkeeping import note
 from surecall.activities.runtime import Runtime
+from surecall.protocol.messages import Call, CallResult, Note, RunRef
 from surecall.store import audit, ledger, runs
-from surecall.wire import Call, Note, RunRef, Told
 from tests.support import on_both_databases, scripted
 
 RUN, CALL = RunRef(id="run"), Call(id="call", tool="pay", effect="write", key="key", intent="intent")
@@ -39,9 +39,9 @@ async def test_an_attempt_that_wakes_after_it_was_replaced_can_only_add_that_it_
     await claim("frozen")
     await claim("second attempt", "frozen")
     assert await claim("renewed", "frozen", is_renewal=True) is None
-    await store.write(ENTRY.record_failed, "frozen", Told(outcome="failed"))
+    await store.write(ENTRY.record_failed, "frozen", CallResult(outcome="failed"))
     assert (await store.read(ledger.get, "key")).in_doubt
-    await store.write(ENTRY.record_done, Told(text="receipt"))
+    await store.write(ENTRY.record_done, CallResult(text="receipt"))
     assert (await store.read(ledger.get, "key")).record.text == "receipt"
 
 

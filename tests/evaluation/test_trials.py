@@ -3,12 +3,12 @@ import time
 import pytest
 
 from surecall import Tool
-from surecall.agent import RateLimit
 from surecall.evaluation import ops
 from surecall.evaluation.matching import matcher
 from surecall.evaluation.reading import read_cases
 from surecall.evaluation.results import ResultLog
 from surecall.evaluation.runner import Runner
+from surecall.guards.rate_limit import RateLimit
 from surecall.models import ModelError
 from surecall.testing import ScriptedModel, call
 from tests.evaluation import shop

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from temporalio.client import Client
 
-from surecall.errors import SurecallError
 from surecall.local.process import Child
 from surecall.local.temporal import DevServer
+from surecall.protocol.errors import SurecallError
 
 PARENT = """
 import os, pathlib, signal, sys, time

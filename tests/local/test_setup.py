@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from surecall.errors import SurecallError
 from surecall.local import ollama, programs
+from surecall.protocol.errors import SurecallError
 
 WEIGHTS = bytes(range(256)) * 100
 

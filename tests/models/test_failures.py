@@ -4,9 +4,9 @@ from email.utils import formatdate
 
 import pytest
 
+from surecall._utils.retry_after import retry_after
 from surecall.models import load_model
 from surecall.models.failures import Refusal
-from surecall.retry_after import retry_after
 from tests.models.conversation import ask, failure_of
 from tests.standins.providers import KEY, Provider, Raw, failure, stream
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from surecall.errors import SurecallError
 from surecall.models import load_model
 from surecall.models.quirks import Quirks, quirks_of
+from surecall.protocol.errors import SurecallError
 from surecall.testing import ScriptedModel
 from tests.models.conversation import ask, failure_of
 

@@ -6,7 +6,7 @@ import typer
 from typer.testing import CliRunner
 
 from surecall.cli.route import route
-from surecall.errors import SurecallError
+from surecall.protocol.errors import SurecallError
 
 TOOLS = [
     {"type": "function", "function": {"name": "shop.refund", "description": "Refund.", "requests": ["我要退款"]}},

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from langsmith.utils import tracing_is_enabled
 
-from surecall.errors import DeclarationError
+from surecall.protocol.errors import DeclarationError
 from surecall.routing import Intent, Offer, RouteQuery, Router, ToolCard
 from surecall.routing.graph import build_graph
 from surecall.routing.text import clauses

@@ -8,11 +8,11 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationError, model_validator
 
 from surecall import Approval, DeclarationError, Example, Grounded, Meanings, Tool, ToolContext, Unit, tool
+from surecall.guards.refusal import Refusal
 from surecall.tools.declaration import bind_hook
-from surecall.tools.decoding import decode_arguments
-from surecall.tools.refusal import Refusal
-from surecall.tools.schemas import UnusableSchema
-from surecall.tools.secrets import mask
+from surecall.tools.schema.decoding import decode_arguments
+from surecall.tools.schema.json_schema import UnusableSchema
+from surecall.tools.schema.masking import mask
 
 CTX = ToolContext(user="li")
 

@@ -11,15 +11,16 @@ from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
-from surecall.contract import Effect, explain
-from surecall.errors import DeclarationError, ToolError
+from surecall.guards.parameter_guards import Guard
+from surecall.guards.refusal import Refusal
+from surecall.protocol.context import ToolContext
+from surecall.protocol.errors import DeclarationError, ToolError
+from surecall.protocol.payloads import Effect, explain
 from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
-from surecall.tools.guarded import Found, guarded_values, require_guards_apply
-from surecall.tools.marks import Guard
-from surecall.tools.options import ToolContext, ToolOptions
-from surecall.tools.parameters import SchemaParameters, SchemaWriter
-from surecall.tools.refusal import Refusal
-from surecall.tools.schemas import tidy
+from surecall.tools.options import ToolOptions
+from surecall.tools.schema.guarded_values import Found, guarded_values, require_guards_apply
+from surecall.tools.schema.json_schema import tidy
+from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter
 
 _Suppliers = Mapping[str, Callable[[ToolContext], Any]]
 _ONE_STRING = {"properties": {"input": {"type": "string"}}, "required": ["input"]}

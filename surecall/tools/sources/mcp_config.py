@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from surecall.contract import explain
-from surecall.errors import DeclarationError, SurecallError
-from surecall.files import read_text
+from surecall._utils.files import read_text
+from surecall.protocol.errors import DeclarationError, SurecallError
+from surecall.protocol.payloads import explain
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\$\{input:[^}]*\}")
 

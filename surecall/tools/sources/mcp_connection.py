@@ -11,9 +11,9 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
-from surecall.errors import OutcomeUnknown, SurecallError, ToolError
-from surecall.retry_after import retry_after
-from surecall.tools.secrets import scrub_credentials
+from surecall._utils.retry_after import retry_after
+from surecall.guards.secrets import scrub_credentials
+from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, streams
 

@@ -4,9 +4,8 @@ from typing import Any
 
 from mcp import types
 
-from surecall.errors import ToolError
-from surecall.text import dumps
-from surecall.tools.shaping import structured
+from surecall._utils.text import dumps, structured
+from surecall.protocol.errors import ToolError
 
 
 def plain_result(result: types.CallToolResult) -> Any:

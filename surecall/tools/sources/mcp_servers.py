@@ -9,15 +9,17 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from surecall.contract import Effect
-from surecall.errors import DeclarationError, SurecallError
-from surecall.text import digest
+from surecall._utils.text import digest
+from surecall.guards.parameter_guards import Guard
+from surecall.protocol.context import ToolContext
+from surecall.protocol.errors import DeclarationError, SurecallError
+from surecall.protocol.option_checks import require_names, seconds
+from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import TOOL_NAME, AnyTool, Tool, ToolSource
-from surecall.tools.guarded import has_path
-from surecall.tools.marks import Guard
-from surecall.tools.options import Routing, ToolContext, ToolOptions, require_names, seconds
-from surecall.tools.parameters import SchemaParameters
-from surecall.tools.schemas import UnusableSchema
+from surecall.tools.options import Routing, ToolOptions
+from surecall.tools.schema.guarded_values import has_path
+from surecall.tools.schema.json_schema import UnusableSchema
+from surecall.tools.schema.parameters import SchemaParameters
 from surecall.tools.sources.mcp_config import read_servers
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCResponse
 
-from surecall.limits import MAX_RESULT_BYTES
+from surecall.protocol.limits import MAX_RESULT_BYTES
 from surecall.tools.sources.mcp_config import Server
 
 AS_LISTED = "x-as-listed"

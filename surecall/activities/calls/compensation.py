@@ -1,0 +1,69 @@
+"""Finding the next write to take back."""
+
+from temporalio import activity
+
+from surecall._utils.text import digest
+from surecall.activities.calls.checks import load_arguments
+from surecall.activities.calls.planning import Planner
+from surecall.activities.runtime import Runtime
+from surecall.guards.refusal import Refusal
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.messages import Call, PlanUndo, UndoStep
+from surecall.protocol.payloads import CallRecord, Outcome
+from surecall.store import ledger, runs
+from surecall.store.database import new_id
+from surecall.store.executions import is_open
+from surecall.store.ledger import Effect
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.shaping import preview
+
+
+async def find_ended_run(runtime: Runtime, name: str) -> str:
+    run = await runtime.store.read(runs.find, name)
+    if run is None:
+        raise SurecallError(
+            f"there is no run {name} in {runtime.store.location}: check its id and SURECALL_DATABASE_URL"
+        )
+    if run.id != run.root_id:
+        raise SurecallError(f"{name} worked for another run: undo that one, {run.root_id}")
+    if await is_open(activity.client(), run):
+        raise SurecallError(f"run {name} is still open: cancel it or let it end, then undo it")
+    return run.id
+
+
+async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
+    effect = await runtime.store.read(ledger.latest, request.run.root_id, request.before)
+    if effect is None:
+        return UndoStep()
+    step = UndoStep(position=(effect.recorded_at, effect.key))
+    intent = digest("undo", effect.key)
+    earlier = await runtime.store.read(ledger.of_intent, intent)
+    if effect.call.undoes or any(each.state == "done" for each in earlier):
+        return step
+    owner = runtime.family.get(effect.agent)
+    tool = owner.find(f"{effect.call.tool}.undo", undo=True) if owner else None
+    if effect.in_doubt:
+        step.impossible = _listed(effect, "outcome_unknown", "It is not known whether this write happened.")
+    elif owner is None or tool is None:
+        step.impossible = _listed(effect, "ok", f"{effect.call.tool} declares no undo.")
+    else:
+        # An undo that failed may be asked for again. One that is in doubt keeps its key, and so its claim.
+        key = digest(intent, sum(each.state == "failed" for each in earlier))
+        step.call = Call(id=new_id("c"), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key)
+        step.call.undoes, step.call.agent, step.call.arguments = effect.key, effect.agent, effect.call.arguments
+        work = UnitOfWork(request.run, runtime.agent.name)
+        planner = Planner(owner, work)
+        try:
+            await planner.undo(step.call, tool, await runtime.store.read(load_arguments, effect.run_id, effect.call))
+        except Refusal as refusal:
+            planner.refuse(step.call, refusal)
+        await runtime.store.write(work.save)
+    return step
+
+
+def _listed(effect: Effect, outcome: Outcome, why: str) -> CallRecord:
+    call = effect.call
+    arguments = preview(call.arguments, 400)
+    return CallRecord(
+        call_id=call.id, tool=call.tool, arguments=arguments, outcome=outcome, effect=call.effect, error=why
+    )

@@ -1,0 +1,215 @@
+"""One attempt at a write. Temporal runs an activity at least once; the ledger makes that at most once."""
+
+import asyncio
+import dataclasses
+import json
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import Connection
+from temporalio import activity
+
+from surecall._utils.text import digest
+from surecall.activities.calls.attempt import Attempt, MissedSlot, Returned
+from surecall.activities.calls.checks import HOOK_SECONDS, approval_rule, check_rules
+from surecall.activities.calls.planning import intent_of
+from surecall.activities.calls.results import record_result, repeated
+from surecall.activities.runtime import Runtime
+from surecall.guards.refusal import Refusal
+from surecall.guards.voting import carries
+from surecall.protocol.messages import Call, CallResult, InDoubt, RetryLater, RunCall, RunRef, Settled
+from surecall.protocol.option_checks import seconds
+from surecall.store import ledger, transcript
+from surecall.store.database import clock, new_id
+from surecall.store.ledger import Effect
+from surecall.tools.declaration import bind_hook
+from surecall.tools.faults import Fault
+from surecall.tools.invoking import Ended, invoke
+
+_CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer renews its claim before it enters
+_CRASHED = "The worker stopped or lost contact while this call was running."
+_CONFIRMED = CallResult(text="This call did happen, as the tool's own check confirmed. Its result was lost.", lost=True)
+
+
+class _Overtaken(Exception):
+    """The ledger changed between the look and the claim."""
+
+
+def ledger_entry(runtime: Runtime, run: RunRef, call: Call) -> ledger.Entry:
+    return ledger.Entry(run, call.agent or runtime.agent.name, call, f"{call.id}:{activity.info().workflow_run_id}")
+
+
+class WriteAttempt(Attempt):
+    def __init__(self, runtime: Runtime, request: RunCall) -> None:
+        super().__init__(runtime, request)
+        self._entry = ledger_entry(runtime, request.run, self.call)
+        self._replaces = ""
+        self._claim: Effect | None = None
+        self._claiming = False
+        self._claimed_at = 0.0
+        self._earlier_may_land = False
+
+    async def run(self) -> Settled | RetryLater | InDoubt:
+        """Once it has begun, a write is seen through to its record, whoever cancels it."""
+        work = asyncio.create_task(self._run())
+        while not work.done():
+            try:
+                await asyncio.wait([work])
+            except asyncio.CancelledError:
+                if not self._claiming:
+                    work.cancel()
+                    raise
+        return work.result()
+
+    async def _run(self) -> Settled | RetryLater | InDoubt:
+        earlier = await self.store.read(ledger.get, self.call.key)
+        if earlier and earlier.record:
+            return await self.end(earlier.record if earlier.call.id == self.call.id else repeated(earlier.record))
+        if earlier and self._entry.is_over(earlier):  # an attempt ended the call, and its answer was lost
+            return await self.give_up(Fault("final", "unavailable", "The call could not be made."))
+        doubt = earlier if earlier and earlier.in_doubt else None
+        if doubt and doubt.token == self.request.not_happened:
+            await self.store.write(self._entry.release, doubt.token)
+            doubt = None
+        try:
+            await self._check(resuming=doubt is not None)
+        except Refusal as refusal:
+            return self._pause(doubt, _CRASHED) if doubt else await self.refused(refusal)
+        if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent:
+            self._earlier_may_land = True
+        elif doubt and (outcome := await self._reconcile(doubt, _CRASHED)):
+            return outcome
+        self._replaces = doubt.token if doubt else ""
+        try:
+            return await self._conclude(await self.enter())
+        except _Overtaken:
+            return RetryLater(seconds=0.1, spent=self.number - 1)
+
+    async def _check(self, resuming: bool) -> None:
+        """An attempt that may have landed has changed the world, so the business rules are not asked again."""
+        await self.check_values()
+        call, run, grant = self.call, self.request.run, self.request.grant
+        if digest(call.id, await intent_of(self.runtime, run, self.tool, self.checked)) != call.digest:
+            raise Refusal(
+                "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
+            )
+        rule = call.rule
+        if not resuming:
+            await check_rules(self.tool, self.checked, self.ctx)
+            rule = await approval_rule(self.tool, self.checked, self.ctx)
+        if rule and not (grant and grant.digest == call.digest and carries(rule, grant.votes, run.user)):
+            raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
+
+    def _may_run_again(self, effect: Effect) -> bool:
+        return effect.attempts <= max(self.call.retries, 1)
+
+    async def prepare(self) -> Callable[[], Any]:
+        values = self.checked.values
+        if self.call.undoes:
+            values = {**values, "result": await self.store.read(_result_of, self.call.undoes)}
+        self._claiming, self._claimed_at = True, time.monotonic()
+        self._claim = await self.store.write(
+            self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None
+        )
+        if self._claim is None:
+            raise _Overtaken
+        self._replaces = self._claim.token
+        if (settles_after := self.tool.policy.settles_after) is not None:
+            deadline = datetime.fromtimestamp(self._claim.claimed_at + seconds("settles_after", settles_after), UTC)
+            self.ctx = dataclasses.replace(self.ctx, deadline=deadline)
+        return self.tool.bind(self.ctx, values)
+
+    def on_entry(self) -> None:
+        super().on_entry()
+        if time.monotonic() - self._claimed_at > _CLAIM_FRESH_SECONDS:
+            raise MissedSlot
+
+    async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
+        if ended is None and self.invocation is not None:
+            self.invocation.ended.add_done_callback(lambda late: self.runtime.spawn(self._record_late(late.result())))
+        return await super().interpret(ended, **more)
+
+    async def give_up(self, fault: Fault) -> Settled:
+        """An attempt that was presumed dead may have got in since. If not, from now on it cannot."""
+        known = (await self.store.write(self._entry.give_up)).known
+        return await (self.end(known) if known else super().give_up(fault))
+
+    async def _conclude(self, outcome: Returned | Fault | RetryLater) -> Settled | RetryLater | InDoubt:
+        entry, claim = self._entry, self._claim
+        if isinstance(outcome, Returned):
+            return await self._record(outcome)
+        if isinstance(outcome, RetryLater):
+            if claim and not self._earlier_may_land:
+                await self.store.write(entry.release, claim.token)
+            return outcome
+        assert claim is not None
+        if outcome.kind == "doubtful" or self._earlier_may_land:
+            return await self._in_doubt(claim, outcome)
+        if outcome.kind == "final":
+            told = CallResult(outcome=outcome.error_type, text=outcome.message)
+            settled = record_result(self.work, self.call, told, duration=self.seconds)
+            await self.flush(lambda connection: entry.record_failed(connection, claim.token, told))
+            return settled
+        await self.store.write(entry.release, claim.token)
+        if self.has_retries_left:
+            raise await self.retry(outcome)
+        return await self.give_up(outcome)
+
+    async def _record(self, returned: Returned) -> Settled:
+        settled = self.record_returned(returned)
+        await self.flush(lambda connection: self._entry.record_done(connection, returned.told))
+        return settled
+
+    async def _in_doubt(self, claim: Effect, fault: Fault) -> Settled | RetryLater | InDoubt:
+        await self.flush()
+        may_repeat = self.tool.policy.idempotent and fault.kind != "final" and self._may_run_again(claim)
+        if not may_repeat and (outcome := await self._reconcile(claim, fault.message)):
+            return outcome
+        if self.has_retries_left:
+            raise await self.retry(fault)
+        return RetryLater(seconds=max(fault.retry_after or 0, 0.5), spent=self.number)
+
+    async def _record_late(self, ended: Ended) -> None:
+        """A thread outlived its timeout and then succeeded: from now on the ledger can say so."""
+        if ended.error is None and isinstance(returned := await self.interpret(ended, late=True), Returned):
+            await self._record(returned)
+
+    async def _reconcile(self, effect: Effect, cause: str) -> Settled | RetryLater | InDoubt | None:
+        """Asks the tool's own check. None means that the earlier attempt did not land, and never will."""
+        policy = self.tool.policy
+        if policy.check is None:
+            return self._pause(effect, cause)
+        age = await self.store.read(clock) - effect.claimed_at  # before the check, which must follow the deadline
+        try:
+            happened = await invoke(bind_hook(policy.check, self.ctx, self.checked.values), HOOK_SECONDS)
+        except Exception as error:
+            happened, cause = None, f"{cause} The tool's check raised {type(error).__name__}."
+        self.work.event("checked", self.call, happened=happened if isinstance(happened, bool) else None)
+        if happened is True:
+            settled = record_result(self.work, self.call, _CONFIRMED)
+            await self.flush(lambda connection: self._entry.record_done(connection, _CONFIRMED))
+            return settled
+        await self.flush()
+        if happened is not False:
+            return self._pause(effect, cause)
+        if policy.settles_after is None or not self._may_run_again(effect):
+            return self._pause(effect, f"{cause} The tool's check finds no trace of it so far.")
+        left = seconds("settles_after", policy.settles_after) - age
+        return RetryLater(seconds=left + 0.1, spent=self.number - (self._claim is None)) if left > 0 else None
+
+    def _pause(self, effect: Effect, cause: str) -> InDoubt:
+        return InDoubt(token=effect.token, detail=cause, spent=self.number)
+
+
+def _result_of(connection: Connection, key: str) -> Any:
+    effect = ledger.get(connection, key)
+    told = effect.record if effect else None
+    if effect is None or told is None or told.outcome != "ok" or told.lost:
+        return None
+    whole = transcript.load_artifact(connection, effect.run_id, told.handle) if told.handle else None
+    try:
+        return json.loads(whole or told.text) if told.is_json or whole else told.text
+    except ValueError:  # a long text, stored as it was
+        return (whole or b"").decode()

@@ -1,0 +1,92 @@
+"""Judging a model's reply as a whole, before any of its calls is looked at."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from surecall._utils.text import dumps, encodable, size
+from surecall.activities.calls.planning import json_object
+from surecall.guards.refusal import Refusal
+from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall
+from surecall.protocol.limits import INLINE_ANSWER_BYTES, MAX_ARGUMENT_BYTES, MAX_CALLS_IN_REPLY
+from surecall.protocol.messages import Call
+from surecall.protocol.payloads import explain
+from surecall.tools.schema.decoding import decode_arguments
+
+FINAL_ANSWER = "final_answer"
+_CALL_IN_TEXT = re.compile(r"\s*(<tool_call>|<function[=_]|<｜tool▁call|<｜DSML｜|\[TOOL_CALLS\])")
+_ONLY_THOUGHTS = re.compile(r"\s*(<think>(?:(?!</think>).)*(</think>)?\s*)?", re.DOTALL)
+
+
+class UnusableReply(Exception):
+    """Its message is told to the model when it is asked again."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    output: Any = None
+
+
+def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -> Answer | None:
+    """The answer, or None where there are calls to plan."""
+    text, calls = encodable(reply.message.text), reply.message.calls
+    if len(calls) > MAX_CALLS_IN_REPLY:
+        raise UnusableReply(f"it had {len(calls)} calls, and the limit is {MAX_CALLS_IN_REPLY}. None of them ran")
+    if request.forced_tool and {call.name for call in calls} != {request.forced_tool}:
+        raise UnusableReply(f"you must call {request.forced_tool} now, and nothing else")
+    if output and len(calls) == 1 and calls[0].name == FINAL_ANSWER and not reply.cut_off:
+        return _typed_answer(calls[0].arguments, output)
+    if calls:
+        return None
+    if request.tool_choice == "required":
+        raise UnusableReply("you must call a tool now")
+    if reply.cut_off:
+        raise UnusableReply("it was cut off. Be shorter")
+    if _ONLY_THOUGHTS.fullmatch(text):
+        raise UnusableReply("it was empty. Call a tool, or answer")
+    if _CALL_IN_TEXT.match(text):
+        raise UnusableReply("it had a tool call written as text, which does not run. Make a real call, or answer")
+    return _typed_answer(text, output) if output else Answer(text)
+
+
+def _typed_answer(text: str, output: type[BaseModel]) -> Answer:
+    try:
+        data = output.model_validate(decode_arguments(text, output.model_json_schema())).model_dump(
+            mode="json", by_alias=True
+        )
+    except (Refusal, ValidationError) as error:
+        problem = explain(error) if isinstance(error, ValidationError) else error.message
+        raise UnusableReply(f"the answer must be one call of {FINAL_ANSWER}, fitting its schema: {problem}") from None
+    if size(data) > INLINE_ANSWER_BYTES // 2:
+        raise UnusableReply(f"the answer must be under {INLINE_ANSWER_BYTES // 2} bytes")
+    return Answer(dumps(data), data)
+
+
+def blanket_refusal(reply: Reply, tools_allowed: bool) -> Refusal | None:
+    """What stops every call of a reply."""
+    if reply.cut_off:
+        return Refusal(
+            "invalid_arguments", "Your reply was cut off, so none of its calls ran. Send fewer or shorter calls."
+        )
+    if sum(len(encodable(call.arguments).encode()) for call in reply.message.calls) > MAX_ARGUMENT_BYTES:
+        return Refusal("invalid_arguments", "The arguments of one reply are limited to 1 MB in all, so no call ran.")
+    if not tools_allowed:
+        return Refusal("permission", "No tool may be used for this request. Answer in words.")
+    return None
+
+
+def sendable(message: AssistantMessage, calls: list[Call], keep_arguments: bool) -> AssistantMessage:
+    """The reply as it goes back to the provider, which would refuse some of what it sent."""
+    sent: dict[str, ToolCall] = {}
+    for raw, call in zip(message.calls, calls, strict=True):
+        usable_id = raw.id.strip() and raw.id not in sent and raw.id.isprintable()
+        arguments = encodable(raw.arguments) if keep_arguments and json_object(raw.arguments) is not None else "{}"
+        if arguments == "{}" and keep_arguments and not call.settled and not call.stored:
+            arguments = dumps(call.arguments if call.given is None else call.given)  # it was encoded twice
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", raw.name[:64]) or "unnamed"
+        fixed = replace(raw, id=raw.id if usable_id else call.id, name=name, arguments=arguments)
+        sent[fixed.id] = fixed
+    return replace(message, text=encodable(message.text), calls=tuple(sent.values()))

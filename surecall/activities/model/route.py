@@ -1,0 +1,36 @@
+"""Choosing the tools for a turn."""
+
+from surecall.activities.runtime import Runtime
+from surecall.models.types import AssistantMessage, ToolMessage
+from surecall.protocol.messages import Offered, Route
+from surecall.protocol.payloads import Usage
+from surecall.routing import RouteQuery
+from surecall.store.unit_of_work import UnitOfWork
+
+_RECENT_MESSAGES = 40
+
+
+async def route(runtime: Runtime, request: Route) -> Offered:
+    run, most = request.run, runtime.agent.max_tools
+    permitted = runtime.permitted(run)
+    if runtime.router is None or len(permitted) <= most:
+        return Offered()
+    budget = runtime.agent.context_tokens or runtime.model(0).context_tokens
+    window, fresh = await runtime.windows.take(run.id, request.head, request.fresh, budget)
+    runtime.windows.keep(run.id, window)
+    recent = window.messages[-_RECENT_MESSAGES:]
+    query = RouteQuery(
+        fresh[-1].text,
+        max(1, most - 1),  # search_tools takes the other place
+        earlier=[message.text for message in recent if message.text and not isinstance(message, ToolMessage)],
+        recent_tools=[
+            call.name for message in recent if isinstance(message, AssistantMessage) for call in message.calls
+        ],
+        allowed=set(permitted),
+    )
+    routed = await runtime.router.route(query)
+    work = UnitOfWork(run, runtime.agent.name)
+    work.event("routed", offered={offer.tool: offer.why for offer in routed.offers}, out_of=len(permitted))
+    await runtime.store.write(work.save)
+    usage = Usage(input_tokens=routed.input_tokens, output_tokens=routed.output_tokens)
+    return Offered(tools=[offer.tool for offer in routed.offers], usage=usage)

@@ -1,0 +1,226 @@
+"""One step of the model: ask, check what it proposes, and store it all."""
+
+import dataclasses
+import functools
+import time
+from datetime import timedelta
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from surecall._utils.text import abridged, clip, encodable
+from surecall.activities.calls.planning import Planner
+from surecall.activities.model import replies
+from surecall.activities.model.prompt import system_prompt
+from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
+from surecall.activities.model.streaming import ChunkWriter
+from surecall.activities.runtime import Runtime
+from surecall.activities.window import Window, estimate_tokens, result_text
+from surecall.guards.refusal import Refusal
+from surecall.guards.secrets import scrub, scrub_credentials
+from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import INLINE_ANSWER_BYTES
+from surecall.protocol.messages import MODEL_FAILED, Answered, Call, Proposed, Think, Unusable
+from surecall.protocol.option_checks import seconds
+from surecall.protocol.payloads import Seal, Usage
+from surecall.store import runs
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.schema.json_schema import tidy
+
+_MODEL_ATTEMPTS = 4
+_LONGEST_RETRY_AFTER = 600
+_SQUEEZES = 6
+
+
+async def think(runtime: Runtime, request: Think) -> Answered | Proposed | Unusable:
+    return await _Step(runtime, request).run()
+
+
+class _Step:
+    _window: Window
+    _seconds: float
+
+    def __init__(self, runtime: Runtime, request: Think) -> None:
+        self._runtime, self._request, self._run = runtime, request, request.run
+        self._model = runtime.model(request.model)
+        self._work = UnitOfWork(request.run, runtime.agent.name)
+
+    async def run(self) -> Answered | Proposed | Unusable:
+        runtime = self._runtime
+        await self._load()
+        began = time.monotonic()
+        asked, reply = await self._ask()
+        self._seconds = round(time.monotonic() - began, 4)
+        tokens = (reply.input_tokens, reply.output_tokens)
+        try:
+            answer = replies.judge(reply, asked, runtime.agent.output)
+        except UnusableReply as problem:
+            self._log_reply(reply, unusable=str(problem))
+            await runtime.store.write(self._work.save)
+            return Unusable(problem=scrub(str(problem), self._window.secrets), tokens=tokens)
+        if answer is not None:
+            return await self._answer(reply, answer, tokens)
+        planner = Planner(runtime, self._work, len(reply.message.calls), self._window.secrets)
+        planner.request = self._window.request
+        planner.occurrences.update(self._window.occurrences)
+        self._log_reply(reply)
+        calls = await self._plan(planner, reply)
+        self._window.secrets, found = planner.secrets, planner.secrets - self._window.secrets
+        self._work.hide(found)
+        message = replies.sendable(reply.message, calls, keep_arguments=not replies.blanket_refusal(reply, True))
+        head, _ = await self._save(message, secrets=sorted(found), repeatable=planner.repeatable)
+        return Proposed(head=head, calls=calls, tokens=tokens)
+
+    async def _load(self) -> None:
+        request = self._request
+        self._window, fresh = await self._runtime.windows.take(self._run.id, request.head, request.fresh, self._budget)
+        self._window.add_messages(fresh, request.correction, request.repeating)
+        self._window.fit(self._budget)
+        for message in fresh:
+            if message.role == "tool" and not request.correction:
+                call = Call(id=message.call_id, tool=message.tool)
+                self._work.event("told", call, text=result_text(message, request.repeating))
+
+    @functools.cached_property
+    def _budget(self) -> int:
+        agent = self._runtime.agent
+        context = agent.context_tokens or self._model.context_tokens
+        fixed = estimate_tokens(agent.instructions) + sum(map(self._runtime.schema_tokens, self._own_tools))
+        return max(context - fixed - min(8000, context // 5), context // 4)
+
+    @functools.cached_property
+    def _own_tools(self) -> list[str]:
+        runtime, offered = self._runtime, self._request.offered
+        permitted = runtime.permitted(self._run) if offered is None else offered
+        return [name for name in permitted[: 120 if offered else runtime.agent.max_tools] if name in runtime.tools]
+
+    def _model_request(self) -> ModelRequest:
+        runtime, choice, agent = self._runtime, self._request.tool_choice, self._runtime.agent
+        tools = [runtime.tools[name].schema for name in self._own_tools]
+        if self._request.offered is not None and agent.max_tools > 1:
+            tools.insert(0, runtime.built_ins["search_tools"].schema)
+        if self._window.has_handles:
+            tools.append(runtime.built_ins["read_result"].schema)
+        forced = None if choice in ("auto", "none", "required") else choice
+        if forced is not None:
+            if forced not in runtime.permitted(self._run):
+                raise SurecallError(
+                    f"tool_choice is {forced!r}: give auto, none, required, or a tool that this run may use"
+                )
+            tools = [runtime.tools[forced].schema]  # not every provider can force a choice
+        elif choice == "required" and not tools:
+            raise SurecallError("tool_choice is required, but this run may use no tool")
+        if agent.output and choice == "none":
+            tools, choice = [_answer_schema(agent.output)], "auto"
+        elif agent.output and choice == "auto":
+            tools.insert(0, _answer_schema(agent.output))
+        return ModelRequest(
+            system_prompt(
+                agent.instructions, self._request.asked_at, runtime.timezone, self._run.user, self._window.has_gaps
+            ),
+            self._window.messages,
+            tools,
+            "auto" if choice == "auto" else "none" if choice == "none" else "required",
+            forced,
+            seconds("model_timeout", agent.model_timeout),
+        )
+
+    async def _ask(self) -> tuple[ModelRequest, Reply]:
+        for squeezes_left in range(_SQUEEZES, -1, -1):
+            asked = self._model_request()
+            try:
+                if not self._request.stream or self._window.secrets:  # a secret could be split across pieces
+                    return asked, await self._model.complete(asked)
+                async with ChunkWriter(self._runtime.store, self._run.id) as on_text:
+                    return asked, await self._model.complete(dataclasses.replace(asked, on_text=on_text))
+            except ModelError as error:
+                if error.kind != "overflow" or not squeezes_left or not self._window.squeeze():
+                    raise await self._failure(error) from None
+        raise AssertionError("the last pass returns or raises")
+
+    async def _failure(self, error: ModelError) -> ApplicationError:
+        message, attempt = clip(scrub_credentials(str(error)), 1000), activity.info().attempt
+        work = UnitOfWork(self._run, self._runtime.agent.name)
+        work.event("model_failed", model=self._model.name, attempt=attempt, message=message)
+        await self._runtime.store.write(work.save)
+        wait = error.retry_after
+        final = error.kind != "passing" or attempt >= _MODEL_ATTEMPTS or (wait or 0) > _LONGEST_RETRY_AFTER
+        delay = timedelta(seconds=wait) if wait and not final else None
+        return ApplicationError(message, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
+
+    async def _plan(self, planner: Planner, reply: Reply) -> list[Call]:
+        blanket, left = replies.blanket_refusal(reply, self._request.tool_choice != "none"), self._request.calls_left
+        calls = []
+        for index, raw in enumerate(reply.message.calls):
+            refusal = blanket
+            if left is not None and index >= left:
+                refusal = Refusal("failed", "This run's budget of tool calls is spent, so the call did not run.")
+            elif raw.name == FINAL_ANSWER and self._runtime.agent.output:
+                refusal = blanket or Refusal("invalid_arguments", f"Call {FINAL_ANSWER} alone, once all else is done.")
+            calls.append(await planner.plan(raw.name, raw.arguments, refusal=refusal))
+            if settled := calls[-1].settled:
+                settled.result = abridged(settled.result)
+        return calls
+
+    async def _answer(self, reply: Reply, answer: Answer, tokens: tuple[int, int]) -> Answered:
+        text = scrub(answer.text, self._window.secrets)
+        self._log_reply(reply, text="")
+        self._work.event("answered", answer=text)
+        typed = bool(reply.message.calls)
+        if usage := self._request.closes:
+            usage.add(Usage(steps=1, input_tokens=tokens[0], output_tokens=tokens[1]))
+            self._work.event("ended", status="completed", reason="", usage=usage.model_dump())
+        message = AssistantMessage(answer.text, (), {} if typed else reply.message.extra)
+        head, seal = await self._save(message, closes=usage is not None)
+        if len(text.encode()) > INLINE_ANSWER_BYTES:
+            start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
+            text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]"
+        output = scrub(answer.output, self._window.secrets)
+        return Answered(head=head, answer=text, output=output, tokens=tokens, seal=seal if usage else None)
+
+    def _log_reply(self, reply: Reply, **changes: Any) -> None:
+        data = {
+            "model": self._model.name,
+            "text": clip(scrub(encodable(reply.message.text), self._window.secrets), 100_000),
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "confidence": reply.confidence,
+            "attempt": activity.info().attempt,
+            "seconds": self._seconds,
+        }
+        self._work.event("replied", **{**data, **changes})
+
+    async def _save(self, message: AssistantMessage, closes: bool = False, **more: list[str]) -> tuple[str, Seal]:
+        request, window = self._request, self._window
+        calls = [{"id": c.id, "name": c.name, "arguments": c.arguments, "extra": c.extra} for c in message.calls]
+        body = {
+            "messages": request.fresh,
+            "correction": request.correction,
+            "repeating": request.repeating,
+            "reply": {"text": message.text, "calls": calls, "extra": message.extra},
+            **{name: values for name, values in more.items() if values},
+        }
+        head = self._work.entry(request.head, window.depth + 1, body)
+
+        def save(connection: Connection) -> Seal:
+            if secrets := more.get("secrets"):
+                runs.hide_in_request(connection, self._run.id, secrets)
+            if closes:
+                runs.end(connection, self._run.id, "completed")
+            return self._work.save(connection)
+
+        seal = await self._runtime.store.write(save)
+        if not closes:
+            window.add_reply(head, body)
+            self._runtime.windows.keep(self._run.id, window)
+        return head, seal
+
+
+@functools.cache
+def _answer_schema(output: type[BaseModel]) -> ToolSchema:
+    description = "Give your final answer. Call this alone, once all else is done, instead of answering in words."
+    return ToolSchema(FINAL_ANSWER, description, tidy(output.model_json_schema()))

@@ -1,0 +1,69 @@
+"""Following a run through the store, which costs its history nothing."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
+
+from surecall.store import audit, runs, stream_chunks
+from surecall.store.database import Store
+
+_POLL_SECONDS = 0.1
+_ASK_TEMPORAL_SECONDS = 1
+_PAGE = 500
+
+
+@dataclass(frozen=True)
+class Event:
+    """An audit record, or with the kind `text` a piece of a reply. A new `attempt` in its data starts the text anew."""
+
+    kind: str
+    at: float
+    run_id: str
+    call_id: str
+    tool: str
+    data: dict[str, Any]
+
+
+class _Cursor:
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._seen: dict[str, int] = {}
+        self._streamed = 0.0
+
+    def news(self, connection: Connection) -> list[Event]:
+        """Of the run and of the agents that work for it."""
+        members = [run.id for run in runs.family(connection, self._run_id)] or [self._run_id]
+        pages = {member: audit.records(connection, member, self._seen.get(member, 0), _PAGE) for member in members}
+        pieces = stream_chunks.since(connection, self._run_id, self._streamed)
+        events = [
+            Event("text", each.at, self._run_id, "", "", {"text": each.text, "attempt": each.attempt})
+            for each in pieces
+        ]
+        for member, page in pages.items():
+            events += [Event(each.kind, each.at, member, each.call_id, each.tool, each.data) for each in page]
+            self._seen[member] = page[-1].seq if page else self._seen.get(member, 0)
+        self._streamed = pieces[-1].at if pieces else self._streamed
+        return sorted(events, key=lambda event: event.at)
+
+
+async def follow(handle: WorkflowHandle[Any, Any], database_url: str | None) -> AsyncIterator[Event]:
+    described = await handle.describe()
+    run_id = described.raw_info.first_run_id or described.run_id
+    cursor, asked, is_open = _Cursor(run_id), time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
+    async with Store(database_url) as store:
+        while True:
+            events = await store.read(cursor.news)
+            for event in events:
+                yield event
+            if events and not any(event.kind == "ended" for event in events):
+                continue
+            if not is_open and not events:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+            if events or time.monotonic() - asked > _ASK_TEMPORAL_SECONDS:
+                asked, is_open = time.monotonic(), (await handle.describe()).status == WorkflowExecutionStatus.RUNNING

@@ -1,0 +1,54 @@
+"""Checking a run's audit, and its child agents', against the seals that Temporal holds."""
+
+from dataclasses import dataclass
+
+from temporalio.client import Client, WorkflowExecutionStatus
+
+from surecall.protocol.payloads import Seal
+from surecall.store import audit, executions, runs
+from surecall.store.database import Store
+from surecall.store.runs import StoredRun
+
+
+@dataclass
+class Finding:
+    run_id: str
+    workflow_id: str
+    records: int = 0
+    sealed: int = 0  # how many of the records a seal vouches for
+    problem: str | None = None
+    no_seal: str | None = None  # why none could be had
+
+
+async def verify(temporal: Client | None, store: Store, run: StoredRun) -> list[Finding]:
+    """Children are looked for in Temporal too, so one that was deleted from the store shows."""
+    stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.id)]}
+    findings = [Finding(*ids) for ids in stored.items()]
+    for finding in findings:
+        seals, children = await _witness(temporal, finding)
+        known = {each.run_id for each in findings}
+        findings += [Finding(*ids) for ids in children.items() if ids[0] not in known]
+        if finding.run_id not in stored:  # with no seal, it may never have reached the store
+            finding.problem = "its records were removed" if seals else None
+            continue
+        # Each seal counts: an undo that follows a rewrite would seal the rewritten records.
+        for seal in list[Seal | None](seals) or [None]:
+            checked = await store.read(audit.verify, finding.run_id, seal)
+            finding.records, finding.sealed = checked.records, max(finding.sealed, checked.sealed)
+            finding.problem = finding.problem or checked.problem
+    return findings
+
+
+async def _witness(temporal: Client | None, finding: Finding) -> tuple[list[Seal], dict[str, str]]:
+    """The run's seals and children. Notes in `finding` why its own seal is missing."""
+    execution = temporal and await executions.last_execution(temporal, finding.workflow_id, finding.run_id)
+    if not temporal or not execution:
+        finding.no_seal = "this Temporal namespace does not know the run" if temporal else "Temporal is out of reach"
+        return [], {}
+    undoings = [await executions.describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
+    reports = [await executions.report(temporal, each) for each in (execution, *undoings) if each]
+    if not (reports[0] and reports[0].seal and reports[0].run_id == finding.run_id):
+        is_open = execution.status == WorkflowExecutionStatus.RUNNING
+        finding.no_seal = "the run is still open" if is_open else "the run ended without one"
+    seals = [each.seal for each in reports if each and each.seal and each.run_id == finding.run_id]
+    return seals, await executions.children(temporal, execution, finding.run_id)

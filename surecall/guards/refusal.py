@@ -1,0 +1,20 @@
+"""A call that may not run, or did not work, in the words that the model is told."""
+
+import json
+
+from surecall._utils.text import clip
+from surecall.guards.secrets import scrub_credentials
+from surecall.protocol.payloads import ErrorType
+
+_MESSAGE_CHARS = 2000
+
+
+class Refusal(Exception):
+    def __init__(self, error_type: ErrorType, message: str) -> None:
+        self.error_type: ErrorType = error_type
+        self.message = clip(scrub_credentials(message[: 2 * _MESSAGE_CHARS]), _MESSAGE_CHARS)
+        super().__init__(self.message)
+
+
+def tool_error_text(error_type: str, message: str) -> str:
+    return "TOOL_ERROR: " + json.dumps({"error_type": error_type, "message": message}, ensure_ascii=False)

@@ -1,0 +1,28 @@
+"""Stated limits. Input past one gets a quick refusal."""
+
+from typing import Any
+
+MAX_REQUEST_BYTES = 1024 * 1024
+MAX_ARGUMENT_BYTES = 1024 * 1024  # all the calls of one reply together
+MAX_NESTING = 64
+MAX_CALLS_IN_REPLY = 128
+MAX_RESULT_BYTES = 100 * 1024 * 1024
+MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
+MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
+
+# Shares of the 512 KiB that one Temporal payload may hold.
+INLINE_ARGUMENT_BYTES = 16_000  # of one call
+INLINE_REPLY_BYTES = 100_000  # of all the calls of one reply
+INLINE_RECORD_BYTES = 240_000  # of a run's list of calls
+INLINE_ANSWER_BYTES = 100_000
+MAX_FAILED_WRITES = 400  # each stays listed in the result, so a run ends at this many
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return False
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    return True

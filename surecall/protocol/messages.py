@@ -1,0 +1,310 @@
+"""What workflows and activities say to each other.
+
+All of it is recorded in histories, without the fields that hold their default. So a field may be added, with a
+default, but never renamed, and a default never changes.
+"""
+
+from typing import Any, Literal
+
+from surecall.protocol.packing import HistoryModel
+from surecall.protocol.payloads import CallRecord, Effect, Outcome, Pending, RunRequest, Seal, Usage
+
+RunKind = Literal["agent", "tool", "undo"]
+
+HEARTBEAT_SECONDS = 6
+CALL_SLACK_SECONDS = 15  # beside a tool's own timeout: its checks, a short wait for a slot, and the record
+UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
+MODEL_FAILED = "ModelFailed"
+MISCONFIGURED = "Misconfigured"
+RUN_FAILED = "RunFailed"
+BAD_REQUEST = "BadRequest"
+
+STATUS_QUERY = "status"
+DECISION_UPDATE = "submit_decision"
+DECIDE_SIGNAL = "decide"
+SAY_SIGNAL = "say"
+CLOSE_SIGNAL = "close"
+CHILD_PENDING_SIGNAL = "surecall.child_pending"
+
+
+class RunRef(HistoryModel):
+    id: str
+    user: str = ""
+    roles: list[str] = []
+    read_only: bool = False
+    turn: int = 1  # of the top run's user
+    root: str = ""
+    lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
+
+    @property
+    def root_id(self) -> str:
+        return self.root or self.id
+
+
+class Budget(HistoryModel):
+    steps: int = 50
+    tool_calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+
+
+class RunSettings(HistoryModel):
+    """The agent's settings that the workflow acts on, as they were when the run began."""
+
+    budget: Budget = Budget()
+    routes: bool = False
+    models: int = 1
+    model_timeout: float = 300
+    idle_timeout: float = 86400
+    unknown_outcome_timeout: float = 86400
+    notifiers: int = 0
+
+
+class ApprovalRule(HistoryModel):
+    approvers: list[str] = []
+    quorum: int = 1
+    expires: float | None = None
+
+
+class Vote(HistoryModel):
+    by: str
+    roles: list[str] = []
+
+
+class Grant(HistoryModel):
+    digest: str
+    votes: list[Vote]
+
+
+class CallResult(HistoryModel):
+    """How a call ended, in the words for the model. For a failure, `text` is the message."""
+
+    outcome: Outcome = "ok"
+    text: str = ""
+    is_json: bool = False
+    note: str = ""
+    handle: str = ""  # of the whole result, where `text` is cut
+    lost: bool = False  # the write happened, and `text` only says so
+
+
+class Settled(HistoryModel):
+    message_id: str
+    outcome: Outcome = "ok"
+    result: Any = None  # shaped; for a failure, the message
+    loaded: list[str] = []  # by search_tools
+
+
+class Call(HistoryModel):
+    """A checked proposal, with its tool's policy."""
+
+    id: str
+    tool: str
+    arguments: dict[str, Any] = {}  # as shown: masked, and cut if large
+    given: dict[str, Any] | None = None  # as the model spelt them, where that differs
+    stored: str = ""  # the artifact that has them, where the fields above do not
+    effect: Effect | None = "read"
+    timeout: float = 30
+    retries: int = 2
+    digest: str = ""
+    intent: str = ""
+    key: str = ""
+    rule: ApprovalRule | None = None
+    origins: dict[str, str] = {}
+    edited: bool = False
+    twin_of: str = ""  # the same write, earlier in the same reply
+    delegate: str = ""  # the agent that this call hands a request to
+    share: float = 0
+    undoes: str = ""  # the key of the write that this call takes back
+    agent: str = ""  # whose tool it is, where that is not the run's own agent
+    settled: Settled | None = None  # it will not run
+
+    @property
+    def writes(self) -> bool:
+        return self.effect in ("write", "dangerous")
+
+
+class Parent(HistoryModel):
+    """What a child run inherits."""
+
+    run: RunRef
+    workflow_id: str
+    request: RunRequest
+    call: Call
+    budget: Budget
+    asked_at: int
+
+
+# Inputs and outputs, in the order of a run.
+
+
+class OpenRun(HistoryModel):
+    run: RunRef
+    message: str = ""
+    kind: RunKind = "agent"
+    parent: Parent | None = None
+
+
+class Opened(HistoryModel):
+    policy: RunSettings = RunSettings()
+    message_id: str = ""
+    run_id: str = ""  # of the run to undo
+
+
+class Route(HistoryModel):
+    run: RunRef
+    head: str = ""
+    fresh: list[str] = []
+
+
+class Offered(HistoryModel):
+    tools: list[str] | None = None  # None: all that the run may use, since they fit
+    usage: Usage = Usage()
+
+
+class Think(HistoryModel):
+    run: RunRef
+    asked_at: int  # when the turn began
+    head: str = ""
+    fresh: list[str] = []  # the messages since `head`
+    offered: list[str] | None = None  # None: every tool that the run may use
+    tool_choice: str = "auto"
+    model: int = 0
+    correction: str = ""  # why the last reply was of no use
+    repeating: bool = False
+    calls_left: int | None = None
+    stream: bool = False
+    closes: Usage | None = None  # an answer ends the run, which has used this much so far
+
+
+class Thought(HistoryModel):
+    tokens: tuple[int, int] = (0, 0)
+
+
+class Answered(Thought):
+    head: str
+    answer: str
+    output: Any = None
+    seal: Seal | None = None  # the run was closed in the store as well
+
+
+class Proposed(Thought):
+    head: str
+    calls: list[Call]
+
+
+class Unusable(Thought):
+    problem: str
+
+    @property
+    def correction(self) -> str:
+        return f"[Your last reply could not be used: {self.problem}.]"
+
+
+class CheckDirect(HistoryModel):
+    run: RunRef
+    tool: str
+    arguments: dict[str, Any] = {}
+
+
+class CheckEdit(HistoryModel):
+    run: RunRef
+    call: Call
+    arguments: dict[str, Any]
+    by: str
+
+
+class Refused(HistoryModel):
+    reason: str
+
+
+class RunCall(HistoryModel):
+    call: Call
+    run: RunRef
+    grant: Grant | None = None
+    spent: int = 0  # attempts of earlier activities
+    not_happened: str = ""  # the claim that a person said came to nothing
+
+
+class RetryLater(HistoryModel):
+    seconds: float
+    spent: int = 0
+    throttled: bool = False
+
+
+class InDoubt(HistoryModel):
+    token: str
+    detail: str = ""
+    spent: int = 0
+
+
+class Settle(HistoryModel):
+    """Ends a call from the workflow's side. For a write, what the ledger knows comes first."""
+
+    run: RunRef
+    call: Call
+    told: CallResult
+    once: str
+    happened: bool = False
+    same_as: str = ""  # repeat this message
+
+
+class Note(HistoryModel):
+    """One audit record, and its change to the list of what waits."""
+
+    run: RunRef
+    kind: str
+    once: str
+    data: dict[str, Any] = {}
+    call: Call | None = None
+    pending: Pending | None = None
+    message: str = ""  # a user's, to be stored
+
+
+class Noted(HistoryModel):
+    message_id: str = ""
+
+
+class Notify(HistoryModel):
+    call_id: str
+    notifier: int
+
+
+class PlanUndo(HistoryModel):
+    run: RunRef
+    before: tuple[float, str] | None = None  # the position in the ledger that was reached
+
+
+class UndoStep(HistoryModel):
+    """With no `position`, nothing is left."""
+
+    position: tuple[float, str] | None = None
+    call: Call | None = None
+    impossible: CallRecord | None = None
+
+
+class CloseRun(HistoryModel):
+    run: RunRef
+    status: str
+    usage: Usage
+    reason: str = ""
+    kind: RunKind = "agent"
+
+
+class ChildPending(HistoryModel):
+    workflow_id: str
+    pending: list[Pending] = []
+
+
+# No tool's name has a dot, so these cannot clash with one.
+ACTIVITY_NAMES: dict[type[HistoryModel], str] = {
+    OpenRun: "surecall.open",
+    Route: "surecall.route",
+    Think: "surecall.think",
+    CheckDirect: "surecall.check",
+    CheckEdit: "surecall.check_edit",
+    Note: "surecall.note",
+    Notify: "surecall.notify",
+    Settle: "surecall.settle",
+    PlanUndo: "surecall.plan_undo",
+    CloseRun: "surecall.close",
+}

@@ -1,0 +1,65 @@
+"""What Temporal holds of a stored run: a termination or a reset, and the seal, out of the database's reach."""
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionDescription,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowHandle,
+)
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from surecall.protocol.payloads import RunReport
+from surecall.store.runs import StoredRun
+
+
+async def describe(
+    temporal: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
+    try:
+        return await temporal.get_workflow_handle(workflow_id, run_id=run_id).describe()
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return None
+        raise
+
+
+async def is_open(temporal: Client, run: StoredRun) -> bool:
+    execution = await last_execution(temporal, run.workflow_id, run.id)
+    return execution is not None and execution.status == WorkflowExecutionStatus.RUNNING
+
+
+async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> WorkflowExecutionDescription | None:
+    """After a reset or a continue-as-new, the run's newest. None if Temporal does not know the run."""
+    latest = await describe(temporal, workflow_id)
+    if latest is None or run_id in (latest.raw_info.first_run_id, latest.run_id) or not latest.raw_info.first_run_id:
+        return latest
+    return await describe(temporal, workflow_id, run_id)  # the workflow id has been used again
+
+
+async def report(temporal: Client, execution: WorkflowExecutionDescription) -> RunReport | None:
+    """From the result, or from the failure's details. A run that is open or was terminated has none."""
+    if execution.status == WorkflowExecutionStatus.RUNNING:
+        return None
+    try:
+        return RunReport.model_validate(
+            await WorkflowHandle(temporal, execution.id, result_run_id=execution.run_id).result()
+        )
+    except WorkflowFailureError as error:
+        details = error.cause.details if isinstance(error.cause, ApplicationError) else ()
+        return RunReport.model_validate(details[0]) if details else None
+
+
+async def children(temporal: Client, execution: WorkflowExecutionDescription, run_id: str) -> dict[str, str]:
+    """The runs that this one handed requests to: their workflow ids by their run ids."""
+    found, step = {}, execution.run_id
+    while step:
+        events = (await temporal.get_workflow_handle(execution.id, run_id=step).fetch_history()).events
+        for event in events:
+            if event.HasField("child_workflow_execution_started_event_attributes"):
+                child = event.child_workflow_execution_started_event_attributes.workflow_execution
+                found[child.run_id] = child.workflow_id
+        earlier = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+        step = earlier if earlier and step != run_id and await describe(temporal, execution.id, earlier) else ""
+    return found

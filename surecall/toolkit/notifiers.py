@@ -1,0 +1,107 @@
+"""Notifiers for `Agent(notify=[...])`. They send a link and none of the arguments, which are for approvers alone."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Literal
+
+from surecall._utils.markup import code_block
+from surecall._utils.settings import Settings
+from surecall._utils.text import clip, fold, one_line
+from surecall.protocol.errors import DeclarationError, OutcomeUnknown, ToolError
+from surecall.protocol.payloads import Waiting
+from surecall.toolkit.dingtalk import DingTalk
+from surecall.toolkit.mail import MAX_SUBJECT_CHARACTERS, Mail, require_address
+
+__all__ = ["Waiting", "dingtalk", "link", "mail"]
+
+Language = Literal["en", "zh"]
+Notifier = Callable[[Waiting], Awaitable[None]]
+
+_DEFAULT_CONSOLE = "http://127.0.0.1:8800"
+_WORDS = {
+    "en": {
+        "approval": "Surecall: {} needs approval",
+        "unknown_outcome": "Surecall: did {} happen?",
+        "agent": "Agent: {}",
+        "user": "Asked by: {}",
+        "approvers": "Decided by: {}",
+        "expires": "Expires: {}",
+    },
+    "zh": {
+        "approval": "Surecall：{} 等待审批",
+        "unknown_outcome": "Surecall：请核实 {} 是否生效",
+        "agent": "智能体：{}",
+        "user": "发起人：{}",
+        "approvers": "审批角色：{}",
+        "expires": "截止时间：{}",
+    },
+}
+
+
+def link(call: Waiting) -> str:
+    """To the call's page in the console at `SURECALL_CONSOLE_URL`. It needs a login, and decides nothing."""
+    return f"{(Settings().console_url or _DEFAULT_CONSOLE).strip().rstrip('/')}/calls/{call.call_id}"
+
+
+def dingtalk(robot: DingTalk, *, language: Language = "en") -> Notifier:
+    """Posts each waiting call to the robot's group."""
+    words = _words(language)
+
+    async def notify(call: Waiting) -> None:
+        with _again_if_in_doubt():
+            await robot.send("\n".join([*_lines(call, words), link(call)]), key=call.digest)
+
+    return notify
+
+
+def mail(server: Mail, to: Sequence[str] | Mapping[str, Sequence[str]], *, language: Language = "en") -> Notifier:
+    """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers."""
+    words = _words(language)
+    everyone = [] if isinstance(to, Mapping) else _addresses(to)
+    by_role = {fold(role): _addresses(each) for role, each in to.items()} if isinstance(to, Mapping) else {}
+
+    async def notify(call: Waiting) -> None:
+        recipients = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
+        if recipients:
+            subject, *facts = _lines(call, words)
+            body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
+            with _again_if_in_doubt():
+                await server.send(recipients, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=call.digest)
+
+    return notify
+
+
+def _words(language: str) -> dict[str, str]:
+    if language not in _WORDS:
+        raise DeclarationError(f'language={language!r}: give "en" or "zh"')
+    return _WORDS[language]
+
+
+def _addresses(given: Sequence[str]) -> list[str]:
+    try:
+        addresses = [require_address(each) for each in ([given] if isinstance(given, str) else given)]
+    except ValueError:
+        addresses = []
+    if not addresses:
+        raise DeclarationError(f'to={given!r}: give a list of addresses, such as ["finance@example.com"]')
+    return addresses
+
+
+def _lines(call: Waiting, words: dict[str, str]) -> list[str]:
+    facts = {
+        call.kind: call.tool,
+        "agent": call.agent,
+        "user": call.user,
+        "approvers": " / ".join(call.approvers),
+        "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at else "",
+    }
+    return [one_line(words[name].format(clip(fact, 200))) for name, fact in facts.items() if fact]
+
+
+@contextlib.contextmanager
+def _again_if_in_doubt() -> Iterator[None]:
+    """Being told twice is better than not at all."""
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise ToolError(str(error), retryable=True) from None

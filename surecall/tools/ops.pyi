@@ -1,0 +1,1 @@
+from surecall.toolkit import *  # noqa: F403

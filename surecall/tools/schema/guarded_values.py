@@ -1,0 +1,204 @@
+"""Finding the values that a guard applies to. Where that is in doubt, it applies."""
+
+import dataclasses
+import sys
+import types
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Annotated, Any, NewType, NotRequired, Required, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from typing_extensions import ReadOnly, get_type_hints, is_typeddict
+
+from surecall.guards.canonical import canonical
+from surecall.guards.parameter_guards import Allow, Deny, Guard
+from surecall.protocol.errors import DeclarationError
+from surecall.tools.schema.json_schema import Schema, branches, member_branches
+from surecall.tools.schema.masking import has_secrets
+
+Found = Iterator[tuple[str, Guard, Any]]
+"""The path, the guard and the value, for each single value under a guard."""
+
+
+def guarded_values(annotation: Any, value: Any, path: str) -> Found:
+    """However deep in lists, models, unions and aliases the guard or the value is."""
+    return _find([annotation], value, path, [])
+
+
+def _find(annotations: list[Any], value: Any, path: str, inherited: list[Guard]) -> Found:
+    parts = [part for annotation in annotations for part in _unwrap(annotation)]
+    guards = list(dict.fromkeys([*inherited, *(part for part in parts if isinstance(part, Guard))]))
+    if isinstance(value, SecretStr | SecretBytes | Secret):
+        inner = [argument for part in parts if get_origin(part) is Secret for argument in get_args(part)]
+        yield from _as_secrets(_find(inner, value.get_secret_value(), path, guards))
+    elif (members := _members(parts, value)) is not None:
+        for name, hints, item in members:
+            yield from _find(hints, item, f"{path}.{name}" if name else path, guards)
+    elif value is not None:
+        yield from ((path, guard, value.value if isinstance(value, Enum) else value) for guard in guards)
+
+
+def _as_secrets(found: Found) -> Found:
+    """So that a refusal does not quote them."""
+    return ((path, guard, Secret(value)) for path, guard, value in found)
+
+
+def _members(kinds: list[Any], value: Any) -> list[tuple[str, list[Any], Any]] | None:
+    """The name, the possible annotations and the value of each thing inside a value. None for a single value."""
+    if isinstance(value, Enum | str | bytes):
+        return None
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+        declared = next((kind for kind in kinds if get_origin(kind) is type(value)), type(value))
+        extras = getattr(value, "__pydantic_extra__", None)
+        fields = [(name, [hint], getattr(value, name, None)) for name, hint in _fields(declared).items()]
+        return [*fields, ("", [], extras)]
+    if isinstance(value, Mapping):
+        records = [_fields(kind) for kind in kinds if is_typeddict(get_origin(kind) or kind)]
+        pairs = [get_args(kind) for kind in kinds if _is_a(kind, Mapping) and get_args(kind)]
+        members: list[tuple[str, list[Any], Any]] = []
+        for key, item in value.items():
+            named = [record[key] for record in records if key in record]
+            members.append((key if named else "", [*named, *(pair[-1] for pair in pairs)], item))
+            if not named:  # the model wrote this key too
+                members.append(("", [pair[0] for pair in pairs], key))
+        return members
+    if isinstance(value, Collection):
+        lists = [kind for kind in kinds if _is_a(kind, Collection) and not _is_a(kind, Mapping) and get_args(kind)]
+        return [("", [_item(kind, index) for kind in lists], item) for index, item in enumerate(value)]
+    return None
+
+
+def _is_a(kind: Any, base: type) -> bool:
+    origin = get_origin(kind) or kind
+    return isinstance(origin, type) and issubclass(origin, base) and not is_typeddict(origin)
+
+
+def _item(kind: Any, index: int) -> Any:
+    parts = get_args(kind)
+    return parts[index] if get_origin(kind) is tuple and ... not in parts and index < len(parts) else parts[0]
+
+
+def _unwrap(annotation: Any) -> Iterator[Any]:
+    """The marks on an annotation, and the plain types that it allows."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    alias = origin or annotation
+    if origin is Annotated:
+        yield from inner[1:]
+        inner = inner[:1]
+    elif isinstance(annotation, NewType):
+        inner = (annotation.__supertype__,)
+    elif isinstance(annotation, TypeVar):
+        inner = tuple(filter(None, (annotation.__bound__, *annotation.__constraints__)))
+    elif type(alias).__name__ == "TypeAliasType":
+        holder = types.SimpleNamespace(__annotations__={"value": alias.__value__})  # it may quote its own name
+        names = {**vars(sys.modules[alias.__module__]), alias.__name__: alias}
+        inner = (_fill(get_type_hints(holder, names, include_extras=True)["value"], annotation),)
+    elif origin not in (Union, types.UnionType, Required, NotRequired, ReadOnly):
+        yield annotation
+        return
+    for part in inner:
+        yield from _unwrap(part)
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    """The annotations of a model, a dataclass, a TypedDict or a NamedTuple."""
+    record = get_origin(kind) or kind
+    if not isinstance(record, type):
+        return {}
+    if hasattr(record, "__pydantic_fields__"):
+        hints = {name: field.rebuild_annotation() for name, field in record.__pydantic_fields__.items()}
+    elif dataclasses.is_dataclass(record) or is_typeddict(record) or hasattr(record, "_fields"):
+        hints = get_type_hints(record, localns={record.__name__: record}, include_extras=True)
+    else:
+        return {}
+    return {name: _fill(hint, kind) for name, hint in hints.items()}
+
+
+def _fill(hint: Any, generic: Any) -> Any:
+    """Put the arguments of `Page[Address]` where a hint inside `Page` has type variables."""
+    given = dict(zip(getattr(get_origin(generic), "__parameters__", ()), get_args(generic), strict=False))
+    if isinstance(hint, TypeVar):
+        return given.get(hint, hint)
+    variables = getattr(hint, "__parameters__", ()) if given and get_origin(hint) else ()
+    return hint[tuple(given.get(variable, variable) for variable in variables)] if variables else hint
+
+
+def require_guards_apply(annotation: Any, name: str, default: Any = None) -> None:
+    """Refuse the ways of writing a guard that would leave its value unguarded."""
+    waiting = [(annotation, name, default)]
+    seen: list[Any] = []
+    while waiting:
+        annotation, path, default = waiting.pop()
+        if isinstance(default, Guard):
+            raise DeclarationError(f"parameter `{path}`: a guard goes in the type, as in Annotated[str, Grounded()]")
+        try:
+            parts = [part for part in _unwrap(annotation) if part not in seen]
+            fields = [(part, _fields(part)) for part in parts]
+        except NameError as error:
+            raise DeclarationError(f"{error}: define or import that type at the top of the module") from None
+        seen += parts
+        for part, hints in fields:
+            if isinstance(part, type) and issubclass(part, Guard):
+                raise DeclarationError(f"parameter `{path}`: write {part.__name__}(), with the brackets")
+            if (get_origin(part) or part) in (Iterable, Iterator, Generator):
+                raise DeclarationError(f"parameter `{path}` would be checked only as the tool reads it: use a list")
+            waiting += [(argument, path, None) for argument in get_args(part)]
+            waiting += [(hint, f"{path}.{field}", _default(part, field)) for field, hint in hints.items()]
+
+
+def _default(record: Any, name: str) -> Any:
+    fields = getattr(record, "__pydantic_fields__", None)
+    return fields[name].default if fields else getattr(record, name, None)
+
+
+class NamedGuards:
+    """Guards on the parameters of a JSON Schema, each under a name or a path such as `message.to`."""
+
+    def __init__(self, guards: Mapping[str, Sequence[Guard]], schema: Schema) -> None:
+        for path, listed in guards.items():
+            if not isinstance(listed, Sequence) or not all(isinstance(guard, Guard) for guard in listed):
+                raise DeclarationError(f'give a list of guards, as in guards={{"{path}": [Grounded()]}}')
+            if not has_path(schema, path):
+                raise DeclarationError(f"guards name {path!r}, but the parameters are {list(schema['properties'])}")
+        self._guards, self._schema = guards, schema
+        # Leaving an argument out must not be a way round Allow and Deny.
+        self.defaults = {
+            name: part["default"]
+            for name, part in schema["properties"].items()
+            if any(isinstance(guard, Allow | Deny) for guard in guards.get(name, ()))
+            and isinstance(part, dict)
+            and part.get("default") is not None
+        }
+
+    def values(self, name: str, value: Any) -> Found:
+        if self._guards:
+            found = self._find(branches(self._schema, self._schema), {name: canonical(value)}, "", [])
+            yield from _as_secrets(found) if has_secrets(self._schema["properties"].get(name, {})) else found
+
+    def _find(self, options: list[Schema], value: Any, path: str, inherited: list[Guard]) -> Found:
+        if isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from self._find(member_branches(options, index, self._schema), item, path, inherited)
+        elif isinstance(value, dict):
+            for key, item in value.items():
+                if not any(key in option.get("properties", ()) for option in options):
+                    yield from ((path, guard, key) for guard in inherited)  # the model wrote this key too
+                below = f"{path}.{key}" if path else key
+                guards = [*inherited, *self._guards.get(below, ())]
+                yield from self._find(member_branches(options, key, self._schema), item, below, guards)
+        elif value is not None:
+            yield from ((path, guard, value) for guard in inherited)
+
+
+def has_path(schema: Schema, path: str) -> bool:
+    options = branches(schema, schema)
+    for step in [path] if path in schema.get("properties", ()) else path.split("."):
+        options = [
+            option
+            for option in (*options, *member_branches(options, 0, schema))
+            if step in option.get("properties", ())
+        ]
+        if not options:
+            return False
+        options = member_branches(options, step, schema)
+    return True

@@ -1,0 +1,195 @@
+"""Reading and tidying JSON Schema. References are followed within the document, and nothing is ever fetched."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from surecall.protocol.errors import DeclarationError
+
+Schema = Mapping[str, Any]
+_DEFINITIONS = ("$defs", "definitions")
+_NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")  # about the same value, not a part of it
+_UNNAMED = (
+    *_IN_PLACE,
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+)
+_MAX_NODES = 20_000
+
+
+class UnusableSchema(DeclarationError):
+    """The fault is in the schema itself, not in what the user declared around it."""
+
+
+def walk(schema: Any) -> Iterator[dict[str, Any]]:
+    """A schema and all those written inside it."""
+    if isinstance(schema, dict):
+        yield schema
+        for inner in _inside(schema, (*_NAMED, *_UNNAMED)):
+            yield from walk(inner)
+
+
+def _inside(schema: Schema, keys: Iterable[str]) -> Iterator[dict[str, Any]]:
+    for key in keys:
+        held = schema.get(key)
+        if key in _NAMED and isinstance(held, dict):
+            held = list(held.values())
+        yield from (item for item in (held if isinstance(held, list) else [held]) if isinstance(item, dict))
+
+
+def branches(schema: Any, root: Schema) -> list[Schema]:
+    """The alternatives that a schema allows, each with its `$ref` and `allOf` folded in."""
+    if not isinstance(schema, Mapping):
+        return [{}]
+    found: list[Schema] = [{key: schema[key] for key in schema if key not in ("$ref", "allOf", "anyOf", "oneOf")}]
+    demands = [[part] for part in schema.get("allOf", ())] + [schema.get("anyOf"), schema.get("oneOf")]
+    if "$ref" in schema:
+        demands.append([_target(schema["$ref"], root)])
+    for demand in filter(None, demands):
+        options = [option for choice in demand for option in branches(choice, root)]
+        if len(found) * len(options) > _MAX_NODES:
+            raise UnusableSchema(f"the schema allows more than {_MAX_NODES:,} alternatives for one value")
+        found = [_both(option, own) for own in found for option in options]
+    return found
+
+
+def _both(inner: Schema, outer: Schema) -> dict[str, Any]:
+    """Close enough to tell types and members. Validation goes by the schema as it was written."""
+    merged = {**inner, **outer}
+    first, second = inner.get("properties"), outer.get("properties")
+    if isinstance(first, dict) and isinstance(second, dict):
+        shared = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
+        merged["properties"] = {**first, **second, **shared}
+    return merged
+
+
+def member(schema: Schema, key: str | int) -> Any:
+    """The schema of one property or item."""
+    if isinstance(key, str):
+        matching = (part for pattern, part in schema.get("patternProperties", {}).items() if re.search(pattern, key))
+        others = next(matching, schema.get("additionalProperties"))
+        return schema.get("properties", {}).get(key, others)
+    fixed, others = schema.get("prefixItems", ()), schema.get("items")
+    if isinstance(others, list):  # a tuple, before draft 2020
+        fixed, others = others, schema.get("additionalItems")
+    return fixed[key] if key < len(fixed) else others
+
+
+def member_branches(options: Iterable[Schema], key: str | int, root: Schema) -> list[Schema]:
+    """The alternatives for one property or item, under any of `options`."""
+    found: list[Schema] = []
+    for option in options:
+        found += [branch for branch in branches(member(option, key), root) if branch not in found]
+    return found
+
+
+def _target(reference: Any, root: Schema) -> Schema:
+    if not isinstance(reference, str) or not f"{reference}/".startswith("#/"):
+        raise UnusableSchema(f"$ref {reference!r} is not a path within the schema")
+    target: Any = root
+    try:
+        for step in reference.split("/")[1:]:
+            key = unquote(step).replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, ValueError, TypeError):
+        target = None
+    if not isinstance(target, dict | bool):
+        raise UnusableSchema(f"$ref {reference!r} leads nowhere")
+    return target if isinstance(target, dict) else {}
+
+
+def inline(root: Schema) -> dict[str, Any]:
+    """A copy with no references but recursive ones, and those into `$defs`, where providers look for them."""
+    recursive: dict[str, bool] = {}
+    kept: dict[str, str] = {}
+    definitions: dict[str, Any] = {}
+    nodes = itertools.count()
+
+    def is_recursive(reference: str) -> bool:
+        if reference not in recursive:
+            if _leads_back(reference, root, _IN_PLACE):
+                raise UnusableSchema(f"$ref {reference!r} leads only to itself")
+            recursive[reference] = _leads_back(reference, root, {*_NAMED, *_UNNAMED} - {*_DEFINITIONS})
+        return recursive[reference]
+
+    def copy(node: Any) -> Any:
+        if isinstance(node, list):
+            return [copy(item) for item in node]
+        if not isinstance(node, Mapping):
+            return node
+        if next(nodes) > _MAX_NODES:
+            raise UnusableSchema(f"with its references written out, the schema has more than {_MAX_NODES:,} parts")
+        if node.keys() & {"$dynamicRef", "$recursiveRef"}:
+            raise UnusableSchema("a dynamic reference cannot be followed: use $ref")
+        own = _map_inside({k: v for k, v in node.items() if k not in ("$ref", "$id", "$schema", *_DEFINITIONS)}, copy)
+        if "$ref" not in node:
+            return own
+        reference = node["$ref"]
+        target = _target(reference, root)
+        if node is root or not is_recursive(reference):
+            return _both(copy(target), own)
+        if reference not in kept:
+            name = "".join(filter(str.isalnum, reference.rpartition("/")[2])) or "Arguments"
+            kept[reference] = name = f"{name}_{len(kept)}" if name in kept.values() else name
+            definitions[name] = copy(target)
+        return {**own, "$ref": f"#/$defs/{kept[reference]}"}
+
+    schema: dict[str, Any] = copy(root)
+    return {**schema, "$defs": definitions} if definitions else schema
+
+
+def _map_inside(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    for key, held in schema.items():
+        if key in _NAMED and isinstance(held, Mapping):
+            schema[key] = {name: change(item) for name, item in held.items()}
+        elif key in _UNNAMED:
+            schema[key] = change(held)
+    return schema
+
+
+def _leads_back(reference: str, root: Schema, keys: Iterable[str]) -> bool:
+    start = _target(reference, root)
+    waiting, seen = [start], set()
+    while waiting:
+        node = waiting.pop()
+        for inner in (*_inside(node, keys), *([_target(node["$ref"], root)] if "$ref" in node else ())):
+            if inner is start:
+                return True
+            if id(inner) not in seen:
+                seen.add(id(inner))
+                waiting.append(inner)
+    return False
+
+
+def tidy(schema: Schema) -> dict[str, Any]:
+    """Make pydantic's schema easy for a model: no titles, few references, marks put in words."""
+    tidied = inline(schema)
+    for node in walk(tidied):
+        node.pop("title", None)
+        if "discriminator" in node:
+            node["discriminator"] = {"propertyName": node["discriminator"]["propertyName"]}
+        _put_marks_in_words(node, tidied)
+    return tidied
+
+
+def choices(schema: Any, root: Schema) -> list[Any]:
+    """The values that a schema lists for itself, or for its items."""
+    options = [inner for option in branches(schema, root) for inner in branches(option.get("items", option), root)]
+    return [value for option in options for value in option.get("enum", [option.get("const")]) if value is not None]
+
+
+def _put_marks_in_words(node: dict[str, Any], root: Schema) -> None:
+    sentences = []
+    if unit := node.pop("x-unit", None):
+        sentences.append(f"Unit: {unit}.")
+    if meanings := node.pop("x-meanings", None):
+        values = choices(node, root)
+        if strangers := [value for value, _ in meanings if value is not None and value not in values]:
+            raise DeclarationError(f"Meanings names {strangers}, but the values are {values}")
+        sentences.append("; ".join(f"{value}: {meaning}" for value, meaning in meanings) + ".")
+    if sentences:
+        lead = node.get("description", "").rstrip(".。")
+        node["description"] = " ".join([f"{lead}.", *sentences] if lead else sentences)

@@ -1,0 +1,44 @@
+"""Reading what a client sent. Whatever it is, the workflow task must not fail."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from surecall._utils.text import clip, size
+from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
+from surecall.protocol.payloads import explain
+
+M = TypeVar("M", bound=BaseModel)
+
+# The default of a missing argument. Only a plain RawValue annotation keeps the SDK from decoding one.
+NOTHING = RawValue(Payload())
+
+
+class Malformed(Exception):
+    pass
+
+
+def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:
+    if len(payloads) != 1 or payloads[0] is NOTHING:
+        raise Malformed("send exactly one JSON object")
+    data = payloads[0].payload.data
+    try:
+        value = from_json(data, allow_inf_nan=False)
+    except ValueError as error:
+        raise Malformed(f"it is not JSON ({error})") from None
+    if not isinstance(value, dict):
+        raise Malformed(
+            f"send a JSON object with {', '.join(n for n, f in kind.model_fields.items() if f.is_required())}"
+        )
+    if any(map(too_deep, value.values())):
+        raise Malformed(f"it is nested more than {MAX_NESTING} levels deep")
+    if len(data) > MAX_REQUEST_BYTES and size(value) > MAX_REQUEST_BYTES:  # a client's escapes do not count
+        raise Malformed("it is larger than the limit of 1 MB")
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        raise Malformed(clip(explain(error), 1000)) from None

@@ -1,0 +1,121 @@
+"""Running activities from a workflow, and stopping them."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from types import UnionType
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+
+from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Call, Note, Noted
+from surecall.protocol.packing import HistoryModel, pack, unpack
+from surecall.protocol.payloads import Pending
+from surecall.workflows.state import Ending, RunState
+
+T = TypeVar("T")
+
+# Long enough to outlast an outage of the store.
+PATIENT = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=30)
+
+
+class Scheduler:
+    def __init__(self, state: RunState) -> None:
+        self.state = state
+        self.stopping: Ending | None = None
+        self.busy = 0  # activities and children under way
+        self.children: dict[str, list[Pending]] = {}
+        self._stoppable: list[asyncio.Task[Any]] = []
+        self._notes = itertools.count()
+
+    def stop(self, ending: Ending) -> None:
+        if self.stopping is None:
+            self.stopping = ending
+            for handle in self._stoppable:
+                handle.cancel()
+
+    @property
+    def history_is_full(self) -> bool:
+        """A child cannot be carried over, and a run that is stopping is about to end anyway."""
+        return workflow.info().is_continue_as_new_suggested() and not self.children and not self.stopping
+
+    def once(self) -> str:
+        """A local activity runs again if its workflow task fails. This lets the audit see the repeat."""
+        return f"{workflow.info().run_id}:{next(self._notes)}"
+
+    async def local(self, request: HistoryModel, returns: type[T] | UnionType) -> T:
+        handle = workflow.start_local_activity(
+            ACTIVITY_NAMES[type(request)],
+            pack(request),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(minutes=2),
+            retry_policy=PATIENT,
+            local_retry_threshold=timedelta(seconds=1),  # longer waits are timers, which let a worker stop
+        )
+        return unpack(returns, await self._count(handle))
+
+    async def remote(
+        self, request: HistoryModel, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
+    ) -> T:
+        return unpack(returns, await self.until_stopped(_start_remote(request, seconds, name, **options)))
+
+    async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
+        self._stoppable.append(handle)
+        if self.stopping:
+            asyncio.get_running_loop().call_soon(handle.cancel)
+        try:
+            return await self._count(handle)
+        finally:
+            self._stoppable.remove(handle)
+
+    async def note(
+        self,
+        kind: str,
+        data: dict[str, Any],
+        call: Call | None = None,
+        pending: Pending | None = None,
+        message: str = "",
+    ) -> Noted:
+        """With a `call`, the list of what waits is made to agree with `pending`."""
+        note = Note(
+            run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending, message=message
+        )
+        if workflow.current_update_info() is None:
+            return await self.local(note, Noted)
+        # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.
+        return unpack(Noted, await self._count(_start_remote(note, 120)))
+
+    async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
+        """Until the condition holds, the run is stopping, or the time has come."""
+        left = None if until is None else until - workflow.now()
+        if left is None or left > timedelta(0):
+            try:
+                await workflow.wait_condition(
+                    lambda: bool(condition() or self.stopping), timeout=left, timeout_summary=why
+                )
+            except TimeoutError:
+                return
+
+    async def _count(self, handle: Awaitable[T]) -> T:
+        self.busy += 1
+        try:
+            return await handle
+        finally:
+            self.busy -= 1
+
+
+def _start_remote(request: HistoryModel, seconds: float, name: str = "", **options: Any) -> "asyncio.Task[RawValue]":
+    return workflow.start_activity(
+        name or ACTIVITY_NAMES[type(request)],
+        pack(request),
+        result_type=RawValue,
+        start_to_close_timeout=timedelta(seconds=seconds),
+        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+        **{"retry_policy": PATIENT, **options},
+    )
+
+
+def cause_of(error: BaseException) -> str:
+    return str(getattr(error.__cause__, "message", None) or error)

@@ -1,0 +1,82 @@
+"""What a run says of itself: in Temporal's web UI, which reads Markdown, and in its own closing words."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from surecall._utils.markup import code, summary
+from surecall._utils.text import clip, dumps
+from surecall.protocol.payloads import Pending
+from surecall.workflows.state import RunState
+
+_DETAILS_BYTES = 18_000
+
+
+def call_summary(arguments: dict[str, Any]) -> str:
+    pairs = (
+        f"{name}={clip(value if isinstance(value, str) else dumps(value), 40)}" for name, value in arguments.items()
+    )
+    return summary(", ".join(pairs) or "no arguments")
+
+
+def details(request: str, pending: Sequence[Pending]) -> str:
+    text = f"**Request:** {summary(request)}"
+    for place, item in enumerate(pending):
+        section = _waiting_section(item)
+        if len((text + section).encode()) > _DETAILS_BYTES:
+            return f"{text}\n\nAnd {len(pending) - place} more: run `surecall approvals`."
+        text += section
+    return text
+
+
+def waits_for(item: Pending) -> str:
+    return "Waiting for approval" if item.kind == "approval" else "Waiting to be told whether this happened"
+
+
+def commands(item: Pending) -> tuple[str, str]:
+    """Surecall's commands for yes and for no."""
+    role = f" --role {shlex.quote(item.approvers[0])}" if item.approvers else ""
+    digest = f" --digest {item.digest}" if item.digest_required else ""
+    if item.kind == "approval":
+        return f"surecall approve {item.call_id}{role}{digest}", f"surecall reject {item.call_id}{role}"
+    settle = f"surecall settle {item.call_id}"
+    return f"{settle} happened{role}{digest}", f"{settle} not_happened{role}{digest}"
+
+
+def signal_command(item: Pending) -> str:
+    verdict = "approve" if item.kind == "approval" else "happened"
+    roles = {"roles": item.approvers[:1]} if item.approvers else {}
+    fields = {"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles}
+    decision = json.dumps(fields, ensure_ascii=False)  # with spaces, at which the web UI can wrap it
+    return f"temporal workflow signal -w {shlex.quote(item.workflow_id)} --name decide -i {shlex.quote(decision)}"
+
+
+def _waiting_section(item: Pending) -> str:
+    who = "the user's confirmation"
+    if item.approvers:
+        roles = summary(" or ".join(item.approvers))
+        who = f"votes from people with the role {roles} ({len(item.votes)} of {item.quorum} so far)"
+    expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
+    arguments = [code(clip(f"{name} = {dumps(value)}", 300)) for name, value in item.arguments.items()]
+    return "\n\n".join(
+        (
+            f"\n\n### {waits_for(item)}: {code(item.tool)}",
+            _bullets(arguments) or "It has no arguments.",
+            f"It needs {who}{expiry}. Answer in the console, or with one of these:",
+            _bullets([code(command) for command in (*commands(item), signal_command(item))]),
+        )
+    )
+
+
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def what_was_done(state: RunState) -> str:
+    records = state.records
+    done = ", ".join(f"{tool} ×{count}" for tool, count in list(records.succeeded.items())[:50])
+    failed = len(records.calls) + records.omitted - sum(records.succeeded.values())
+    if state.chinese:
+        return f"已完成的调用：{done or '无'}。" + (f"未成功的调用：{failed} 次。" if failed > 0 else "")
+    return f"Calls that succeeded: {done or 'none'}." + (f" Calls that did not: {failed}." if failed > 0 else "")
