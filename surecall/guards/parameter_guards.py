@@ -1,4 +1,4 @@
-"""Marks on a parameter's annotation."""
+"""The guards that go in a parameter's annotation."""
 
 import fnmatch
 import re

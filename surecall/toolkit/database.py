@@ -14,7 +14,7 @@ from surecall.toolkit.web import quoted
 
 WAIT_SECONDS = 5  # for a connection, or for SQLite's lock
 # SQLite's lock; PostgreSQL's serialization failure, deadlock and lock timeout.
-_PASSING = ("SQLITE_BUSY", "SQLITE_LOCKED", "40001", "40P01", "55P03")
+_TRANSIENT = ("SQLITE_BUSY", "SQLITE_LOCKED", "40001", "40P01", "55P03")
 
 
 def _require_database(url: SecretStr) -> SecretStr:
@@ -64,8 +64,8 @@ class Database:
         except DBAPIError as error:
             if writes and error.connection_invalidated:
                 raise OutcomeUnknown("The connection to the database broke during the write.") from None
-            passing = error.connection_invalidated or error_code(error).startswith(_PASSING)
-            raise ToolError(f"The database says: {self.cause(error)}", retryable=passing) from None
+            transient = error.connection_invalidated or error_code(error).startswith(_TRANSIENT)
+            raise ToolError(f"The database says: {self.cause(error)}", retryable=transient) from None
 
     def cause(self, error: DBAPIError) -> str:
         return quoted(str(error.orig).partition("\n")[0], self._engine.url.password)

@@ -67,7 +67,7 @@ class Mail(Section):
     ca_file: FilePath | None = None  # for a certificate from the company's own authority
     domains: Several[Domain] = ()  # switches on send_email, to these only
     notify: Several[Address] = ()  # switches on send_notification's channel `email`
-    timeout: float = Field(default=60, gt=0)  # to get ready to send, and again for the server's verdict
+    timeout: float = Field(default=60, gt=0)  # to get ready to send, and again for the server's reply
 
     @model_validator(mode="after")
     def _login_is_sound(self) -> Self:
@@ -97,7 +97,7 @@ class Mail(Section):
             timeout=self.timeout,
         )
         with contextlib.closing(smtp):
-            await self._hand_over(await self._get_ready(smtp, recipients), content)
+            await self._send_content(await self._open_message(smtp, recipients), content)
             with contextlib.suppress(aiosmtplib.SMTPException, OSError):  # the mail is accepted already
                 await smtp.quit(timeout=QUIT_SECONDS)
 
@@ -110,7 +110,7 @@ class Mail(Section):
         message.add_alternative(_MARKDOWN.render(markdown), subtype="html")
         return message.as_bytes()
 
-    async def _get_ready(self, smtp: aiosmtplib.SMTP, recipients: Sequence[str]) -> aiosmtplib.protocol.SMTPProtocol:
+    async def _open_message(self, smtp: aiosmtplib.SMTP, recipients: Sequence[str]) -> aiosmtplib.protocol.SMTPProtocol:
         """All that comes before the content. Whatever fails here, nothing was sent."""
         try:
             async with asyncio.timeout(self.timeout):
@@ -122,14 +122,14 @@ class Mail(Section):
         except aiosmtplib.SMTPResponseException as error:
             raise self._refusal(error.code, error.message) from None
         except (aiosmtplib.SMTPException, OSError) as error:
-            passing = isinstance(error, OSError) and not isinstance(error.__cause__ or error, ssl.SSLError)
+            transient = isinstance(error, OSError) and not isinstance(error.__cause__ or error, ssl.SSLError)
             cause = self._quoted(error) or "it took too long"
-            raise ToolError(f"The mail server cannot be used: {cause}", retryable=passing) from None
+            raise ToolError(f"The mail server cannot be used: {cause}", retryable=transient) from None
         if reply.code != 354 or smtp.protocol is None:
             raise self._refusal(reply.code, reply.message)
         return smtp.protocol
 
-    async def _hand_over(self, connection: aiosmtplib.protocol.SMTPProtocol, content: bytes) -> None:
+    async def _send_content(self, connection: aiosmtplib.protocol.SMTPProtocol, content: bytes) -> None:
         try:
             connection.write(re.sub(rb"(?m)^\.", b"..", content) + b".\r\n")
             reply = await connection.read_response(timeout=self.timeout)

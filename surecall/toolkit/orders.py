@@ -1,6 +1,6 @@
 """query_orders, query_order and list_orders.
 
-The last two ground ids, so they return no notes or other free text, and their labels are made harmless.
+The last two ground ids, so they return no notes or other free text, and their labels are sanitized.
 """
 
 import re
@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from surecall.guards.parameter_guards import Grounded
 from surecall.protocol.context import ToolContext
 from surecall.toolkit.section import requests
-from surecall.toolkit.shop import CENT, MAX_LISTED, OrderId, ShopDatabase, harmless, is_called, listing
+from surecall.toolkit.shop import CENT, MAX_LISTED, OrderId, ShopDatabase, is_called, listing, sanitized
 from surecall.tools.declaration import Tool, tool
 from surecall.tools.schema.annotations import Meanings
 
@@ -28,8 +28,8 @@ def _require_range(start_date: date | None, end_date: date | None) -> None:
 
 
 def _parcel(carrier: Any, number: Any, status: Any) -> dict[str, Any]:
-    number = number if re.fullmatch(r"[\w-]+", str(number)) else harmless(number)
-    return {"carrier": harmless(carrier), "tracking_no": number, "status": harmless(status)}
+    number = number if re.fullmatch(r"[\w-]+", str(number)) else sanitized(number)
+    return {"carrier": sanitized(carrier), "tracking_no": number, "status": sanitized(status)}
 
 
 def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
@@ -38,7 +38,7 @@ def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             "order_id": row.id,
             "user_id": row.user_id,
             "amount": str(shop.money(row.parts)),
-            "status": harmless(row.status),
+            "status": sanitized(row.status),
             "created_at": shop.local_time(row.created_at, ctx.timezone),
         }
 

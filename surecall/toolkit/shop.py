@@ -60,8 +60,8 @@ class Shop(Section):
     @classmethod
     def _are_known(cls, names: dict[str, str]) -> dict[str, str]:
         known = [*COLUMNS, *(f"{table}.{column}" for table in COLUMNS for column in COLUMNS[table])]
-        if strangers := sorted(names.keys() - known):
-            raise ValueError(f"{strangers[0]} is none of {', '.join(known)}")
+        if unknown := sorted(names.keys() - known):
+            raise ValueError(f"{unknown[0]} is none of {', '.join(known)}")
         return names
 
 
@@ -196,7 +196,7 @@ def is_called(users: Table, who: str) -> Condition:
     return by_name | (sa.func.lower(users["email"]) == who.lower()) | has_id(users["id"], who)
 
 
-def harmless(label: Any) -> Any:
+def sanitized(label: Any) -> Any:
     """A name or a status for a trusted result. Outsiders write those, so it must not spell an address or an id."""
     if not isinstance(label, str):
         return label

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from surecall.guards.parameter_guards import Grounded
 from surecall.toolkit.section import requests
-from surecall.toolkit.shop import MAX_LISTED, ShopDatabase, Table, harmless, has_id, is_called, listing
+from surecall.toolkit.shop import MAX_LISTED, ShopDatabase, Table, has_id, is_called, listing, sanitized
 from surecall.tools.declaration import Tool, tool
 from surecall.tools.options import Routing, Undo
 
@@ -36,7 +36,7 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             if users.has("deleted_at"):
                 query = query.where(users["deleted_at"].is_(None))
             rows = connection.execute(query.order_by(users["id"]).limit(MAX_LISTED + 1))
-            return listing("users", [{"user_id": row[0], "name": harmless(row[1]), "email": row[2]} for row in rows])
+            return listing("users", [{"user_id": row[0], "name": sanitized(row[1]), "email": row[2]} for row in rows])
 
     def deleted_at(connection: sa.Connection, users: Table, user_id: int) -> Any:
         """Refuses a user who cannot be deleted."""
@@ -54,7 +54,7 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
 
     def restore_user(user_id: int) -> str:
         with shop.transaction(writes=True) as connection:
-            _mark(connection, shop.table(connection, "users"), user_id, None)
+            _set_deleted_at(connection, shop.table(connection, "users"), user_id, None)
         return f"User {user_id} was restored."
 
     @tool(
@@ -74,12 +74,12 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
         with shop.transaction(writes=True) as connection:
             users = shop.table(connection, "users")
             if deleted_at(connection, users, user_id) is None:
-                _mark(connection, users, user_id, shop.stored_time(users["deleted_at"], datetime.now(UTC)))
+                _set_deleted_at(connection, users, user_id, shop.stored_time(users["deleted_at"], datetime.now(UTC)))
         return f"User {user_id} was deleted."
 
     return [find_user, delete_user]
 
 
-def _mark(connection: sa.Connection, users: Table, user_id: int, deleted_at: Any) -> None:
+def _set_deleted_at(connection: sa.Connection, users: Table, user_id: int, deleted_at: Any) -> None:
     update = users.sql.update().where(has_id(users["id"], str(user_id)))
     connection.execute(update.values({users["deleted_at"]: deleted_at}))

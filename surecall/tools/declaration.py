@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -52,7 +52,7 @@ class Tool(Generic[P, R]):
         description: str,
         parameters: Parameters,
         policy: ToolPolicy,
-        bind: Callable[[ToolContext, dict[str, Any]], Callable[[], Any]],
+        bind: Callable[[ToolContext, dict[str, Any]], Callable[[], Any]] | None = None,
         returns: TypeAdapter[Any] = _ANYTHING,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -61,7 +61,7 @@ class Tool(Generic[P, R]):
         self.description = description
         self.parameters = parameters
         self.policy = policy
-        self.bind = bind
+        self.bind = bind or (lambda ctx, values: functools.partial(cast(Hook, function), ctx, values))
         self.returns = returns
         self.has_secrets = has_secrets(parameters.schema)
         if not TOOL_NAME.fullmatch(name):
@@ -89,14 +89,8 @@ class Tool(Generic[P, R]):
     ) -> "AnyTool":
         """A tool whose parameters are a JSON Schema. `function` is given the context and the checked arguments."""
         with naming(name):
-            return Tool(
-                function,
-                name,
-                description,
-                SchemaParameters(parameters, guards or {}),
-                make_policy(effect, options),
-                lambda ctx, values: functools.partial(function, ctx, values),
-            )
+            checked = SchemaParameters(parameters, guards or {})
+            return Tool(function, name, description, checked, make_policy(effect, options))
 
     @functools.cached_property
     def schema(self) -> ToolSchema:
@@ -209,8 +203,8 @@ def tool(
 
 def make_policy(effect: Effect, options: ToolOptions) -> ToolPolicy:
     known = [field.name for field in dataclasses.fields(ToolPolicy)]
-    if strangers := sorted(options.keys() - known):
-        raise DeclarationError(f"there is no option {strangers[0]}; the options are: name, {', '.join(known)}")
+    if unknown := sorted(options.keys() - known):
+        raise DeclarationError(f"there is no option {unknown[0]}; the options are: name, {', '.join(known)}")
     return ToolPolicy(effect, **options)
 
 

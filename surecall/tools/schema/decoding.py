@@ -27,7 +27,7 @@ _KINDS = {
     type(None): "null",
 }
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_OPENERS = ("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas", "if")
+_OPEN_KEYWORDS = ("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas", "if")
 
 
 def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def _conform(value: Any, options: Sequence[Schema], root: Schema, path: _Path) -
     """A union's alternatives go down together, so a value that any of them takes as it is stays as it is."""
     wanted = set().union(*map(_kinds, options))
     if _KINDS[type(value)] not in wanted:
-        value = _only_reading(value, wanted, path)
+        value = _coerce(value, wanted, path)
     if isinstance(value, dict | list) and len(path) >= MAX_NESTING:
         _refuse(path, _TOO_DEEP)
     fitting = [option for option in options if _KINDS[type(value)] in _kinds(option)]
@@ -108,18 +108,18 @@ def _conform(value: Any, options: Sequence[Schema], root: Schema, path: _Path) -
     return value
 
 
-def _only_reading(value: Any, wanted: set[str], path: _Path) -> Any:
+def _coerce(value: Any, wanted: set[str], path: _Path) -> Any:
     """Undo an encoding that changes no meaning: `"5"` or `5.0` for an integer, JSON text for a list."""
-    reading = value
+    coerced = value
     if isinstance(value, str) and value.strip() != "null":
         with suppress(ValueError):
-            reading = _parse(value)
-    if isinstance(reading, Decimal) and "number" not in wanted and reading.adjusted() < 18 and reading == int(reading):
-        reading = int(reading)
-    if _KINDS[type(reading)] not in wanted:
+            coerced = _parse(value)
+    if isinstance(coerced, Decimal) and "number" not in wanted and coerced.adjusted() < 18 and coerced == int(coerced):
+        coerced = int(coerced)
+    if _KINDS[type(coerced)] not in wanted:
         names = wanted - {"integer"} if "number" in wanted else wanted
         _refuse(path, f"must be {' or '.join(sorted(names))}, not {_KINDS[type(value)]}")
-    return reading
+    return coerced
 
 
 def _conform_number(value: Decimal, options: Sequence[Schema], path: _Path) -> float | str:
@@ -138,17 +138,17 @@ def _check_text(value: str, options: Sequence[Schema], path: _Path) -> None:
 
 
 def _conform_object(value: dict[str, Any], options: Sequence[Schema], root: Schema, path: _Path) -> dict[str, Any]:
-    options = [option for option in options if _has_its_tags(value, option)] or options
-    fitting = [option for option in options if not _strangers(value, option, path)]
+    options = [option for option in options if _matches_discriminators(value, option)] or options
+    fitting = [option for option in options if not _unknown_keys(value, option, path)]
     if not fitting:
-        nearest = min(options, key=lambda option: len(_strangers(value, option, path)))
+        nearest = min(options, key=lambda option: len(_unknown_keys(value, option, path)))
         known = ", ".join(nearest.get("properties", ())) or "none"
-        stranger = _strangers(value, nearest, path)[0]
-        _refuse((*path, stranger), f"there is no such parameter; the parameters are: {known}")
+        unknown = _unknown_keys(value, nearest, path)[0]
+        _refuse((*path, unknown), f"there is no such parameter; the parameters are: {known}")
     return {key: _conform(item, member_branches(fitting, key, root), root, (*path, key)) for key, item in value.items()}
 
 
-def _has_its_tags(value: dict[str, Any], schema: Schema) -> bool:
+def _matches_discriminators(value: dict[str, Any], schema: Schema) -> bool:
     return all(
         value[key] == part["const"]
         for key, part in schema.get("properties", {}).items()
@@ -156,9 +156,9 @@ def _has_its_tags(value: dict[str, Any], schema: Schema) -> bool:
     )
 
 
-def _strangers(value: dict[str, Any], schema: Schema, path: _Path) -> list[str]:
+def _unknown_keys(value: dict[str, Any], schema: Schema, path: _Path) -> list[str]:
     """Keys that would be dropped in silence. An inner object that lists no properties takes any."""
     known = schema.get("properties", {})
-    if any(schema.get(key, False) is not False for key in _OPENERS) or (path and not known):
+    if any(schema.get(key, False) is not False for key in _OPEN_KEYWORDS) or (path and not known):
         return []
     return [key for key in value if key not in known and key not in schema.get("required", ())]

@@ -79,7 +79,7 @@ def _item(kind: Any, index: int) -> Any:
 
 
 def _unwrap(annotation: Any) -> Iterator[Any]:
-    """The marks on an annotation, and the plain types that it allows."""
+    """The metadata of an annotation, and the plain types that it allows."""
     origin, inner = get_origin(annotation), get_args(annotation)
     alias = origin or annotation
     if origin is Annotated:

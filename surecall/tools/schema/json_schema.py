@@ -52,11 +52,11 @@ def branches(schema: Any, root: Schema) -> list[Schema]:
         options = [option for choice in demand for option in branches(choice, root)]
         if len(found) * len(options) > _MAX_NODES:
             raise UnusableSchema(f"the schema allows more than {_MAX_NODES:,} alternatives for one value")
-        found = [_both(option, own) for own in found for option in options]
+        found = [_merge(option, own) for own in found for option in options]
     return found
 
 
-def _both(inner: Schema, outer: Schema) -> dict[str, Any]:
+def _merge(inner: Schema, outer: Schema) -> dict[str, Any]:
     """Close enough to tell types and members. Validation goes by the schema as it was written."""
     merged = {**inner, **outer}
     first, second = inner.get("properties"), outer.get("properties")
@@ -110,9 +110,9 @@ def inline(root: Schema) -> dict[str, Any]:
 
     def is_recursive(reference: str) -> bool:
         if reference not in recursive:
-            if _leads_back(reference, root, _IN_PLACE):
+            if _is_cyclic(reference, root, _IN_PLACE):
                 raise UnusableSchema(f"$ref {reference!r} leads only to itself")
-            recursive[reference] = _leads_back(reference, root, {*_NAMED, *_UNNAMED} - {*_DEFINITIONS})
+            recursive[reference] = _is_cyclic(reference, root, {*_NAMED, *_UNNAMED} - {*_DEFINITIONS})
         return recursive[reference]
 
     def copy(node: Any) -> Any:
@@ -130,7 +130,7 @@ def inline(root: Schema) -> dict[str, Any]:
         reference = node["$ref"]
         target = _target(reference, root)
         if node is root or not is_recursive(reference):
-            return _both(copy(target), own)
+            return _merge(copy(target), own)
         if reference not in kept:
             name = "".join(filter(str.isalnum, reference.rpartition("/")[2])) or "Arguments"
             kept[reference] = name = f"{name}_{len(kept)}" if name in kept.values() else name
@@ -150,7 +150,7 @@ def _map_inside(schema: dict[str, Any], change: Callable[[Any], Any]) -> dict[st
     return schema
 
 
-def _leads_back(reference: str, root: Schema, keys: Iterable[str]) -> bool:
+def _is_cyclic(reference: str, root: Schema, keys: Iterable[str]) -> bool:
     start = _target(reference, root)
     waiting, seen = [start], set()
     while waiting:
@@ -165,13 +165,13 @@ def _leads_back(reference: str, root: Schema, keys: Iterable[str]) -> bool:
 
 
 def tidy(schema: Schema) -> dict[str, Any]:
-    """Make pydantic's schema easy for a model: no titles, few references, marks put in words."""
+    """Make pydantic's schema easy for a model: no titles, few references, units and meanings in the descriptions."""
     tidied = inline(schema)
     for node in walk(tidied):
         node.pop("title", None)
         if "discriminator" in node:
             node["discriminator"] = {"propertyName": node["discriminator"]["propertyName"]}
-        _put_marks_in_words(node, tidied)
+        _describe_extensions(node, tidied)
     return tidied
 
 
@@ -181,14 +181,14 @@ def choices(schema: Any, root: Schema) -> list[Any]:
     return [value for option in options for value in option.get("enum", [option.get("const")]) if value is not None]
 
 
-def _put_marks_in_words(node: dict[str, Any], root: Schema) -> None:
+def _describe_extensions(node: dict[str, Any], root: Schema) -> None:
     sentences = []
     if unit := node.pop("x-unit", None):
         sentences.append(f"Unit: {unit}.")
     if meanings := node.pop("x-meanings", None):
         values = choices(node, root)
-        if strangers := [value for value, _ in meanings if value is not None and value not in values]:
-            raise DeclarationError(f"Meanings names {strangers}, but the values are {values}")
+        if unknown := [value for value, _ in meanings if value is not None and value not in values]:
+            raise DeclarationError(f"Meanings names {unknown}, but the values are {values}")
         sentences.append("; ".join(f"{value}: {meaning}" for value, meaning in meanings) + ".")
     if sentences:
         lead = node.get("description", "").rstrip(".。")

@@ -131,11 +131,11 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
     if name not in hints:
         example = "ToolContext" if name == "ctx" else "str"
         raise DeclarationError(f"parameter `{name}` has no type: annotate it, as in `{name}: {example}`")
-    base, *marks = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
+    base, *metadata = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
     require_guards_apply(hints[name], name, default)
-    note = next((mark for mark in marks if isinstance(mark, str)), note)
+    note = next((item for item in metadata if isinstance(item, str)), note)
     extras = [Field(description=note)] if note else []
-    extras += [mark for mark in marks if not isinstance(mark, str)]
+    extras += [item for item in metadata if not isinstance(item, str)]
     if default is not parameter.empty:
         extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
     return Annotated[(base, *extras)] if extras else base

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Unpack, get_args
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
@@ -21,6 +21,7 @@ from surecall.tools.options import ToolOptions
 from surecall.tools.schema.guarded_values import Found, guarded_values, require_guards_apply
 from surecall.tools.schema.json_schema import tidy
 from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter
+from surecall.tools.sources.langchain_internals import injected_names, is_async
 
 _Suppliers = Mapping[str, Callable[[ToolContext], Any]]
 _ONE_STRING = {"properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -51,18 +52,12 @@ def from_langchain(
         else:
             parameters = _ModelParameters(tool, guards or {}, inject or {})
             suppliers = parameters.suppliers
-        if strangers := sorted((inject or {}).keys() - suppliers.keys()):
-            raise DeclarationError(f"inject names {strangers}, but its injected arguments are {list(suppliers)}")
+        if unknown := sorted((inject or {}).keys() - suppliers.keys()):
+            raise DeclarationError(f"inject names {unknown}, but its injected arguments are {list(suppliers)}")
         function = _caller(tool, parameters.schema, suppliers)
         options.setdefault("trusted", False)
-        return Tool(
-            function,
-            name or tool.name,
-            description or tool.description.strip() or tool.name,
-            parameters,
-            make_policy(effect, options),
-            lambda ctx, values: functools.partial(function, ctx, values),
-        )
+        description = description or tool.description.strip() or tool.name
+        return Tool(function, name or tool.name, description, parameters, make_policy(effect, options))
 
 
 class _ModelParameters(SchemaParameters):
@@ -83,15 +78,14 @@ class _ModelParameters(SchemaParameters):
         for name, annotation in self._annotations.items():
             require_guards_apply(annotation, name, model.model_fields[name].default)
         self.suppliers: dict[str, Callable[[ToolContext], Any]] = {}
-        # With an args_schema of its own, a tool may name injected arguments in its function's signature alone.
-        for name in sorted((model.model_fields.keys() | tool._injected_args_keys) - shown.model_fields.keys()):
+        for name in sorted((model.model_fields.keys() | injected_names(tool)) - shown.model_fields.keys()):
             field = model.model_fields.get(name)
-            marks = get_args(field.rebuild_annotation()) if field else ()
+            metadata = get_args(field.rebuild_annotation()) if field else ()
             if name in inject:
                 if not callable(inject[name]):
                     raise DeclarationError(f'give a function: inject={{"{name}": lambda ctx: …}}')
                 self.suppliers[name] = inject[name]
-            elif name == "tool_call_id" or any(InjectedToolCallId in (mark, type(mark)) for mark in marks):
+            elif name == "tool_call_id" or any(InjectedToolCallId in (item, type(item)) for item in metadata):
                 self.suppliers[name] = lambda ctx: ctx.call_id
             elif field is None or field.is_required():
                 raise DeclarationError(f'say where `{name}` comes from: inject={{"{name}": lambda ctx: ctx.user}}')
@@ -131,9 +125,7 @@ def _caller(tool: BaseTool, schema: dict[str, Any], suppliers: _Suppliers) -> Ca
         with _as_tool_error(tool):
             return _plain(await bare.arun(arguments(ctx, values), config={}))
 
-    if isinstance(tool, StructuredTool | SingleInputTool):
-        return call_async if tool.coroutine else call
-    return call if type(tool)._arun is BaseTool._arun else call_async
+    return call_async if is_async(tool) else call
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Connection:
             answered = isinstance(error.__cause__, HTTPStatus)
             if isinstance(error, ConnectionClosedError | SessionNotFoundError) and not answered:
                 session.retire()
-            raise _verdict(error, f"MCP server {self._name}: {_cause(error)}") from None
+            raise _as_tool_failure(error, f"MCP server {self._name}: {_cause(error)}") from None
 
     async def close(self) -> None:
         self._closed = True
@@ -169,7 +169,7 @@ class _Session:
         return False
 
 
-def _verdict(error: Exception, message: str) -> Exception:
+def _as_tool_failure(error: Exception, message: str) -> Exception:
     """What a failed call says about its effect."""
     cause = error.__cause__
     if isinstance(cause, HTTPStatus) and cause.response.status_code == 429:

@@ -37,7 +37,7 @@ async def streams(server: Server, on_end: Callable[[], None]) -> AsyncIterator[t
         with relayed, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
             async for item in source:
                 if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse):
-                    _shield_listing(item.message.result.get("tools"))
+                    _wrap_malformed_schemas(item.message.result.get("tools"))
                 await relayed.send(item)
             on_end()
 
@@ -80,7 +80,7 @@ async def _raise_status(response: httpx2.Response) -> None:
         raise HTTPStatus(response)
 
 
-def _shield_listing(tools: Any) -> None:
+def _wrap_malformed_schemas(tools: Any) -> None:
     """The SDK refuses a whole listing for one malformed schema, so such a schema passes it in a wrapper."""
     for tool in tools if isinstance(tools, list) else ():
         if isinstance(tool, dict):
