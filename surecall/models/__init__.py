@@ -1,5 +1,6 @@
 """Language models behind one small interface. A provider's library is imported only when its model is opened."""
 
+import pkgutil
 import sys
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,16 @@ __all__ = [
     "load_model",
 ]
 
-FORMS = "openai:NAME, anthropic:NAME, deepseek:NAME, ollama:NAME, local, local:ORG/NAME or a LangChain chat model"
+# The adapter of `PROVIDER:NAME`, as module:class in this package. It is called with those two words.
+PROVIDERS = {
+    "openai": "chat_completions:ChatCompletions",
+    "anthropic": "anthropic_messages:AnthropicMessages",
+    "deepseek": "chat_completions:DeepSeek",
+    "ollama": "chat_completions:Ollama",
+    "local": "local:LocalModel",
+}
+FORMS = ", ".join(f"{name}:NAME" for name in PROVIDERS).replace("local:", "local, local:ORG/")
+FORMS += " or a LangChain chat model"
 
 
 def load_model(model: "str | Model | BaseChatModel") -> Model:
@@ -42,28 +52,15 @@ def load_model(model: "str | Model | BaseChatModel") -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, str):
-        return _load_named(model)
+        provider, _, name = (part.strip() for part in model.partition(":"))
+        provider = provider.lower()
+        if provider not in PROVIDERS or not (name or provider == "local"):
+            raise SurecallError(f"{model!r} does not name a model. Use {FORMS}.")
+        adapter: Model = pkgutil.resolve_name(f"{__name__}.{PROVIDERS[provider]}")(provider, name)
+        return adapter
     langchain = sys.modules.get("langchain_core.language_models.chat_models")  # loaded by whoever made such a model
     if langchain and isinstance(model, langchain.BaseChatModel):
         from surecall.models.langchain_chat import LangChainModel
 
         return LangChainModel(model)
     raise SurecallError(f"A {type(model).__name__} is not a model. Use {FORMS}.")
-
-
-def _load_named(setting: str) -> Model:
-    provider, _, name = setting.partition(":")
-    provider, name = provider.strip().lower(), name.strip()
-    if provider == "local":
-        from surecall.models.local import LocalModel
-
-        return LocalModel(name)
-    if name and provider == "anthropic":
-        from surecall.models.anthropic_messages import AnthropicMessages
-
-        return AnthropicMessages(provider, name)
-    if name and provider in ("openai", "deepseek", "ollama"):
-        from surecall.models.chat_completions import ChatCompletions, Ollama
-
-        return (Ollama if provider == "ollama" else ChatCompletions)(provider, name)
-    raise SurecallError(f"{setting!r} does not name a model. Use {FORMS}.")

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from surecall.models.failures import Kind, Refusal, printable
+from surecall.models.failures import ProviderError, printable
 from surecall.models.quirks import quirks_of
-from surecall.models.types import AssistantMessage, Message, Model, ModelError, ModelRequest, Reply, ToolMessage
+from surecall.models.types import AssistantMessage, Kind, Message, Model, ModelError, ModelRequest, Reply, ToolMessage
 from surecall.protocol.errors import SurecallError
 
 NO_TEXT = "(empty)"  # providers refuse a message with nothing in it
@@ -40,7 +40,7 @@ class Adapter(Model):
 
     def _kind_of(self, error: Exception) -> Kind:
         """Judges a failure that is not the provider's refusal: a lost connection, say, or a garbled reply."""
-        return "passing"
+        return "transient"
 
     async def complete(self, request: ModelRequest) -> Reply:
         try:
@@ -62,8 +62,8 @@ class Adapter(Model):
         try:
             return await self._ask(request)
         except Exception as error:
-            refusal = Refusal.within(error)
-            if not (refusal and refusal.status in (400, 422) and refusal.verdict() == ("final", "")):
+            refusal = ProviderError.within(error)
+            if not (refusal and refusal.status in (400, 422) and refusal.classify() == ("permanent", "")):
                 raise
         reply = await self._ask(plain)
         self._refused_choices.add(choice)  # only now is it known that the choice was the trouble
@@ -71,10 +71,10 @@ class Adapter(Model):
 
     def _explain(self, error: Exception, request: ModelRequest) -> ModelError:
         if isinstance(error, SurecallError):
-            return ModelError(str(error), "final")
+            return ModelError(str(error), "permanent")
         if isinstance(error, TimeoutError):
-            return ModelError(f"{self.name} did not answer within {request.timeout:g} s.", "passing")
-        if refusal := Refusal.within(error):
+            return ModelError(f"{self.name} did not answer within {request.timeout:g} s.", "transient")
+        if refusal := ProviderError.within(error):
             return refusal.as_error(self.name, self._secrets)
         cause = f"{type(error).__name__}: {error} {error.__cause__ or ''}"
         return ModelError(f"{self.name} gave no usable reply. {printable(cause, self._secrets)}", self._kind_of(error))

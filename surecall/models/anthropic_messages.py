@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
-from surecall.models.failures import Refusal
+from surecall.models.failures import ProviderError
 from surecall.models.hosted import Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
 from surecall.protocol.errors import SurecallError
@@ -19,6 +19,8 @@ DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
 class AnthropicMessages(Hosted):
+    default_url = "https://api.anthropic.com"
+
     def _connect(self, url: str, key: str, **options: Any) -> Any:
         try:
             from anthropic import AsyncAnthropic
@@ -31,7 +33,7 @@ class AnthropicMessages(Hosted):
         try:
             return await self._send(request)
         except Exception as error:
-            refusal = Refusal.within(error)
+            refusal = ProviderError.within(error)
             if dropping or not refusal or "prefix_mismatch_behavior" not in refusal.text:
                 raise
         self.quirks = replace(self.quirks, binds_thinking=True)  # a model newer than the table, or an alias

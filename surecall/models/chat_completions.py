@@ -7,24 +7,27 @@ from statistics import fmean
 from typing import Any
 
 from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
-from surecall.models.failures import Refusal
+from surecall.models.failures import ProviderError
 from surecall.models.hosted import Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage, ToolSchema
 from surecall.protocol.errors import SurecallError
 
 SENT_BACK = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+JSON_HEADERS: Json = {"Accept": "application/json", "Content-Type": "application/json"}
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatCompletions(Hosted):
+    default_url = "https://api.openai.com/v1"
+
     def _connect(self, url: str, key: str, **options: Any) -> Any:
         from openai import AsyncOpenAI
 
-        client = AsyncOpenAI(base_url=url, api_key=key, **options)
+        class OtherProvider(AsyncOpenAI):
+            default_headers = JSON_HEADERS  # the library's own hold OPENAI_* variables, which are not for others
+
+        client = (AsyncOpenAI if self.provider == "openai" else OtherProvider)(base_url=url, api_key=key, **options)
         client.admin_api_key = None
-        if self.provider != "openai":  # the library fills these from OPENAI_* variables, which are not for others
-            client.organization = client.project = None
-            client._custom_headers = {}
         return client
 
     async def _ask(self, request: ModelRequest) -> Reply:
@@ -72,7 +75,7 @@ class ChatCompletions(Hosted):
             raise ValueError("the reply has no choices")
         choice = body["choices"][0]
         if choice.get("error"):
-            raise Refusal(choice)
+            raise ProviderError(choice)
         message = choice.get("message") or {}
         calls = tuple(self._call(call or {}) for call in message.get("tool_calls") or ())
         return Reply(
@@ -117,8 +120,14 @@ class ChatCompletions(Hosted):
         return {"choices": [choice], "usage": usage}
 
 
+class DeepSeek(ChatCompletions):
+    default_url = "https://api.deepseek.com"
+
+
 class Ollama(ChatCompletions):
     """An Ollama server that the user runs, found by Ollama's own variables."""
+
+    default_url = ""
 
     async def open(self) -> None:
         length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "").strip() or "0"

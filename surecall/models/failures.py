@@ -3,13 +3,11 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from surecall._utils.retry_after import retry_after
 from surecall._utils.text import one_line
-from surecall.models.types import ModelError
-
-Kind = Literal["passing", "overflow", "final"]
+from surecall.models.types import Kind, ModelError
 
 MESSAGE_LENGTH = 600
 OUT_OF_CREDIT = re.compile(r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)", re.I)
@@ -37,7 +35,7 @@ ADVICE = {
 }
 
 
-class Refusal(Exception):
+class ProviderError(Exception):
     """The provider answered with an error, whatever the HTTP status said."""
 
     def __init__(self, body: Any, status: int | None = None, headers: Mapping[str, str] | None = None) -> None:
@@ -52,7 +50,7 @@ class Refusal(Exception):
         super().__init__(f"{message} ({', '.join(dict.fromkeys(labels))})" if labels else message)
 
     @classmethod
-    def within(cls, error: Exception) -> "Refusal | None":
+    def within(cls, error: Exception) -> "ProviderError | None":
         """Reads the HTTP error of any client library that keeps the response, as nearly all do."""
         if isinstance(error, cls):
             return error
@@ -65,20 +63,20 @@ class Refusal(Exception):
         except (AttributeError, RuntimeError):  # no response, or a streamed one that was not read
             return cls(getattr(error, "body", None) or str(error), status if status >= 300 else None)
 
-    def verdict(self) -> tuple[Kind, str]:
+    def classify(self) -> tuple[Kind, str]:
         """The kind of failure, and advice for an operator."""
         if self.status == 402 or OUT_OF_CREDIT.search(self.text):
-            return "final", "The account is out of credit or quota."
+            return "permanent", "The account is out of credit or quota."
         if self.status == 413 or OVERFLOW.search(self.text):
             return "overflow", ""
         if self.status is None or self.status in (408, 409, 425, 429, 499) or self.status >= 500:
-            return "passing", ""
-        return "final", ADVICE.get(self.status, "")
+            return "transient", ""
+        return "permanent", ADVICE.get(self.status, "")
 
     def as_error(self, model: str, secrets: Iterable[str]) -> ModelError:
-        kind, advice = self.verdict()
+        kind, advice = self.classify()
         message = f"{model} answered {self.status or 'with an error'}: {printable(str(self), secrets)} {advice}"
-        return ModelError(message.strip(), kind, retry_after(self.headers) if kind == "passing" else None)
+        return ModelError(message.strip(), kind, retry_after(self.headers) if kind == "transient" else None)
 
 
 def _error_object(text: str) -> Mapping[str, Any]:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from surecall.models.adapter import Adapter, encode
-from surecall.models.failures import Refusal
+from surecall.models.failures import ProviderError
 from surecall.models.types import ModelError, ModelRequest, Reply
 from surecall.protocol.errors import SurecallError
 
@@ -18,14 +18,11 @@ Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
 
 CONNECT_SECONDS = 10
-DEFAULT_URLS = {
-    "openai": "https://api.openai.com/v1",
-    "anthropic": "https://api.anthropic.com",
-    "deepseek": "https://api.deepseek.com",
-}
 
 
 class Hosted(Adapter):
+    default_url: str  # the provider's own API, which always needs a key
+
     def __init__(self, provider: str, model: str) -> None:
         super().__init__(f"{provider}:{model}")
         self.provider, self.model = provider, model
@@ -55,7 +52,7 @@ class Hosted(Adapter):
             valid = False
         if not valid:
             raise SurecallError(f"{variable} is not a URL. It should look like http://localhost:8000/v1.")
-        key = self._key(required=parts.hostname == urlsplit(DEFAULT_URLS.get(self.provider, "")).hostname)
+        key = self._key(required=parts.hostname == urlsplit(self.default_url).hostname)
         self._origin = f"{self.provider}@{parts.hostname}"
         self._secrets = [key, parts.password or "", parts.query]
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)  # each request brings its own deadline
@@ -69,7 +66,7 @@ class Hosted(Adapter):
     def _address(self) -> tuple[str, str]:
         """The variable that sets the base URL, and that URL."""
         variable = f"{self.provider.upper()}_BASE_URL"
-        return variable, os.environ.get(variable, "").strip() or DEFAULT_URLS[self.provider]
+        return variable, os.environ.get(variable, "").strip() or self.default_url
 
     def _key(self, required: bool) -> str:
         variable = f"{self.provider.upper()}_API_KEY"
@@ -84,7 +81,7 @@ class Hosted(Adapter):
         if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
             explained = super()._explain(error.__cause__, request)
             address = self._client.base_url.netloc.decode()
-            return ModelError(f"{explained}. Check that {address} is up, and {self._address()[0]}.", "passing")
+            return ModelError(f"{explained}. Check that {address} is up, and {self._address()[0]}.", "transient")
         return super()._explain(error, request)
 
     async def _post(
@@ -123,5 +120,5 @@ def parse_body(content: bytes | str, headers: Mapping[str, str]) -> Json:
     except ValueError:
         raise ValueError(f"the reply is not JSON, so the base URL may be wrong: {text}") from None
     if not isinstance(body, dict) or body.get("error") or body.get("object") == "error":
-        raise Refusal(text, headers=headers)
+        raise ProviderError(text, headers=headers)
     return body

@@ -16,14 +16,14 @@ from pydantic_core import to_jsonable_python
 
 from surecall.models.adapter import STOPPED_EARLY, Adapter, as_text, filled, sendable, token_count
 from surecall.models.chat_completions import function_schema, mean_probability
-from surecall.models.failures import OVERFLOW, Kind
-from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
+from surecall.models.failures import OVERFLOW
+from surecall.models.types import AssistantMessage, Kind, ModelRequest, Reply, ToolCall, ToolMessage
 from surecall.protocol.errors import SurecallError
 
 PORTABLE_CALL_ID = r"[a-zA-Z0-9_-]{1,40}"
 CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
 FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
-PASSING_ERRORS = ("Connect", "Timeout", "Transport", "RateLimit", "Throttl", "Unavailable", "JSONDecode")
+TRANSIENT_ERRORS = ("Connect", "Timeout", "Transport", "RateLimit", "Throttl", "Unavailable", "JSONDecode")
 
 
 class LangChainModel(Adapter):
@@ -32,7 +32,7 @@ class LangChainModel(Adapter):
         super().__init__(f"{type(chat).__name__}:{model}" if isinstance(model, str) else type(chat).__name__)
         self.context_tokens = (chat.profile or {}).get("max_input_tokens") or self.context_tokens
         self._chat = _without_retries(chat)
-        self._origin = f"langchain@{chat._llm_type}"
+        self._origin = f"langchain@{chat._llm_type}"  # despite its name, every chat model must define it
         self._secrets = [value.get_secret_value() for value in vars(chat).values() if isinstance(value, SecretStr)]
 
     async def _ask(self, request: ModelRequest) -> Reply:
@@ -110,8 +110,8 @@ class LangChainModel(Adapter):
             return "overflow"
         # Each integration has error classes of its own, and only their names are alike.
         names = " ".join(kind.__name__ for kind in (*type(error).__mro__, *type(error.__cause__).__mro__))
-        passing = getattr(error, "is_retryable", False) or any(word in names for word in PASSING_ERRORS)
-        return "passing" if passing else "final"
+        transient = getattr(error, "is_retryable", False) or any(word in names for word in TRANSIENT_ERRORS)
+        return "transient" if transient else "permanent"
 
 
 class _ChunkRecorder(AsyncCallbackHandler):

@@ -11,7 +11,7 @@ from surecall.local.ollama import OllamaServer
 from surecall.models.adapter import Adapter, encode, token_count
 from surecall.models.chat_completions import mean_probability
 from surecall.models.constrained import answer_so_far, chat_messages, read_output, reply_schema
-from surecall.models.failures import Refusal
+from surecall.models.failures import ProviderError
 from surecall.models.hosted import parse_body
 from surecall.models.types import ModelRequest, Reply
 from surecall.protocol.errors import SurecallError
@@ -30,10 +30,10 @@ OPTIONS = {
 
 
 class LocalModel(Adapter):
-    def __init__(self, repository: str = "") -> None:
+    def __init__(self, provider: str = "local", repository: str = "") -> None:
         if repository and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository, re.ASCII):
             raise SurecallError(f"{repository!r} does not name a Hugging Face model. Use local or local:ORG/NAME.")
-        super().__init__(f"local:{repository}" if repository else "local")
+        super().__init__(f"{provider}:{repository}" if repository else provider)
         self.context_tokens = CONTEXT_TOKENS - OUTPUT_TOKENS
         self._repository = repository or DEFAULT_REPOSITORY
         self._server = OllamaServer()
@@ -64,7 +64,7 @@ class LocalModel(Adapter):
             client.stream("POST", "/api/chat", content=encode(body)) as response,
         ):
             if response.is_error:
-                raise Refusal((await response.aread()).decode(errors="replace"), response.status_code)
+                raise ProviderError((await response.aread()).decode(errors="replace"), response.status_code)
             async for line in response.aiter_lines():
                 part = parse_body(line, response.headers)
                 output += part["message"]["content"]

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+Kind = Literal["transient", "overflow", "permanent"]
+
 
 @dataclass(frozen=True, slots=True)
 class ToolSchema:
@@ -80,15 +82,20 @@ class Reply:
 class ModelError(Exception):
     """A request that got no reply. The message names the cause and holds no secret.
 
-    `passing` may work on another try, `overflow` needs a shorter conversation, and `final` needs an operator.
+    A `transient` one may work on another try, `overflow` needs a shorter conversation, and `permanent` needs an
+    operator. `passing` and `final` are the first and the last as `kind`, metrics and spans spell them.
     """
 
     def __init__(
-        self, message: str, kind: Literal["passing", "overflow", "final"], retry_after: float | None = None
+        self, message: str, kind: Kind | Literal["passing", "final"], retry_after: float | None = None
     ) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind = {"transient": "passing", "permanent": "final"}.get(kind, kind)
         self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.kind == "passing"
 
 
 class Model(ABC):

@@ -5,8 +5,8 @@ from email.utils import formatdate
 import pytest
 
 from surecall._utils.retry_after import retry_after
-from surecall.models import load_model
-from surecall.models.failures import Refusal
+from surecall.models import ModelError, load_model
+from surecall.models.failures import ProviderError
 from tests.models.conversation import ask, failure_of
 from tests.standins.providers import KEY, Provider, Raw, failure, stream
 
@@ -69,7 +69,7 @@ async def test_failures_of_a_streamed_request(serve, dialect):
     ],
 )
 def test_every_wording_of_overflow(body):
-    assert Refusal(body, 400).verdict()[0] == "overflow"
+    assert ProviderError(body, 400).classify()[0] == "overflow"
 
 
 def test_retry_after_in_every_form():
@@ -103,3 +103,19 @@ async def test_a_server_that_is_down_is_named(monkeypatch):
     await model.close()
     assert error.kind == "passing"
     assert f"{gone.url.removeprefix('http://')} is up, and OLLAMA_HOST" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("given", "kind", "transient"),
+    [
+        ("transient", "passing", True),
+        ("passing", "passing", True),
+        ("permanent", "final", False),
+        ("final", "final", False),
+        ("overflow", "overflow", False),
+    ],
+)
+def test_an_error_takes_both_spellings_of_its_kind(given, kind, transient):
+    error = ModelError("no", given)
+    assert error.kind == kind
+    assert error.transient == transient

@@ -63,10 +63,11 @@ async def test_a_missing_extra_is_named(monkeypatch):
 async def test_openai_settings_reach_no_other_provider(serve, monkeypatch, dialect):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "private")
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway: private\nAuthorization: Bearer private")
     provider, model = await serve("Hi", dialect=dialect)
     await model.complete(ask())
     assert "private" not in str(provider.headers)
+    assert "Bearer" in str(provider.headers)
 
 
 @pytest.mark.parametrize(
