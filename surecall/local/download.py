@@ -1,7 +1,7 @@
 """Downloads a Hugging Face model's weights and tokenizer: `download.py ORG/NAME FOLDER`.
 
 It is a program because a thread that downloads cannot be interrupted. It does not use `snapshot_download`, which
-starts an interrupted file again from its first byte.
+starts an interrupted file again from its first byte. `http_get` resumes, but is not exported.
 """
 
 import sys

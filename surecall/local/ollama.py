@@ -13,11 +13,10 @@ from pathlib import Path
 import httpx2
 
 from surecall._utils.settings import cache_folder
-from surecall.local.process import LOOPBACK, Child, listens, usable_port
+from surecall.local.process import LOOPBACK, Child, start_server, usable_port
 from surecall.local.programs import SETUP_SECONDS, find_program, report, setting_up
 from surecall.protocol.errors import SurecallError
 
-START_SECONDS = 60
 PROGRESS_SECONDS = 10
 
 
@@ -57,15 +56,15 @@ class OllamaServer:
             self._child = None
 
     async def _start(self, program: Path) -> None:
+        def launch() -> Child:
+            self._port = usable_port()
+            return Child("Ollama", [program, "serve"], self._folder / "ollama.log", self._environment())
+
         self.stop()
-        self._port = usable_port()
-        self._child = Child("Ollama", [program, "serve"], self._folder / "ollama.log", self._environment())
-        await self._child.wait_until(self._answers, START_SECONDS)
+        self._child = await start_server(launch, self._answers)
 
     async def _answers(self) -> bool:
         """The port is open before the server is ready, so ask it."""
-        if not await listens(self._port):
-            return False
         async with httpx2.AsyncClient(trust_env=False) as client:
             with suppress(httpx2.HTTPError):
                 return (await client.get(self.url)).is_success

@@ -14,6 +14,9 @@ from surecall.protocol.errors import SurecallError
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.03
+PROBE_SECONDS = 2
+START_SECONDS = 60
+START_ATTEMPTS = 5
 TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # The read returns when this process's end of the pipe closes, which even `kill -9` does.
 KILL_GROUP_WHEN_ORPHANED = "trap '' HUP INT TERM; read _; kill -s KILL 0"
@@ -83,17 +86,39 @@ class Child:
             self._guard.communicate()
         self._process.wait()
 
+    def output(self) -> str:
+        return TERMINAL_CODES.sub("", self._log.read_text(encoding="utf-8", errors="replace"))
+
     def last_line(self) -> str:
-        output = TERMINAL_CODES.sub("", self._log.read_text(encoding="utf-8", errors="replace"))
-        return output.strip().rpartition("\n")[2][-300:] or "no output"
+        return self.output().strip().rpartition("\n")[2][-300:] or "no output"
 
     def _failure(self, what: str) -> SurecallError:
         return SurecallError(f"{self._name} {what}: {self.last_line()} (see {self._log})")
 
 
+async def start_server(launch: Callable[[], Child], answers: Callable[[], Awaitable[bool]]) -> Child:
+    """Launches again when another program takes a port first, be it one that `launch` picked or the server itself."""
+
+    async def ready() -> bool:
+        with suppress(TimeoutError):  # whoever took the port may never answer
+            return await asyncio.wait_for(answers(), PROBE_SECONDS) and child.running
+        return False
+
+    attempts_left = START_ATTEMPTS
+    while True:
+        child, attempts_left = launch(), attempts_left - 1
+        try:
+            await child.wait_until(ready, START_SECONDS)
+            return child
+        except SurecallError:
+            if not attempts_left or "address already in use" not in child.output():
+                raise
+
+
 def usable_port(port: int = 0) -> int:
     """Returns `port`, or a free one for 0. Raises `OSError` when it cannot be listened on."""
-    with socket.create_server((LOOPBACK, port)) as listener:
+    with socket.create_server((LOOPBACK, port)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()  # in TIME_WAIT, the port goes only to a server that asks for it by number
         return int(listener.getsockname()[1])
 
 

@@ -9,11 +9,10 @@ from filelock import FileLock, Timeout
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import ConnectConfig, RPCError, ServiceClient
 
-from surecall.local.process import LOOPBACK, Child, listens, usable_port
+from surecall.local.process import LOOPBACK, Child, listens, start_server, usable_port
 from surecall.local.programs import find_program
 from surecall.protocol.errors import SurecallError
 
-START_SECONDS = 60
 DYNAMIC_CONFIG = (
     "frontend.enableServerVersionCheck=false",
     # At the stock rate, each activity waits for the server's next poll of its own queue.
@@ -45,14 +44,17 @@ class DevServer:
     async def start(self) -> None:
         await self.stop()
         program = await find_program("temporal")
-        self.port = _claim(self.port, "the Temporal server")
-        if self.ui:
-            self.ui_port = _claim(self.ui_port, "Temporal's web UI")
-        self._lock_folder()
-        try:
+        port, ui_port = self.port, self.ui_port
+
+        def launch() -> Child:
+            self.port = _claim(port, "the Temporal server")
+            self.ui_port = _claim(ui_port, "Temporal's web UI") if self.ui else ui_port
+            self._lock_folder()
             environment = {**os.environ, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-            self._child = Child("Temporal", [program, *self._arguments()], self.folder / "temporal.log", environment)
-            await self._child.wait_until(self._ready, START_SECONDS)
+            return Child("Temporal", [program, *self._arguments()], self.folder / "temporal.log", environment)
+
+        try:
+            self._child = await start_server(launch, self._ready)
         except BaseException:
             await self.stop()
             raise
@@ -61,7 +63,7 @@ class DevServer:
         if self._child:
             self._child.stop()
             self._child = None
-        self._lock.release()
+        self._lock.release(force=True)
 
     async def __aenter__(self) -> Self:
         await self.start()

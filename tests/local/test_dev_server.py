@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import socket
@@ -10,7 +11,8 @@ import psutil
 import pytest
 from temporalio.client import Client
 
-from surecall.local.process import Child
+from surecall.local import temporal as dev
+from surecall.local.process import Child, start_server, usable_port
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
 
@@ -58,6 +60,45 @@ async def test_a_busy_port_is_named(tmp_path, which):
         port = busy.getsockname()[1]
         with pytest.raises(SurecallError, match=f"Port {port}, .* is in use. Stop"):
             await DevServer(tmp_path, **{which: port}).start()
+
+
+@pytest.mark.parametrize("taken", [0, 1], ids=["port", "ui_port"])
+async def test_a_picked_port_that_is_taken_before_the_server_listens_is_picked_again(tmp_path, monkeypatch, taken):
+    picked = []
+
+    def pick(port):
+        picked.append(usable_port(port))
+        if len(picked) == taken + 1:
+            rivals.enter_context(socket.create_server(("127.0.0.1", picked[-1])))
+        return picked[-1]
+
+    monkeypatch.setattr(dev, "usable_port", pick)
+    with contextlib.ExitStack() as rivals:
+        async with DevServer(tmp_path) as server:
+            assert picked[2:] == [server.port, server.ui_port]
+            assert httpx.get(server.ui_url, trust_env=False).status_code == 200
+            await (await Client.connect(server.address)).count_workflows()
+
+
+async def test_a_server_that_always_loses_a_port_is_given_up(tmp_path):
+    launched = []
+
+    def launch():
+        launched.append(Child("Loser", ["echo", "bind: address already in use"], tmp_path / "log", os.environ))
+        return launched[-1]
+
+    async def never():
+        return False
+
+    with pytest.raises(SurecallError, match="Loser stopped: bind: address already in use"):
+        await start_server(launch, never)
+    assert len(launched) == 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems hand ports out in turn")
+def test_a_picked_port_is_not_handed_out_again():
+    picked = [usable_port() for _ in range(600)]  # unreserved, a dozen of these would be alike
+    assert len(set(picked)) == len(picked)
 
 
 async def test_a_server_that_cannot_start_says_why(tmp_path):
