@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, select
 from surecall._utils.text import dumps
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Seal
+from surecall.store.database import report_on_commit
 from surecall.store.tables import audit, runs
 
 _HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindparam("run"))
@@ -77,6 +78,7 @@ def append(connection: Connection, run_id: str, events: Sequence[Event], once: s
         rows.append({**described, "run_id": run_id, "seq": length, "data": event.data, "once": once, "hash": last})
     connection.execute(_INSERT, rows)
     connection.execute(_MOVE_HEAD, {"run": run_id, "audit_length": length, "audit_hash": last})
+    report_on_commit(connection, rows)
     return Seal(records=length, hash=last)
 
 

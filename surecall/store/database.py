@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -19,6 +19,7 @@ from surecall.store.tables import REVISION, VERSION_TABLE
 
 P = ParamSpec("P")
 T = TypeVar("T")
+AuditRows = list[dict[str, Any]]
 
 _OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
 _STARTUP_SECONDS = 5
@@ -27,7 +28,9 @@ _FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
 
 
 class Store:
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, on_audit: Callable[[AuditRows], Awaitable[None]] | None = None) -> None:
+        """`on_audit` is given the audit records of each transaction, once it has committed."""
+        self._on_audit = on_audit
         self._url = _parse(url or Settings().store_url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
         # A locked file is being migrated by another worker. A server that does not answer is likely a wrong setting.
@@ -83,23 +86,32 @@ class Store:
         while True:
             try:
                 job = self._threads.submit(contextvars.copy_context().run, self._transact, work, writes)
-                return await asyncio.wrap_future(job)
+                result, audited = await asyncio.wrap_future(job)
+                break
             except DBAPIError as error:
                 if not self._is_transient(error) or time.monotonic() - began > self._patience:
                     raise
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)
+        if audited and self._on_audit:
+            await self._on_audit(audited)
+        return result
 
     def _is_transient(self, error: DBAPIError) -> bool:
         if self._sqlite:
             return "locked" in str(error.orig)
         return error.connection_invalidated or isinstance(error, OperationalError)
 
-    def _transact(self, work: Callable[[Connection], T], writes: bool) -> T:
+    def _transact(self, work: Callable[[Connection], T], writes: bool) -> tuple[T, AuditRows]:
         with self._engine.begin() as connection:
             if writes and self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            return work(connection)
+            connection.info["audited"] = []
+            return work(connection), connection.info.pop("audited")
+
+
+def report_on_commit(connection: Connection, rows: AuditRows) -> None:
+    connection.info.get("audited", []).extend(rows)
 
 
 def insert_new(connection: Connection, table: Table, row: dict[str, Any]) -> bool:

@@ -64,7 +64,7 @@ def _of_this_run() -> RunTrace:
     return run
 
 
-class PassesTraceOn(worker.WorkflowInboundInterceptor):
+class TracePropagation(worker.WorkflowInboundInterceptor):
     def init(self, outbound: worker.WorkflowOutboundInterceptor) -> None:
         super().init(_WorkflowOutbound(outbound))
 

@@ -12,9 +12,9 @@ from temporalio import activity, worker
 from surecall.models.types import Model, ModelError, ModelRequest, Reply
 from surecall.protocol.messages import ACTIVITY_NAMES
 from surecall.store import transcript
-from surecall.store.database import Store
+from surecall.store.database import AuditRows, Store
 from surecall.telemetry import content, exporters, settings, step
-from surecall.telemetry.events import UNKNOWN_TOOL, Event, ObservedStore, failed_stage
+from surecall.telemetry.events import UNKNOWN_TOOL, Event, failed_stage
 
 if TYPE_CHECKING:
     from surecall.telemetry.metrics import Metrics
@@ -33,9 +33,9 @@ class Observer(worker.Interceptor):
         self._tool_names = tool_names
         self._traces = exporters.has_tracer_provider()
         self._metrics = next(iter(exporters.served), None)
-        is_heard = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
-        self._with_content = bool(is_heard) and settings.load().telemetry_content
-        self._store = ObservedStore(database_url, self._saved) if is_heard else Store(database_url)
+        is_observed = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
+        self._with_content = bool(is_observed) and settings.load().telemetry_content
+        self._store = Store(database_url, self._saved if is_observed else None)
 
     @contextlib.asynccontextmanager
     async def store(self) -> AsyncIterator[Store]:
@@ -57,9 +57,9 @@ class Observer(worker.Interceptor):
     ) -> type[worker.WorkflowInboundInterceptor] | None:
         if not self._traces:
             return None
-        from surecall.telemetry.headers import PassesTraceOn
+        from surecall.telemetry.headers import TracePropagation
 
-        return PassesTraceOn
+        return TracePropagation
 
     def enter(self, input: worker.ExecuteActivityInput) -> contextlib.AbstractContextManager[None]:
         """Each activity runs in a context of its own, so nothing needs resetting."""
@@ -78,7 +78,7 @@ class Observer(worker.Interceptor):
         is_declared = any(tool in names for names in self._tool_names.values())
         return tool if is_declared or not tool else UNKNOWN_TOOL
 
-    async def _saved(self, rows: Sequence[Mapping[str, Any]]) -> None:
+    async def _saved(self, rows: AuditRows) -> None:
         events = [
             Event(row["kind"], row["run_id"], row["call_id"], self._label(row["tool"]), row["data"]) for row in rows
         ]
@@ -145,6 +145,6 @@ class _ObservedModel(Model):
             raise
         finally:
             if spans:
-                spans.chatted(outcome, reply)
+                spans.end_chat(outcome, reply)
             if self._metrics and (here := step.current.get()):
                 self._metrics.count_request(here.agent, self.name, outcome, time.monotonic() - began, reply)

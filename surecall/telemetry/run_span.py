@@ -13,7 +13,8 @@ class RunSpan:
     """Also the id generator of the tracer that makes the span."""
 
     def __init__(self, tracer: trace.Tracer, run: RunTrace) -> None:
-        self._tracer: trace.Tracer = getattr(tracer, "_tracer", tracer)  # Temporal's plugin wraps the SDK's tracer
+        # Temporal's plugin wraps the SDK's tracer, and has no public way to its sampler.
+        self._tracer: trace.Tracer = getattr(tracer, "_tracer", tracer)
         self._run = run
 
     def generate_trace_id(self) -> int:

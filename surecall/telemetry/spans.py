@@ -62,7 +62,7 @@ class StepSpans:
         finally:
             self._chats.append((span, time.time_ns()))
 
-    def chatted(self, outcome: str, reply: Reply | None) -> None:
+    def end_chat(self, outcome: str, reply: Reply | None) -> None:
         span, _ = self._chats[-1]
         if reply is None:
             self._fail(span, outcome)

@@ -136,6 +136,7 @@ async def test_the_sdk_s_plugin_with_its_own_provider_gets_one_trace(configure, 
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
     provider = create_tracer_provider(shutdown_on_exit=False)
+    assert provider.get_tracer("any")._tracer.sampler, "RunSpan reaches the SDK's tracer by this private name"
     provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(f"{collector.url}/v1/traces")))
     trace.set_tracer_provider(provider)
     temporal = await temporalio.client.Client.connect(server.address, plugins=[OpenTelemetryPlugin()])
