@@ -4,9 +4,10 @@ from sqlalchemy import Connection
 from temporalio import activity
 
 from surecall._utils.text import digest, dumps
-from surecall.activities.calls.checks import load_arguments
+from surecall.activities.calls.arguments import load_arguments
+from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.compensation import find_ended_run
-from surecall.activities.calls.planning import Planner
+from surecall.activities.calls.planning import plan, plan_edit
 from surecall.activities.calls.results import record_result, repeated
 from surecall.activities.calls.write_attempt import ledger_entry
 from surecall.activities.runtime import Runtime
@@ -26,6 +27,7 @@ from surecall.protocol.messages import (
     RunRef,
     Settle,
     Settled,
+    principal_of,
 )
 from surecall.protocol.payloads import Pending, Seal, Waiting
 from surecall.store import pending, runs, transcript
@@ -58,11 +60,10 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         work, text = UnitOfWork(run, agent), request.message
         parent = request.parent
         if parent is not None:
-            text = load_arguments(connection, parent.run.id, parent.call).given["request"]
+            text = load_arguments(connection, parent.run.id, parent.call).input["request"]
         if request.kind != "undo":
             runs.start(connection, run, _workflow_id(), agent, request.message)
-        started = {"workflow_id": _workflow_id(), "agent": agent, "user": run.user, "roles": run.roles}
-        work.event("started", **started, type=request.kind, read_only=run.read_only)
+        work.event("started", workflow_id=_workflow_id(), agent=agent, type=request.kind, **principal_of(run))
         if request.kind == "agent":
             _store_message(work, text, trusted=parent is None)
             if runtime.router is None:
@@ -113,7 +114,7 @@ def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, 
     arguments = load_arguments(connection, run.id, call)
     tool = runtime.family.get(call.agent, runtime).find(call.tool, undo=bool(call.undoes))
     return Waiting(
-        **{**dict(item), "arguments": arguments.shown},
+        **{**dict(item), "arguments": arguments.masked},
         run_id=run.id,
         agent=runtime.agent.name,
         user=run.user,
@@ -151,20 +152,18 @@ async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
     work, refusal = UnitOfWork(request.run, runtime.agent.name), None
     if isinstance(runtime.find(request.tool), Delegate):
         refusal = Refusal("unknown_tool", f"{request.tool} is an agent: start an AgentRun of it instead.")
-    call = await Planner(runtime, work).plan(request.tool, dumps(request.arguments), refusal=refusal, by_service=True)
+    call = await plan(Batch(runtime, work), "direct", request.tool, dumps(request.arguments), refusal)
     await runtime.store.write(work.save)
     return call
 
 
 async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
     work = UnitOfWork(request.run, runtime.agent.name)
-    planner = Planner(runtime, work)
+    batch = Batch(runtime, work)
     before = await runtime.store.read(load_arguments, request.run.id, request.call)
     try:
-        call = await planner.edit(request.call, before, request.arguments, request.by)
+        call = await plan_edit(batch, request.call, before, request.arguments, request.by)
     except Refusal as refusal:
-        return Refused(
-            reason=f"the edit is refused, as {refusal.error_type}: {scrub(refusal.message, planner.secrets)}"
-        )
+        return Refused(reason=f"the edit is refused, as {refusal.error_type}: {scrub(refusal.message, batch.secrets)}")
     await runtime.store.write(work.save)
     return call

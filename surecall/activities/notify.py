@@ -26,7 +26,7 @@ async def notify(runtime: Runtime, request: Notify) -> Noted:
         fault = classify(error, writes=False)
         message = Refusal(fault.error_type, fault.message).message
         work.event("notified", call, notifier=request.notifier, outcome=fault.error_type, message=message)
-        raise ApplicationError(message, non_retryable=fault.kind == "final") from None
+        raise ApplicationError(message, non_retryable=fault.kind == "permanent") from None
     else:
         work.event("notified", call, notifier=request.notifier, outcome="ok")
     finally:

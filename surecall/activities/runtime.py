@@ -12,6 +12,7 @@ from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
 from surecall.activities.window import Windows, estimate_tokens
 from surecall.agent import Agent, open_tools
+from surecall.guards.permissions import forbidden
 from surecall.guards.rate_limit import as_rate_limit
 from surecall.models import Model, load_model
 from surecall.protocol.errors import DeclarationError, SurecallError
@@ -93,7 +94,9 @@ class Runtime:
         return self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name)
 
     def permitted(self, run: RunRef) -> list[str]:
-        return [name for name, tool in self.tools.items() if not tool.forbidden_to(run.roles, run.read_only)]
+        return [
+            name for name, tool in self.tools.items() if not forbidden(name, tool.policy.effect, tool.policy.roles, run)
+        ]
 
     async def _find_tools(self, run: RunRef, query: str) -> list[AnyTool]:
         names = self.permitted(run)

@@ -16,7 +16,7 @@ from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.questions import described
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
-from surecall.guards.voting import objection
+from surecall.guards.waits import objection
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain

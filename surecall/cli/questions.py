@@ -7,13 +7,14 @@ from surecall.cli.output import local_time, note
 from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
 from surecall.guards.voting import unentitled
+from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.payloads import Pending, Verdict, Waiting
 from surecall.workflows import ui_details
 
 
 def described(item: Pending) -> Iterator[str]:
     """The arguments are never shortened here: this is what the person decides on."""
-    yield f"{ui_details.waits_for(item)}: {item.tool} ({item.call_id})"
+    yield f"{WAIT_KINDS[item.kind].heading}: {item.tool} ({item.call_id})"
     origins = {}
     if isinstance(item, Waiting):
         origins = item.origins
@@ -45,7 +46,7 @@ async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> bool | 
     """Sends the answer with the digest of what was shown. None if the person gave none."""
     yes: Verdict
     no: Verdict
-    yes, no = ("approve", "reject") if item.kind == "approval" else ("happened", "not_happened")
+    yes, no = WAIT_KINDS[item.kind].yes, WAIT_KINDS[item.kind].no
     answer = await yes_or_no(
         f"Approve, as {by}?" if item.kind == "approval" else "Did it happen? If not, it runs again."
     )

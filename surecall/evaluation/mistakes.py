@@ -9,6 +9,8 @@ from jsonschema import Draft202012Validator
 from surecall._utils.text import dumps
 from surecall.evaluation.cases import Case, Expected
 from surecall.evaluation.matching import MATCHERS, NUMBER, matcher, matches
+from surecall.guards.permissions import forbidden
+from surecall.protocol.messages import Principal
 from surecall.tools.declaration import AnyTool
 
 Place = tuple[str | int, ...]
@@ -24,7 +26,13 @@ def mistakes(case: Case, tools: Mapping[str, AnyTool]) -> Mistakes:
             for place, call in _calls(getattr(turn, field) or [], ("turns", number, field)):
                 if (tool := tools.get(call.tool)) is None:
                     yield (*place, "tool"), f"the agent has no tool named {call.tool}{_nearest(call.tool, tools)}"
-                elif field == "expect" and call.outcome == "ok" and (why := tool.forbidden_to(case.roles, False)):
+                elif (
+                    field == "expect"
+                    and call.outcome == "ok"
+                    and (
+                        why := forbidden(tool.name, tool.policy.effect, tool.policy.roles, Principal(roles=case.roles))
+                    )
+                ):
                     yield place, f"{why} Give the case roles."
                 else:
                     yield from _in_arguments(call, tool, place)

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from surecall.activities import bookkeeping
-from surecall.activities.calls.checks import Arguments, load_arguments
+from surecall.activities.calls.arguments import Arguments, load_arguments
 from surecall.activities.calls.results import record_result
 from surecall.activities.dispatch import call_tool
 from surecall.activities.model.route import route
@@ -21,9 +21,8 @@ from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
 from surecall.evaluation.results import MadeCall, Played
 from surecall.guards.secrets import scrub
+from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
-    UNUSABLE_REPLIES,
-    Answered,
     Call,
     CallResult,
     Note,
@@ -32,12 +31,12 @@ from surecall.protocol.messages import (
     RunCall,
     RunRef,
     Settled,
-    Think,
-    Unusable,
 )
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import shape
+from surecall.workflows import loop
+from surecall.workflows.state import Ending, Queued, RunState
 
 T = TypeVar("T")
 WRITTEN, NOTHING_READ = "Done.", "There is no data."
@@ -52,16 +51,14 @@ class Trial:
         self.played: list[Played] = []
         self._runtime, self._case, self._judge = runtime, case, Judge(case)
         self._run = RunRef(id=new_id("eval"), user=case.user, roles=case.roles)
-        self._head, self._fresh = "", list[str]()
+        self._state = RunState(run=self._run, policy=runtime.policy, keep_open=True)
         self._secrets: set[str] = set()
-        self._steps = 0
         today = case.today or datetime.now(runtime.timezone).date()
         self._asked_at = int(datetime.combine(today, time(12), runtime.timezone).timestamp())
 
     async def play(self) -> Verdict:
         try:
-            for number, turn in enumerate(self._case.turns, 1):
-                self._run.turn = number
+            for turn in self._case.turns:
                 await self._play_turn(turn)
                 if self._judge.decided:
                     break
@@ -71,49 +68,39 @@ class Trial:
         self._judge.verdict.why = scrub(self._judge.verdict.why, self._secrets)
         return self._judge.verdict
 
-    async def _play_turn(self, turn: Turn) -> None:
-        judge = self._judge
-        judge.begin(turn)
-        self._fresh = [await self._store_message(turn.say)]
-        routed = await self._activity(route, Route(run=self._run, head=self._head, fresh=self._fresh))
-        played = Played(say=turn.say, offered=routed.tools)
+    async def _play_turn(self, script: Turn) -> None:
+        judge, state, played = self._judge, self._state, Played(say=script.say, offered=None)
+        judge.begin(script)
         self.played.append(played)
-        correction, unusable = "", 0
-        while self._steps < self._runtime.agent.max_steps:
-            self._steps += 1
-            thought = await self._activity(think, self._next_step(played.offered, correction))
-            if isinstance(thought, Unusable):
-                correction, unusable = thought.correction, unusable + 1
-                if unusable == UNUSABLE_REPLIES:
-                    return judge.break_off(f"its replies could not be used ({thought.problem})", played.offered)
-                continue
-            self._head, correction, unusable = thought.head, "", 0
-            if isinstance(thought, Answered):
-                played.answer = thought.answer
-                return judge.answer(thought.answer, played.offered)
-            await self._settle(thought.calls, played)
-            if judge.decided:
-                return None
-        return judge.break_off(f"it reached the limit of {self._steps} steps", played.offered)
-
-    def _next_step(self, offered: list[str] | None, correction: str) -> Think:
-        return Think(
-            run=self._run,
-            asked_at=self._asked_at,
-            head=self._head,
-            fresh=self._fresh,
-            offered=offered,
-            correction=correction,
-        )
+        turn = loop.begin_turn(state, Queued(message_id=await self._store_message(script.say), at=self._asked_at))
+        while state.turn and not judge.decided:
+            ending = None
+            if isinstance(step := loop.next_step(state, turn), Ending):
+                ending = step
+            elif isinstance(step, Route):
+                loop.take_offer(state, turn, await self._activity(route, step))
+            else:
+                ending = loop.take_reply(state, turn, await self._activity(think, step))
+            if ending:
+                return judge.break_off(f"it broke off ({ending.reason})", played.offered)
+            calls, state.open_calls = state.open_calls, []
+            if calls:
+                await self._settle(calls, played)
+                loop.take_results(state, turn, calls)
+            played.offered = turn.offered and [name for name in turn.offered if name in self._runtime.tools]
+        if not state.turn:
+            played.answer = state.answer
+            judge.answer(state.answer, played.offered)
+        return None
 
     async def _store_message(self, text: str) -> str:
-        if self._run.turn == 1:
+        if not self._state.turns:
             return (await self._activity(bookkeeping.open_run, OpenRun(run=self._run, message=text))).message_id
         return (await self._activity(bookkeeping.note, Note(run=self._run, kind="", once="", message=text))).message_id
 
-    async def _settle(self, calls: list[Call], played: Played) -> None:
-        self._fresh, found = [], list[str]()
-        for call in calls:
+    async def _settle(self, calls: list[OpenCall], played: Played) -> None:
+        for each in calls:
+            call = each.call
             if call.tool in self._runtime.built_ins:
                 settled = call.settled or await self._run_built_in(call)
             else:
@@ -122,11 +109,7 @@ class Trial:
                 expected = self._judge.call(self._proposal(call, arguments), played.offered)
                 settled = call.settled or await self._give_result(call, arguments, expected)
             played.calls.append(MadeCall(tool=call.tool, arguments=call.arguments, outcome=settled.outcome))
-            self._fresh.append(settled.message_id)
-            if settled.outcome != "permission":
-                found += [name for name in (call.tool, *settled.loaded) if name in self._runtime.tools]
-        if played.offered is not None:
-            played.offered = list(dict.fromkeys(played.offered + found))
+            each.settled = settled
 
     async def _run_built_in(self, call: Call) -> Settled:
         settled = await self._activity(call_tool, RunCall(call=call, run=self._run))
@@ -138,7 +121,7 @@ class Trial:
         parameters = tool.parameters.schema["properties"] if tool else {}
         defaults = {name: each.get("default") for name, each in parameters.items() if isinstance(each, dict)}
         outcome, refusal = (refused.outcome, str(refused.result)) if refused else ("ok", "")
-        return Proposal(call.tool, arguments.given, defaults, outcome, refusal)
+        return Proposal(call.tool, arguments.input, defaults, outcome, refusal)
 
     async def _give_result(self, call: Call, arguments: Arguments, expected: Expected | None) -> Settled:
         if expected and "result" in expected.model_fields_set:
@@ -150,11 +133,11 @@ class Trial:
         shaped = shape(result, handle, policy.max_chars, policy.max_items)
         if shaped.whole:
             work.artifact(handle, shaped.whole)
-        told = CallResult(
+        shown = CallResult(
             text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else ""
         )
-        echoes = [arguments.given, arguments.exact] if policy.trusted else None
-        settled = record_result(work, call, told, handle=handle, echoes=echoes)
+        echoes = [arguments.input, arguments.approved] if policy.trusted else None
+        settled = record_result(work, call, shown, handle=handle, echoes=echoes)
         await self._runtime.store.write(work.save)
         return settled
 

@@ -1,8 +1,10 @@
 """A call that may not run, or did not work, in the words that the model is told."""
 
 import json
+from typing import Any
 
-from surecall._utils.text import clip
+from surecall._utils.text import clip, dumps
+from surecall.guards.canonical import canonical
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol.payloads import ErrorType
 
@@ -18,3 +20,7 @@ class Refusal(Exception):
 
 def tool_error_text(error_type: str, message: str) -> str:
     return "TOOL_ERROR: " + json.dumps({"error_type": error_type, "message": message}, ensure_ascii=False)
+
+
+def quoted(value: Any) -> str:
+    return "this value" if hasattr(value, "get_secret_value") else clip(dumps(canonical(value)), 200)

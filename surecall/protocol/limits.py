@@ -8,6 +8,7 @@ MAX_NESTING = 64
 MAX_CALLS_IN_REPLY = 128
 MAX_RESULT_BYTES = 100 * 1024 * 1024
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
+HOOK_SECONDS = 10  # for each piece of a user's code that checks a call
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
 # Shares of the 512 KiB that one Temporal payload may hold.

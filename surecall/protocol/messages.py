@@ -6,6 +6,8 @@ default, but never renamed, and a default never changes.
 
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import CallRecord, Effect, Outcome, Pending, RunRequest, Seal, Usage
 
@@ -27,11 +29,21 @@ CLOSE_SIGNAL = "close"
 CHILD_PENDING_SIGNAL = "surecall.child_pending"
 
 
-class RunRef(HistoryModel):
-    id: str
+class Principal(HistoryModel):
+    """Who a run is for. A field added here reaches child agents and the audit by itself."""
+
     user: str = ""
     roles: list[str] = []
     read_only: bool = False
+
+
+def principal_of(source: BaseModel) -> dict[str, Any]:
+    """The fields that a request or a run holds of its principal. They stand flat in both."""
+    return source.model_dump(include=set(Principal.model_fields))
+
+
+class RunRef(Principal):
+    id: str
     turn: int = 1  # of the top run's user
     root: str = ""
     lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
@@ -242,7 +254,7 @@ class Settle(HistoryModel):
 
     run: RunRef
     call: Call
-    told: CallResult
+    told: CallResult  # the result to record
     once: str
     happened: bool = False
     same_as: str = ""  # repeat this message

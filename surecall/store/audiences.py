@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import Connection, select
 
 from surecall._utils.text import fold
+from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.payloads import Pending
 from surecall.store.database import insert_new
 from surecall.store.tables import audiences, pending
@@ -22,7 +23,7 @@ def of_call(call: Pending, starter: str) -> set[str]:
         return {f"role:{fold(role)}" for role in call.approvers}
     if not starter:
         return {f"role:{ADMIN}"}
-    return of_person(starter, [ADMIN] if call.kind == "unknown_outcome" else [])
+    return of_person(starter, [ADMIN] if WAIT_KINDS[call.kind].admins_may_answer else [])
 
 
 def ask(connection: Connection, call: Pending, run_id: str, starter: str) -> None:

@@ -105,15 +105,15 @@ class Entry:
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="released", attempts=effect.attempts - 1)
 
-    def record_done(self, connection: Connection, told: CallResult) -> None:
+    def record_done(self, connection: Connection, result: CallResult) -> None:
         """From any attempt, however late: that a write happened is the truth."""
         if (effect := self._lock(connection)).state != "done":
-            self._set(connection, effect, state="done", record=told.plain(), recorded_at=clock(connection))
+            self._set(connection, effect, state="done", record=result.plain(), recorded_at=clock(connection))
 
-    def record_failed(self, connection: Connection, token: str, told: CallResult) -> None:
+    def record_failed(self, connection: Connection, token: str, result: CallResult) -> None:
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
-            self._set(connection, effect, state="failed", record=told.plain(), recorded_at=clock(connection))
+            self._set(connection, effect, state="failed", record=result.plain(), recorded_at=clock(connection))
 
     def give_up(self, connection: Connection) -> Effect:
         """The call is over: none of its attempts may start from now on. Returns what was known before."""
@@ -121,8 +121,8 @@ class Entry:
         self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
         return effect
 
-    def reject(self, connection: Connection, told: CallResult) -> None:
-        row = {**self._new_row(), "key": f"{self._call.id}:rejected", "state": "rejected", "record": told.plain()}
+    def reject(self, connection: Connection, result: CallResult) -> None:
+        row = {**self._new_row(), "key": f"{self._call.id}:rejected", "state": "rejected", "record": result.plain()}
         insert_new(connection, effects, row)
 
     def _lock(self, connection: Connection) -> Effect:

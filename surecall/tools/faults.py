@@ -37,9 +37,9 @@ _LONGEST_HOLD = 3600
 
 @dataclass(frozen=True)
 class Fault:
-    """`passing`: nothing happened, and another try may work. `doubtful`: a write may have happened."""
+    """`transient`: nothing happened, and another try may work. `in_doubt`: a write may have happened."""
 
-    kind: Literal["passing", "doubtful", "final"]
+    kind: Literal["transient", "in_doubt", "permanent"]
     error_type: ErrorType
     message: str
     retry_after: float | None = None
@@ -48,23 +48,23 @@ class Fault:
 def classify(error: BaseException, *, writes: bool) -> Fault:
     if isinstance(error, ToolError) and error.retryable:
         hold = _bounded(error.retry_after)
-        return Fault("passing", "unavailable" if hold is None else "rate_limited", str(error), hold)
+        return Fault("transient", "unavailable" if hold is None else "rate_limited", str(error), hold)
     ours = isinstance(error, ToolError | OutcomeUnknown)
     message = _text(error) if ours else f"{type(error).__name__}: {_text(error)}"
     if isinstance(error, ToolError) and not writes:
-        return Fault("final", "failed", message)
+        return Fault("permanent", "failed", message)
     chain = list(_chain(error))
     if any(_broke_midway(link) for link, connecting in chain if not connecting):
         timed_out = any("Timeout" in name for link, _ in chain for name in _names(link))
-        return Fault("doubtful", "timeout" if timed_out else "unavailable", message)
+        return Fault("in_doubt", "timeout" if timed_out else "unavailable", message)
     if not ours and any(connecting for _, connecting in chain):
-        return _passing("unavailable", message, None, writes)
+        return _transient("unavailable", message, None, writes)
     return _by_http_status(error, message, writes)
 
 
-def _passing(error_type: ErrorType, message: str, hold: float | None, writes: bool) -> Fault:
+def _transient(error_type: ErrorType, message: str, hold: float | None, writes: bool) -> Fault:
     """A write may have done part of its work before the request that failed. Only the tool can say that it did not."""
-    return Fault("final", "failed", message, hold) if writes else Fault("passing", error_type, message, hold)
+    return Fault("permanent", "failed", message, hold) if writes else Fault("transient", error_type, message, hold)
 
 
 def _names(error: BaseException) -> set[str]:
@@ -93,11 +93,11 @@ def _by_http_status(error: BaseException, message: str, writes: bool) -> Fault:
     response = getattr(error, "response", error)  # urllib's and aiohttp's errors are their own responses
     status = getattr(response, "status_code", None) or getattr(response, "status", None)
     if status not in (408, 429, 500, 502, 503, 504):
-        return Fault("final", "failed", message)
+        return Fault("permanent", "failed", message)
     if writes and status in (502, 504):  # a gateway's word for a connection that broke or timed out
-        return Fault("doubtful", "unavailable", message)
+        return Fault("in_doubt", "unavailable", message)
     hold = _bounded(retry_after(getattr(response, "headers", None) or {}))
-    return _passing("rate_limited" if status == 429 else "unavailable", message, hold, writes)
+    return _transient("rate_limited" if status == 429 else "unavailable", message, hold, writes)
 
 
 def _bounded(wait: float | None) -> float | None:

@@ -9,26 +9,23 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from surecall._utils.text import clip, digest, fold
-from surecall.guards.voting import carries, objection, unentitled
+from surecall.guards.waits import WAIT_KINDS, objection
+from surecall.protocol.calls import OpenCall, OpenWait
 from surecall.protocol.messages import (
     CHILD_PENDING_SIGNAL,
     DECIDE_SIGNAL,
     ApprovalRule,
     Call,
-    CallResult,
     CheckEdit,
     ChildPending,
-    Grant,
     Noted,
     Notify,
     Refused,
-    Vote,
 )
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Decision, DecisionReply, Pending, PendingKind
 from surecall.workflows import ui_details
 from surecall.workflows.scheduler import Scheduler
-from surecall.workflows.state import OpenCall, OpenWait
 
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
 
@@ -52,9 +49,7 @@ class Approvals:
         )
 
     async def ask(self, each: OpenCall, kind: PendingKind, claim: str = "", detail: str = "") -> None:
-        wait = (each.call.rule or ApprovalRule()).expires
-        if kind == "unknown_outcome":
-            wait = wait or self._state.policy.unknown_outcome_timeout
+        wait = WAIT_KINDS[kind].timeout(each.call.rule or ApprovalRule(), self._state.policy)
         expires_at = None if wait is None else workflow.now() + timedelta(seconds=wait)
         async with self.lock:
             each.question = OpenWait(kind=kind, expires_at=expires_at, claim=claim, detail=detail)
@@ -76,9 +71,7 @@ class Approvals:
             if each.question is question:
                 each.question = None
                 if not self._scheduler.stopping:
-                    each.ending = CallResult(
-                        outcome="expired", text="Nobody approved this call in time, so it did not run."
-                    )
+                    WAIT_KINDS[question.kind].expire(each)
         await self.announce()
 
     async def decide(self, decision: Decision) -> DecisionReply:
@@ -120,28 +113,9 @@ class Approvals:
     async def _apply(self, each: OpenCall, decision: Decision) -> str | None:
         if decision.arguments is not None and (refusal := await self._edit(each, decision)):
             return refusal
-        question, rule, starter = each.question, each.call.rule or ApprovalRule(), self._state.run.user
-        assert question is not None
-        reason = f" The reason: {clip(decision.reason, 1000)}" if decision.reason else ""
-        if decision.verdict == "reject":
-            each.ending = CallResult(
-                outcome="rejected", text=f"{decision.by} rejected this call, so it did not run.{reason}"
-            )
-        elif decision.verdict == "happened":
-            each.ending = CallResult(
-                text=f"{decision.by} confirmed that this call happened. Its result was lost.{reason}", lost=True
-            )
-            each.happened = True
-        else:
-            # An edit can call for other approvers than its author.
-            if not unentitled(rule.approvers, decision.by, decision.roles, starter):
-                question.votes.append(Vote(by=decision.by, roles=_relevant(decision.roles, rule)))
-            if not carries(rule, question.votes, starter):
-                return None
-            if question.kind == "approval":
-                each.grant = Grant(digest=each.call.digest, votes=question.votes)
-            each.not_happened = question.claim
-        each.question = None
+        assert each.question is not None
+        if WAIT_KINDS[each.question.kind].answer(each, decision, self._state.run.user):
+            each.question = None
         return None
 
     async def _edit(self, each: OpenCall, decision: Decision) -> str | None:
@@ -181,12 +155,6 @@ class Approvals:
 
         self._notifications = [task for task in self._notifications if not task.done()]
         self._notifications += [asyncio.create_task(send(index)) for index in range(self._state.policy.notifiers)]
-
-
-def _relevant(roles: list[str], rule: ApprovalRule) -> list[str]:
-    """Keeps a vote small, yet able to meet a rule that a deployment has changed."""
-    wanted = set(map(fold, rule.approvers))
-    return sorted(roles, key=lambda role: fold(role) not in wanted)[:16]
 
 
 def _pending(each: OpenCall) -> Pending:

@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import abridged, clip
+from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
     BAD_REQUEST,
     CHILD_PENDING_SIGNAL,
@@ -18,7 +19,6 @@ from surecall.protocol.messages import (
     DECISION_UPDATE,
     RUN_FAILED,
     STATUS_QUERY,
-    Call,
     ChildPending,
     CloseRun,
     Opened,
@@ -27,16 +27,17 @@ from surecall.protocol.messages import (
     RunKind,
     RunRef,
     UndoStep,
+    principal_of,
 )
-from surecall.protocol.packing import pack, unpack
+from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Caller, Decision, DecisionReply, Seal, State, Status
 from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution
-from surecall.workflows.parsing import NOTHING, Malformed, parse
+from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse
 from surecall.workflows.result import conclude, record_of
 from surecall.workflows.scheduler import Scheduler, cause_of
-from surecall.workflows.state import Checkpoint, Ending, OpenCall, RunState
+from surecall.workflows.state import Checkpoint, Ending, RunState
 
 Request = TypeVar("Request", bound=Caller)
 
@@ -50,8 +51,8 @@ class BaseRun(Generic[Request]):
     def __init__(self, request: RawValue) -> None:
         info = workflow.info()
         run_id = info.run_id if info.cron_schedule else info.first_execution_run_id  # the same after a reset
-        is_carried = (info.continued_run_id or info.parent) and request.payload.data.startswith(b'{"carried":')
-        self.state = unpack(Checkpoint, request).carried if is_carried else RunState(run=RunRef(id=run_id))
+        may_continue = info.continued_run_id or info.parent
+        self.state = (checkpoint_in(request) if may_continue else None) or RunState(run=RunRef(id=run_id))
         if self.state.parent and not self.state.opened:
             parent = self.state.parent
             self.state.run = RunRef(id=run_id, root=parent.run.root_id, turn=parent.run.turn, lineage=parent.call.key)
@@ -102,7 +103,7 @@ class BaseRun(Generic[Request]):
         try:
             parent = self.state.parent
             request = parse(self.request_type, [pack(parent.request) if parent else raw])
-            self.state.run.user, self.state.run.roles = request.user, request.roles
+            self.state.run = self.state.run.model_copy(update=principal_of(request))
             await self.begin(request)
         except Malformed as error:
             raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
@@ -125,10 +126,6 @@ class BaseRun(Generic[Request]):
         if self.state.deadline is not None:
             await self.scheduler.wait(lambda: False, self.state.deadline, "time budget")
             self.scheduler.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
-
-    def propose(self, calls: Sequence[Call]) -> None:
-        self.state.open_calls = [OpenCall(call=call, settled=call.settled) for call in calls]
-        self.state.usage.tool_calls += len(calls)
 
     async def run_calls(self) -> list[OpenCall]:
         """Runs the open calls side by side, and returns them settled."""
@@ -169,7 +166,7 @@ class BaseRun(Generic[Request]):
             if step.position is None:
                 return
             state.undo_position = step.position
-            self.propose([step.call] if step.call else [])
+            state.propose([step.call] if step.call else [])
             if step.impossible:
                 state.records.add_not_undone(step.impossible)
 

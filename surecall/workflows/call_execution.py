@@ -6,6 +6,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
+from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
     CALL_SLACK_SECONDS,
     MISCONFIGURED,
@@ -20,7 +21,7 @@ from surecall.workflows import ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.delegate import delegate
 from surecall.workflows.scheduler import Scheduler, cause_of
-from surecall.workflows.state import Ending, OpenCall
+from surecall.workflows.state import Ending
 
 _LONGEST_THROTTLE = 3600
 _MOST_WAITS = 2000

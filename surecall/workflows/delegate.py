@@ -6,7 +6,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from surecall._utils.markup import summary
 from surecall._utils.text import clip
-from surecall.protocol.messages import Call, CallResult, Parent
+from surecall.protocol.messages import Call, CallResult, Parent, principal_of
 from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import RunReport, RunRequest, RunResult
 from surecall.workflows import budget
@@ -23,11 +23,11 @@ async def delegate(scheduler: Scheduler, approvals: Approvals, call: Call) -> Ca
     scheduler.children[child_id] = []
     scheduler.busy += 1
     # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.
-    told = await _run_child(scheduler, call, child_id)
+    result = await _run_child(scheduler, call, child_id)
     del scheduler.children[child_id]
     await approvals.announce()
     scheduler.busy -= 1
-    return told
+    return result
 
 
 async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallResult:
@@ -65,7 +65,7 @@ def _inheritance(state: RunState, call: Call) -> Parent:
     return Parent(
         run=run,
         workflow_id=workflow.info().workflow_id,
-        request=RunRequest(message=message, user=run.user, roles=run.roles, read_only=run.read_only),
+        request=RunRequest(message=message, **principal_of(run)),
         call=call,
         budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
         asked_at=state.turn.asked_at if state.turn else 0,

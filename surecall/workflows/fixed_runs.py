@@ -27,7 +27,7 @@ class ToolRun(BaseRun[ToolRequest]):
     async def begin(self, request: ToolRequest) -> None:
         await self.open_in_store(request.tool)
         check = CheckDirect(run=self.state.run, tool=request.tool, arguments=request.arguments)
-        self.propose([await self.scheduler.local(check, Call)])
+        self.state.propose([await self.scheduler.local(check, Call)])
 
     async def work(self) -> Ending:
         (each,) = await self.run_calls()

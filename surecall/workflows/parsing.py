@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from surecall._utils.text import clip, size
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
 from surecall.protocol.payloads import explain
+from surecall.workflows.state import Checkpoint, RunState
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -20,6 +21,15 @@ NOTHING = RawValue(Payload())
 
 class Malformed(Exception):
     pass
+
+
+def checkpoint_in(request: RawValue) -> RunState | None:
+    """None for a client's own request, which a retry, a schedule or a service's workflow also starts a run with."""
+    try:
+        value = from_json(request.payload.data)
+    except ValueError:
+        return None
+    return Checkpoint(**value).carried if isinstance(value, dict) and value.keys() == {"carried"} else None
 
 
 def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:

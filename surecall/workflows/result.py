@@ -4,11 +4,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip
+from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import RUN_FAILED
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import CallRecord, RunReport, RunResult
 from surecall.workflows import ui_details
-from surecall.workflows.state import Ending, OpenCall, RunState
+from surecall.workflows.state import Ending, RunState
 
 _PAYLOAD_BYTES = 500_000
 

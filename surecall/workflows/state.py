@@ -1,37 +1,15 @@
 """All that a run knows. It is plain data, so that continue-as-new can carry the whole of it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
 from surecall._utils.text import clip, size
+from surecall.protocol.calls import OpenCall
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
-from surecall.protocol.messages import Call, CallResult, Grant, Parent, RunRef, RunSettings, Settled, Vote
+from surecall.protocol.messages import Call, Parent, RunRef, RunSettings
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import CallRecord, PendingKind, RunStatus, Seal, Usage
-
-
-class OpenWait(HistoryModel):
-    kind: PendingKind
-    votes: list[Vote] = []
-    expires_at: datetime | None = None
-    claim: str = ""  # the attempt whose outcome is unknown
-    detail: str = ""
-
-
-class OpenCall(HistoryModel):
-    call: Call
-    question: OpenWait | None = None
-    versions: int = 0  # how often it has been put to people, edits included
-    grant: Grant | None = None
-    not_happened: str = ""
-    ending: CallResult | None = None  # decided, and still to be recorded
-    happened: bool = False
-    resume_at: datetime | None = None
-    spent: int = 0
-    waits: int = 0
-    throttled: float = 0
-    crashes: int = 0
-    settled: Settled | None = None
+from surecall.protocol.payloads import CallRecord, RunStatus, Seal, Usage
 
 
 class Queued(HistoryModel):
@@ -127,6 +105,10 @@ class RunState(HistoryModel):
     undo_on_failure: bool = False
     undoing: bool = False
     undo_position: tuple[float, str] | None = None
+
+    def propose(self, calls: Sequence[Call]) -> None:
+        self.open_calls = [OpenCall(call=call, settled=call.settled) for call in calls]
+        self.usage.tool_calls += len(calls)
 
 
 class Checkpoint(HistoryModel):

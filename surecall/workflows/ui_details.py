@@ -7,6 +7,7 @@ from typing import Any
 
 from surecall._utils.markup import code, summary
 from surecall._utils.text import clip, dumps
+from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.payloads import Pending
 from surecall.workflows.state import RunState
 
@@ -30,10 +31,6 @@ def details(request: str, pending: Sequence[Pending]) -> str:
     return text
 
 
-def waits_for(item: Pending) -> str:
-    return "Waiting for approval" if item.kind == "approval" else "Waiting to be told whether this happened"
-
-
 def commands(item: Pending) -> tuple[str, str]:
     """Surecall's commands for yes and for no."""
     role = f" --role {shlex.quote(item.approvers[0])}" if item.approvers else ""
@@ -45,7 +42,7 @@ def commands(item: Pending) -> tuple[str, str]:
 
 
 def signal_command(item: Pending) -> str:
-    verdict = "approve" if item.kind == "approval" else "happened"
+    verdict = WAIT_KINDS[item.kind].yes
     roles = {"roles": item.approvers[:1]} if item.approvers else {}
     fields = {"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles}
     decision = json.dumps(fields, ensure_ascii=False)  # with spaces, at which the web UI can wrap it
@@ -61,7 +58,7 @@ def _waiting_section(item: Pending) -> str:
     arguments = [code(clip(f"{name} = {dumps(value)}", 300)) for name, value in item.arguments.items()]
     return "\n\n".join(
         (
-            f"\n\n### {waits_for(item)}: {code(item.tool)}",
+            f"\n\n### {WAIT_KINDS[item.kind].heading}: {code(item.tool)}",
             _bullets(arguments) or "It has no arguments.",
             f"It needs {who}{expiry}. Answer in the console, or with one of these:",
             _bullets([code(command) for command in (*commands(item), signal_command(item))]),

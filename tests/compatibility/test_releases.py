@@ -16,13 +16,14 @@ from surecall.activities.window import Windows
 from surecall.store import audit, pending, runs, tables
 from surecall.store.database import Store
 from surecall.worker import WORKFLOWS
-from tests.compatibility import agents
+from tests.compatibility import agents, sandboxed
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import on_both_databases, outcomes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
+SANDBOXED = [sandboxed.SandboxedAgentRun, sandboxed.SandboxedToolRun, sandboxed.SandboxedUndoRun]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -50,10 +51,11 @@ def _holder(line):
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")
-async def test_a_recorded_history_replays(path):
+@pytest.mark.parametrize("workflows", [WORKFLOWS, SANDBOXED], ids=["as-served", "in-the-sandbox"])
+async def test_a_recorded_history_replays(path, workflows):
     recorded = json.loads(path.read_text(encoding="utf-8"))
     history = WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
-    outcome = await Replayer(workflows=WORKFLOWS).replay_workflow(history, raise_on_replay_failure=False)
+    outcome = await Replayer(workflows=workflows).replay_workflow(history, raise_on_replay_failure=False)
     assert outcome.replay_failure is None
 
 

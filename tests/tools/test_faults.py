@@ -103,8 +103,8 @@ def status(code, headers=""):
     return answer(f"HTTP/1.1 {code} No\r\nContent-Length: 0\r\n{headers}\r\n")
 
 
-NOTHING_SENT = ("passing", "final")
-IN_DOUBT = ("doubtful", "doubtful")
+NOTHING_SENT = ("transient", "permanent")
+IN_DOUBT = ("in_doubt", "in_doubt")
 http_clients = pytest.mark.parametrize("post", [by_httpx, by_async_httpx, by_requests, by_urllib])
 
 
@@ -118,9 +118,9 @@ http_clients = pytest.mark.parametrize("post", [by_httpx, by_async_httpx, by_req
         pytest.param(answer(""), IN_DOUBT, id="closed"),
         pytest.param(answer("nonsense\r\n\r\n"), IN_DOUBT, id="garbled"),
         pytest.param(answer("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), IN_DOUBT, id="cut"),
-        pytest.param(status(404), ("final", "final"), id="404"),
-        pytest.param(status(503), ("passing", "final"), id="503"),
-        pytest.param(status(504), ("passing", "doubtful"), id="504"),
+        pytest.param(status(404), ("permanent", "permanent"), id="404"),
+        pytest.param(status(503), ("transient", "permanent"), id="503"),
+        pytest.param(status(504), ("transient", "in_doubt"), id="504"),
     ],
 )
 def test_http_faults(post, behave, expected):
@@ -145,7 +145,7 @@ def test_a_timeout_while_connecting_sent_nothing(post):
 def test_retry_after_is_read(post):
     with peer(status(429, "Retry-After: 7\r\n")) as port:
         fault = classify(raised(post, f"http://127.0.0.1:{port}", PATIENCE), writes=False)
-    assert (fault.kind, fault.error_type, fault.retry_after) == ("passing", "rate_limited", 7)
+    assert (fault.kind, fault.error_type, fault.retry_after) == ("transient", "rate_limited", 7)
 
 
 def by_socket(url, timeout):
@@ -182,7 +182,7 @@ def smtp(*replies):
         pytest.param(None, NOTHING_SENT, id="refused"),
         pytest.param(smtp(), NOTHING_SENT, id="no greeting"),
         pytest.param(smtp(220, 250, 250, 250, 354), IN_DOUBT, id="dropped after the dot"),
-        pytest.param(smtp(220, 250, 250, 550, 250), ("final", "final"), id="no such recipient"),
+        pytest.param(smtp(220, 250, 250, 550, 250), ("permanent", "permanent"), id="no such recipient"),
     ],
 )
 def test_smtp_faults(behave, expected):
@@ -212,17 +212,17 @@ class Unprintable(Exception):
 @pytest.mark.parametrize(
     ("error", "expected"),
     [
-        (KeyError("x"), ("final", "final")),
-        (Unprintable(), ("final", "final")),
-        (ToolError("no such order"), ("final", "final")),
-        (ToolError("busy", retryable=True), ("passing", "passing")),
-        (caused(ToolError("busy", retryable=True), TimeoutError()), ("passing", "passing")),
-        (caused(ToolError("failed"), ConnectionResetError()), ("final", "doubtful")),
+        (KeyError("x"), ("permanent", "permanent")),
+        (Unprintable(), ("permanent", "permanent")),
+        (ToolError("no such order"), ("permanent", "permanent")),
+        (ToolError("busy", retryable=True), ("transient", "transient")),
+        (caused(ToolError("busy", retryable=True), TimeoutError()), ("transient", "transient")),
+        (caused(ToolError("failed"), ConnectionResetError()), ("permanent", "in_doubt")),
         (caused(RuntimeError("failed"), ConnectionError()), IN_DOUBT),
         (OutcomeUnknown("no receipt"), IN_DOUBT),
         (ExceptionGroup("both", [ConnectionRefusedError(), TimeoutError()]), IN_DOUBT),
         (psycopg.errors.AdminShutdown(), IN_DOUBT),
-        (psycopg.errors.DeadlockDetected(), ("final", "final")),
+        (psycopg.errors.DeadlockDetected(), ("permanent", "permanent")),
     ],
     ids=lambda value: type(value).__name__,
 )

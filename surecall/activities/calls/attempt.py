@@ -12,7 +12,9 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
-from surecall.activities.calls.checks import Arguments, Checked, check_rules, check_values, load_arguments
+from surecall.activities.calls.arguments import inline_arguments, load_arguments
+from surecall.activities.calls.checks.candidate import Batch, Candidate, Occasion
+from surecall.activities.calls.checks.pipeline import check
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import record_result
 from surecall.activities.context import Derived
@@ -39,7 +41,7 @@ class MissedSlot(Exception):
 
 @dataclass(frozen=True)
 class Returned:
-    told: CallResult
+    result: CallResult
     handle: str
     whole: bytes | None = None
     echoes: Any = None
@@ -50,7 +52,7 @@ class Attempt:
     """As it stands, a read. `WriteAttempt` adds the ledger."""
 
     tool: AnyTool
-    checked: Checked
+    checked: Candidate
     limiter: RateLimiter
 
     def __init__(self, runtime: Runtime, request: RunCall) -> None:
@@ -72,10 +74,7 @@ class Attempt:
 
     async def run(self) -> Settled | RetryLater | InDoubt:
         try:
-            await self.check_values()
-            if self.tool.policy.effect != "read":
-                raise Refusal("permission", f"{self.call.tool} has been changed into a write. Propose the call again.")
-            await check_rules(self.tool, self.checked, self.ctx)
+            await self.check("last_check")
         except Refusal as refusal:
             return await self.refused(refusal)
         outcome = await self.enter()
@@ -83,32 +82,27 @@ class Attempt:
             return outcome
         if isinstance(outcome, Returned):
             return await self.save(self.record_returned(outcome))
-        if outcome.kind != "final" and self.has_retries_left:
+        if outcome.kind != "permanent" and self.has_retries_left:
             raise await self.retry(outcome)
         return await self.give_up(outcome)
 
-    async def check_values(self) -> None:
+    async def check(self, occasion: Occasion) -> None:
         """Against today's declaration: a deployment may have come between the proposal and now."""
-        call, run = self.call, self.request.run
+        call = self.call
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
         if tool is None:
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
         self.tool, self.limiter = tool, RateLimiter(self.runtime, tool.policy.api, call.timeout)
-        arguments = await self._arguments()
+        run_id = self.request.run.id
+        arguments = await self.store.read(load_arguments, run_id, call) if call.stored else inline_arguments(call)
         self.secrets = arguments.secrets
         hide_in_logs(self.secrets)
-        self.checked = await check_values(tool, dumps(arguments.given), run, self.ctx, self.secrets)
-        if self.checked.arguments.exact != arguments.exact:  # a default may be new each time, such as a uuid
-            self.checked = await check_values(tool, dumps(arguments.exact), run, self.ctx, self.secrets)
-
-    async def _arguments(self) -> Arguments:
-        call = self.call
-        if call.stored:
-            return await self.store.read(load_arguments, self.request.run.id, call)
-        return Arguments.inline(call)
+        batch, text = Batch(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
+        self.checked = Candidate(batch, occasion, call, tool, self.ctx, text, arguments, grant=self.request.grant)
+        await check(self.checked)
 
     async def refused(self, refusal: Refusal) -> Settled:
-        fault = Fault("final", refusal.error_type, scrub(refusal.message, self.secrets))
+        fault = Fault("permanent", refusal.error_type, scrub(refusal.message, self.secrets))
         self.work.event("validated", self.call, outcome=fault.error_type, message=fault.message, attempt=self.number)
         if refusal.error_type == "unavailable" and self.has_retries_left:
             raise await self.retry(fault)
@@ -149,11 +143,13 @@ class Attempt:
                 value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < _SMALL_TEXT)
             )
             returned = self._shape(value) if is_small else await asyncio.to_thread(self._shape, value)
-            told = returned.told
-            self.work.event("returned", self.call, outcome=told.outcome, result=told.text, handle=told.handle, **facts)
+            result = returned.result
+            self.work.event(
+                "returned", self.call, outcome=result.outcome, result=result.text, handle=result.handle, **facts
+            )
             return returned
         if ended is None or ended.error is None:
-            fault = Fault("doubtful", "timeout", f"{self.call.tool} gave no answer within {self.call.timeout:g} s.")
+            fault = Fault("in_doubt", "timeout", f"{self.call.tool} gave no answer within {self.call.timeout:g} s.")
         else:
             fault = classify(ended.error, writes=self.call.writes)
             message = Refusal(fault.error_type, scrub(fault.message, self.secrets)).message
@@ -166,7 +162,7 @@ class Attempt:
         policy, handle = self.tool.policy, new_id("r")
         if not isinstance(value, Derived):
             value = Derived(
-                value, policy.trusted, scrub([self.checked.arguments.given, self.checked.canonical], self.secrets)
+                value, policy.trusted, scrub([self.checked.arguments.input, self.checked.canonical], self.secrets)
             )
         try:
             shaped = shape(
@@ -178,8 +174,8 @@ class Attempt:
                 CallResult(outcome="invalid_result", text=scrub(refusal.message, self.secrets) + happened), handle
             )
         note = shaped.note or value.note
-        told = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
-        return Returned(told, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded)
+        result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
+        return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded)
 
     def record_returned(self, returned: Returned) -> Settled:
         if returned.whole is not None:
@@ -187,7 +183,7 @@ class Attempt:
         settled = record_result(
             self.work,
             self.call,
-            returned.told,
+            returned.result,
             handle=returned.handle,
             echoes=returned.echoes,
             duration=self.seconds,
@@ -198,8 +194,8 @@ class Attempt:
     async def give_up(self, fault: Fault) -> Settled:
         return await self.end(CallResult(outcome=fault.error_type, text=fault.message))
 
-    async def end(self, told: CallResult) -> Settled:
-        return await self.save(record_result(self.work, self.call, told, duration=self.seconds))
+    async def end(self, result: CallResult) -> Settled:
+        return await self.save(record_result(self.work, self.call, result, duration=self.seconds))
 
     async def retry(self, fault: Fault) -> ApplicationError:
         await self.flush()

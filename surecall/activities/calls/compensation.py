@@ -3,10 +3,10 @@
 from temporalio import activity
 
 from surecall._utils.text import digest
-from surecall.activities.calls.checks import load_arguments
-from surecall.activities.calls.planning import Planner
+from surecall.activities.calls.arguments import load_arguments
+from surecall.activities.calls.checks.candidate import Batch
+from surecall.activities.calls.planning import plan_compensation
 from surecall.activities.runtime import Runtime
-from surecall.guards.refusal import Refusal
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import Call, PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord, Outcome
@@ -52,11 +52,8 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
         step.call = Call(id=new_id("c"), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key)
         step.call.undoes, step.call.agent, step.call.arguments = effect.key, effect.agent, effect.call.arguments
         work = UnitOfWork(request.run, runtime.agent.name)
-        planner = Planner(owner, work)
-        try:
-            await planner.undo(step.call, tool, await runtime.store.read(load_arguments, effect.run_id, effect.call))
-        except Refusal as refusal:
-            planner.refuse(step.call, refusal)
+        arguments = await runtime.store.read(load_arguments, effect.run_id, effect.call)
+        await plan_compensation(Batch(owner, work), step.call, tool, arguments)
         await runtime.store.write(work.save)
     return step
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from surecall.activities.calls.checks import quoted
 from surecall.guards.grounding import Needle, texts_in
-from surecall.guards.refusal import Refusal
+from surecall.guards.parameter_guards import Grounded
+from surecall.guards.refusal import Refusal, quoted
 from surecall.protocol.messages import RunRef
 from surecall.store import transcript
 from surecall.store.database import Store
@@ -14,9 +14,11 @@ from surecall.store.database import Store
 _QUICK_WORK = 20_000  # characters times values
 
 
-async def find_provenance(store: Store, run: RunRef, values: list[tuple[str, Any]], request: str) -> dict[str, str]:
+async def find_provenance(
+    store: Store, run: RunRef, values: list[tuple[str, Grounded, Any]], request: str
+) -> dict[str, str]:
     """For each path, `user` or `tool:NAME`. Most values stand in the user's `request`, which spares the store."""
-    search = _Search(values)
+    search = _Search([(path, value) for path, _, value in values])
     if (len(request) + 1000) * len(values) < _QUICK_WORK:
         search.look_in("user", [run.user, request])
     if search.missing:

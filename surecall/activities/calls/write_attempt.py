@@ -11,14 +11,11 @@ from typing import Any
 from sqlalchemy import Connection
 from temporalio import activity
 
-from surecall._utils.text import digest
 from surecall.activities.calls.attempt import Attempt, MissedSlot, Returned
-from surecall.activities.calls.checks import HOOK_SECONDS, approval_rule, check_rules
-from surecall.activities.calls.planning import intent_of
 from surecall.activities.calls.results import record_result, repeated
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
-from surecall.guards.voting import carries
+from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import Call, CallResult, InDoubt, RetryLater, RunCall, RunRef, Settled
 from surecall.protocol.option_checks import seconds
 from surecall.store import ledger, transcript
@@ -68,13 +65,13 @@ class WriteAttempt(Attempt):
         if earlier and earlier.record:
             return await self.end(earlier.record if earlier.call.id == self.call.id else repeated(earlier.record))
         if earlier and self._entry.is_over(earlier):  # an attempt ended the call, and its answer was lost
-            return await self.give_up(Fault("final", "unavailable", "The call could not be made."))
+            return await self.give_up(Fault("permanent", "unavailable", "The call could not be made."))
         doubt = earlier if earlier and earlier.in_doubt else None
         if doubt and doubt.token == self.request.not_happened:
             await self.store.write(self._entry.release, doubt.token)
             doubt = None
         try:
-            await self._check(resuming=doubt is not None)
+            await self.check("resumed" if doubt else "last_check")
         except Refusal as refusal:
             return self._pause(doubt, _CRASHED) if doubt else await self.refused(refusal)
         if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent:
@@ -86,21 +83,6 @@ class WriteAttempt(Attempt):
             return await self._conclude(await self.enter())
         except _Overtaken:
             return RetryLater(seconds=0.1, spent=self.number - 1)
-
-    async def _check(self, resuming: bool) -> None:
-        """An attempt that may have landed has changed the world, so the business rules are not asked again."""
-        await self.check_values()
-        call, run, grant = self.call, self.request.run, self.request.grant
-        if digest(call.id, await intent_of(self.runtime, run, self.tool, self.checked)) != call.digest:
-            raise Refusal(
-                "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
-            )
-        rule = call.rule
-        if not resuming:
-            await check_rules(self.tool, self.checked, self.ctx)
-            rule = await approval_rule(self.tool, self.checked, self.ctx)
-        if rule and not (grant and grant.digest == call.digest and carries(rule, grant.votes, run.user)):
-            raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
 
     def _may_run_again(self, effect: Effect) -> bool:
         return effect.attempts <= max(self.call.retries, 1)
@@ -145,12 +127,12 @@ class WriteAttempt(Attempt):
                 await self.store.write(entry.release, claim.token)
             return outcome
         assert claim is not None
-        if outcome.kind == "doubtful" or self._earlier_may_land:
+        if outcome.kind == "in_doubt" or self._earlier_may_land:
             return await self._in_doubt(claim, outcome)
-        if outcome.kind == "final":
-            told = CallResult(outcome=outcome.error_type, text=outcome.message)
-            settled = record_result(self.work, self.call, told, duration=self.seconds)
-            await self.flush(lambda connection: entry.record_failed(connection, claim.token, told))
+        if outcome.kind == "permanent":
+            result = CallResult(outcome=outcome.error_type, text=outcome.message)
+            settled = record_result(self.work, self.call, result, duration=self.seconds)
+            await self.flush(lambda connection: entry.record_failed(connection, claim.token, result))
             return settled
         await self.store.write(entry.release, claim.token)
         if self.has_retries_left:
@@ -159,12 +141,12 @@ class WriteAttempt(Attempt):
 
     async def _record(self, returned: Returned) -> Settled:
         settled = self.record_returned(returned)
-        await self.flush(lambda connection: self._entry.record_done(connection, returned.told))
+        await self.flush(lambda connection: self._entry.record_done(connection, returned.result))
         return settled
 
     async def _in_doubt(self, claim: Effect, fault: Fault) -> Settled | RetryLater | InDoubt:
         await self.flush()
-        may_repeat = self.tool.policy.idempotent and fault.kind != "final" and self._may_run_again(claim)
+        may_repeat = self.tool.policy.idempotent and fault.kind != "permanent" and self._may_run_again(claim)
         if not may_repeat and (outcome := await self._reconcile(claim, fault.message)):
             return outcome
         if self.has_retries_left:
@@ -205,11 +187,11 @@ class WriteAttempt(Attempt):
 
 def _result_of(connection: Connection, key: str) -> Any:
     effect = ledger.get(connection, key)
-    told = effect.record if effect else None
-    if effect is None or told is None or told.outcome != "ok" or told.lost:
+    result = effect.record if effect else None
+    if effect is None or result is None or result.outcome != "ok" or result.lost:
         return None
-    whole = transcript.load_artifact(connection, effect.run_id, told.handle) if told.handle else None
+    whole = transcript.load_artifact(connection, effect.run_id, result.handle) if result.handle else None
     try:
-        return json.loads(whole or told.text) if told.is_json or whole else told.text
+        return json.loads(whole or result.text) if result.is_json or whole else result.text
     except ValueError:  # a long text, stored as it was
         return (whole or b"").decode()

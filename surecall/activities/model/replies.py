@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from surecall._utils.text import dumps, encodable, size
-from surecall.activities.calls.planning import json_object
+from surecall.activities.calls.arguments import json_object
 from surecall.guards.refusal import Refusal
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, MAX_ARGUMENT_BYTES, MAX_CALLS_IN_REPLY

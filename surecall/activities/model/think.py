@@ -12,7 +12,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import abridged, clip, encodable
-from surecall.activities.calls.planning import Planner
+from surecall.activities.calls.checks.candidate import Batch
+from surecall.activities.calls.planning import plan
 from surecall.activities.model import replies
 from surecall.activities.model.prompt import system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
@@ -23,7 +24,7 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.limits import INLINE_ANSWER_BYTES
+from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
 from surecall.protocol.messages import MODEL_FAILED, Answered, Call, Proposed, Think, Unusable
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import Seal, Usage
@@ -64,15 +65,16 @@ class _Step:
             return Unusable(problem=scrub(str(problem), self._window.secrets), tokens=tokens)
         if answer is not None:
             return await self._answer(reply, answer, tokens)
-        planner = Planner(runtime, self._work, len(reply.message.calls), self._window.secrets)
-        planner.request = self._window.request
-        planner.occurrences.update(self._window.occurrences)
+        window, room = self._window, min(INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES // len(reply.message.calls))
+        batch = Batch(
+            runtime, self._work, room, window.request, {*window.secrets}, occurrences=window.occurrences.copy()
+        )
         self._log_reply(reply)
-        calls = await self._plan(planner, reply)
-        self._window.secrets, found = planner.secrets, planner.secrets - self._window.secrets
+        calls = await self._plan(batch, reply)
+        self._window.secrets, found = batch.secrets, batch.secrets - self._window.secrets
         self._work.hide(found)
         message = replies.sendable(reply.message, calls, keep_arguments=not replies.blanket_refusal(reply, True))
-        head, _ = await self._save(message, secrets=sorted(found), repeatable=planner.repeatable)
+        head, _ = await self._save(message, secrets=sorted(found), repeatable=batch.repeatable)
         return Proposed(head=head, calls=calls, tokens=tokens)
 
     async def _load(self) -> None:
@@ -152,7 +154,7 @@ class _Step:
         delay = timedelta(seconds=wait) if wait and not final else None
         return ApplicationError(message, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
 
-    async def _plan(self, planner: Planner, reply: Reply) -> list[Call]:
+    async def _plan(self, batch: Batch, reply: Reply) -> list[Call]:
         blanket, left = replies.blanket_refusal(reply, self._request.tool_choice != "none"), self._request.calls_left
         calls = []
         for index, raw in enumerate(reply.message.calls):
@@ -161,7 +163,7 @@ class _Step:
                 refusal = Refusal("failed", "This run's budget of tool calls is spent, so the call did not run.")
             elif raw.name == FINAL_ANSWER and self._runtime.agent.output:
                 refusal = blanket or Refusal("invalid_arguments", f"Call {FINAL_ANSWER} alone, once all else is done.")
-            calls.append(await planner.plan(raw.name, raw.arguments, refusal=refusal))
+            calls.append(await plan(batch, "proposal", raw.name, raw.arguments, refusal))
             if settled := calls[-1].settled:
                 settled.result = abridged(settled.result)
         return calls

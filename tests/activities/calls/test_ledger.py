@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from surecall import Approval, OutcomeUnknown, ToolContext, ToolError, tool
-from surecall.activities.calls.rate_limiter import Gate
+from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import REPEAT_NOTE
 from surecall.protocol.messages import HEARTBEAT_SECONDS
 from surecall.store import audit
@@ -157,7 +157,7 @@ async def test_a_call_far_longer_than_the_heartbeat_timeout_runs_once(serve):
 
 async def test_an_attempt_that_stood_still_after_its_claim_claims_again_and_runs_once(start, monkeypatch):
     pauses = [0, 2.2]
-    monkeypatch.setattr(Gate, "open", lambda _: asyncio.sleep(pauses.pop()))
+    monkeypatch.setattr(RateLimiter, "open", lambda _: asyncio.sleep(pauses.pop()))
     pay, attempts = payer()
     run, _ = await start(pay)
     assert (outcomes(await run.wait()), len(attempts), pauses) == (["ok"], 1, [])

@@ -1,0 +1,75 @@
+"""A call on its way through the checks."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from surecall.activities.calls.arguments import Arguments
+from surecall.activities.runtime import Runtime
+from surecall.guards.parameter_guards import Grounded
+from surecall.guards.refusal import Refusal
+from surecall.protocol.context import ToolContext
+from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
+from surecall.protocol.messages import ApprovalRule, Call, Grant
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.declaration import AnyTool
+from surecall.tools.faults import classify
+from surecall.tools.invoking import invoke
+
+# `resumed` is the last check of a write whose earlier attempt may have landed.
+Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed"]
+
+
+@dataclass
+class Batch:
+    """What the calls that one activity checks have in common."""
+
+    runtime: Runtime
+    work: UnitOfWork
+    room: int = INLINE_ARGUMENT_BYTES  # for each call's arguments in the history
+    request: str = ""  # what the user said last
+    secrets: set[str] = field(default_factory=set)
+    writes: dict[str, str] = field(default_factory=dict)  # call ids by intent
+    occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
+    repeatable: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Candidate:
+    batch: Batch
+    occasion: Occasion
+    call: Call
+    tool: AnyTool
+    ctx: ToolContext
+    text: str  # the input, as JSON
+    earlier: Arguments | None = None  # before an edit, or as they were approved
+    original: Call | None = None  # before an edit
+    editor: str = ""
+    grant: Grant | None = None
+
+    # Set by the steps.
+    arguments: Arguments = field(init=False)
+    values: dict[str, Any] = field(init=False)  # what validation makes of the input, for the function
+    canonical: dict[str, Any] = field(init=False)
+    to_ground: list[tuple[str, Grounded, Any]] = field(init=False)
+    rule: ApprovalRule | None = None
+    is_decided: bool = False  # the remaining steps have nothing to say
+
+    def __post_init__(self) -> None:
+        self.run, self.store = self.batch.work.run, self.batch.runtime.store
+
+
+async def run_user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:
+    """Within a time limit. Whatever it raises refuses the call."""
+    try:
+        return function() if is_quick else await invoke(function, HOOK_SECONDS)
+    except Refusal:
+        raise
+    except PermissionError as error:
+        raise Refusal("permission", str(error)) from None
+    except ValueError as error:
+        raise Refusal("invalid_arguments", str(error)) from None
+    except Exception as error:
+        fault = classify(error, writes=False)
+        raise Refusal("failed" if fault.kind == "permanent" else "unavailable", fault.message) from None

@@ -1,0 +1,20 @@
+"""Which tools a principal may use."""
+
+from collections.abc import Sequence
+
+from surecall._utils.text import fold
+from surecall.protocol.messages import Principal
+from surecall.protocol.payloads import Effect
+
+
+def shares_a_role(wanted: Sequence[str], held: Sequence[str]) -> bool:
+    return bool(set(map(fold, wanted)) & set(map(fold, held)))
+
+
+def forbidden(tool: str, effect: Effect, roles: Sequence[str], principal: Principal) -> str | None:
+    """Why the principal may not use a tool of this effect that needs one of these roles."""
+    if principal.read_only and effect != "read":
+        return f"{tool} writes, and this run is read-only."
+    if roles and not shares_a_role(roles, principal.roles):
+        return f"{tool} needs the role {' or '.join(roles)}, which this user does not have."
+    return None

@@ -1,0 +1,31 @@
+"""The state of a call that has not ended. It is carried through continue-as-new, so its fields are never renamed."""
+
+from datetime import datetime
+
+from surecall.protocol.messages import Call, CallResult, Grant, Settled, Vote
+from surecall.protocol.packing import HistoryModel
+from surecall.protocol.payloads import PendingKind
+
+
+class OpenWait(HistoryModel):
+    kind: PendingKind
+    votes: list[Vote] = []
+    expires_at: datetime | None = None
+    claim: str = ""  # the attempt whose outcome is unknown
+    detail: str = ""
+
+
+class OpenCall(HistoryModel):
+    call: Call
+    question: OpenWait | None = None
+    versions: int = 0  # how often it has been put to people, edits included
+    grant: Grant | None = None
+    not_happened: str = ""
+    ending: CallResult | None = None  # decided, and still to be recorded
+    happened: bool = False
+    resume_at: datetime | None = None
+    spent: int = 0
+    waits: int = 0
+    throttled: float = 0
+    crashes: int = 0
+    settled: Settled | None = None

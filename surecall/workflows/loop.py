@@ -1,0 +1,80 @@
+"""The steps of a turn, with no I/O. The workflow and the evaluation both drive this."""
+
+from collections.abc import Sequence
+
+from surecall.protocol.calls import OpenCall
+from surecall.protocol.messages import UNUSABLE_REPLIES, Answered, Offered, Proposed, Route, Think, Unusable
+from surecall.protocol.payloads import Usage
+from surecall.workflows import budget
+from surecall.workflows.state import Ending, Queued, RunState, Turn
+
+
+def begin_turn(state: RunState, message: Queued) -> Turn:
+    if state.parent is None:
+        state.run.turn = state.turns + 1
+    state.turn = Turn(asked_at=state.parent.asked_at if state.parent else message.at, tool_choice=message.tool_choice)
+    state.fresh, state.chinese, state.idle_until = [message.message_id], message.chinese, None
+    return state.turn
+
+
+def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
+    if ending := budget.reached(state, turn):
+        return ending
+    if state.policy.routes and not turn.routed:
+        return Route(run=state.run, head=state.head, fresh=state.fresh)
+    most_calls = state.policy.budget.tool_calls
+    return Think(
+        run=state.run,
+        asked_at=turn.asked_at,
+        head=state.head,
+        fresh=state.fresh,
+        offered=turn.offered,
+        tool_choice=turn.tool_choice,
+        model=turn.model,
+        correction=turn.correction,
+        repeating=turn.stale >= 2,
+        calls_left=None if most_calls is None else most_calls - state.usage.tool_calls,
+        stream=state.stream,
+        closes=None if state.keep_open or state.queued else state.usage,
+    )
+
+
+def take_offer(state: RunState, turn: Turn, offered: Offered) -> None:
+    turn.routed, turn.offered = True, offered.tools
+    state.usage.add(offered.usage)
+
+
+def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusable) -> Ending | None:
+    """An answer ends the turn, and proposals become the run's open calls."""
+    state.usage.add(Usage(steps=1, input_tokens=reply.tokens[0], output_tokens=reply.tokens[1]))
+    if isinstance(reply, Unusable):
+        turn.unusable, turn.correction = turn.unusable + 1, reply.correction
+        if turn.unusable < UNUSABLE_REPLIES:
+            return None
+        return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
+    state.head, state.fresh, turn.unusable, turn.correction = reply.head, [], 0, ""
+    if isinstance(reply, Answered):
+        state.seal = reply.seal
+        state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
+    else:
+        turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # forcing holds for one step
+        state.propose(reply.calls)
+    return None
+
+
+def fall_back(state: RunState, turn: Turn, failure: str) -> Ending | None:
+    """Moves on to the next model. After the last, the run has failed."""
+    turn.model, turn.unusable = turn.model + 1, 0
+    turn.model_failures.append(failure)
+    if turn.model < state.policy.models:
+        return None
+    return Ending(status="failed", reason="The model failed: " + " Then: ".join(turn.model_failures))
+
+
+def take_results(state: RunState, turn: Turn, calls: Sequence[OpenCall]) -> None:
+    state.fresh = [each.settled.message_id for each in calls if each.settled]
+    budget.watch_progress(turn, calls)
+    if turn.offered is not None:  # the list only grows, in a stable order, which keeps prompt caches warm
+        for each in calls:
+            if each.settled and each.call.effect and each.settled.outcome != "permission":
+                turn.offered += [name for name in (each.call.tool, *each.settled.loaded) if name not in turn.offered]
