@@ -61,14 +61,14 @@ class ScriptedModel(Model):
         self.requests.append(replace(request, messages=tuple(request.messages)))
         number = len(self.requests)
         if number > len(self._turns):
-            raise ModelError(f"ScriptedModel got a surplus request: {self._count()}.", "final")
+            raise ModelError(f"ScriptedModel got a surplus request: {self._count()}.", "permanent")
         try:
             reply = _play(self._turns[number - 1], request, number)
         except ModelError:
             raise
         except Exception as error:
             self._broken = self._broken or error
-            raise ModelError(f"Turn {number} of the ScriptedModel raised {error!r}", "final") from error
+            raise ModelError(f"Turn {number} of the ScriptedModel raised {error!r}", "permanent") from error
         if request.on_text:
             for word in re.findall(r"\S+\s*|\s+", reply.message.text):
                 await request.on_text(word)

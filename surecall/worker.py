@@ -31,22 +31,6 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-class _TellsItsOwnFailures(logging.Filter):
-    """A retry is how a passing fault is handled, and the audit has it. The SDK would log a traceback for each."""
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        error = record.exc_info[1] if record.exc_info else None
-        trace = error.__traceback__ if error else None
-        while trace is not None:
-            if trace.tb_frame.f_globals.get("__name__") == Activities.__module__:
-                return False
-            trace = trace.tb_next
-        return True
-
-
-logging.getLogger("temporalio.activity").addFilter(_TellsItsOwnFailures())
-
-
 class Worker:
     """Serves an agent, and the agents that it has as tools, each on the task queue of its name.
 

@@ -79,3 +79,10 @@ def test_every_link_leads_somewhere():
 def _anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    package = ROOT / "surecall"
+    assert len(named) > 30
+    assert [name for name in named if not any(package.rglob(name)) and not (ROOT / name).exists()] == []

@@ -17,7 +17,7 @@ from surecall.activities.calls.write_attempt import WriteAttempt
 from surecall.activities.model.route import route
 from surecall.activities.model.think import think
 from surecall.activities.notify import notify
-from surecall.activities.runtime import Runtime
+from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
 from surecall.protocol.errors import SurecallError
@@ -70,7 +70,7 @@ class Activities:
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE
-            raise ApplicationError(str(error), type=messages.MISCONFIGURED, non_retryable=final) from None
+            raise activity_error(str(error), type=messages.MISCONFIGURED, non_retryable=final) from None
         except ApplicationError:
             raise
         except Exception as error:  # its text and its causes would go into the history as they are
@@ -78,7 +78,7 @@ class Activities:
             logger.error(
                 "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)
             )
-            raise ApplicationError(message, type=type(error).__name__) from None
+            raise activity_error(message, type=type(error).__name__) from None
         finally:
             if heartbeat:
                 heartbeat.stop()

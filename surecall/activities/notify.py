@@ -2,9 +2,7 @@
 
 import functools
 
-from temporalio.exceptions import ApplicationError
-
-from surecall.activities.runtime import Runtime
+from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.refusal import Refusal
 from surecall.protocol.messages import Call, Noted, Notify, RunRef
 from surecall.store import pending
@@ -26,7 +24,7 @@ async def notify(runtime: Runtime, request: Notify) -> Noted:
         fault = classify(error, writes=False)
         message = Refusal(fault.error_type, fault.message).message
         work.event("notified", call, notifier=request.notifier, outcome=fault.error_type, message=message)
-        raise ApplicationError(message, non_retryable=fault.kind == "permanent") from None
+        raise activity_error(message, non_retryable=fault.kind == "permanent") from None
     else:
         work.event("notified", call, notifier=request.notifier, outcome="ok")
     finally:

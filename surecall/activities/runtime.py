@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
+
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from surecall._utils.settings import Settings
 from surecall.activities.built_ins import built_in_tools
@@ -28,6 +31,9 @@ if TYPE_CHECKING:
     from surecall.routing.graph import CompiledRouter
 
 _FOUND_AT_ONCE = 5
+
+# The audit has these failures, so the SDK need not log a traceback for each.
+activity_error = functools.partial(ApplicationError, category=ApplicationErrorCategory.BENIGN)
 
 
 class Runtime:

@@ -82,7 +82,9 @@ async def test_without_routing_a_pool_too_large_gives_the_needed_tools_among_oth
 
 async def test_a_model_that_never_gets_anywhere_is_stopped(play):
     assert "could not be used" in (await play(REFUND, "", "", ""))[0].why
-    assert "limit of 8 steps" in (await play("{id: x, say: go, never: refund}", *[FIND] * 8))[0].why
+    assert "the same call" in (await play("{id: x, say: go, never: refund}", *[FIND] * 5))[0].why
+    searches = [call("search_tools", query=f"idea {number}") for number in range(8)]
+    assert "limit of 8 steps" in (await play("{id: x, say: go, never: refund}", *searches))[0].why
 
 
 async def test_a_secret_is_compared_and_not_kept(play, tmp_path):

@@ -18,7 +18,7 @@ from surecall.activities.calls.checks.pipeline import check
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import record_result
 from surecall.activities.context import Derived
-from surecall.activities.runtime import Runtime
+from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.messages import CallResult, InDoubt, RetryLater, RunCall, Settled
@@ -200,7 +200,7 @@ class Attempt:
     async def retry(self, fault: Fault) -> ApplicationError:
         await self.flush()
         delay = timedelta(seconds=fault.retry_after) if fault.retry_after else None
-        return ApplicationError(fault.message, type=fault.error_type, next_retry_delay=delay)
+        return activity_error(fault.message, type=fault.error_type, next_retry_delay=delay)
 
     async def save(self, settled: Settled) -> Settled:
         await self.flush()

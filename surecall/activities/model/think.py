@@ -18,7 +18,7 @@ from surecall.activities.model import replies
 from surecall.activities.model.prompt import system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
 from surecall.activities.model.streaming import ChunkWriter
-from surecall.activities.runtime import Runtime
+from surecall.activities.runtime import Runtime, activity_error
 from surecall.activities.window import Window, estimate_tokens, result_text
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub, scrub_credentials
@@ -150,9 +150,9 @@ class _Step:
         work.event("model_failed", model=self._model.name, attempt=attempt, message=message)
         await self._runtime.store.write(work.save)
         wait = error.retry_after
-        final = error.kind != "passing" or attempt >= _MODEL_ATTEMPTS or (wait or 0) > _LONGEST_RETRY_AFTER
+        final = not error.transient or attempt >= _MODEL_ATTEMPTS or (wait or 0) > _LONGEST_RETRY_AFTER
         delay = timedelta(seconds=wait) if wait and not final else None
-        return ApplicationError(message, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
+        return activity_error(message, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
 
     async def _plan(self, batch: Batch, reply: Reply) -> list[Call]:
         blanket, left = replies.blanket_refusal(reply, self._request.tool_choice != "none"), self._request.calls_left
