@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live check chaos bench
+.PHONY: setup demo test test-live test-lowest check chaos bench
 
 setup: .venv/dev
 
@@ -27,6 +27,16 @@ test: .venv/dev
 
 test-live: .venv/dev
 	$(BIN)/pytest -m live --timeout 1800
+
+# Each dependency at the lower bound that pyproject.toml gives it.
+.venv/lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct --compile-bytecode -e '.[dev]'
+	@touch $@
+
+test-lowest: .venv/lowest/installed
+	.venv/lowest/bin/pytest -n 4 --dist worksteal
 
 check: .venv/dev
 	$(BIN)/ruff check .
