@@ -28,9 +28,15 @@ _FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
 
 
 class Store:
-    def __init__(self, url: str | None = None, on_audit: Callable[[AuditRows], Awaitable[None]] | None = None) -> None:
-        """`on_audit` is given the audit records of each transaction, once it has committed."""
-        self._on_audit = on_audit
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        migrate: bool = False,
+        on_audit: Callable[[AuditRows], Awaitable[None]] | None = None,
+    ) -> None:
+        """`migrate` lets `open` change an older store. `on_audit` gets each transaction's records after its commit."""
+        self._may_migrate, self._on_audit = migrate, on_audit
         self._url = _parse(url or Settings().store_url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
         # A locked file is being migrated by another worker. A server that does not answer is likely a wrong setting.
@@ -45,15 +51,18 @@ class Store:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
     async def open(self) -> None:
-        """Brings the tables up to date. Of several processes that start together, one does the work."""
+        """Makes the tables, or brings them up to date. Of several processes that start together, one does the work."""
         try:
             if self._sqlite:
                 path = Path(str(self._url.database))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
                     path.touch(mode=0o600)
-            if await self.read(_revision) != REVISION:
-                await self.write(_migrate)
+            if await self.read(self._needs_migration):
+                await self.write(self._migrate)
+        except SurecallError:
+            await self.close()
+            raise
         except (DBAPIError, OSError) as error:
             await self.close()
             cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
@@ -80,6 +89,34 @@ class Store:
     async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """One transaction. After a lost connection it runs again, though it may have committed."""
         return await self._run(lambda connection: work(connection, *args, **kwargs), writes=True)
+
+    def write_now(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """One try at one transaction, on the caller's own thread. It needs no event loop, and skips `on_audit`."""
+        return self._transact(lambda connection: work(connection, *args, **kwargs), writes=True)[0]
+
+    def _needs_migration(self, connection: Connection) -> bool:
+        found = _revision(connection)
+        if found is None or found == REVISION:
+            return found is None
+        state = f"the database {self.location} is at revision {found}"
+        if found > REVISION:
+            raise SurecallError(f"{state}, newer than this Surecall's {REVISION}: upgrade Surecall")
+        if not self._may_migrate:
+            raise SurecallError(
+                f"{state}, older than this Surecall's {REVISION}: run `surecall migrate`, or start a worker"
+            )
+        return True
+
+    def _migrate(self, connection: Connection) -> None:
+        if not self._sqlite:
+            connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
+            connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _MIGRATION_LOCK})
+        if self._needs_migration(connection):
+            from alembic import command, config
+
+            settings = config.Config(attributes={"connection": connection})
+            settings.set_main_option("script_location", "surecall.store:migrations")
+            command.upgrade(settings, REVISION)
 
     async def _run(self, work: Callable[[Connection], T], writes: bool) -> T:
         began, pause = time.monotonic(), 0.05
@@ -161,7 +198,7 @@ def _postgres_engine(url: URL, connections: int) -> Engine:
         engine = create_engine(
             url,
             pool_size=connections,
-            max_overflow=0,
+            max_overflow=1,  # for `write_now`, while every thread is busy
             hide_parameters=True,
             connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
         )
@@ -181,23 +218,6 @@ def _revision(connection: Connection) -> str | None:
     if not inspect(connection).has_table(VERSION_TABLE):
         return None
     return connection.execute(text(f"SELECT version_num FROM {VERSION_TABLE}")).scalar()
-
-
-def _migrate(connection: Connection) -> None:
-    if connection.dialect.name == "postgresql":
-        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10min'"))
-        connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _MIGRATION_LOCK})
-    found = _revision(connection)
-    if found is not None and found > REVISION:
-        raise SurecallError(
-            f"the database is at revision {found}, newer than this Surecall's {REVISION}: upgrade Surecall"
-        )
-    if found != REVISION:
-        from alembic import command, config
-
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "surecall.store:migrations")
-        command.upgrade(settings, REVISION)
 
 
 def new_id(prefix: str) -> str:

@@ -35,7 +35,7 @@ class Observer(worker.Interceptor):
         self._metrics = next(iter(exporters.served), None)
         is_observed = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
         self._with_content = bool(is_observed) and settings.load().telemetry_content
-        self._store = Store(database_url, self._saved if is_observed else None)
+        self._store = Store(database_url, migrate=True, on_audit=self._saved if is_observed else None)
 
     @contextlib.asynccontextmanager
     async def store(self) -> AsyncIterator[Store]:

@@ -80,7 +80,7 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
     result, old = RunResult(**recorded["result"]), Store(database_url)
     await old.write(_restore, recorded)
     await old.close()
-    async with Store(database_url) as store:
+    async with Store(database_url, migrate=True) as store:
         for row in recorded["tables"]["surecall_runs"]:
             assert (await store.read(runs.get, row["id"])).workflow_id == row["workflow_id"]
             assert (
