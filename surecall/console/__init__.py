@@ -1,7 +1,7 @@
 """The web console, where people decide the calls that wait for them. Importing this loads no web framework."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -17,15 +17,14 @@ class Console:
     sign_in_url: str = field(repr=False)
 
 
-@contextlib.asynccontextmanager
-async def running(
+def running(
     temporal: "Client",
     *,
     port: int = 0,
     host: str = "127.0.0.1",
     database_url: str | None = None,
     sign_in: tuple[str, Sequence[str]] | None = None,
-) -> AsyncIterator[Console]:
+) -> AbstractAsyncContextManager[Console]:
     """Serves in the caller's event loop, and leaves its signal handlers alone.
 
     With `sign_in`, a name and its roles, `sign_in_url` signs that person in until the console stops. No account is
@@ -33,5 +32,4 @@ async def running(
     """
     from surecall.console.server import serving
 
-    async with serving(temporal, host, port, database_url, sign_in) as console:
-        yield console
+    return serving(temporal, host, port, database_url, sign_in)

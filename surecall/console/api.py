@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from surecall.console import deciding
-from surecall.console.deciding import CallId, Choice
-from surecall.console.people import SignedIn
+from surecall.console.access import SignedIn
+from surecall.console.deciding import Choice, PathId
 from surecall.console.rendering import render
 from surecall.console.site import ThisSite
 from surecall.protocol.payloads import DecisionReply, Waiting
@@ -50,13 +50,13 @@ async def list_inbox(site: ThisSite, person: SignedIn, after: Cursor = "") -> in
 
 
 @router.get("/api/calls/{call_id}", responses=_problems(401, 404, 409, 422), operation_id="getCall")
-async def get_call(site: ThisSite, person: SignedIn, call_id: CallId) -> Waiting:
+async def get_call(site: ThisSite, person: SignedIn, call_id: PathId) -> Waiting:
     """One waiting call, with its secrets masked."""
     return await site.store.read(deciding.find_call, person, call_id)
 
 
 @router.post("/api/calls/{call_id}/decision", responses=_problems(401, 403, 404, 409, 422, 503), operation_id="decide")
-async def decide(site: ThisSite, person: SignedIn, call_id: CallId, choice: Choice) -> DecisionReply:
+async def decide(site: ThisSite, person: SignedIn, call_id: PathId, choice: Choice) -> DecisionReply:
     """Approve, edit or reject a call, or settle an unknown outcome."""
     await deciding.decide(site, person, await site.store.read(deciding.find_call, person, call_id), choice)
     return DecisionReply(accepted=True)

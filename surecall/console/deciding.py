@@ -10,7 +10,7 @@ from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
-from surecall.console.people import may_decide, readable_run
+from surecall.console.access import may_decide, readable_run
 from surecall.console.site import Site
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
@@ -18,7 +18,7 @@ from surecall.protocol.payloads import Incoming, Verdict, Waiting
 from surecall.store import inbox, pending
 from surecall.store.accounts import Person
 
-CallId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
+PathId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
 
 NOT_FOUND = "There is nothing here, or it is not yours to see."
 NOT_YOURS = "This call is not yours to decide."

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from surecall.console import deciding
+from surecall.console.access import SignedIn
 from surecall.console.api import Cursor
-from surecall.console.deciding import CallId, Choice, Settled
+from surecall.console.deciding import Choice, PathId, Settled
 from surecall.console.editing import EditForm
-from surecall.console.people import SignedIn
 from surecall.console.rendering import render
 from surecall.console.site import Site, ThisSite
 from surecall.protocol.limits import MAX_REQUEST_BYTES
@@ -31,13 +31,13 @@ async def inbox_page(request: Request, site: ThisSite, person: SignedIn, after: 
 
 
 @router.get("/calls/{call_id}")
-async def call_page(request: Request, site: ThisSite, person: SignedIn, call_id: CallId) -> Response:
+async def call_page(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
     return await _show(request, site, person, call_id)
 
 
 @router.post("/calls/{call_id}")
 async def decide(
-    request: Request, site: ThisSite, person: SignedIn, call_id: CallId, choice: Annotated[Choice, Form()]
+    request: Request, site: ThisSite, person: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()]
 ) -> Response:
     try:
         return await _decide(site, person, await site.store.read(deciding.find_call, person, call_id), choice)
@@ -46,7 +46,7 @@ async def decide(
 
 
 @router.get("/calls/{call_id}/edit")
-async def edit_page(request: Request, site: ThisSite, person: SignedIn, call_id: CallId) -> Response:
+async def edit_page(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
     try:
         call = await site.store.read(_editable, person, call_id, None)
     except HTTPException as refusal:
@@ -55,7 +55,7 @@ async def edit_page(request: Request, site: ThisSite, person: SignedIn, call_id:
 
 
 @router.post("/calls/{call_id}/edit")
-async def edit(request: Request, site: ThisSite, person: SignedIn, call_id: CallId) -> Response:
+async def edit(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
     async with request.form(max_files=0, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
         typed = {name: str(value) for name, value in posted.items()}
     try:

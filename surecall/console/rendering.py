@@ -13,9 +13,8 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from surecall._utils.text import clip, encodable, fold, size
-from surecall.console import people
+from surecall.console import access
 from surecall.console.visible import as_json, visible
-from surecall.protocol.payloads import Waiting
 from surecall.store.tool_stats import MISTAKES
 
 Language = Literal["en", "zh"]
@@ -56,14 +55,10 @@ def _environment(language: str) -> jinja2.Environment:
         auto_reload=False,
     )
     environment.globals.update(_=translate, language=language, MISTAKES=MISTAKES)
-    environment.globals.update(audits=people.audits, may_decide=people.may_decide, has_voted=_has_voted)
+    environment.globals.update(is_auditor=access.is_auditor, may_decide=access.may_decide)
     environment.filters.update(visible=visible, json=as_json, clip=clip, size=size, fold=fold)
     environment.filters.update(time=_time, duration=_duration, seconds_left=_seconds_left)
     return environment
-
-
-def _has_voted(name: str, call: Waiting) -> bool:
-    return fold(name) in map(fold, call.votes)
 
 
 def _time(seconds: float) -> Markup:

@@ -1,18 +1,18 @@
-"""The list of runs, one run's story, and the tools' figures."""
+"""The list of runs, one run's timeline, and the tools' statistics."""
 
 import asyncio
 import time
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from surecall.console.deciding import NOT_FOUND
-from surecall.console.people import SignedIn, audits, readable_run
+from surecall.console.access import SignedIn, is_auditor, readable_run
+from surecall.console.deciding import NOT_FOUND, PathId
 from surecall.console.rendering import render
 from surecall.console.site import Site, ThisSite
 from surecall.console.timeline import timeline
@@ -38,17 +38,13 @@ class _InTemporal:
 
 @router.get("/runs")
 async def runs_page(request: Request, site: ThisSite, person: SignedIn, before: float | None = None) -> Response:
-    def read(connection: Connection) -> tuple[list[tuple[StoredRun, str]], bool]:
-        found = inbox.latest_runs(connection, None if audits(person) else person, before)
-        titled = [(run, _title(run, transcript.requests(connection, run.id))) for run in found[: inbox.PAGE]]
-        return titled, len(found) > inbox.PAGE
-
-    async def row(run: StoredRun, title: str) -> tuple[StoredRun, str, str]:
+    async def row(run: StoredRun) -> tuple[StoredRun, str, str]:
+        title = _title(run, await site.store.read(transcript.requests, run.id))
         return run, title, _status(run, await _ask_temporal(site, run)) if run.status == "open" else run.status
 
-    titled, has_more = await site.store.read(read)
-    rows = await asyncio.gather(*(row(*each) for each in titled))
-    return render(request, "runs.html", rows=rows, has_more=has_more)
+    found = await site.store.read(inbox.latest_runs, None if is_auditor(person) else person, before)
+    rows = await asyncio.gather(*map(row, found[: inbox.PAGE]))
+    return render(request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
 
 
 @router.get("/runs/{name:path}")
@@ -57,32 +53,31 @@ async def run_page(
 ) -> Response:
     """By run id or workflow id."""
     run = await _readable(site, person, name)
-    there = await _ask_temporal(site, run)
+    in_temporal = await _ask_temporal(site, run)
 
     def read(connection: Connection) -> dict[str, Any]:
         steps, said = timeline(audit.records(connection, run.id)), transcript.requests(connection, run.root_id)
         return {
             "steps": steps[(page - 1) * _STEPS_A_PAGE : page * _STEPS_A_PAGE],
             "has_more": len(steps) > page * _STEPS_A_PAGE,
-            "state": _status(run, there),
+            "state": _status(run, in_temporal),
             "said": said,
             "title": _title(run, said),
             "family": runs.family(connection, run.root_id),
             "waiting": {call.call_id for call in inbox.of_run(connection, run.id)},
-            "verification": audit.verify(connection, run.id, there.seal),
+            "verification": audit.verify(connection, run.id, in_temporal.seal),
         }
 
     link = site.temporal_link(run.workflow_id)
-    return render(request, "run.html", run=run, there=there, link=link, page=page, **await site.store.read(read))
+    return render(
+        request, "run.html", run=run, in_temporal=in_temporal, link=link, page=page, **await site.store.read(read)
+    )
 
 
 @router.get("/results/{run_id}/{handle}")
-async def whole_result(
-    site: ThisSite, person: SignedIn, run_id: str, handle: Annotated[str, Path(pattern=r"^\w{1,64}$")]
-) -> Response:
+async def whole_result(site: ThisSite, person: SignedIn, run_id: str, handle: PathId) -> Response:
     run = await _readable(site, person, run_id)
-    found = await site.store.read(transcript.load_result, run.id, handle)
-    if found is None:
+    if (found := await site.store.read(transcript.load_result, run.id, handle)) is None:
         raise HTTPException(404, NOT_FOUND)
     return PlainTextResponse(found[1])
 
@@ -91,15 +86,14 @@ async def whole_result(
 async def tools_page(
     request: Request, site: ThisSite, person: SignedIn, days: Literal["1", "7", "30"] = "7"
 ) -> Response:
-    if not audits(person):
+    if not is_auditor(person):
         raise HTTPException(403, AUDITORS_ONLY)
     tools = await site.store.read(tool_stats.since, time.time() - int(days) * 86400)
     return render(request, "tools.html", tools=tools, days=days)
 
 
 async def _readable(site: Site, person: Person, name: str) -> StoredRun:
-    run = await site.store.read(readable_run, person, name)
-    if run is None:
+    if (run := await site.store.read(readable_run, person, name)) is None:
         raise HTTPException(404, NOT_FOUND)
     return run
 
@@ -117,9 +111,9 @@ async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
         return _InTemporal(False)
 
 
-def _status(run: StoredRun, there: _InTemporal) -> str:
+def _status(run: StoredRun, in_temporal: _InTemporal) -> str:
     """A run that was terminated could not record its end."""
-    return "gone" if run.status == "open" and there.answered and not there.is_open else run.status
+    return "gone" if run.status == "open" and in_temporal.answered and not in_temporal.is_open else run.status
 
 
 def _title(run: StoredRun, said: dict[str, str]) -> str:

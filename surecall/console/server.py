@@ -16,8 +16,8 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
 
 from surecall.console import Console, api, inbox_pages, run_pages, sign_in
-from surecall.console.guard import Guard
 from surecall.console.rendering import render
+from surecall.console.security import SecurityMiddleware
 from surecall.console.site import Guest, Site, read_settings
 from surecall.console.sweep import Sweep
 from surecall.protocol.errors import SurecallError
@@ -58,7 +58,7 @@ async def serving(
             )
             server = _Server(config)
             served = asyncio.create_task(server.serve([listener]))
-            sweeping = asyncio.create_task(Sweep(temporal, store).keep_going())
+            sweeping = asyncio.create_task(Sweep(temporal, store).run_forever())
             try:
                 yield Console(url, f"{url}/sign-in?key={guest.key}" if guest else f"{url}/sign-in")
             finally:
@@ -88,7 +88,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY_BYTES)
-    app.add_middleware(Guard, site=site)
+    app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.include_router(api.router)
     for pages in (sign_in, inbox_pages, run_pages):
@@ -100,7 +100,7 @@ async def _refusal(request: Request, error: HTTPException) -> Response:
     if request.url.path.startswith("/api/"):
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if error.status_code == 401:
-        return sign_in.detour(request)
+        return sign_in.redirect_to_sign_in(request)
     return render(request, "refusal.html", error.status_code, message=error.detail)
 
 

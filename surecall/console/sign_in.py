@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import RedirectResponse
 
-from surecall.console.people import guest_with
+from surecall.console.access import guest_with
 from surecall.console.rendering import LANGUAGE_COOKIE, Language, here, render
 from surecall.console.site import Site, ThisSite
 from surecall.store import accounts
@@ -20,7 +20,7 @@ Field = Annotated[str, Form()]
 router = APIRouter()
 
 
-def detour(request: Request) -> Response:
+def redirect_to_sign_in(request: Request) -> Response:
     """To the sign-in page, and from there back."""
     return RedirectResponse(f"/sign-in?{urlencode({'next': here(request)})}", 303)
 
@@ -42,25 +42,25 @@ async def sign_in(request: Request, site: ThisSite, token: Field = "", next: Fie
 @router.post("/sign-out")
 async def sign_out(request: Request, site: ThisSite) -> Response:
     await site.store.write(accounts.close_session, request.cookies.get(site.cookie, ""))
-    response = _go("/sign-in")
+    response = _redirect("/sign-in")
     response.delete_cookie(site.cookie)
     return response
 
 
 @router.get("/language/{language}")
 async def choose_language(language: Language, next: str = "/") -> Response:
-    response = _go(next)
+    response = _redirect(next)
     response.set_cookie(LANGUAGE_COOKIE, language, max_age=365 * 86400, httponly=True)
     return response
 
 
 def _signed_in(request: Request, site: Site, session: str, next: str) -> Response:
-    response = _go(next)
+    response = _redirect(next)
     over_tls = request.headers.get("origin", "").startswith("https:")  # the proxy that ends TLS hides the scheme
     response.set_cookie(site.cookie, session, max_age=accounts.SESSION_SECONDS, httponly=True, secure=over_tls)
     return response
 
 
-def _go(path: str) -> Response:
+def _redirect(path: str) -> Response:
     """Only ever to one of the console's own pages."""
     return RedirectResponse(path if re.fullmatch(r"/(\w[!-~]*|\?[!-~]*)?", path) else "/", 303)

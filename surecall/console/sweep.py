@@ -30,7 +30,7 @@ class Sweep:
         self._after = ""
         self._unknown: set[str] = set()
 
-    async def keep_going(self) -> None:
+    async def run_forever(self) -> None:
         was_failing = False
         while True:
             try:
@@ -51,9 +51,9 @@ class Sweep:
         running = await self._running(list(batch))
         await self._store.write(inbox.set_listed, running, True)
         self._unknown -= running
-        doubtful = [each for each in batch if each not in running and each not in self._unknown]
-        self._after = doubtful[MOST_CHECKS - 1] if len(doubtful) > MOST_CHECKS else list(batch)[-1]
-        await asyncio.gather(*(self._check(batch[each], each) for each in doubtful[:MOST_CHECKS]))
+        unconfirmed = [each for each in batch if each not in running and each not in self._unknown]
+        self._after = unconfirmed[MOST_CHECKS - 1] if len(unconfirmed) > MOST_CHECKS else list(batch)[-1]
+        await asyncio.gather(*(self._check(batch[each], each) for each in unconfirmed[:MOST_CHECKS]))
 
     async def _running(self, executions: list[str]) -> set[str]:
         query = f"ExecutionStatus = 'Running' AND RunId IN ({', '.join(map(repr, executions))})"

@@ -7,7 +7,7 @@ from surecall.store.audit import Record
 
 
 @dataclass
-class CallStory:
+class CallRecords:
     call_id: str
     tool: str
     at: float
@@ -33,13 +33,13 @@ class CallStory:
         return "validated" if refused else "returned"
 
 
-def timeline(records: Iterable[Record]) -> list[Record | CallStory]:
-    items: list[Record | CallStory] = []
-    calls: dict[str, CallStory] = {}
+def timeline(records: Iterable[Record]) -> list[Record | CallRecords]:
+    items: list[Record | CallRecords] = []
+    calls: dict[str, CallRecords] = {}
     for record in records:
         call_id = record.call_id or str(record.data.get("call_id"))  # a late decision names its call only there
         if record.call_id and call_id not in calls:
-            calls[call_id] = CallStory(call_id, record.tool, record.at)
+            calls[call_id] = CallRecords(call_id, record.tool, record.at)
             items.append(calls[call_id])
         if call_id in calls:
             calls[call_id].records.append(record)

@@ -34,10 +34,10 @@ def since(connection: Connection, moment: float) -> list[ToolStats]:
     calls = results.where(messages.c.role == "tool", messages.c.at >= moment).subquery()
     tool = (calls.c.agent, calls.c.tool)
 
-    figures: dict[tuple[str, str], ToolStats] = {}
+    stats: dict[tuple[str, str], ToolStats] = {}
     counts = select(*tool, calls.c.outcome, func.count()).group_by(*tool, calls.c.outcome)
     for agent, tool_name, outcome, count in connection.execute(counts):
-        figures.setdefault((agent, tool_name), ToolStats(agent, tool_name)).outcomes[outcome] = count
+        stats.setdefault((agent, tool_name), ToolStats(agent, tool_name)).outcomes[outcome] = count
 
     rank = func.cume_dist().over(partition_by=tool, order_by=calls.c.duration).label("rank")
     ran = select(*tool, calls.c.duration, rank).where(calls.c.duration > 0).subquery()
@@ -45,6 +45,6 @@ def since(connection: Connection, moment: float) -> list[ToolStats]:
     for agent, tool_name, median, p95 in connection.execute(
         select(ran.c.agent, ran.c.tool, *percentiles).group_by(ran.c.agent, ran.c.tool)
     ):
-        if each := figures.get((agent, tool_name)):
+        if each := stats.get((agent, tool_name)):
             each.median_seconds, each.p95_seconds = median, p95
-    return sorted(figures.values(), key=lambda each: (each.outcomes["ok"] - each.calls, -each.calls, each.tool))
+    return sorted(stats.values(), key=lambda each: (each.outcomes["ok"] - each.calls, -each.calls, each.tool))

@@ -24,7 +24,7 @@ _BEARER = HTTPBearer(auto_error=False, description="A token from `surecall accou
 async def _signed_in(
     request: Request, site: ThisSite, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 ) -> Person:
-    person = await _vouched_for(request, site)
+    person = await _named_by_proxy(request, site)
     request.state.by_proxy = person is not None
     if person is None and (secret := bearer.credentials if bearer else request.cookies.get(site.cookie)):
         person = guest_with(site, secret) or await site.store.read(accounts.holder, secret)
@@ -38,12 +38,11 @@ SignedIn = Annotated[Person, Depends(_signed_in)]
 
 
 def guest_with(site: Site, key: str) -> Person | None:
-    if site.guest and hmac.compare_digest(accounts.hashed(key), accounts.hashed(site.guest.key)):
-        return site.guest.person
-    return None
+    guest = site.guest
+    return guest.person if guest and hmac.compare_digest(accounts.hashed(key), accounts.hashed(guest.key)) else None
 
 
-async def _vouched_for(request: Request, site: Site) -> Person | None:
+async def _named_by_proxy(request: Request, site: Site) -> Person | None:
     """The person whom a trusted proxy names."""
     settings = site.settings
     peer = request.client and ipaddress.ip_address(request.client.host)
@@ -69,7 +68,7 @@ def _header(request: Request, name: str) -> str:
     return first.encode("latin-1").decode(errors="surrogateescape").strip()
 
 
-def audits(person: Person) -> bool:
+def is_auditor(person: Person) -> bool:
     return any(fold(role) in (AUDITOR, audiences.ADMIN) for role in person.roles)
 
 
@@ -81,6 +80,6 @@ def may_decide(person: Person, call: Waiting) -> bool:
 def readable_run(connection: Connection, person: Person, name: str) -> StoredRun | None:
     """A run and the agents that work for it are read as one."""
     run = runs.find(connection, name)
-    if run and (audits(person) or fold(run.user) == fold(person.name)):
+    if run is None or is_auditor(person) or fold(run.user) == fold(person.name):
         return run
-    return run if run and inbox.was_asked(connection, person, run.root_id) else None
+    return run if inbox.was_asked(connection, person, run.root_id) else None

@@ -21,7 +21,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app, self._public_url = app, site.settings.console_url
         own = (_host_name(urlsplit(url).netloc) for url in (site.url, self._public_url) if url)
@@ -37,11 +37,11 @@ class Guard:
         headers, answer = Headers(scope=scope), self._app
         if _host_name(headers.get("host", "")) not in self._hosts:
             answer = JSONResponse({"detail": "Unknown host. Set SURECALL_CONSOLE_URL to the console's address."}, 400)
-        elif scope["method"] not in ("GET", "HEAD") and not self._is_genuine(headers):
+        elif scope["method"] not in ("GET", "HEAD") and not self._is_same_origin(headers):
             answer = JSONResponse({"detail": "This request did not come from the console's own pages."}, 403)
         await answer(scope, receive, send_with_headers)
 
-    def _is_genuine(self, headers: Headers) -> bool:
+    def _is_same_origin(self, headers: Headers) -> bool:
         """Browsers name a POST's origin. Programs do not, but send what no other site's form can."""
         if headers.get("sec-fetch-site", "same-origin") != "same-origin":
             return False
