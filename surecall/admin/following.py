@@ -35,15 +35,12 @@ class _Cursor:
         self._seen: dict[str, int] = {}
         self._streamed = 0.0
 
-    def news(self, connection: Connection) -> list[Event]:
+    def new_events(self, connection: Connection) -> list[Event]:
         """Of the run and of the agents that work for it."""
         members = [run.id for run in runs.family(connection, self._run_id)] or [self._run_id]
         pages = {member: audit.records(connection, member, self._seen.get(member, 0), _PAGE) for member in members}
         pieces = stream_chunks.since(connection, self._run_id, self._streamed)
-        events = [
-            Event("text", each.at, self._run_id, "", "", {"text": each.text, "attempt": each.attempt})
-            for each in pieces
-        ]
+        events = [Event("text", it.at, self._run_id, "", "", {"text": it.text, "attempt": it.attempt}) for it in pieces]
         for member, page in pages.items():
             events += [Event(each.kind, each.at, member, each.call_id, each.tool, each.data) for each in page]
             self._seen[member] = page[-1].seq if page else self._seen.get(member, 0)
@@ -57,7 +54,7 @@ async def follow(handle: WorkflowHandle[Any, Any], database_url: str | None) -> 
     cursor, asked, is_open = _Cursor(run_id), time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
     async with Store(database_url) as store:
         while True:
-            events = await store.read(cursor.news)
+            events = await store.read(cursor.new_events)
             for event in events:
                 yield event
             if events and not any(event.kind == "ended" for event in events):

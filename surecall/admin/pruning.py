@@ -8,11 +8,11 @@ from datetime import timedelta
 from typing import Literal
 
 from sqlalchemy import Connection, select
-from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionDescription
 
 from surecall.store import runs
 from surecall.store.database import Store
-from surecall.store.executions import describe, last_execution
+from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun
 from surecall.store.tables import audit
 
@@ -45,14 +45,13 @@ async def _fate(temporal: Client, store: Store, run: StoredRun, moment: float, u
         found.append(await last_execution(temporal, member.workflow_id, member.id))
         if found[-1] is None and member.status == "open" and not unknown_too:
             return "unknown"
-    found += [await describe(temporal, name) for name in await store.read(_undoings, run)]
-    known = [each for each in found if each]
-    if any(each.status == WorkflowExecutionStatus.RUNNING for each in known):
+    found += [await describe(temporal, name) for name in await store.read(_undo_workflow_ids, run)]
+    if any(map(is_running, found)):
         return "open"
-    return "recent" if any(each.close_time and each.close_time.timestamp() >= moment for each in known) else "pruned"
+    return "recent" if any(it and it.close_time and it.close_time.timestamp() >= moment for it in found) else "pruned"
 
 
-def _undoings(connection: Connection, run: StoredRun) -> set[str]:
+def _undo_workflow_ids(connection: Connection, run: StoredRun) -> set[str]:
     """The workflow ids that the client gives an undo, and any other that has begun one."""
     query = select(audit.c.data).where(audit.c.run_id == run.id, audit.c.kind == "started")
     starts = map(json.loads, connection.execute(query).scalars())

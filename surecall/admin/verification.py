@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 
 from surecall.protocol.payloads import Seal
 from surecall.store import audit, executions, runs
@@ -25,7 +25,7 @@ async def verify(temporal: Client | None, store: Store, run: StoredRun) -> list[
     stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.id)]}
     findings = [Finding(*ids) for ids in stored.items()]
     for finding in findings:
-        seals, children = await _witness(temporal, finding)
+        seals, children = await _seals_and_children(temporal, finding)
         known = {each.run_id for each in findings}
         findings += [Finding(*ids) for ids in children.items() if ids[0] not in known]
         if finding.run_id not in stored:  # with no seal, it may never have reached the store
@@ -39,16 +39,15 @@ async def verify(temporal: Client | None, store: Store, run: StoredRun) -> list[
     return findings
 
 
-async def _witness(temporal: Client | None, finding: Finding) -> tuple[list[Seal], dict[str, str]]:
+async def _seals_and_children(temporal: Client | None, finding: Finding) -> tuple[list[Seal], dict[str, str]]:
     """The run's seals and children. Notes in `finding` why its own seal is missing."""
     execution = temporal and await executions.last_execution(temporal, finding.workflow_id, finding.run_id)
     if not temporal or not execution:
         finding.no_seal = "this Temporal namespace does not know the run" if temporal else "Temporal is out of reach"
         return [], {}
-    undoings = [await executions.describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
-    reports = [await executions.report(temporal, each) for each in (execution, *undoings) if each]
+    undos = [await executions.describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
+    reports = [await executions.report(temporal, each) for each in (execution, *undos) if each]
     if not (reports[0] and reports[0].seal and reports[0].run_id == finding.run_id):
-        is_open = execution.status == WorkflowExecutionStatus.RUNNING
-        finding.no_seal = "the run is still open" if is_open else "the run ended without one"
+        finding.no_seal = "the run is still open" if executions.is_running(execution) else "the run ended without one"
     seals = [each.seal for each in reports if each and each.seal and each.run_id == finding.run_id]
     return seals, await executions.children(temporal, execution, finding.run_id)

@@ -58,17 +58,13 @@ async def audit(
             say_json([row async for row in _rows(store, found)])
         else:
             requests = await store.read(transcript.requests, found.root_id)
-            for member in await _members(store, found):
+            for member in await store.read(runs.family, found.id) or [found]:
                 _show(member, await store.read(records, member.id), requests)
-
-
-async def _members(store: Store, run: StoredRun) -> list[StoredRun]:
-    return await store.read(runs.family, run.id) or [run]
 
 
 async def _rows(store: Store, run: StoredRun) -> AsyncIterator[dict[str, Any]]:
     requests = await store.read(transcript.requests, run.root_id)
-    for member in await _members(store, run):
+    for member in await store.read(runs.family, run.id) or [run]:
         after = 0
         while page := await store.read(records, member.id, after, _PAGE):
             after = page[-1].seq
@@ -86,9 +82,13 @@ def _request(record: Record, requests: dict[str, str]) -> str:
     return requests.get(record.data.get("message_id", ""), "")
 
 
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
 def _cell(value: Any) -> str:
     """A spreadsheet would run a cell that begins like a formula."""
-    text = plain(value if isinstance(value, str) else dumps(value))
+    text = plain(_text(value))
     return f"'{text}" if unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@")) else text
 
 
@@ -100,20 +100,17 @@ def _show(run: StoredRun, found: list[Record], requests: dict[str, str]) -> None
         groups.setdefault(record.call_id or record.seq, []).append(record)
     for first, *others in groups.values():
         if not first.call_id:
-            say(f"{local_time(first.at)}  {first.kind:<9}  {_request(first, requests) or _facts(first)}")
+            say(f"{local_time(first.at)}  {first.kind:<9}  {_request(first, requests) or _fields(first)}")
             continue
         say(f"{local_time(first.at)}  {'call':<9}  {first.tool} ({first.call_id})")
         for record in (first, *others):
-            say(f"{record.kind:>30}  {_facts(record)}")
+            say(f"{record.kind:>30}  {_fields(record)}")
     say()
 
 
-def _facts(record: Record) -> str:
+def _fields(record: Record) -> str:
     shown = {name: value for name, value in record.data.items() if value not in (None, "", [])}
-    return "  ".join(
-        f"{name}={clip(value if isinstance(value, str) else dumps(value), _VALUE_CHARS)}"
-        for name, value in shown.items()
-    )
+    return "  ".join(f"{name}={clip(_text(value), _VALUE_CHARS)}" for name, value in shown.items())
 
 
 async def _verify(store: Store, run: StoredRun, as_json: bool) -> None:

@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import ValidationError
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 
 from surecall._utils.text import dumps
 from surecall.cli.connection import connect, require_worker
@@ -22,30 +21,22 @@ from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
 from surecall.store import pending
 from surecall.store.database import Store
-from surecall.store.executions import describe
+from surecall.store.executions import describe, is_running
 from surecall.tools.schema.json_schema import branches, member_branches
 
 CallId = Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")]
 By = Annotated[str, typer.Option(help="Who decides. Your login name by default.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. May be repeated.")]
 Digest = Annotated[str, typer.Option(help="Decide only if the call is still the one with this digest.")]
+Edits = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an argument. May be repeated.")
+]
 Reason = Annotated[str, typer.Option(help="For the audit, and for the model.")]
-
-
-@dataclass(frozen=True)
-class _Ballot:
-    verdict: Verdict
-    by: str
-    roles: list[str] | None
-    digest: str
-    reason: str
 
 
 async def approve(
     call_id: CallId,
-    edits: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an argument. May be repeated.")
-    ] = None,
+    edits: Edits = None,
     by: By = "",
     roles: Roles = None,
     digest: Digest = "",
@@ -53,14 +44,14 @@ async def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let a waiting call run, as it is or edited. An edit passes every check again, and voids earlier votes."""
-    await _decide(call_id, _Ballot("approve", by, roles, digest, reason), as_json, edits)
+    await _decide(call_id, "approve", by, roles, digest, reason, as_json, edits)
 
 
 async def reject(
     call_id: CallId, reason: Reason = "", by: By = "", roles: Roles = None, digest: Digest = "", as_json: AsJson = False
 ) -> None:
     """Refuse a waiting call. The model is told the reason, and the run goes on."""
-    await _decide(call_id, _Ballot("reject", by, roles, digest, reason), as_json)
+    await _decide(call_id, "reject", by, roles, digest, reason, as_json)
 
 
 async def settle(
@@ -73,10 +64,12 @@ async def settle(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a write of unknown outcome happened. Look in the other system first."""
-    await _decide(call_id, _Ballot(verdict, by, roles, digest, reason), as_json)
+    await _decide(call_id, verdict, by, roles, digest, reason, as_json)
 
 
-async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str] | None = None) -> None:
+async def _decide(
+    call_id: str, verdict: Verdict, by: str, roles: Roles, digest: str, reason: str, as_json: bool, edits: Edits = None
+) -> None:
     temporal, call_id = await connect(), call_id.strip()
     async with Store() as store:
         item = await store.read(pending.get, call_id)
@@ -84,19 +77,18 @@ async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str]
             raise SurecallError(
                 f"no call {call_id} waits in {store.location}: see `surecall approvals`, or set SURECALL_DATABASE_URL"
             )
-        workflow = await describe(temporal, item.workflow_id)
-        if workflow is None or workflow.status != WorkflowExecutionStatus.RUNNING:
+        if not is_running(await describe(temporal, item.workflow_id)):
             raise SurecallError(f"run {item.workflow_id} is not open in this Temporal: see `surecall runs`")
         changes = dict(_change(item, edit) for edit in edits or ())
         try:
             decision = Decision(
                 call_id=call_id,
-                verdict=ballot.verdict,
-                by=ballot.by or login_name(),
-                roles=ballot.roles or [],
-                reason=ballot.reason,
+                verdict=verdict,
+                by=by or login_name(),
+                roles=roles or [],
+                reason=reason,
                 arguments=item.arguments | changes if changes else None,
-                digest=ballot.digest or await _digest_as_seen(item, ballot.verdict, changes),
+                digest=digest or await _digest_as_seen(item, verdict, changes),
             )
         except ValidationError as error:
             raise SurecallError(f"refused: {explain(error)}") from None
@@ -108,7 +100,7 @@ async def _decide(call_id: str, ballot: _Ballot, as_json: bool, edits: list[str]
     if not reply.accepted:
         raise SurecallError(f"the decision did not count: {reply.reason}")
     if not as_json:
-        say(f"Recorded: {ballot.verdict} {item.tool} {dumps(item.arguments | changes)}")
+        say(f"Recorded: {verdict} {item.tool} {dumps(item.arguments | changes)}")
         if is_vote and left:
             say(f"It still waits. Votes: {len(left.votes)} of {left.quorum}.")
 
@@ -137,8 +129,7 @@ async def _digest_as_seen(item: Waiting, verdict: Verdict, changes: dict[str, An
             f"call {item.call_id} was edited or is pending again: look at it with `surecall approvals`, "
             "and pass the --digest that is shown there"
         )
-    for line in described(item):
-        note(line)
+    note(*described(item))
     edited = f", with {dumps(changes)}" if changes else ""
     if not await yes_or_no(f"This call was edited or is pending again. Record {verdict}{edited}?"):
         raise SurecallError("nothing was decided, and the call still waits")
@@ -152,12 +143,9 @@ def _change(item: Waiting, edit: str) -> tuple[str, Any]:
     if not equals or not (name in names or item.parameters.get("additionalProperties")):
         raise SurecallError(f"--set {name} names no argument: write NAME=VALUE, with one of {', '.join(names)}")
     options = member_branches(branches(item.parameters, item.parameters), name, item.parameters)
-    types = {kind for option in options for kind in _listed(option.get("type", []))}
+    declared = [option.get("type", []) for option in options]
+    types = {kind for each in declared for kind in ([each] if isinstance(each, str) else each)}
     if "string" not in types or (text == "null" and "null" in types):
         with contextlib.suppress(ValueError, RecursionError):  # the tool's own check will say what is wrong
             return name, json.loads(text, parse_constant=str)
     return name, text
-
-
-def _listed(kinds: str | list[str]) -> list[str]:
-    return [kinds] if isinstance(kinds, str) else kinds

@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 from surecall._utils.settings import Settings
 from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
-from surecall.cli.questions import ask, leave_to_others
+from surecall.cli.questions import ask, how_to_answer
 from surecall.cli.serving import PORT, UI_PORT, open_console, say_received
 from surecall.cli.steps import as_plain_data, say_ending
 from surecall.cli.terminal import is_attended, login_name, read_line
@@ -44,13 +44,13 @@ async def demo(request: Annotated[str, typer.Argument(help="What to do.")] = REQ
         raise SurecallError("the request is empty: say what to do, or give none for the sample request")
     logging.getLogger("temporalio").setLevel(logging.ERROR)  # the steps tell of what it warns of
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.redirect_stderr(sys.stdout):
-        ending = await _perform(request, lingers=not as_json)
+        ending = await _run_demo(request, stays_up=not as_json)
     if as_json:
         say_json(as_plain_data(ending))
     exit_as(ending)
 
 
-async def _perform(request: str, lingers: bool) -> RunResult | RunFailed:
+async def _run_demo(request: str, stays_up: bool) -> RunResult | RunFailed:
     async with contextlib.AsyncExitStack() as stack:
         temporal, ui_url = await _temporal(stack)
         name = f"demo-{secrets.token_hex(4)}"  # a queue of its own: no later demo can pick up what this one leaves
@@ -72,7 +72,7 @@ async def _perform(request: str, lingers: bool) -> RunResult | RunFailed:
         for message in shop.received:
             say_received(message)
         say(f"The record of it all: surecall audit {name}")
-        if lingers and is_attended():
+        if stays_up and is_attended():
             with contextlib.suppress(asyncio.CancelledError):
                 await read_line("The links above work until you press Enter. ")
         return ending
@@ -107,7 +107,7 @@ async def _answer(run: Run, item: Pending, shop: Demo) -> None:
         for vote in votes:
             answer = await ask(run, item, f"{login_name()} (demo approver {vote})", roles)
             if answer is None:
-                leave_to_others(item)
+                note(*how_to_answer(item))
             if not answer:
                 return
     elif shop.stays_local and item.kind == "approval":

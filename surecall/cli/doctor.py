@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
-from temporalio.client import Client
 
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
@@ -23,51 +22,47 @@ from surecall.store.executions import is_open
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
 
 
-class _Checks:
-    def __init__(self) -> None:
-        self.results: list[tuple[str, bool, str]] = []
-
-    @contextlib.asynccontextmanager
-    async def of(self, name: str) -> AsyncIterator[list[str]]:
-        """The block says what it found, or raises the cause and the cure."""
-        found: list[str] = []
-        try:
-            yield found
-        except SurecallError as error:
-            self.results.append((name, False, " ".join(str(error).split())))
-        else:
-            self.results.append((name, True, ", ".join(found)))
-
-
 async def doctor(
     agent: Annotated[str | None, typer.Argument(help="module:agent, to check its models and its workers too.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check Temporal, the store, the model's settings and the workers. Exits with 1 if something needs mending."""
-    checks, loaded, temporal, unfinished = _Checks(), None, None, []
+    results, loaded, temporal, unfinished = list[tuple[str, bool, str]](), None, None, []
+
+    @contextlib.asynccontextmanager
+    async def check(name: str) -> AsyncIterator[list[str]]:
+        """The block says what it found, or raises the cause and the cure."""
+        try:
+            yield (found := list[str]())
+            results.append((name, True, ", ".join(found)))
+        except SurecallError as error:
+            results.append((name, False, " ".join(str(error).split())))
+
     if agent:
-        async with checks.of("agent") as found:
+        async with check("agent") as found:
             loaded = await asyncio.to_thread(load_agent, agent)
             found.append(loaded.name)
-    async with checks.of("temporal") as found:
+    async with check("temporal") as found:
         temporal = await connect()
         found += [temporal.service_client.config.target_host, f"namespace {temporal.namespace}"]
-    async with checks.of("store") as found, Store() as store:
+    async with check("store") as found, Store() as store:
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         found.append(store.location)
     if loaded or not agent:
-        async with checks.of("model") as found:
+        async with check("model") as found:
             found += await _models(loaded)
     if temporal:
         names = {run.agent for run in unfinished if await is_open(temporal, run)} | ({loaded.name} if loaded else set())
         for name in sorted(names):
-            async with checks.of("worker") as found:
-                found.append(await _workers(temporal, name))
+            async with check("worker") as found:
+                if not (workers := await pollers(temporal, name)):
+                    raise no_worker(name)
+                found.append(f"{name} is served by {', '.join(workers)}")
     if as_json:
-        say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in checks.results])
+        say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in results])
     else:
-        say_table(*(("ok" if ok else "FAILED", name, detail) for name, ok, detail in checks.results))
-    if not all(ok for _, ok, _ in checks.results):
+        say_table(*(("ok" if ok else "FAILED", name, detail) for name, ok, detail in results))
+    if not all(ok for _, ok, _ in results):
         raise typer.Exit(1)
 
 
@@ -83,9 +78,3 @@ async def _models(agent: Agent | None) -> list[str]:
             await model.open()
             await model.close()
     return [model.name for model in models]
-
-
-async def _workers(temporal: Client, agent: str) -> str:
-    if workers := await pollers(temporal, agent):
-        return f"{agent} is served by {', '.join(workers)}"
-    raise no_worker(agent)

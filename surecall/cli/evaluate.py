@@ -5,14 +5,13 @@ import dataclasses
 import random
 import re
 import tempfile
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 from zoneinfo import ZoneInfo
 
 import typer
 
-from surecall.cli.output import AsJson, note, say, say_json, say_table
+from surecall.cli.output import AsJson, note, say, say_json, say_lines, say_table
 from surecall.protocol.errors import SurecallError
 
 if TYPE_CHECKING:
@@ -22,16 +21,8 @@ if TYPE_CHECKING:
     from surecall.models import Model
 
 _PRICE = re.compile(r"(.+)=\s*(\d+(?:\.\d+)?)\s*/\s*(\d+(?:\.\d+)?)\s*")
-
-
-class Routing(StrEnum):
-    ON = "on"
-    OFF = "off"
-    BOTH = "both"
-
-    @property
-    def settings(self) -> list[bool]:
-        return [True, False] if self is Routing.BOTH else [self is Routing.ON]
+_ROUTING = {"on": [True], "off": [False], "both": [True, False]}
+Routing = Literal["on", "off", "both"]
 
 
 async def evaluate(
@@ -39,7 +30,7 @@ async def evaluate(
     agent: Annotated[str | None, typer.Option(help="module:agent. The default is the ops toolkit.")] = None,
     tools: Annotated[Path | None, typer.Option(help="In place of an agent, a JSONL file of tools.")] = None,
     model: Annotated[list[str] | None, typer.Option(help="May be repeated. The default is the agent's.")] = None,
-    routing: Annotated[Routing, typer.Option(case_sensitive=False, help="Off offers every tool.")] = Routing.ON,
+    routing: Annotated[Routing, typer.Option(case_sensitive=False, help="Off offers every tool.")] = "on",
     max_tools: Annotated[int | None, typer.Option(help="In place of the agent's max_tools.")] = None,
     sample: Annotated[int | None, typer.Option(min=1, help="Run this many cases, the same ones each time.")] = None,
     rate: Annotated[str | None, typer.Option(help="The most requests to a model, such as 60/min.")] = None,
@@ -59,8 +50,8 @@ async def evaluate(
     from surecall.evaluation import ops
     from surecall.evaluation.baseline import Baseline
     from surecall.evaluation.reading import read_cases
-    from surecall.evaluation.report import Report, standing
-    from surecall.evaluation.results import ResultLog, contender
+    from surecall.evaluation.report import Report, model_scores
+    from surecall.evaluation.results import ResultLog, label
     from surecall.evaluation.runner import Runner
     from surecall.guards.rate_limit import RateLimit
 
@@ -75,32 +66,29 @@ async def evaluate(
         if sample:  # a larger sample begins with the smaller one, so it can be resumed from it
             chosen = random.Random(0).sample(chosen, len(chosen))[:sample]
         if check:
-            return say_json([case.model_dump(mode="json") for case in chosen]) if as_json else _all_sound(len(chosen))
+            checked = [case.model_dump(mode="json") for case in chosen]
+            return say_json(checked) if as_json else say(f"Cases checked: {len(chosen)}. No mistakes.")
         models = _models(model, subject)
         prices, limit = _prices(price or [], models), RateLimit(rate)
-        plan = {contender(each.name, routes): (each, routes) for each in models for routes in routing.settings}
+        plan = {label(each.name, routes): (each, routes) for each in models for routes in _ROUTING[routing]}
         earlier = Baseline(baseline, list(plan), chosen) if baseline else None
         runner = Runner(subject, opened, chosen, ResultLog(out / "results.jsonl", resume=resume), note, limit, jobs)
         try:
             for each, routes in plan.values():
                 await runner.run(each, routes)
         finally:  # what has finished is reported after Ctrl-C too
-            standings = [
-                standing(name, runner.finished(each, routes), len(chosen), prices.get(each.name))
+            scores = [
+                model_scores(name, runner.finished(each, routes), len(chosen), prices.get(each.name))
                 for name, (each, routes) in plan.items()
             ]
-            report = Report(file=file.name, cases=len(chosen), models=standings)
-            if any(each.results for each in standings):
+            report = Report(file=file.name, cases=len(chosen), models=scores)
+            if any(each.results for each in scores):
                 _publish(report, earlier, out, as_json)
-    if unscored := sum(each.unscored for each in standings):
+    if unscored := sum(each.unscored for each in scores):
         raise SurecallError(f"Cases not scored: {unscored}. Mend the cause above, and run again with --resume.")
     if report.regressed:
         raise typer.Exit(1)
     return None
-
-
-def _all_sound(cases: int) -> None:
-    say(f"Cases checked: {cases}. No mistakes.")
 
 
 def _subject(agent: str | None, tools: Path | None, scratch: Path) -> "Agent":
@@ -160,8 +148,7 @@ def _print_tables(report: "Report") -> None:
             if each.overall.forbidden_calls:
                 say(f"Cases with a call that must not happen: {each.overall.forbidden_calls}")
         say()
-    for line in ("In brackets: 95% confidence intervals. Latency is for one reply.", *report.against_baseline):
-        say(line)
+    say_lines(["In brackets: 95% confidence intervals. Latency is for one reply.", *report.against_baseline])
 
 
 async def _print_case(run: str, agent: str | None, as_json: bool) -> None:
@@ -173,7 +160,6 @@ async def _print_case(run: str, agent: str | None, as_json: bool) -> None:
     async with Store() as store:
         case = await store.read(case_of_run, run, zone)
     if as_json:
-        return say_json(case)
-    for line in as_yaml(case).rstrip("\n").split("\n"):
-        say(line)
-    return None
+        say_json(case)
+    else:
+        say_lines(as_yaml(case).rstrip("\n").split("\n"))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from surecall.cli.output import say
+from surecall.cli.output import AsJson, say
 from surecall.protocol.errors import SurecallError
 
 
@@ -15,7 +15,7 @@ def lint(
     agent: Annotated[str | None, typer.Argument(help="module:agent, whose MCP servers are started too.")] = None,
     tools: Annotated[Path | None, typer.Option(help="A JSON Lines file with one tool a line.")] = None,
     ignore: Annotated[list[str] | None, typer.Option(help="A rule to leave out. May be repeated.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as a JSON list.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Find what makes a model choose tools badly. Exits with 1 if there is a finding."""
     from surecall.admin.loading import list_tools, load_agent
@@ -24,8 +24,8 @@ def lint(
 
     if (agent is None) == (tools is None):
         raise SurecallError("Give either module:agent or --tools FILE.")
-    if strangers := [rule for rule in ignore or () if rule not in RULES]:
-        raise SurecallError(f"There is no rule {strangers[0]!r}. The rules are: {', '.join(RULES)}.")
+    if unknown := [rule for rule in ignore or () if rule not in RULES]:
+        raise SurecallError(f"There is no rule {unknown[0]!r}. The rules are: {', '.join(RULES)}.")
     checked = read_tools(tools) if tools else list_tools(load_agent(agent or ""))
     findings = [finding for finding in find_problems(checked) if finding.rule not in (ignore or ())]
     if as_json:

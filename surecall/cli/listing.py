@@ -6,17 +6,17 @@ from typing import Annotated
 
 import typer
 from sqlalchemy import Connection
-from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.client import Client
 
 from surecall._utils.text import clip
 from surecall.cli.connection import connect
-from surecall.cli.output import AsJson, local_time, note, say, say_json, say_table
+from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines, say_table
 from surecall.cli.questions import described, how_to_answer
 from surecall.console.sweep import Sweep
 from surecall.protocol.payloads import Waiting
 from surecall.store import inbox, pending
 from surecall.store.database import Store
-from surecall.store.executions import describe, last_execution
+from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun, family, latest
 
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
@@ -60,29 +60,26 @@ async def approvals(limit: Limit = 100, as_json: AsJson = False) -> None:
     if as_json:
         return say_json([item.model_dump(mode="json", exclude={"parameters"}) for item in alive[:limit]])
     for item in alive[:limit]:
-        for line in (*described(item), *how_to_answer(item), ""):
-            say(line)
+        say_lines([*described(item), *how_to_answer(item), ""])
     return None if alive else say(f"Nothing waits in {store.location}.")
 
 
 async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:
     async with turns:
-        workflow = await describe(temporal, item.workflow_id)
-    return workflow is not None and workflow.status == WorkflowExecutionStatus.RUNNING
+        return is_running(await describe(temporal, item.workflow_id))
 
 
 async def _status(temporal: Client, store: Store, run: StoredRun, turns: asyncio.Semaphore) -> str:
     async with turns:
         execution = await last_execution(temporal, run.workflow_id, run.id)
-    status = execution and execution.status
-    if status == WorkflowExecutionStatus.RUNNING:
-        return "waiting" if await store.read(_has_a_question, run.id) else "running"
+    if is_running(execution):
+        return "waiting" if await store.read(_has_a_waiting_call, run.id) else "running"
     if run.status != "open":
         return run.status
-    return status.name.lower() if status else "unknown"
+    return execution.status.name.lower() if execution and execution.status else "unknown"
 
 
-def _has_a_question(connection: Connection, root_id: str) -> bool:
+def _has_a_waiting_call(connection: Connection, root_id: str) -> bool:
     return any(inbox.of_run(connection, member.id) for member in family(connection, root_id))
 
 

@@ -3,7 +3,7 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, TextIO
 
@@ -20,14 +20,18 @@ def say(line: str = "", to: TextIO | None = None) -> None:
     print(plain(line), file=to, flush=True)
 
 
-def note(line: str) -> None:
-    say(line, sys.stderr)
+def say_lines(lines: Iterable[str], to: TextIO | None = None) -> None:
+    for line in lines:
+        say(line, to)
 
 
-def say_text(text: str, to: TextIO | None = None) -> None:
+def note(*lines: str) -> None:
+    say_lines(lines, sys.stderr)
+
+
+def say_text(text: str) -> None:
     """Several lines. They are indented, so that they cannot pass for the command's own."""
-    for line in text.splitlines():
-        say(f"  {line.expandtabs(4)}", to)
+    say_lines(f"  {line.expandtabs(4)}" for line in text.splitlines())
 
 
 def local_time(seconds: float) -> str:

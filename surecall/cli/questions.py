@@ -8,7 +8,7 @@ from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
 from surecall.guards.voting import unentitled
 from surecall.guards.waits import WAIT_KINDS
-from surecall.protocol.payloads import Pending, Verdict, Waiting
+from surecall.protocol.payloads import Pending, Waiting
 from surecall.workflows import ui_details
 
 
@@ -37,21 +37,14 @@ def how_to_answer(item: Pending) -> Iterator[str]:
         yield f"  {lead:<12} {command}"
 
 
-def leave_to_others(item: Pending) -> None:
-    for line in how_to_answer(item):
-        note(line)
-
-
 async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> bool | None:
     """Sends the answer with the digest of what was shown. None if the person gave none."""
-    yes: Verdict
-    no: Verdict
-    yes, no = WAIT_KINDS[item.kind].yes, WAIT_KINDS[item.kind].no
+    kind = WAIT_KINDS[item.kind]
     answer = await yes_or_no(
         f"Approve, as {by}?" if item.kind == "approval" else "Did it happen? If not, it runs again."
     )
     if answer is not None:
-        reply = await run.decide(item.call_id, yes if answer else no, by=by, roles=roles, digest=item.digest)
+        reply = await run.decide(item.call_id, kind.yes if answer else kind.no, by=by, roles=roles, digest=item.digest)
         if not reply.accepted:
             note(f"That did not count: {reply.reason}.")
     return answer
@@ -61,4 +54,4 @@ async def ask_the_starter(run: Run, item: Pending, user: str, roles: Sequence[st
     is_whole = isinstance(item, Waiting) or "… [cut from " not in dumps(item.arguments)
     may_decide = is_attended() and is_whole and not unentitled(item.approvers, user, roles, starter=user)
     if not may_decide or await ask(run, item, user, roles) is None:
-        leave_to_others(item)
+        note(*how_to_answer(item))

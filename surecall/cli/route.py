@@ -31,18 +31,19 @@ def route(
         raise SurecallError("Give either one request or --cases FILE.")
     router, cards = _catalogue(tools, agent)
 
-    def offers_for(requests: Sequence[str]) -> list[list[Offer]]:
-        return asyncio.run(_route_all(router, cards, requests, top))
+    async def offers_for(requests: Sequence[str]) -> list[list[Offer]]:
+        compiled = await router.compile(cards)
+        return [(await compiled.route(RouteQuery(each, top))).offers for each in requests]
 
     if cases is None:
-        _explain(offers_for([request or ""])[0], as_json)
+        _explain(asyncio.run(offers_for([request or ""]))[0], as_json)
     elif as_json:
-        unlabelled = read_cases(cases)
-        for case, offers in zip(unlabelled, offers_for([case.query for case in unlabelled]), strict=True):
+        given = read_cases(cases)
+        for case, offers in zip(given, asyncio.run(offers_for([each.query for each in given])), strict=True):
             typer.echo(json.dumps({"id": case.id, "tools": [offer.tool for offer in offers]}))
     else:
         labelled = read_labelled_cases(cases, cards)
-        _score(labelled, offers_for([case.query for case in labelled]), top)
+        _score(labelled, asyncio.run(offers_for([case.query for case in labelled])), top)
 
 
 def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[ToolCard]]:
@@ -58,18 +59,12 @@ def _catalogue(tools: Path | None, agent: str | None) -> tuple[Router, list[Tool
     raise SurecallError("Give either --tools FILE or --agent module:agent.")
 
 
-async def _route_all(router: Router, cards: list[ToolCard], requests: Sequence[str], top: int) -> list[list[Offer]]:
-    compiled = await router.compile(cards)
-    return [(await compiled.route(RouteQuery(request, top))).offers for request in requests]
-
-
 def _explain(offers: list[Offer], as_json: bool) -> None:
     if as_json:
-        typer.echo(
-            json.dumps({"tools": [each.tool for each in offers], "why": {each.tool: each.why for each in offers}})
-        )
-        return
-    say_table(*((f"{place:>2}. {offer.tool}", offer.why) for place, offer in enumerate(offers, 1)))
+        why = {each.tool: each.why for each in offers}
+        typer.echo(json.dumps({"tools": list(why), "why": why}))
+    else:
+        say_table(*((f"{place:>2}. {offer.tool}", offer.why) for place, offer in enumerate(offers, 1)))
 
 
 def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) -> None:

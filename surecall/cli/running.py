@@ -21,7 +21,7 @@ from surecall.client import Client, Run
 from surecall.protocol.errors import SurecallError
 from surecall.store import runs
 from surecall.store.database import Store
-from surecall.store.executions import describe
+from surecall.store.executions import describe, is_running
 
 AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
 RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
@@ -55,7 +55,7 @@ async def run(
     )
     await _require_pickup(temporal, started, withdraw=id is None)
     if not detach:
-        await _see_through(started, user, roles, as_json)
+        await _watch_to_the_end(started, user, roles, as_json)
     elif as_json:
         say_json({"id": started.id})
     else:
@@ -74,9 +74,9 @@ async def chat(agent: AgentName, user: User = "", roles: Roles = None, read_only
     async with _watching(started, user, roles) as watch:
         turn = 1
         while (answer := await watch.turn(turn)) is not None:
-            if answer.strip() != watch.steps.draft.strip():
+            if answer.strip() != watch.steps.streamed_text.strip():
                 say_text(answer)
-            watch.steps.draft, turn = "", turn + 1
+            watch.steps.streamed_text, turn = "", turn + 1
             if (message := await watch.unless_ended(_next_message())) is None:
                 with contextlib.suppress(SurecallError):  # it has ended by itself
                     await started.close()
@@ -94,7 +94,7 @@ async def cancel(run: RunName) -> None:
     """Stop a run. A write that has begun is waited for, so that the result tells the truth about it."""
     temporal = await connect()
     workflow = await _workflow(temporal, run)
-    if workflow.status != temporalio.client.WorkflowExecutionStatus.RUNNING:
+    if not is_running(workflow):
         raise SurecallError(f"run {run} has already ended: see what it did with `surecall audit {shlex.quote(run)}`")
     stopping = Run(temporal, workflow.id)
     await stopping.cancel()
@@ -115,7 +115,7 @@ async def undo(run: RunName, user: User = "", roles: Roles = None, as_json: AsJs
     await require_worker(temporal, agent)
     started = await Client(temporal, agent).undo(run, user=user, roles=roles)
     await _require_pickup(temporal, started, withdraw=True)
-    await _see_through(started, user, roles, as_json)
+    await _watch_to_the_end(started, user, roles, as_json)
 
 
 async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
@@ -167,7 +167,7 @@ async def _watching(started: Run, user: str, roles: Sequence[str]) -> AsyncItera
         raise
 
 
-async def _see_through(started: Run, user: str, roles: Sequence[str], as_json: bool) -> None:
+async def _watch_to_the_end(started: Run, user: str, roles: Sequence[str], as_json: bool) -> None:
     async with _watching(started, user, roles) as watch:
         ending = await watch.end()
     if as_json:

@@ -41,9 +41,7 @@ def dev(
     port: Annotated[int, typer.Option(help="Temporal's port. 0 takes a free one.")] = PORT,
     ui_port: Annotated[int, typer.Option(help="The port of Temporal's web UI.")] = UI_PORT,
     console_port: Annotated[int, typer.Option(help="The console's port. A free one by default.")] = 0,
-    roles: Annotated[
-        list[str] | None, typer.Option("--role", help="A role of yours in the console. May be repeated.")
-    ] = None,
+    roles: Annotated[list[str] | None, typer.Option("--role", help="Yours in the console. May be repeated.")] = None,
 ) -> None:
     """Run a Temporal dev server with its web UI, a worker and the console, until stopped."""
     loaded = _load(agent) if agent else None

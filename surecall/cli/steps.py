@@ -9,7 +9,7 @@ from typing import Any
 from surecall._utils.markup import plain
 from surecall._utils.text import clip, dumps
 from surecall.admin.following import Event
-from surecall.cli.output import note, say, say_text
+from surecall.cli.output import note, say, say_lines, say_text
 from surecall.client import Run, RunFailed
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import CallRecord, RunReport, RunResult
@@ -23,14 +23,14 @@ class Steps:
     def __init__(self) -> None:
         self.screen = asyncio.Lock()  # held while a person is being asked
         self.shown_at = time.monotonic()
-        self.draft = ""  # the text of the latest reply, as it was streamed
+        self.streamed_text = ""  # the text of the latest reply, as it was streamed
         self.store_failed = False
         self._agents: dict[str, str] = {}
         self._seen: Counter[tuple[str, str]] = Counter()
         self._attempt = ""
 
     @property
-    def has_news(self) -> bool:
+    def has_events(self) -> bool:
         return bool(self._agents)
 
     async def show(self, run: Run) -> None:
@@ -45,7 +45,7 @@ class Steps:
     async def catch_up(self, kind: str, call_id: str = "", count: int = 1) -> None:
         """Temporal can be a moment ahead of the store's reader, and the lines should keep their order."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(2 if self.has_news else 0.5):
+            async with asyncio.timeout(2 if self.has_events else 0.5):
                 while self._seen[kind, call_id] < count:
                     await asyncio.sleep(0.02)
 
@@ -57,7 +57,7 @@ class Steps:
         if self._attempt and event.data.get("attempt") != self._attempt:
             self._attempt = ""
             say()
-        was_streamed = event.kind == "replied" and event.data["text"].strip() == self.draft.strip() != ""
+        was_streamed = event.kind == "replied" and event.data["text"].strip() == self.streamed_text.strip() != ""
         if event.kind == "text":
             self._stream(event.data["attempt"], event.data["text"])
         elif (line := _line(event)) and not was_streamed:
@@ -66,9 +66,9 @@ class Steps:
 
     def _stream(self, attempt: str, text: str) -> None:
         if not self._attempt:
-            self._attempt, self.draft = attempt, ""
+            self._attempt, self.streamed_text = attempt, ""
             print("  ", end="")
-        self.draft, self.shown_at = self.draft + text, time.monotonic()
+        self.streamed_text, self.shown_at = self.streamed_text + text, time.monotonic()
         print("\n  ".join(map(plain, text.split("\n"))), end="", flush=True)
 
 
@@ -117,9 +117,7 @@ def say_what_went_wrong(report: RunReport | None) -> None:
         return
     for title, calls in (("Writes that did not succeed", report.failed_writes), ("Not undone", report.not_undone)):
         if calls:
-            say(f"{title}:")
-        for call in calls:
-            say(f"  ✗ {call_line(call)}")
+            say_lines([f"{title}:", *(f"  ✗ {call_line(call)}" for call in calls)])
 
 
 def report_of(ending: RunResult | RunFailed) -> RunReport | None:

@@ -1,4 +1,4 @@
-"""Keeping a run company: its steps as they come, its questions, and its end."""
+"""Watching a run: its steps as they come, its questions, and its end."""
 
 import asyncio
 import contextlib
@@ -37,25 +37,24 @@ class Watch:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await _drop(self._showing, self._ending)
+        await _cancel(self._showing, self._ending)
 
     async def unless_ended(self, work: Awaitable[T]) -> T | None:
         return await _unless(asyncio.shield(self._ending), work)
 
     async def turn(self, number: int) -> str | None:
         """That turn's answer, or None if the run ends first."""
-        return await self.unless_ended(self._attend(number))
+        return await self.unless_ended(self._poll(number))
 
     async def end(self) -> RunResult | RunFailed:
-        await self.unless_ended(self._attend(None))
+        await self.unless_ended(self._poll(None))
         ending = await self._ending
         await asyncio.wait([self._showing], timeout=5)
-        if not self.steps.has_news and (report := report_of(ending)):
-            for call in report.calls:
-                note(f"→ {call_line(call)}")
+        if not self.steps.has_events and (report := report_of(ending)):
+            note(*(f"→ {call_line(call)}" for call in report.calls))
         return ending
 
-    async def _attend(self, turn: int | None) -> str:
+    async def _poll(self, turn: int | None) -> str:
         state, since, pause = "", 0.0, 0.0
         await self.steps.catch_up("started")
         while True:
@@ -67,9 +66,9 @@ class Watch:
             now, changed = time.monotonic(), status.state != state
             if changed:
                 state, since, pause = status.state, now, 0
-            is_due = (changed and not self.steps.has_news) or now - max(since, self.steps.shown_at) > _QUIET_SECONDS
+            is_due = (changed and not self.steps.has_events) or now - max(since, self.steps.shown_at) > _QUIET_SECONDS
             if item := next((each for each in status.pending if _key(each) not in self._asked), None):
-                await self._put(item)
+                await self._ask(item)
             elif state in _BUSY and is_due:
                 note(f"… {_BUSY[state]}" + ("" if changed else f" ({now - since:.0f} s)"))
                 self.steps.shown_at = now
@@ -86,14 +85,13 @@ class Watch:
                 told = True
                 await asyncio.sleep(1)
 
-    async def _put(self, item: Pending) -> None:
+    async def _ask(self, item: Pending) -> None:
         self._asked.add(_key(item))
         await self.steps.catch_up("asked", item.call_id)
         item = await self._in_full(item)
         async with self.steps.screen:
-            for line in described(item):
-                note(line)
-            await _unless(self._withdrawal(item), self._answer(self._run, item))
+            note(*described(item))
+            await _unless(self._until_decided(item), self._answer(self._run, item))
 
     async def _in_full(self, item: Pending) -> Pending:
         """Temporal has only a preview of long arguments."""
@@ -105,7 +103,7 @@ class Watch:
                     return waiting
         return item
 
-    async def _withdrawal(self, item: Pending) -> None:
+    async def _until_decided(self, item: Pending) -> None:
         while True:
             await asyncio.sleep(1)
             if _key(item) not in map(_key, (await self._status()).pending):
@@ -140,10 +138,10 @@ async def _unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | No
         interrupting.result()
         return None
     finally:
-        await _drop(working, interrupting)
+        await _cancel(working, interrupting)
 
 
-async def _drop(*tasks: asyncio.Future[Any]) -> None:
+async def _cancel(*tasks: asyncio.Future[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

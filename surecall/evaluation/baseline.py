@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from surecall._utils.files import read_text
 from surecall.evaluation.cases import Case
-from surecall.evaluation.report import Report, Standing
+from surecall.evaluation.report import ModelScores, Report
 from surecall.evaluation.results import Result
 from surecall.protocol.errors import SurecallError
 
@@ -64,7 +64,7 @@ class Baseline:
                     f"{FEWEST_CASES} to tell a regression from noise. Make a new baseline."
                 )
 
-    def change(self, now: Standing) -> Change:
+    def change(self, now: ModelScores) -> Change:
         before = self._before[now.name]
         pairs = [(before[each.case_digest], each) for each in now.results if each.case_digest in before]
         return Change(

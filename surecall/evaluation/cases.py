@@ -17,11 +17,11 @@ from pydantic import (
 )
 
 from surecall._utils.text import digest, fold
-from surecall.evaluation.matching import require_sound
+from surecall.evaluation.matching import as_list, require_sound
 from surecall.protocol.payloads import Outcome
 
 T = TypeVar("T")
-Several = Annotated[list[T], BeforeValidator(lambda value: value if isinstance(value, list) else [value])]
+Several = Annotated[list[T], BeforeValidator(as_list)]
 Text = Annotated[str, Field(pattern=r"\S")]
 NO_CALL, QUESTION = "no_call", "question"
 

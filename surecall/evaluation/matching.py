@@ -38,7 +38,7 @@ def matches(expected: Any, given: Any) -> bool:
             return any(matches(option, given) for option in options)
         case "contains", parts:
             text = fold(_text(given))
-            return given is not None and all(fold(_text(each)) in text for each in _listed(parts))
+            return given is not None and all(fold(_text(each)) in text for each in as_list(parts))
         case "like", text:
             return given is not None and _bare(text) == _bare(given)
         case "equals", value:
@@ -63,7 +63,7 @@ def _is_same(expected: Any, given: Any) -> bool:
     return not isinstance(expected, bool) and bool(expected == given)
 
 
-def _listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 

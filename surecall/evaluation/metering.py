@@ -4,16 +4,16 @@ import asyncio
 import time
 from contextvars import ContextVar
 
-from surecall.evaluation.results import Spent
+from surecall.evaluation.results import CaseUsage
 from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model, ModelError, ModelRequest, Reply
 
 LONGEST_PAUSE = 600
-spending: ContextVar[Spent] = ContextVar("spending")
+case_usage: ContextVar[CaseUsage] = ContextVar("case_usage")
 
 
 class Metered(Model):
-    """The router's own requests pass through here too. Time spent waiting for a turn is not latency."""
+    """The router's own requests pass through here too. Time usage waiting for a turn is not latency."""
 
     def __init__(self, model: Model, limit: RateLimit) -> None:
         self.name, self._model = model.name, model
@@ -40,8 +40,8 @@ class Metered(Model):
             if error.retry_after and error.retry_after <= LONGEST_PAUSE:  # it holds for every case in flight
                 self._next_at = max(self._next_at, time.monotonic() + error.retry_after)
             raise
-        spent = spending.get()
-        spent.seconds.append(round(time.monotonic() - began, 3))
-        spent.input_tokens += reply.input_tokens
-        spent.output_tokens += reply.output_tokens
+        usage = case_usage.get()
+        usage.seconds.append(round(time.monotonic() - began, 3))
+        usage.input_tokens += reply.input_tokens
+        usage.output_tokens += reply.output_tokens
         return reply

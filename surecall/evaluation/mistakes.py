@@ -26,16 +26,14 @@ def mistakes(case: Case, tools: Mapping[str, AnyTool]) -> Mistakes:
             for place, call in _calls(getattr(turn, field) or [], ("turns", number, field)):
                 if (tool := tools.get(call.tool)) is None:
                     yield (*place, "tool"), f"the agent has no tool named {call.tool}{_nearest(call.tool, tools)}"
-                elif (
-                    field == "expect"
-                    and call.outcome == "ok"
-                    and (
-                        why := forbidden(tool.name, tool.policy.effect, tool.policy.roles, Principal(roles=case.roles))
-                    )
-                ):
+                elif field == "expect" and call.outcome == "ok" and (why := _forbidden(tool, case)):
                     yield place, f"{why} Give the case roles."
                 else:
                     yield from _in_arguments(call, tool, place)
+
+
+def _forbidden(tool: AnyTool, case: Case) -> str | None:
+    return forbidden(tool.name, tool.policy.effect, tool.policy.roles, Principal(roles=case.roles))
 
 
 def _calls(listed: list[Expected], place: Place) -> Iterator[tuple[Place, Expected]]:

@@ -14,7 +14,7 @@ from surecall._utils.files import numbered_lines, read_text
 from surecall._utils.text import encodable
 from surecall.evaluation import public
 from surecall.evaluation.cases import Case, Shared
-from surecall.evaluation.matching import JSON_NUMBER
+from surecall.evaluation.matching import JSON_NUMBER, as_list
 from surecall.evaluation.mistakes import Place, mistakes
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_NESTING, too_deep
@@ -53,9 +53,9 @@ class _Entry:
 
 def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
     text = read_text(path)
-    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    lines = (_json_entry(line, f"{path}, line {number}") for number, line in numbered_lines(text))
     cases: dict[str, Case] = {}
-    for entry in _yaml_entries(path, text) if is_yaml else _jsonl_entries(path, text):
+    for entry in _yaml_entries(path, text) if path.suffix.lower() in (".yaml", ".yml") else lines:
         if is_public := public.is_case(entry.value):
             try:
                 entry = _Entry(public.as_case(entry.value, tools), entry.where)
@@ -70,10 +70,6 @@ def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
     if not cases:
         raise SurecallError(f"{path} has no cases.")
     return list(cases.values())
-
-
-def _jsonl_entries(path: Path, text: str) -> Iterator[_Entry]:
-    return (_json_entry(line, f"{path}, line {number}") for number, line in numbered_lines(text))
 
 
 def _json_entry(line: str, where: str) -> _Entry:
@@ -129,8 +125,7 @@ class _Yaml:
             if key.value in fields:
                 raise SurecallError(f"{self.where(key)}: {key.value} is given twice. Does a case lack its dash?")
             fields[key.value] = self.value(value, depth)
-        merged = fields.pop("<<", [])
-        for other in merged if isinstance(merged, list) else [merged]:
+        for other in as_list(fields.pop("<<", [])):
             if not isinstance(other, dict):
                 raise SurecallError(f"{self.where(node)}: << takes mappings")
             fields = other | fields
@@ -166,7 +161,7 @@ def _yaml_entries(path: Path, text: str) -> Iterator[_Entry]:
             for number, case in enumerate(file.cases):
                 yield reader.entry(root, ("cases", number), _with_defaults(case, written.get("defaults", {})))
         elif written is not None:
-            for number, case in enumerate(written if isinstance(written, list) else [written]):
+            for number, case in enumerate(as_list(written)):
                 yield reader.entry(root, (number,), case)
 
 

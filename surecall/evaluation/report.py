@@ -59,7 +59,7 @@ class Score(BaseModel):
         ]
 
 
-class Standing(BaseModel):
+class ModelScores(BaseModel):
     """How one model did, with or without routing."""
 
     name: str
@@ -77,20 +77,18 @@ class Standing(BaseModel):
 class Report(BaseModel):
     file: str
     cases: int
-    models: list[Standing]
+    models: list[ModelScores]
     regressed: bool | None = None  # None without a baseline
     against_baseline: list[str] = []
 
 
-def standing(name: str, results: list[Result], cases: int, price: Price | None) -> Standing:
-    by_kind: dict[str, list[Result]] = {}
-    for result in results:
-        by_kind.setdefault(result.kind, []).append(result)
-    return Standing(
+def model_scores(name: str, results: list[Result], cases: int, price: Price | None) -> ModelScores:
+    kinds = dict.fromkeys(result.kind for result in results)
+    return ModelScores(
         name=name,
         unscored=cases - len(results),
         overall=_score(results, price) if results else None,
-        kinds={kind: _score(some, price) for kind, some in by_kind.items()},
+        kinds={kind: _score([each for each in results if each.kind == kind], price) for kind in kinds},
         results=results,
     )
 

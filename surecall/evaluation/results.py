@@ -16,34 +16,30 @@ class MadeCall(BaseModel):
     outcome: str
 
 
-class Played(BaseModel):
+class TurnResult(BaseModel):
     say: str
     offered: list[str] | None = None  # None: every tool
     calls: list[MadeCall] = []
     answer: str | None = None  # None: the case was stopped first
 
 
-class Spent(BaseModel):
+class CaseUsage(BaseModel):
     seconds: list[float] = []  # of each reply
     input_tokens: int = 0
     output_tokens: int = 0
 
 
-class Result(Verdict, Spent):
+class Result(Verdict, CaseUsage):
     model: str
     routing: bool
     case: str
     kind: str
     case_digest: str
     agent_digest: str
-    turns: list[Played]
-
-    @property
-    def contender(self) -> str:
-        return contender(self.model, self.routing)
+    turns: list[TurnResult]
 
 
-def contender(model: str, routing: bool) -> str:
+def label(model: str, routing: bool) -> str:
     return model if routing else f"{model} (no routing)"
 
 
@@ -67,8 +63,8 @@ class ResultLog:
         if logged and not logged.endswith(b"\n"):
             self._append("")
 
-    def find(self, contender: str, case_digest: str, agent_digest: str) -> Result | None:
-        return self._known.get((contender, case_digest, agent_digest))
+    def find(self, label: str, case_digest: str, agent_digest: str) -> Result | None:
+        return self._known.get((label, case_digest, agent_digest))
 
     def add(self, result: Result) -> None:
         self._append(result.model_dump_json())
@@ -79,4 +75,4 @@ class ResultLog:
             file.write(f"{line}\n")
 
     def _remember(self, result: Result) -> None:
-        self._known[result.contender, result.case_digest, result.agent_digest] = result
+        self._known[label(result.model, result.routing), result.case_digest, result.agent_digest] = result

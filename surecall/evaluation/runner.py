@@ -12,8 +12,8 @@ from surecall._utils.text import digest
 from surecall.activities.runtime import Runtime
 from surecall.agent import Agent
 from surecall.evaluation.cases import Case
-from surecall.evaluation.metering import Metered, spending
-from surecall.evaluation.results import Result, ResultLog, Spent, contender
+from surecall.evaluation.metering import Metered, case_usage
+from surecall.evaluation.results import CaseUsage, Result, ResultLog, label
 from surecall.evaluation.trial import ModelFailed, Trial
 from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model
@@ -44,14 +44,14 @@ class Runner:
         )
 
     def finished(self, model: Model, routing: bool) -> list[Result]:
-        return [result for case in self.cases if (result := self._logged(contender(model.name, routing), case))]
+        return [result for case in self.cases if (result := self._logged(label(model.name, routing), case))]
 
     def _logged(self, name: str, case: Case) -> Result | None:
         return self.log.find(name, case.digest, self._digest)
 
     async def run(self, model: Model, routing: bool) -> None:
         """A case that gets no reply is left unscored. After a few in a row, so are the rest."""
-        name = contender(model.name, routing)
+        name = label(model.name, routing)
         waiting = [case for case in reversed(self.cases) if not self._logged(name, case)]
         done, failures = len(self.cases) - len(waiting), 0
 
@@ -91,17 +91,17 @@ class Runner:
             yield runtime
 
     async def _play(self, shared: Runtime, case: Case, routing: bool) -> Result:
-        runtime, spent = copy.copy(shared), Spent()
+        runtime, usage = copy.copy(shared), CaseUsage()
         if case.instructions:
             runtime.agent = replace(shared.agent, instructions=f"{shared.agent.instructions}\n\n{case.instructions}")
         if not routing and len(self.tools) > MOST_TOOLS:
             runtime.tools, runtime.router = self._hand_picked(case), None
-        spending.set(spent)
+        case_usage.set(usage)
         trial = Trial(runtime, case)
         verdict = await trial.play()
         return Result(
             **dict(verdict),
-            **dict(spent),
+            **dict(usage),
             model=shared.model(0).name,
             routing=routing,
             case=case.id,

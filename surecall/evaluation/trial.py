@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Awaitable, Callable
 from datetime import datetime, time
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
@@ -19,7 +19,7 @@ from surecall.activities.model.think import think
 from surecall.activities.runtime import Runtime
 from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
-from surecall.evaluation.results import MadeCall, Played
+from surecall.evaluation.results import MadeCall, TurnResult
 from surecall.guards.secrets import scrub
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
@@ -48,7 +48,7 @@ class ModelFailed(Exception):
 
 class Trial:
     def __init__(self, runtime: Runtime, case: Case) -> None:
-        self.played: list[Played] = []
+        self.played: list[TurnResult] = []
         self._runtime, self._case, self._judge = runtime, case, Judge(case)
         self._run = RunRef(id=new_id("eval"), user=case.user, roles=case.roles)
         self._state = RunState(run=self._run, policy=runtime.policy, keep_open=True)
@@ -64,12 +64,12 @@ class Trial:
                     break
         finally:
             self._runtime.windows.drop(self._run.id)
-        self.played = [Played(**scrub(each.model_dump(), self._secrets)) for each in self.played]
+        self.played = [TurnResult(**scrub(each.model_dump(), self._secrets)) for each in self.played]
         self._judge.verdict.why = scrub(self._judge.verdict.why, self._secrets)
         return self._judge.verdict
 
     async def _play_turn(self, script: Turn) -> None:
-        judge, state, played = self._judge, self._state, Played(say=script.say, offered=None)
+        judge, state, played = self._judge, self._state, TurnResult(say=script.say, offered=None)
         judge.begin(script)
         self.played.append(played)
         turn = loop.begin_turn(state, Queued(message_id=await self._store_message(script.say), at=self._asked_at))
@@ -98,11 +98,12 @@ class Trial:
             return (await self._activity(bookkeeping.open_run, OpenRun(run=self._run, message=text))).message_id
         return (await self._activity(bookkeeping.note, Note(run=self._run, kind="", once="", message=text))).message_id
 
-    async def _settle(self, calls: list[OpenCall], played: Played) -> None:
+    async def _settle(self, calls: list[OpenCall], played: TurnResult) -> None:
         for each in calls:
             call = each.call
             if call.tool in self._runtime.built_ins:
-                settled = call.settled or await self._run_built_in(call)
+                request = RunCall(call=call, run=self._run)  # of a read with no rate limit, so it settles
+                settled = call.settled or cast(Settled, await self._activity(call_tool, request))
             else:
                 arguments = await self._runtime.store.read(load_arguments, self._run.id, call)
                 self._secrets.update(arguments.secrets)
@@ -110,11 +111,6 @@ class Trial:
                 settled = call.settled or await self._give_result(call, arguments, expected)
             played.calls.append(MadeCall(tool=call.tool, arguments=call.arguments, outcome=settled.outcome))
             each.settled = settled
-
-    async def _run_built_in(self, call: Call) -> Settled:
-        settled = await self._activity(call_tool, RunCall(call=call, run=self._run))
-        assert isinstance(settled, Settled)  # it is a read with no rate limit
-        return settled
 
     def _proposal(self, call: Call, arguments: Arguments) -> Proposal:
         tool, refused = self._runtime.find(call.tool), call.settled

@@ -25,9 +25,12 @@ async def describe(
         raise
 
 
-async def is_open(temporal: Client, run: StoredRun) -> bool:
-    execution = await last_execution(temporal, run.workflow_id, run.id)
+def is_running(execution: WorkflowExecutionDescription | None) -> bool:
     return execution is not None and execution.status == WorkflowExecutionStatus.RUNNING
+
+
+async def is_open(temporal: Client, run: StoredRun) -> bool:
+    return is_running(await last_execution(temporal, run.workflow_id, run.id))
 
 
 async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> WorkflowExecutionDescription | None:
@@ -40,12 +43,11 @@ async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> Wor
 
 async def report(temporal: Client, execution: WorkflowExecutionDescription) -> RunReport | None:
     """From the result, or from the failure's details. A run that is open or was terminated has none."""
-    if execution.status == WorkflowExecutionStatus.RUNNING:
+    if is_running(execution):
         return None
     try:
-        return RunReport.model_validate(
-            await WorkflowHandle(temporal, execution.id, result_run_id=execution.run_id).result()
-        )
+        handle = WorkflowHandle[object, object](temporal, execution.id, result_run_id=execution.run_id)
+        return RunReport.model_validate(await handle.result())
     except WorkflowFailureError as error:
         details = error.cause.details if isinstance(error.cause, ApplicationError) else ()
         return RunReport.model_validate(details[0]) if details else None
