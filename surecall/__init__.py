@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from surecall.guards.rate_limit import RateLimit as RateLimit
     from surecall.protocol.context import ToolContext as ToolContext
     from surecall.protocol.errors import DeclarationError as DeclarationError
+    from surecall.protocol.errors import NotSent as NotSent
     from surecall.protocol.errors import OutcomeUnknown as OutcomeUnknown
     from surecall.protocol.errors import SurecallError as SurecallError
     from surecall.protocol.errors import ToolError as ToolError
@@ -40,7 +41,7 @@ _EXPORTS = {
     "guards.parameter_guards": ("Allow", "Deny", "Grounded"),
     "guards.rate_limit": ("RateLimit",),
     "protocol.context": ("ToolContext",),
-    "protocol.errors": ("DeclarationError", "OutcomeUnknown", "SurecallError", "ToolError"),
+    "protocol.errors": ("DeclarationError", "NotSent", "OutcomeUnknown", "SurecallError", "ToolError"),
     "protocol.payloads": ("RunResult",),
     "routing": ("Router",),
     "tools.declaration": ("Tool", "tool"),

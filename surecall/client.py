@@ -62,10 +62,25 @@ class Client:
         read_only: bool = False,
         undo_on_failure: bool = False,
         stream: bool = False,
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        history: Sequence[Mapping[str, str]] = (),
+        dry_run: bool = False,
     ) -> "Run":
         """Starting twice with one `id` gives one run, even after it has ended."""
         flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
-        request = _payload(RunRequest, message=message, user=user, roles=roles, tool_choice=tool_choice, **flags)
+        request = _payload(
+            RunRequest,
+            message=message,
+            user=user,
+            roles=roles,
+            tool_choice=tool_choice,
+            tenant=tenant,
+            context=context,
+            history=history,
+            dry_run=dry_run,
+            **flags,
+        )
         return await self._start("AgentRun", request, id, message)
 
     async def call_tool(

@@ -63,7 +63,8 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
             text = load_arguments(connection, parent.run.id, parent.call).input["request"]
         if request.kind != "undo":
             runs.start(connection, run, _workflow_id(), agent, request.message)
-        work.event("started", workflow_id=_workflow_id(), agent=agent, type=request.kind, **principal_of(run))
+        who = {name: value for name, value in principal_of(run).items() if name != "context"}  # it may hold secrets
+        work.event("started", workflow_id=_workflow_id(), agent=agent, type=request.kind, **who)
         if request.kind == "agent":
             _store_message(work, text, trusted=parent is None)
             if runtime.router is None:
@@ -118,6 +119,7 @@ def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, 
         run_id=run.id,
         agent=runtime.agent.name,
         user=run.user,
+        tenant=run.tenant,
         request=transcript.latest_request(connection, run.root_id) or runs.get(connection, run.root_id).request,
         origins=call.origins,
         parameters=tool.parameters.schema if tool and not call.undoes else {},

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
@@ -117,7 +118,16 @@ class Runtime:
         return self._schema_tokens[name]
 
     def context(self, run: RunRef, call_id: str) -> CallContext:
-        return CallContext(run.user, tuple(run.roles), run.id, call_id, timezone=self.timezone, run=run)
+        return CallContext(
+            run.user,
+            tuple(run.roles),
+            run.id,
+            call_id,
+            timezone=self.timezone,
+            tenant=run.tenant,
+            context=copy.deepcopy(run.context),
+            run=run,
+        )
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """For what outlives its activity. The event loop alone would let the task be collected."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from surecall._utils.text import fold
 from surecall.guards.permissions import shares_a_role
 from surecall.protocol.messages import ApprovalRule, Vote
+from surecall.protocol.payloads import Pending
 
 
 def unentitled(approvers: Sequence[str], by: str, roles: Sequence[str], starter: str) -> str | None:
@@ -15,6 +16,15 @@ def unentitled(approvers: Sequence[str], by: str, roles: Sequence[str], starter:
     if fold(by) == fold(starter):
         return "the person who started the run may not decide this call"
     return None
+
+
+def unentitled_to(pending: Pending, by: str, roles: Sequence[str], starter: str) -> str | None:
+    """Why this person may not answer this call."""
+    if pending.confirmer and fold(by) == fold(pending.confirmer):
+        return None
+    if pending.confirmer and not pending.approvers:
+        return f"only {pending.confirmer} may confirm this call"
+    return unentitled(pending.approvers, by, roles, starter)
 
 
 def carries(rule: ApprovalRule, votes: Sequence[Vote], starter: str) -> bool:

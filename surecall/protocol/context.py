@@ -1,12 +1,18 @@
 """What a tool, a hook or a validator is told about its call."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, Generic, cast
 from zoneinfo import ZoneInfo
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
 @dataclass(frozen=True)
-class ToolContext:
+class ToolContext(Generic[Deps]):
     """Given to a parameter of this type. The model never sees it."""
 
     user: str = ""
@@ -17,3 +23,6 @@ class ToolContext:
     attempt: int = 1
     timezone: ZoneInfo = ZoneInfo("UTC")  # noqa: RUF009 - immutable
     deadline: datetime | None = None  # with `settles_after`: this attempt must not land later
+    tenant: str = ""
+    context: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # the request's
+    deps: Deps = field(default=cast(Any, None), repr=False, hash=False)  # what the agent's lifespan yields

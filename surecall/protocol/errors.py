@@ -11,6 +11,10 @@ class DeclarationError(SurecallError):
     """A tool or an agent is declared in a way that cannot work."""
 
 
+class NotSent(SurecallError):
+    """A decision did not reach Temporal, so it changes nothing."""
+
+
 class ToolError(Exception):
     """Raised by a tool, with a message for the model.
 

@@ -35,11 +35,14 @@ class Principal(HistoryModel):
     user: str = ""
     roles: list[str] = []
     read_only: bool = False
+    dry_run: bool = False
+    tenant: str = ""
+    context: dict[str, Any] = {}
 
 
 def principal_of(source: BaseModel) -> dict[str, Any]:
     """The fields that a request or a run holds of its principal. They stand flat in both."""
-    return source.model_dump(include=set(Principal.model_fields))
+    return source.model_dump(include=set(Principal.model_fields), exclude_none=True)
 
 
 class RunRef(Principal):

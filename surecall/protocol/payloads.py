@@ -1,9 +1,13 @@
 """The JSON that a service in any language exchanges with a run."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic_core import to_json
+
+from surecall.protocol.limits import MAX_CONTEXT_BYTES, MAX_HISTORY_LINES, MAX_RESULT_BYTES
 
 Effect = Literal["read", "write", "dangerous"]
 ErrorType = Literal[
@@ -19,12 +23,20 @@ ErrorType = Literal[
     "invalid_result",
     "failed",
     "outcome_unknown",
+    "duplicate",
+    "over_limit",
+    "paused",
+    "dry_run",
 ]
 Outcome = Literal["ok"] | ErrorType
 State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
 PendingKind = Literal["approval", "unknown_outcome"]
 Verdict = Literal["approve", "reject", "happened", "not_happened"]
+Consequence = Literal[
+    "approved", "more_votes", "other_approvers", "repeat", "rejected", "happened", "retry", "conflict"
+]
+Tenant = Annotated[str, StringConstraints(max_length=256, pattern=r"^[^\x00-\x1f\x7f]*$")]  # "" is the default one
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
 Roles = Annotated[list[Name], Field(max_length=256)]
 
@@ -44,6 +56,22 @@ class Incoming(BaseModel):
 class Caller(Incoming):
     user: Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)] = ""
     roles: Roles = []
+    context: dict[str, Any] = {}
+    dry_run: bool = False
+
+    @field_validator("context")
+    @classmethod
+    def _is_small(cls, context: dict[str, Any]) -> dict[str, Any]:
+        if len(to_json(context)) > MAX_CONTEXT_BYTES:
+            raise ValueError("it is larger than the limit of 16 KB")
+        return context
+
+
+class Utterance(Incoming):
+    """One line of a conversation that the service keeps itself."""
+
+    role: Literal["user", "assistant"]
+    text: str
 
 
 class Say(Incoming):
@@ -54,6 +82,8 @@ class Say(Incoming):
 class RunRequest(Caller, Say):
     """Starts `AgentRun`."""
 
+    tenant: Tenant = ""
+    history: list[Utterance] = Field(default=[], max_length=MAX_HISTORY_LINES)
     keep_open: bool = False
     read_only: bool = False
     undo_on_failure: bool = False
@@ -65,12 +95,28 @@ class ToolRequest(Caller):
 
     tool: Name
     arguments: dict[str, Any] = {}
+    tenant: Tenant = ""
 
 
 class UndoRequest(Caller):
     """Starts `UndoRun`."""
 
     run: Name  # its workflow id, or the `run_id` of its result
+    tenant: Tenant | None = None  # None takes the run's own
+
+
+class OutputRequest(Incoming):
+    """Starts `ReadOutput`, which gives one page of a `ToolRun`'s large output."""
+
+    run_id: Name
+    handle: Name
+    offset: int = Field(default=0, ge=0, le=MAX_RESULT_BYTES)
+    tenant: Tenant | None = None
+
+
+class OutputPage(BaseModel):
+    text: str  # the pages together are the output as JSON
+    next_offset: int | None = None
 
 
 class Decision(Incoming):
@@ -81,14 +127,57 @@ class Decision(Incoming):
     reason: str = ""
     arguments: dict[str, Any] | None = None
     digest: Annotated[str, StringConstraints(max_length=256)] = ""
+    tenant: Tenant | None = None  # where it is given, it must be the run's
+    id: Annotated[str, StringConstraints(max_length=64)] = ""  # to ask the query `decision` for the answer by
 
 
 class DecisionReply(BaseModel):
-    accepted: bool
-    reason: str = ""
+    accepted: bool  # the state is `counted`
+    reason: str = ""  # why it is refused or queued
+    state: Literal["counted", "queued", "refused"] = "refused"
+    follows: Consequence | None = None  # from a decision that is counted
+    detail: str = ""  # the same, in words
+
+    @model_validator(mode="after")
+    def _accepted_is_counted(self) -> Self:
+        """A worker of release 0.1 sends no state."""
+        self.state = "counted" if self.accepted else self.state
+        return self
 
 
-class Pending(BaseModel):
+class Requirement(BaseModel):
+    """One of several approvals that a call needs. With no approvers, it is the user's confirmation."""
+
+    approvers: list[str] = []
+    quorum: int = 1
+    met: bool = False
+
+
+class EarlierWrite(BaseModel):
+    same: Literal["key", "arguments"]
+    at: datetime
+    run_id: str
+    call_id: str
+
+
+class LimitUse(BaseModel):
+    name: str
+    most: Decimal
+    used: Decimal  # before this call
+    amount: Decimal
+
+
+class Briefing(BaseModel):
+    """What an approver is told beside the arguments."""
+
+    preview: str | dict[str, Any] | None = None
+    previous_preview: str | dict[str, Any] | None = None  # what people approved, before the facts changed
+    earlier: EarlierWrite | None = None
+    limits: list[LimitUse] = []
+    detail: str = ""
+
+
+class Pending(Briefing):
     call_id: str
     kind: PendingKind
     tool: str
@@ -100,7 +189,10 @@ class Pending(BaseModel):
     quorum: int = 1
     votes: list[str] = []
     expires_at: datetime | None = None
-    detail: str = ""
+    runs_as: dict[str, Any] | None = None  # what the tool gets, where that is not `arguments`
+    confirmer: str = ""  # the one person whose own confirmation is needed
+    requirements: list[Requirement] = []  # where there are several
+    conflict: dict[str, list[str]] = {}  # who gave which verdict, where people disagree
 
 
 class Status(BaseModel):
@@ -117,6 +209,7 @@ class CallRecord(BaseModel):
     outcome: Outcome
     effect: Effect | None = None  # None for a name that is no tool
     error: str = ""
+    repeat_of: str = ""  # the earlier write whose result this call got, in place of running
 
     @property
     def is_failed_write(self) -> bool:
@@ -150,6 +243,8 @@ class RunReport(BaseModel):
     usage: Usage
     failed_writes: list[CallRecord] = []  # failed, refused or unknown, whatever the answer claims
     calls_omitted: int = 0
+    writes: list[CallRecord] = []  # each write that happened, child agents' included
+    writes_omitted: int = 0
     not_undone: list[CallRecord] = []
     run_id: str = ""  # the handle to every call and the whole answer, in the audit
     seal: Seal | None = None
@@ -159,6 +254,7 @@ class RunResult(RunReport):
     status: RunStatus
     answer: str
     output: Any = None
+    output_handle: str = ""  # in place of an output that is too large for a payload; `ReadOutput` reads it
 
 
 def explain(error: ValidationError) -> str:
@@ -176,6 +272,7 @@ class Waiting(Pending):
     run_id: str
     agent: str
     user: str
+    tenant: str = ""
     request: str
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema

@@ -145,6 +145,7 @@ class Entry:
             "intent": call.intent,
             "run_id": run.id,
             "root_id": run.root_id,
+            "tenant": run.tenant,
             "agent": self._agent,
             "turn": run.turn,
             "call": call.plain(),

@@ -13,7 +13,7 @@ from surecall.store.tables import pending
 
 def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
     row = {
-        **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user"}),
+        **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user", "tenant"}),
         "execution": execution or waiting.run_id,
         "body": waiting.model_dump(mode="json"),
     }

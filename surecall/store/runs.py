@@ -31,6 +31,7 @@ class StoredRun:
     status: str  # as last recorded: a run that was terminated in Temporal still says open
     started_at: float
     ended_at: float
+    tenant: str
 
 
 COLUMNS = [runs.c[name] for name in StoredRun.__annotations__]
@@ -44,6 +45,8 @@ def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, req
         "agent": agent,
         "user": run.user,
         "roles": run.roles,
+        "tenant": run.tenant,
+        "context": run.context,
         "request": clip(request, _REQUEST_CHARS),
         "salt": os.urandom(16).hex(),
         "status": "open",

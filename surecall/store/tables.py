@@ -15,11 +15,12 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "surecall_version"
 
 
@@ -49,11 +50,24 @@ class Json(TypeDecorator[Any]):
 metadata = MetaData()
 
 
+# Of the columns that came later. A worker of an earlier release may still be writing rows without them.
+_DEFAULTS: dict[str, Any] = {
+    "tenant": "",
+    "all_tenants": false(),
+    "context": "{}",
+    "alive_until": "0",
+    "fingerprint": "",
+}
+
+
 def _table(name: str, /, *key: str, indexes: tuple[tuple[str, ...], ...] = (), **columns: Any) -> Table:
     return Table(
         f"surecall_{name}",
         metadata,
-        *(Column(column, kind, primary_key=column in key, nullable=False) for column, kind in columns.items()),
+        *(
+            Column(column, kind, primary_key=column in key, nullable=False, server_default=_DEFAULTS.get(column))
+            for column, kind in columns.items()
+        ),
         *(Index(f"surecall_{name}_by_{index[0]}", *index) for index in indexes),
     )
 
@@ -62,7 +76,7 @@ def _table(name: str, /, *key: str, indexes: tuple[tuple[str, ...], ...] = (), *
 runs = _table(
     "runs",
     "id",
-    indexes=(("workflow_id", "started_at"), ("root_id",), ("started_at",)),
+    indexes=(("workflow_id", "started_at"), ("root_id",), ("started_at",), ("tenant", "started_at")),
     id=Text,
     root_id=Text,  # the run at the top of a hierarchy; its own id if there is none
     workflow_id=Label,
@@ -76,6 +90,8 @@ runs = _table(
     ended_at=Double,  # 0 while open
     audit_length=Integer,
     audit_hash=Text,
+    tenant=Label,
+    context=Json,  # the request's, for an undo to inherit
 )
 
 # The transcript. An entry is one model step: the messages that were new to it, and its reply.
@@ -109,7 +125,7 @@ artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Te
 effects = _table(
     "effects",
     "key",
-    indexes=(("intent",), ("root_id",)),
+    indexes=(("intent",), ("root_id",), ("fingerprint", "recorded_at")),
     key=Text,
     intent=Text,  # the tool and its arguments, whatever the turn
     run_id=Text,
@@ -124,6 +140,9 @@ effects = _table(
     claimed_at=Double,
     recorded_at=Double,
     record=Json,
+    tenant=Label,
+    alive_until=Double,  # a lease, which the worker renews while the tool runs
+    fingerprint=Text,  # the tenant, the tool and its arguments, whatever the run
 )
 
 audit = _table(
@@ -153,6 +172,7 @@ pending = _table(
     execution=Text,  # the Temporal run id in which it was last known to wait
     asked_at=Double,
     body=Json,
+    tenant=Label,
 )
 
 # Whom each call was put to. A row outlives the wait, since it also lets those people read the run.
@@ -160,16 +180,21 @@ audiences = _table(
     "audiences",
     "call_id",
     "audience",
-    indexes=(("audience", "waits", "asked_at", "call_id", "barred"), ("run_id",)),
+    indexes=(
+        ("audience", "waits", "asked_at", "call_id", "barred"),
+        ("tenant", "audience", "waits", "asked_at", "call_id", "barred"),
+        ("run_id",),
+    ),
     call_id=Text,
     audience=Label,  # role:NAME or user:NAME, folded
     barred=Label,  # the one member who may not decide: the person who started the run
     run_id=Text,
     waits=Boolean,
     asked_at=Double,
+    tenant=Label,
 )
 
-accounts = _table("accounts", "id", id=Label, name=Label, roles=Json)  # `id` is the name, folded
+accounts = _table("accounts", "id", id=Label, name=Label, roles=Json, tenant=Label, all_tenants=Boolean)
 
 tokens = _table(
     "tokens",
