@@ -21,6 +21,7 @@ from surecall.console.site import Site, read_settings
 from surecall.notify import Waiting
 from surecall.store import accounts, pending
 from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 
 SIZES = (100, 10_000)
 REPEATS = 200
@@ -65,7 +66,7 @@ async def compare(urls: list[str]) -> None:
     async with Store(urls[0]) as small, Store(urls[1]) as large:
         consoles = []
         for store, size in zip((small, large), SIZES, strict=True):
-            site = Site(store, cast(Any, None), read_settings(), "http://localhost")
+            site = Site(TenantStore(store, None), cast(Any, None), read_settings(), "http://localhost")
             client = httpx.AsyncClient(transport=httpx.ASGITransport(create_app(site)), base_url=site.url)
             consoles.append((client, await store.write(fill, size)))
         print(f"{'A person who':38}{'Path':12}{SIZES[0]:>9,}{SIZES[1]:>10,}  Ratio")

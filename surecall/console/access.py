@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -10,31 +11,47 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import fold
 from surecall.console.site import Site, ThisSite
-from surecall.guards.voting import unentitled
+from surecall.guards.voting import unentitled_to
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Waiting
 from surecall.store import accounts, audiences, inbox, runs
 from surecall.store.accounts import Person
 from surecall.store.runs import StoredRun
+from surecall.store.tenants import TenantStore
 
 AUDITOR = "auditor"
 _BEARER = HTTPBearer(auto_error=False, description="A token from `surecall accounts`.")
 
 
-async def _signed_in(
+@dataclass(frozen=True)
+class Visit:
+    """One request of a person who is signed in."""
+
+    request: Request
+    site: Site
+    person: Person
+
+    @property
+    def store(self) -> TenantStore:
+        """Holds nothing of the tenants that the person may not see."""
+        everything = self.site.all_tenants
+        return everything if self.person.all_tenants else everything.within(self.person.tenant)
+
+
+async def signed_in(
     request: Request, site: ThisSite, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> Person:
+) -> Visit:
     person = await _named_by_proxy(request, site)
     request.state.by_proxy = person is not None
     if person is None and (secret := bearer.credentials if bearer else request.cookies.get(site.cookie)):
-        person = guest_with(site, secret) or await site.store.read(accounts.holder, secret)
+        person = guest_with(site, secret) or await site.all_tenants.read(accounts.holder, secret)
     if person is None:
         raise HTTPException(401, "Sign in, or send a valid token.", {"WWW-Authenticate": "Bearer"})
     request.state.person = person
-    return person
+    return Visit(request, site, person)
 
 
-SignedIn = Annotated[Person, Depends(_signed_in)]
+SignedIn = Annotated[Visit, Depends(signed_in)]
 
 
 def guest_with(site: Site, key: str) -> Person | None:
@@ -48,15 +65,19 @@ async def _named_by_proxy(request: Request, site: Site) -> Person | None:
     peer = request.client and ipaddress.ip_address(request.client.host)
     if not peer or not any(peer in network for network in settings.console_trusted_proxies):
         return None
-    if not (name := _header(request, settings.console_user_header)):
+    if not (name := _header(request, settings.console_user_header).strip()):
         return None
+    tenant_header = settings.console_tenant_header
+    if tenant_header and tenant_header not in request.headers:
+        raise HTTPException(400, f"The proxy must send the header {tenant_header}, empty for the default tenant.")
+    tenant = _header(request, tenant_header) if tenant_header else ""
+    account = await site.all_tenants.within(tenant).read(accounts.find, name)
     if settings.console_roles_header:
         roles = [role for role in _header(request, settings.console_roles_header).split(",") if role.strip()]
     else:
-        account = await site.store.read(accounts.find, name)
         roles = account.roles if account else []
     try:
-        return accounts.person(name, roles)
+        return accounts.person(name, roles, tenant, bool(account and account.all_tenants))
     except SurecallError as error:
         raise HTTPException(400, f"The proxy's headers are refused: {error}.") from None
 
@@ -65,7 +86,7 @@ def _header(request: Request, name: str) -> str:
     first, *others = request.headers.getlist(name) or [""]
     if others:  # one of them may be the visitor's own
         raise HTTPException(400, f"The proxy must replace the header {name}, not add to it.")
-    return first.encode("latin-1").decode(errors="surrogateescape").strip()
+    return first.encode("latin-1").decode(errors="surrogateescape")
 
 
 def is_auditor(person: Person) -> bool:
@@ -73,13 +94,18 @@ def is_auditor(person: Person) -> bool:
 
 
 def may_decide(person: Person, call: Waiting) -> bool:
-    is_asked = audiences.of_person(person.name, person.roles) & audiences.of_call(call, call.user)
-    return bool(is_asked) and not unentitled(call.approvers, person.name, person.roles, call.user)
+    asked = audiences.of_call(call, call.user)
+    if audiences.of_user(person.name) in asked and person.tenant == call.tenant:
+        return True
+    if call.confirmer and fold(call.confirmer) == fold(person.name):  # the run would take a namesake for its user
+        return False
+    has_role = not asked.isdisjoint(audiences.of_roles(person.roles))
+    return has_role and not unentitled_to(call, person.name, person.roles, call.user)
 
 
 def readable_run(connection: Connection, person: Person, name: str) -> StoredRun | None:
     """A run and the agents that work for it are read as one."""
     run = runs.find(connection, name)
-    if run is None or is_auditor(person) or fold(run.user) == fold(person.name):
+    if run is None or is_auditor(person) or person.is_user(run.user, run.tenant):
         return run
     return run if inbox.was_asked(connection, person, run.root_id) else None

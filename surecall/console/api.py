@@ -9,7 +9,6 @@ from surecall.console import deciding
 from surecall.console.access import SignedIn
 from surecall.console.deciding import Choice, PathId
 from surecall.console.rendering import render
-from surecall.console.site import ThisSite
 from surecall.protocol.payloads import DecisionReply, Waiting
 from surecall.store import inbox
 from surecall.store.accounts import Person
@@ -37,28 +36,28 @@ def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": meanings[status]} for status in statuses}
 
 
-@router.get("/api/me", responses=_problems(401), operation_id="getMe")
-async def me(person: SignedIn) -> Person:
-    """The name and roles that decisions will carry."""
-    return person
+@router.get("/api/me", responses=_problems(401), operation_id="getMe", response_model_exclude_defaults=True)
+async def me(visit: SignedIn) -> Person:
+    """The name and roles that decisions will carry, and the tenant unless it is the default one."""
+    return visit.person
 
 
 @router.get("/api/inbox", responses=_problems(401, 422), operation_id="listInbox")
-async def list_inbox(site: ThisSite, person: SignedIn, after: Cursor = "") -> inbox.Page:
+async def list_inbox(visit: SignedIn, after: Cursor = "") -> inbox.Page:
     """The calls that wait for this person, oldest first, 25 to a page."""
-    return await site.store.read(inbox.page, person, after)
+    return await visit.store.read(inbox.page, visit.person, after)
 
 
 @router.get("/api/calls/{call_id}", responses=_problems(401, 404, 409, 422), operation_id="getCall")
-async def get_call(site: ThisSite, person: SignedIn, call_id: PathId) -> Waiting:
+async def get_call(visit: SignedIn, call_id: PathId) -> Waiting:
     """One waiting call, with its secrets masked."""
-    return await site.store.read(deciding.find_call, person, call_id)
+    return await visit.store.read(deciding.find_call, visit.person, call_id)
 
 
 @router.post("/api/calls/{call_id}/decision", responses=_problems(401, 403, 404, 409, 422, 503), operation_id="decide")
-async def decide(site: ThisSite, person: SignedIn, call_id: PathId, choice: Choice) -> DecisionReply:
+async def decide(visit: SignedIn, call_id: PathId, choice: Choice) -> DecisionReply:
     """Approve, edit or reject a call, or settle an unknown outcome."""
-    await deciding.decide(site, person, await site.store.read(deciding.find_call, person, call_id), choice)
+    await deciding.decide(visit, await visit.store.read(deciding.find_call, visit.person, call_id), choice)
     return DecisionReply(accepted=True)
 
 

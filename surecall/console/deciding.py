@@ -10,8 +10,7 @@ from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
-from surecall.console.access import may_decide, readable_run
-from surecall.console.site import Site
+from surecall.console.access import Visit, may_decide, readable_run
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
 from surecall.protocol.payloads import Incoming, Verdict, Waiting
@@ -72,10 +71,11 @@ def require_decidable(person: Person, call: Waiting, digest: str) -> None:
         raise HTTPException(409, CHANGED)
 
 
-async def decide(site: Site, person: Person, call: Waiting, choice: Choice) -> None:
+async def decide(visit: Visit, call: Waiting, choice: Choice) -> None:
+    person = visit.person
     require_decidable(person, call, choice.digest)
     try:
-        reply = await Run(site.temporal, call.workflow_id).decide(
+        reply = await Run(visit.site.temporal, call.workflow_id).decide(
             call.call_id, by=person.name, roles=person.roles, **dict(choice)
         )
     except (SurecallError, RPCError) as error:

@@ -2,18 +2,17 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, HTTPException, Request, Response
+from fastapi import APIRouter, Form, HTTPException, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from surecall.console import deciding
-from surecall.console.access import SignedIn
+from surecall.console.access import SignedIn, Visit
 from surecall.console.api import Cursor
 from surecall.console.deciding import Choice, PathId, Settled
 from surecall.console.editing import EditForm
 from surecall.console.rendering import render
-from surecall.console.site import Site, ThisSite
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.payloads import Waiting, explain
 from surecall.store import inbox, pending
@@ -26,54 +25,54 @@ router = APIRouter()
 
 
 @router.get("/")
-async def inbox_page(request: Request, site: ThisSite, person: SignedIn, after: Cursor = "") -> Response:
-    return render(request, "inbox.html", page=await site.store.read(inbox.page, person, after), after=after)
+async def inbox_page(visit: SignedIn, after: Cursor = "") -> Response:
+    return render(
+        visit.request, "inbox.html", page=await visit.store.read(inbox.page, visit.person, after), after=after
+    )
 
 
 @router.get("/calls/{call_id}")
-async def call_page(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
-    return await _show(request, site, person, call_id)
+async def call_page(visit: SignedIn, call_id: PathId) -> Response:
+    return await _show(visit, call_id)
 
 
 @router.post("/calls/{call_id}")
-async def decide(
-    request: Request, site: ThisSite, person: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()]
-) -> Response:
+async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()]) -> Response:
     try:
-        return await _decide(site, person, await site.store.read(deciding.find_call, person, call_id), choice)
+        return await _decide(visit, await visit.store.read(deciding.find_call, visit.person, call_id), choice)
     except HTTPException as refusal:
-        return await _show(request, site, person, call_id, refusal)
+        return await _show(visit, call_id, refusal)
 
 
 @router.get("/calls/{call_id}/edit")
-async def edit_page(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
+async def edit_page(visit: SignedIn, call_id: PathId) -> Response:
     try:
-        call = await site.store.read(_editable, person, call_id, None)
+        call = await visit.store.read(_editable, visit.person, call_id, None)
     except HTTPException as refusal:
-        return await _show(request, site, person, call_id, refusal)
-    return render(request, "edit.html", call=call, form=EditForm(call.arguments, call.parameters))
+        return await _show(visit, call_id, refusal)
+    return render(visit.request, "edit.html", call=call, form=EditForm(call.arguments, call.parameters))
 
 
 @router.post("/calls/{call_id}/edit")
-async def edit(request: Request, site: ThisSite, person: SignedIn, call_id: PathId) -> Response:
-    async with request.form(max_files=0, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
+async def edit(visit: SignedIn, call_id: PathId) -> Response:
+    async with visit.request.form(max_files=0, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
         typed = {name: str(value) for name, value in posted.items()}
     try:
-        call = await site.store.read(_editable, person, call_id, typed.get("digest", ""))
+        call = await visit.store.read(_editable, visit.person, call_id, typed.get("digest", ""))
     except HTTPException as refusal:
-        return await _show(request, site, person, call_id, refusal)
+        return await _show(visit, call_id, refusal)
     form, reason = EditForm(call.arguments, call.parameters), typed.get("reason", "")
     arguments = form.read(typed)
     status, error = 422, CHECK_FIELDS
     if arguments is not None:
         try:
             choice = Choice(verdict="approve", digest=call.digest, reason=reason, arguments=arguments)
-            return await _decide(site, person, call, choice)
+            return await _decide(visit, call, choice)
         except ValidationError as problem:
             error = explain(problem)
         except HTTPException as refusal:
             status, error = refusal.status_code, refusal.detail
-    return render(request, "edit.html", status, call=call, form=form, reason=reason, error=error)
+    return render(visit.request, "edit.html", status, call=call, form=form, reason=reason, error=error)
 
 
 def _editable(connection: Connection, person: Person, call_id: str, digest: str | None) -> Waiting:
@@ -84,19 +83,17 @@ def _editable(connection: Connection, person: Person, call_id: str, digest: str 
     return call
 
 
-async def _decide(site: Site, person: Person, call: Waiting, choice: Choice) -> Response:
-    await deciding.decide(site, person, call, choice)
-    left = await site.store.read(pending.get, call.call_id)
+async def _decide(visit: Visit, call: Waiting, choice: Choice) -> Response:
+    await deciding.decide(visit, call, choice)
+    left = await visit.store.read(pending.get, call.call_id)
     return RedirectResponse(f"/?done={'vote' if left and left.kind == call.kind else choice.verdict}", 303)
 
 
-async def _show(
-    request: Request, site: Site, person: Person, call_id: str, refusal: HTTPException | None = None
-) -> Response:
+async def _show(visit: Visit, call_id: str, refusal: HTTPException | None = None) -> Response:
     """The call as it stands now, and why a decision did not count."""
     status, error = (refusal.status_code, refusal.detail) if refusal else (200, "")
     try:
-        call = await site.store.read(deciding.find_call, person, call_id)
+        call = await visit.store.read(deciding.find_call, visit.person, call_id)
     except Settled as settled:
-        return render(request, "settled.html", status, run_id=settled.run_id, call_id=call_id)
-    return render(request, "call.html", status, call=call, error=error)
+        return render(visit.request, "settled.html", status, run_id=settled.run_id, call_id=call_id)
+    return render(visit.request, "call.html", status, call=call, error=error)

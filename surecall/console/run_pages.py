@@ -5,20 +5,19 @@ import time
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import PlainTextResponse
 from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from surecall.console.access import SignedIn, is_auditor, readable_run
+from surecall.console.access import SignedIn, Visit, is_auditor, readable_run
 from surecall.console.deciding import NOT_FOUND, PathId
 from surecall.console.rendering import render
-from surecall.console.site import Site, ThisSite
+from surecall.console.site import Site
 from surecall.console.timeline import timeline
 from surecall.protocol.payloads import Seal
 from surecall.store import audit, executions, inbox, runs, tool_stats, transcript
-from surecall.store.accounts import Person
 from surecall.store.runs import StoredRun
 
 AUDITORS_ONLY = "This page needs the role auditor or admin."
@@ -37,23 +36,21 @@ class _InTemporal:
 
 
 @router.get("/runs")
-async def runs_page(request: Request, site: ThisSite, person: SignedIn, before: float | None = None) -> Response:
+async def runs_page(visit: SignedIn, before: float | None = None) -> Response:
     async def row(run: StoredRun) -> tuple[StoredRun, str, str]:
-        title = _title(run, await site.store.read(transcript.requests, run.id))
-        return run, title, _status(run, await _ask_temporal(site, run)) if run.status == "open" else run.status
+        title = _title(run, await visit.store.read(transcript.requests, run.id))
+        return run, title, _status(run, await _ask_temporal(visit.site, run)) if run.status == "open" else run.status
 
-    found = await site.store.read(inbox.latest_runs, None if is_auditor(person) else person, before)
+    found = await visit.store.read(inbox.latest_runs, visit.person, before, only_theirs=not is_auditor(visit.person))
     rows = await asyncio.gather(*map(row, found[: inbox.PAGE]))
-    return render(request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
+    return render(visit.request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
 
 
 @router.get("/runs/{name:path}")
-async def run_page(
-    request: Request, site: ThisSite, person: SignedIn, name: str, page: Annotated[int, Query(ge=1)] = 1
-) -> Response:
+async def run_page(visit: SignedIn, name: str, page: Annotated[int, Query(ge=1)] = 1) -> Response:
     """By run id or workflow id."""
-    run = await _readable(site, person, name)
-    in_temporal = await _ask_temporal(site, run)
+    run = await _readable(visit, name)
+    in_temporal = await _ask_temporal(visit.site, run)
 
     def read(connection: Connection) -> dict[str, Any]:
         steps, said = timeline(audit.records(connection, run.id)), transcript.requests(connection, run.root_id)
@@ -68,32 +65,36 @@ async def run_page(
             "verification": audit.verify(connection, run.id, in_temporal.seal),
         }
 
-    link = site.temporal_link(run.workflow_id)
+    link = visit.site.temporal_link(run.workflow_id)
     return render(
-        request, "run.html", run=run, in_temporal=in_temporal, link=link, page=page, **await site.store.read(read)
+        visit.request,
+        "run.html",
+        run=run,
+        in_temporal=in_temporal,
+        link=link,
+        page=page,
+        **await visit.store.read(read),
     )
 
 
 @router.get("/results/{run_id}/{handle}")
-async def whole_result(site: ThisSite, person: SignedIn, run_id: str, handle: PathId) -> Response:
-    run = await _readable(site, person, run_id)
-    if (found := await site.store.read(transcript.load_result, run.id, handle)) is None:
+async def whole_result(visit: SignedIn, run_id: str, handle: PathId) -> Response:
+    run = await _readable(visit, run_id)
+    if (found := await visit.store.read(transcript.load_result, run.id, handle)) is None:
         raise HTTPException(404, NOT_FOUND)
     return PlainTextResponse(found[1])
 
 
 @router.get("/tools")
-async def tools_page(
-    request: Request, site: ThisSite, person: SignedIn, days: Literal["1", "7", "30"] = "7"
-) -> Response:
-    if not is_auditor(person):
+async def tools_page(visit: SignedIn, days: Literal["1", "7", "30"] = "7") -> Response:
+    if not is_auditor(visit.person):
         raise HTTPException(403, AUDITORS_ONLY)
-    tools = await site.store.read(tool_stats.since, time.time() - int(days) * 86400)
-    return render(request, "tools.html", tools=tools, days=days)
+    tools = await visit.store.read(tool_stats.since, time.time() - int(days) * 86400)
+    return render(visit.request, "tools.html", tools=tools, days=days)
 
 
-async def _readable(site: Site, person: Person, name: str) -> StoredRun:
-    if (run := await site.store.read(readable_run, person, name)) is None:
+async def _readable(visit: Visit, name: str) -> StoredRun:
+    if (run := await visit.store.read(readable_run, visit.person, name)) is None:
         raise HTTPException(404, NOT_FOUND)
     return run
 

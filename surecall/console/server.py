@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import uvicorn
@@ -23,7 +23,9 @@ from surecall.console.sweep import Sweep
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.store import accounts
-from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
+
+ROUTERS = (api.router, sign_in.router, inbox_pages.router, run_pages.router)
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
 _MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
@@ -37,15 +39,15 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving(
-    temporal: Client, host: str, port: int, database_url: str | None, person: tuple[str, Sequence[str]] | None
+    temporal: Client, host: str, port: int, database_url: str | None, person: accounts.Person | None
 ) -> AsyncIterator[Console]:
     settings = read_settings()
-    guest = Guest(accounts.person(*person), accounts.new_secret()) if person else None
+    guest = Guest(person, accounts.new_secret()) if person else None
     name = "127.0.0.1" if host in _EVERY_ADDRESS else host
     with _listen(host, port) as listener:
         port = listener.getsockname()[1]
         url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
-        async with Store(database_url) as store:
+        async with TenantStore.open(None, database_url) as store:
             config = uvicorn.Config(
                 create_app(Site(store, temporal, settings, url, guest)),
                 lifespan="off",
@@ -90,9 +92,8 @@ def create_app(site: Site) -> FastAPI:
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY_BYTES)
     app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    app.include_router(api.router)
-    for pages in (sign_in, inbox_pages, run_pages):
-        app.include_router(pages.router, include_in_schema=False)
+    for router in ROUTERS:
+        app.include_router(router, include_in_schema=router is api.router)
     return app
 
 

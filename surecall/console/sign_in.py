@@ -34,14 +34,14 @@ async def sign_in_page(request: Request, site: ThisSite, key: str = "", next: st
 
 @router.post("/sign-in")
 async def sign_in(request: Request, site: ThisSite, token: Field = "", next: Field = "/") -> Response:
-    if session := await site.store.write(accounts.open_session, token.strip()):
+    if session := await site.all_tenants.write(accounts.open_session, token.strip()):
         return _signed_in(request, site, session, next)
     return render(request, "sign_in.html", 401, next=next, error=BAD_TOKEN)
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request, site: ThisSite) -> Response:
-    await site.store.write(accounts.close_session, request.cookies.get(site.cookie, ""))
+    await site.all_tenants.write(accounts.close_session, request.cookies.get(site.cookie, ""))
     response = _redirect("/sign-in")
     response.delete_cookie(site.cookie)
     return response

@@ -13,13 +13,14 @@ from temporalio.client import Client
 from surecall._utils.settings import Settings
 from surecall.protocol.errors import SurecallError
 from surecall.store.accounts import Person
-from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 
 
 class ConsoleSettings(Settings):
     console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
     console_user_header: str = "X-Forwarded-User"
     console_roles_header: str | None = None  # unless it is named, a proxy might pass on a visitor's own
+    console_tenant_header: str | None = None
 
     @field_validator("console_trusted_proxies", mode="before")
     @classmethod
@@ -57,7 +58,7 @@ class Guest:
 
 @dataclass(frozen=True)
 class Site:
-    store: Store
+    all_tenants: TenantStore  # for signing in; a page reads through its `Visit`
     temporal: Client
     settings: ConsoleSettings
     url: str  # where it listens

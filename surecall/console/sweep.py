@@ -12,6 +12,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.store import inbox, pending
 from surecall.store.database import Store
 from surecall.store.executions import describe
+from surecall.store.tenants import TenantStore
 
 PAUSE_SECONDS = 2
 BATCH = 500  # executions, for one question to Temporal
@@ -25,7 +26,7 @@ _log = logging.getLogger(__name__)
 class Sweep:
     """Goes round all waiting calls, a batch at a time."""
 
-    def __init__(self, temporal: Client, store: Store) -> None:
+    def __init__(self, temporal: Client, store: Store | TenantStore) -> None:
         self._temporal, self._store = temporal, store
         self._after = ""
         self._unknown: set[str] = set()

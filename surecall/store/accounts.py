@@ -11,9 +11,10 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from surecall._utils.text import encodable, fold
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.payloads import Name, Roles, explain
+from surecall.protocol.payloads import Name, Roles, Tenant, explain
 from surecall.store.database import insert_new
 from surecall.store.tables import accounts, tokens
+from surecall.store.tenants import tenant_of
 
 TOKEN_PREFIX = "surecall_"
 SESSION_SECONDS = 7 * 86400
@@ -21,7 +22,9 @@ SESSION_SECONDS = 7 * 86400
 
 class Person(BaseModel):
     name: Name
-    roles: Roles = []
+    roles: Roles
+    tenant: Tenant = ""
+    all_tenants: bool = False  # for the operator's staff, whose accounts are in the default tenant
 
     @field_validator("name", "roles")
     @classmethod
@@ -29,6 +32,10 @@ class Person(BaseModel):
         if not "".join(value).isprintable():
             raise ValueError("it has a control or invisible character")
         return value
+
+    def is_user(self, name: str, tenant: str) -> bool:
+        """Someone of the same name in another tenant is another person, also for the operator's staff."""
+        return fold(name) == fold(self.name) and tenant == self.tenant
 
 
 @dataclass(frozen=True)
@@ -39,11 +46,13 @@ class Token:
     expires_at: float
 
 
-def person(name: str, roles: Sequence[str]) -> Person:
+def person(name: str, roles: Sequence[str], tenant: str = "", all_tenants: bool = False) -> Person:
+    if tenant and all_tenants:
+        raise SurecallError("an account is for one tenant or for all tenants, not both")
     try:
-        return Person(name=name, roles=list(roles))
+        return Person(name=name, roles=list(roles), tenant=tenant, all_tenants=all_tenants)
     except ValidationError as error:
-        raise SurecallError(f"this name or role cannot be used ({explain(error)})") from None
+        raise SurecallError(f"this name, role or tenant cannot be used ({explain(error)})") from None
 
 
 def new_secret() -> str:
@@ -56,21 +65,21 @@ def hashed(secret: str) -> str:
 
 
 def add(connection: Connection, new: Person) -> None:
-    if not insert_new(connection, accounts, {"id": fold(new.name), **new.model_dump()}):
+    if not insert_new(connection, accounts, {"id": _id(new.name, new.tenant), **new.model_dump()}):
         raise SurecallError(f"there is already an account {new.name}: see `surecall accounts list`")
 
 
 def find(connection: Connection, name: str) -> Person | None:
-    row = connection.execute(select(accounts).where(accounts.c.id == fold(name))).first()
-    return Person(name=row.name, roles=row.roles) if row else None
+    """In the transaction's tenant, as is every account that a function here takes by name."""
+    return _get(connection, _id(name, tenant_of(connection)))
 
 
 def everyone(connection: Connection) -> list[tuple[Person, list[Token]]]:
     columns = (tokens.c[name] for name in Token.__annotations__)
     issued = connection.execute(select(*columns).where(~tokens.c.is_session).order_by(tokens.c.created_at)).all()
     return [
-        (Person(name=row.name, roles=row.roles), [Token(*token) for token in issued if token.account == row.id])
-        for row in connection.execute(select(accounts).order_by(accounts.c.id))
+        (_person(row), [Token(*token) for token in issued if token.account == row.id])
+        for row in connection.execute(select(accounts).order_by(accounts.c.tenant, accounts.c.id))
     ]
 
 
@@ -102,7 +111,7 @@ def revoke(connection: Connection, name: str, token_id: str | None = None) -> No
 def holder(connection: Connection, secret: str) -> Person | None:
     """Of a token or a session."""
     account = connection.execute(select(tokens.c.account).where(_valid(secret))).scalar()
-    return find(connection, account) if account else None
+    return _get(connection, account) if account else None
 
 
 def open_session(connection: Connection, secret: str) -> str | None:
@@ -135,4 +144,18 @@ def _insert(connection: Connection, token_id: str, account: str, expires_at: flo
 def _existing(connection: Connection, name: str) -> str:
     if find(connection, name) is None:
         raise SurecallError(f"there is no account {name}: see `surecall accounts list`")
-    return fold(name)
+    return _id(name, tenant_of(connection))
+
+
+def _id(name: str, tenant: str) -> str:
+    """Tokens name their account by this. A line break can be in neither part."""
+    return f"{tenant}\n{fold(name)}" if tenant else fold(name)
+
+
+def _get(connection: Connection, account: str) -> Person | None:
+    row = connection.execute(select(accounts).where(accounts.c.id == account)).first()
+    return _person(row) if row else None
+
+
+def _person(row: object) -> Person:
+    return Person.model_validate(row, from_attributes=True)

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select, tuple_, union
+from sqlalchemy import ColumnElement, Connection, Select, Table, func, or_, select, tuple_, union
 
 from surecall._utils.text import fold
 from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
-from surecall.store.audiences import of_person
+from surecall.store.audiences import of_roles, of_user
 from surecall.store.runs import StoredRun, latest
 from surecall.store.tables import audiences, pending, runs
 
@@ -26,12 +26,12 @@ def page(connection: Connection, person: Person, after: str = "") -> Page:
     """Oldest first. Each of the person's audiences is one short walk along an index, however many calls wait."""
     place = (audiences.c.asked_at, audiences.c.call_id)
     waiting = select(*place).where(audiences.c.waits, audiences.c.barred != fold(person.name))
+    waiting = waiting.where(*_by_index(audiences, person))
     if after:
         moment, _, call_id = after.partition("-")
         waiting = waiting.where(tuple_(*place) > (float(moment), call_id))
     walks = (
-        waiting.where(audiences.c.audience == audience).order_by(*place).limit(PAGE + 1).subquery().select()
-        for audience in of_person(person.name, person.roles)
+        waiting.where(audience).order_by(*place).limit(PAGE + 1).subquery().select() for audience in _audiences(person)
     )
     found = connection.execute(union(*walks).order_by("asked_at", "call_id").limit(PAGE + 1)).all()
     shown = [row.call_id for row in found[:PAGE]]
@@ -54,11 +54,11 @@ def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
     return connection.execute(_asked_in(person, root_id).limit(1)).first() is not None
 
 
-def latest_runs(connection: Connection, person: Person | None, before: float | None) -> list[StoredRun]:
-    """The top-level runs that a person started or was asked about; for None, all. One more than a page."""
-    which = [] if before is None else [runs.c.started_at < before]
-    if person is not None:
-        started = func.lower(runs.c.user) == func.lower(person.name)
+def latest_runs(connection: Connection, person: Person, before: float | None, *, only_theirs: bool) -> list[StoredRun]:
+    """One more than a page of top-level runs. A person's own are those that they started or were asked about."""
+    which = _by_index(runs, person) + ([] if before is None else [runs.c.started_at < before])
+    if only_theirs:
+        started = (func.lower(runs.c.user) == func.lower(person.name)) & (runs.c.tenant == person.tenant)
         which.append(started | _asked_in(person, runs.c.id).exists())
     return latest(connection, PAGE + 1, *which)
 
@@ -66,7 +66,18 @@ def latest_runs(connection: Connection, person: Person | None, before: float | N
 def _asked_in(person: Person, root_id: str | ColumnElement[str]) -> Select[str]:
     member = runs.alias("member")
     query = select(audiences.c.call_id).join(member, member.c.id == audiences.c.run_id)
-    return query.where(member.c.root_id == root_id, audiences.c.audience.in_(of_person(person.name, person.roles)))
+    return query.where(member.c.root_id == root_id, or_(*_audiences(person)).is_(True))  # not by audience's index
+
+
+def _by_index(table: Table, person: Person) -> list[ColumnElement[bool]]:
+    """Lets a list walk the tenant's index. What keeps other tenants out is `TenantStore`."""
+    return [] if person.all_tenants else [table.c.tenant == person.tenant]
+
+
+def _audiences(person: Person) -> list[ColumnElement[bool]]:
+    """A role counts in each tenant that the person can see, and their name only in their own."""
+    by_name = (audiences.c.audience == of_user(person.name)) & (audiences.c.tenant == person.tenant)
+    return [by_name, *(audiences.c.audience == audience for audience in of_roles(person.roles))]
 
 
 def executions(connection: Connection, after: str, limit: int) -> dict[str, str]:

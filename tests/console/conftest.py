@@ -8,6 +8,7 @@ from playwright.async_api import async_playwright, expect
 
 from surecall.console import running
 from surecall.store import accounts
+from surecall.store.tenants import TenantStore
 from tests.console.shop import Shop
 
 
@@ -26,9 +27,10 @@ async def console(temporal, store, database_url):
 def token(store):
     """Makes an account, and gives its token."""
 
-    async def make(name, *roles):
-        await store.write(accounts.add, accounts.person(name, roles))
-        return (await store.write(accounts.issue, name))[1]
+    async def make(name, *roles, tenant="", all_tenants=False):
+        own = TenantStore(store, tenant)
+        await own.write(accounts.add, accounts.person(name, roles, tenant, all_tenants))
+        return (await own.write(accounts.issue, name))[1]
 
     return make
 
@@ -38,8 +40,8 @@ async def visitor(console, token):
     """Gives an HTTP client: with a name, one that sends a new account's token."""
     async with contextlib.AsyncExitStack() as stack:
 
-        async def make(name=None, *roles):
-            headers = {"Authorization": f"Bearer {await token(name, *roles)}"} if name else {}
+        async def make(name=None, *roles, **where):
+            headers = {"Authorization": f"Bearer {await token(name, *roles, **where)}"} if name else {}
             client = httpx.AsyncClient(base_url=console.url, headers=headers, verify=False, trust_env=False, timeout=30)
             return await stack.enter_async_context(client)
 
@@ -62,13 +64,13 @@ async def tab(browser, console, token):
     """Gives a browser tab: with a name, one that is signed in. A script error or a breach of the CSP fails the test."""
     contexts, errors = [], []
 
-    async def make(name=None, *roles, path="/", **options):
+    async def make(name=None, *roles, path="/", all_tenants=False, **options):
         contexts.append(await browser.new_context(base_url=console.url, **{"locale": "en-GB", **options}))
         page = await contexts[-1].new_page()
         page.on("pageerror", errors.append)
         page.on("console", lambda said: errors.append(said.text) if "Content Security Policy" in said.text else None)
         if name:
-            form = {"token": await token(name, *roles)}
+            form = {"token": await token(name, *roles, all_tenants=all_tenants)}
             await page.request.post("/sign-in", form=form, headers={"Origin": console.url}, max_redirects=0)
         await page.goto(path)
         return page

@@ -7,6 +7,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from surecall.console.sweep import BATCH, MOST_CHECKS, Sweep
 from surecall.notify import Waiting
 from surecall.store import accounts, inbox, pending, tables
+from surecall.store.tenants import TenantStore
 from tests.support import eventually, history, on_both_databases
 
 LI = accounts.Person(name="li", roles=["finance", "legal"])
@@ -51,7 +52,7 @@ async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
             request_id=str(uuid.uuid4()),
         )
     )
-    after_reset, sweep = await shop.listed(reset), Sweep(temporal, store)
+    after_reset, sweep = await shop.listed(reset), Sweep(temporal, TenantStore(store, None))
     assert after_reset.call_id != before_reset.call_id
 
     async def swept():
@@ -65,6 +66,6 @@ async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
 async def test_a_step_of_the_sweep_is_bounded(temporal, store):
     calls = [made_up(f"c_{number}") for number in range(BATCH + 1)]
     await store.write(lambda connection: [pending.put(connection, call) for call in calls])
-    await Sweep(temporal, store).step()
+    await Sweep(temporal, TenantStore(store, None)).step()
     hidden = tables.audiences.select().where(~tables.audiences.c.waits)
     assert len(await store.read(lambda connection: connection.execute(hidden).all())) == MOST_CHECKS
