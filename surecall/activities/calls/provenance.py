@@ -1,59 +1,113 @@
 """Where each grounded value of a call came from."""
 
-from typing import Any
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from surecall.guards.grounding import Needle, texts_in
+from surecall.guards.grounding.fields import without_cut_value
+from surecall.guards.grounding.search import USER, Evidence, Search, split_source
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
 from surecall.protocol.messages import RunRef
-from surecall.store import transcript
+from surecall.store import evidence, transcript
 from surecall.store.database import Store
+from surecall.store.transcript import StoredMessage
 
-_QUICK_WORK = 20_000  # characters times values
+T = TypeVar("T")
+Guarded = tuple[str, Grounded, Any]
+
+_QUICK_CHARS = 2000  # reading less than this takes less time than handing it to a thread
+_PAGE = 20  # messages in one turn of the store's thread
+_LONGEST_CHAIN = 3  # of look-ups that each respell what the one before returned
 
 
-async def find_provenance(
-    store: Store, run: RunRef, values: list[tuple[str, Grounded, Any]], request: str
-) -> dict[str, str]:
+async def find_provenance(store: Store, run: RunRef, values: list[Guarded], request: str) -> dict[str, str]:
     """For each path, `user` or `tool:NAME`. Most values stand in the user's `request`, which spares the store."""
-    search = _Search([(path, value) for path, _, value in values])
-    if (len(request) + 1000) * len(values) < _QUICK_WORK:
-        search.look_in("user", [run.user, request])
-    if search.missing:
-        await store.read(search.look_in_store, run)
-    if search.missing:
-        path, value = search.missing[0]
-        raise Refusal(
-            "ungrounded",
-            f"{path}: {quoted(value)} comes neither from the user nor from a trusted tool's result. Do not guess: "
-            "use the user's own words, look the value up with a tool, or ask the user.",
+    groups: dict[tuple[str, ...], list[Guarded]] = defaultdict(list)
+    for item in values:
+        groups[()].append(item)
+
+    def begin() -> list[Search]:
+        searches = [Search([value for _, _, value in group], sources) for sources, group in groups.items()]
+        _look_in([Evidence(run.user), Evidence(request)], searches)
+        return searches
+
+    length = sum(len(value) if isinstance(value, str | bytes) else 20 for _, _, value in values)
+    searches = await _off_the_loop(begin, length + len(request))
+    await _search_store(store, run, searches, _LONGEST_CHAIN)
+    origins: dict[str, dict[str, None]] = defaultdict(dict)
+    for group, search in zip(groups.values(), searches, strict=True):
+        for (path, _, value), origin in zip(group, search.origins, strict=True):
+            if origin is None:
+                raise Refusal("ungrounded", f"{path}: {quoted(value)} {_advice(())}")
+            origins[path][origin] = None
+    return {path: ", ".join(names) for path, names in origins.items()}
+
+
+async def _search_store(store: Store, run: RunRef, searches: list[Search], links_left: int) -> None:
+    """The store's thread only fetches. It serves every run, so the reading is done elsewhere."""
+    if _are_done(searches):
+        return
+    ids = await store.read(evidence.trusted_ids, run.root_id)
+    cut: list[StoredMessage] = []
+    for start in range(0, len(ids), _PAGE):
+        page, cut_ids = await store.read(_load, run, ids[start : start + _PAGE])
+        await _read([_as_shown(message, message.id in cut_ids) for message in page], searches)
+        if _are_done(searches):
+            return
+        cut += [message for message in page if message.id in cut_ids]
+    for message in cut:
+        if named := [search for search in searches if search.names(message.tool) and not search.is_done]:
+            whole = await store.read(evidence.whole_result, message.id)
+            await _read([Evidence(await asyncio.to_thread(whole.decode), message.tool, message.arguments)], named)
+    if links_left and (doubtful := list({each for search in searches for each in search.doubtful_arguments})):
+        second = await _off_the_loop(lambda: Search(doubtful), sum(map(len, doubtful)))
+        second.look_in(Evidence(run.user))
+        await _search_store(store, run, [second], links_left - 1)
+        grounded = {argument for argument, origin in zip(doubtful, second.origins, strict=True) if origin}
+        for search in searches:
+            search.vouch_for(grounded)
+
+
+def _load(connection: Connection, run: RunRef, ids: list[str]) -> tuple[list[StoredMessage], set[str]]:
+    return transcript.load_messages(connection, run.id, ids), evidence.cut_ones(connection, ids)
+
+
+def _as_shown(message: StoredMessage, is_cut: bool) -> Evidence:
+    return Evidence(without_cut_value(message.text) if is_cut else message.text, message.tool, message.arguments)
+
+
+async def _read(found: list[Evidence], searches: list[Search]) -> None:
+    length = sum(len(each.text) + (0 if each.arguments is None else _QUICK_CHARS) for each in found)
+    await _off_the_loop(lambda: _look_in(found, searches), length)
+
+
+def _look_in(found: list[Evidence], searches: list[Search]) -> None:
+    for each in found:
+        for search in searches:
+            search.look_in(each)
+
+
+def _are_done(searches: list[Search]) -> bool:
+    return all(search.is_done for search in searches)
+
+
+async def _off_the_loop(work: Callable[[], T], length: int) -> T:
+    return work() if length < _QUICK_CHARS else await asyncio.to_thread(work)
+
+
+def _advice(sources: Collection[str]) -> str:
+    if not sources:
+        return (
+            "comes neither from the user nor from a trusted tool's result. Do not guess: "
+            "use the user's own words, look the value up with a tool, or ask the user."
         )
-    return {path: ", ".join(names) for path, names in search.origins.items()}
-
-
-class _Search:
-    def __init__(self, values: list[tuple[str, Any]]) -> None:
-        self.missing = values
-        self.origins: dict[str, dict[str, None]] = {}
-        self._needles: list[Needle] = []
-
-    def look_in(self, origin: str, source: Any, own_arguments: Any = None) -> None:
-        texts, echoes = list(texts_in(source)), list(texts_in(own_arguments))
-        left = []
-        for item, needle in zip(self.missing, self._needles or [Needle(v) for _, v in self.missing], strict=True):
-            if needle.is_empty:
-                continue
-            if needle.found_in(texts) and not needle.echoed_by(echoes):
-                self.origins.setdefault(item[0], {})[origin] = None
-            else:
-                left.append((item, needle))
-        self.missing, self._needles = [item for item, _ in left], [needle for _, needle in left]
-
-    def look_in_store(self, connection: Connection, run: RunRef) -> None:
-        self.look_in("user", run.user)
-        for source in transcript.trusted_sources(connection, run.root_id):
-            self.look_in("user" if source.role == "user" else f"tool:{source.tool}", source.text, source.arguments)
-            if not self.missing:
-                return
+    tools = [split_source(source) for source in sources if source != USER]
+    places = [f"the field {'.'.join(path)} of {name}'s result" if path else f"{name}'s result" for name, path in tools]
+    steps = [f"call {name} and take the value from its result" for name in dict.fromkeys(name for name, _ in tools)]
+    if USER in sources:
+        places, steps = ["the user's own words", *places], [*steps, "ask the user for it"]
+    return f"must come from {' or '.join(places)}, and does not. Do not guess: {', or '.join(steps)}."

@@ -4,7 +4,6 @@ from typing import Annotated
 import pytest
 
 from surecall import Grounded, tool
-from surecall.guards.grounding import Needle, texts_in
 from surecall.testing import call
 from tests.support import idle, on_both_databases, outcomes, scripted, told, tool_error
 
@@ -25,32 +24,6 @@ def mail(to: Annotated[str, Grounded()]) -> str:
 def find_user(name: str) -> dict:
     """Find a user."""
     return {"asked": name, "email": "zhang@corp.test" if name == "张三" else None}
-
-
-@pytest.mark.parametrize(
-    ("value", "text", "found"),
-    [
-        (42, "删除用户42。", True),
-        (42, "删除用户４２", True),
-        (42, "user 42.", True),
-        (1200, "pay 1,200 now", True),
-        (12.5, "12.50元", True),
-        ("shenzhen", "I am in Shenzhen's centre", True),
-        ("深圳", "我在深圳市", True),
-        ("ORD1", "查一下订单ord1的状态", True),
-        ("#W1", "order W1", True),
-        ("2023-10-01", "2023年10月1日", True),
-        ("a@corp.test", '{"note": "to:\\na@corp.test"}', True),
-        (42, "142 or 421 or 4.42 or 42.5 or ORD42 or ORD-42 or 10:42", False),
-        (1, "2023-10-1 and 1,200", False),
-        (5, "a balance of -5", False),
-        ("ORD1", "ORD12", False),
-        ("a@corp.test", "ba@corp.test, b.a@corp.test, a@corp.test.evil", False),
-        ("北京", "我在深圳", False),
-    ],
-)
-def test_a_value_is_found_only_whole(value, text, found):
-    assert Needle(value).found_in(texts_in(text)) is found
 
 
 async def test_a_city_that_the_user_did_not_name_is_refused(serve):

@@ -1,0 +1,5 @@
+"""Whether a value stands, whole, in what the user said or a tool returned."""
+
+from surecall.guards.grounding.spelling import comparable
+
+__all__ = ["comparable"]

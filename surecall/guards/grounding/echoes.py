@@ -1,0 +1,95 @@
+"""Telling what a tool found from what it only gave back: `ORD-999`, when it was asked for `999`."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+from surecall.guards.grounding.characters import LETTERS
+from surecall.guards.grounding.dates import moment_at
+from surecall.guards.grounding.fields import Field, fields_in
+from surecall.guards.grounding.finder import Finder, tokens_of
+from surecall.guards.grounding.numerals import digits
+from surecall.guards.grounding.reading.token import Reading
+
+# With `limit=10`, the tenth order is no echo.
+_PAGING = re.compile(r"(?i:limit|offset|skip|top(?:_?[kn])?|[kn]|(?:per_?)?page(?:_?(?:size|n[a-z]+))?|max.*|size)")
+# With `quantity=1`, nor is the new order `ORD1`.
+_MEASURE = re.compile(r"(?i:(?:.*_)?(?:count|quantity|qty|amount|price|days|nights|hours|guests|priority|level|depth))")
+_PART = re.compile(rf"[0-9]++(?:\.[0-9]++)?|[{LETTERS}]++|[^\W_]")
+_LAST_NAME = re.compile(r"[^\s/\\_:-]++\Z")
+_DAY = re.compile(r"(?:[0-9]{4}-)?([0-9]{2}-[0-9]{2})(?:T|\Z)")
+_TIME = re.compile(r"(?:\A|T)([0-9]{2}:[0-9]{2}):[0-9]{2}")
+_TAIL = 8  # digits that stay the same, with or without a country's code
+
+
+class Echoes:
+    """The arguments of one call."""
+
+    def __init__(self, arguments: Any, finder: Finder) -> None:
+        self._repeated: set[int] = set()
+        self._paging: set[int] = set()
+        self._holders: dict[str, str] = {}  # each part of a value, and the first whole value that holds it
+        for field in dict.fromkeys(fields_in(arguments, all_keys=True)):
+            is_paging = _PAGING.fullmatch(field.name) is not None and str(field.value).isdigit()
+            (self._paging if is_paging else self._repeated).update(finder.find(field))
+            if not is_paging and not _MEASURE.fullmatch(field.name):
+                self._add(field)
+                if isinstance(field.value, str) and "%" in field.value:
+                    self._add(field._replace(value=unquote(field.value)))
+
+    def repeats(self, place: int, field: Field) -> bool:
+        """Whether the value at that place in the finder was itself an argument."""
+        return place in self._repeated or (place in self._paging and not field.in_list)
+
+    def made_from(self, value: Reading) -> set[str]:
+        """The arguments that hold all that sets this value apart from others of its kind. Empty if they do not."""
+        for core in _cores(value):
+            if core and all(part in self._holders for part in core):
+                return {self._holders[part] for part in core}
+        return set()
+
+    def _add(self, field: Field) -> None:
+        for word, readings in tokens_of(field):
+            texts = [word, *(digits(each) if isinstance(each, Decimal) else each for each in readings)]
+            moments = [found[1] for text in texts for form in (_DAY, _TIME) if (found := form.search(text[:30]))]
+            is_moment = moments and not word.isdigit()  # the 14 of a date does not make ORD14 an echo
+            for part in [*moments, *([] if is_moment else (part for text in texts for part in _parts(text)))]:
+                self._holders.setdefault(part, word)
+            self._holders.setdefault(_joined(word), word)
+        if isinstance(field.value, str):
+            self._holders.setdefault(_joined(field.value), field.value)
+
+
+def _cores(value: Reading) -> Iterator[list[str]]:
+    text = digits(value) if isinstance(value, Decimal) else value
+    if (moment := moment_at(text, 0)) and moment.end == len(text):
+        clock = [f"{moment.time:%H:%M}"] if moment.time and (moment.time.hour or moment.time.minute) else []
+        if day := moment.day:
+            yield [str(day.year), str(day.month), str(day.day), *clock]
+        yield [f"{day:%m-%d}", *clock] if day else clock
+        return
+    yield [_joined(text)]
+    text = text.partition("@")[0] or text
+    parts = _parts(text)
+    if numbers := [part for part in parts if part[0].isdigit()]:
+        yield numbers[-1:] if len(numbers[-1]) >= 3 and numbers[-1] != numbers[0] else numbers
+        yield [_number("".join(filter(str.isdigit, text)))] if text.isascii() else []
+    else:
+        yield parts
+        yield [_joined(text)]
+        if len(text) < 200 and " " not in text and (name := _LAST_NAME.search(text)):
+            yield _parts(name[0])
+
+
+def _parts(text: str) -> list[str]:
+    return [_number(part) if part[0] in "0123456789" else part for part in _PART.findall(text.lower())]
+
+
+def _number(text: str) -> str:
+    return (text.rstrip("0").rstrip(".") if "." in text else text[-_TAIL:]).lstrip("0") or "0"
+
+
+def _joined(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))

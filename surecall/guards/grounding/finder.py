@@ -1,0 +1,88 @@
+"""Which of many values stand whole in a field."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from pydantic import Secret, SecretBytes, SecretStr
+
+from surecall.guards.canonical import canonical
+from surecall.guards.grounding.characters import plain
+from surecall.guards.grounding.fields import Field
+from surecall.guards.grounding.numerals import digits
+from surecall.guards.grounding.phrases import Phrase, Phrases
+from surecall.guards.grounding.reading.amounts import amount_readings
+from surecall.guards.grounding.reading.locations import is_one_path
+from surecall.guards.grounding.reading.text import tokens
+from surecall.guards.grounding.reading.token import Reading, Token
+from surecall.guards.grounding.spelling import spelling
+
+_SENTENCE_MARKS = frozenset(".,;:!?()[]{}<>\"'`*#。、")
+_NUMBER_LIST = re.compile(r"[0-9]++(?:,[0-9]++)++")
+
+
+def as_reading(value: Any) -> Reading:
+    """A number, which only a number can ground, or else a text as it is written."""
+    if isinstance(value, SecretStr | SecretBytes | Secret):
+        value = value.get_secret_value()
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        number = Decimal(repr(value) if isinstance(value, float) else value)
+        return number if number.is_finite() else ""
+    return plain(str(canonical(value))).strip()
+
+
+def tokens_of(field: Field) -> Iterator[Token]:
+    if isinstance(field.value, Decimal):
+        return iter([Token(digits(field.value), amount_readings(field.value))])
+    text = plain(field.value).strip()
+    if (field.name or field.in_list) and is_one_path(text):
+        return iter([Token(spelling(text))])
+    return tokens(text)
+
+
+class Finder:
+    """Answers with the places of values in the sequence that it was given."""
+
+    def __init__(self, values: Sequence[Reading]) -> None:
+        self._places: dict[Reading | Phrase, list[int]] = defaultdict(list)
+        for place, value in enumerate(values):
+            for form in _forms(value):
+                self._places[form].append(place)
+        self._phrases = Phrases(form for form in self._places if isinstance(form, tuple))
+        self._longest = max((len(value) for value in values if isinstance(value, str)), default=0)
+
+    def find(self, field: Field, *, names_fill_it: bool = False) -> set[int]:
+        """With `names_fill_it`, a name or a phrase counts only if it is all of the field."""
+        forms: set[Reading | Phrase] = set()
+        states, state = set(), 0
+        for word, readings in tokens_of(field):
+            if word in self._places and not (names_fill_it and word.isalpha()):
+                forms.add(word)
+            if readings:
+                forms.update(reading for reading in readings if reading in self._places)
+            if state := self._phrases.step(state, word):
+                states.add(state)
+        if states and not names_fill_it:
+            forms.update(self._phrases.ended_in(states))
+        if isinstance(field.value, str) and len(field.value) <= 2 * self._longest + 20:
+            forms.add(spelling(plain(field.value).strip()))
+        return {place for form in forms for place in self._places.get(form, ())}
+
+
+def _forms(value: Reading) -> set[Reading | Phrase]:
+    if isinstance(value, Decimal):
+        return {value}
+    if not any(each.isalnum() or unicodedata.category(each) in ("So", "Sc") for each in value):
+        return set()
+    forms: set[Reading | Phrase] = {spelling(value)}
+    words = tuple(token.word for token in tokens(value))
+    inner = [word for word in words if word not in _SENTENCE_MARKS]
+    # `Inc.` is a name with its dot, but in `ORD1.` the dot is the sentence's.
+    if len(words) > 1 and (len(inner) > 1 or (words[0].isalpha() and words[1:] in ((".",), ("!",)))):
+        forms.add(words)
+    if _NUMBER_LIST.fullmatch(value):
+        forms.add(tuple(re.split("(,)", value)))
+    return forms

@@ -1,0 +1,1 @@
+"""Reading a text into whole values, one module for each kind."""

@@ -1,0 +1,43 @@
+"""What a text is read into, and where one value ends."""
+
+import re
+from decimal import Decimal
+from typing import NamedTuple
+
+from surecall.guards.grounding.characters import IN_WORD, LETTERS
+
+Reading = str | Decimal
+"""A text's spelling, or a number."""
+
+
+class Token(NamedTuple):
+    """A whole value, a word, a Chinese character or a punctuation mark."""
+
+    word: str  # its spelling, which is what a phrase is made of
+    readings: tuple[Reading, ...] = ()  # the other values that it states
+
+
+Read = tuple[list[Token], int] | None
+"""What a reader makes of a place in a text: the tokens and their end, or None if that is not of its kind."""
+
+# People leave out the space after a full stop, as in `ORD1.Thanks`.
+_SENTENCE = (
+    r"(?:(?i:thanks?|thx|please|pls|then|also)|The|This|That|It|I|We|You|He|She|They|My|Can|Could|And|But|If|Do|What"
+    rf"|(?<=[0-9]\.)[A-Z][a-z]++)(?![{IN_WORD}]|[-.@/][{IN_WORD}])"
+)
+FULL_STOP = rf"\.(?-i:{_SENTENCE})"
+JOINT = rf"(?:--?|[+@/\\]|(?<=[{LETTERS}])&|'(?![sS](?![{IN_WORD}]))|(?!{FULL_STOP})\.)(?=[{IN_WORD}])"
+WORD = rf"[{IN_WORD}]++(?:{JOINT}[{IN_WORD}]++)*+"
+END = rf"(?![{IN_WORD}]|{JOINT})"
+"""Holds where a value ends, and does not just pause, as `4` does in `4.42` and in `4-b`."""
+
+_END = re.compile(END)
+
+
+def ends_at(text: str, at: int) -> bool:
+    return _END.match(text, at) is not None
+
+
+def number_readings(word: str) -> tuple[Reading, ...]:
+    """The number that a run of digits states, if `word` is one."""
+    return (Decimal(word),) if word.isascii() and word.isdigit() and len(word) <= 100 else ()

@@ -1,0 +1,113 @@
+"""Looking for a call's values in one message after another."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from surecall.guards.grounding.echoes import Echoes
+from surecall.guards.grounding.fields import Field, at_path, fields_in, parsed
+from surecall.guards.grounding.finder import Finder, as_reading
+
+USER = "user"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the user said, or a trusted result with the arguments of its call."""
+
+    text: str
+    tool: str = ""
+    arguments: Any = None
+
+    @property
+    def origin(self) -> str:
+        return f"tool:{self.tool}" if self.tool else USER
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """A result that holds the value, but may have made it from these arguments. It counts if they have a source."""
+
+    origin: str
+    arguments: frozenset[str]
+
+
+def split_source(source: str) -> tuple[str, tuple[str, ...]]:
+    """A tool's name, and the path into its result."""
+    name, *path = source.split(".")
+    return name, tuple(path)
+
+
+class Search:
+    """For values that must all come from the same `sources`, or from anywhere if there are none."""
+
+    def __init__(self, values: Sequence[Any], sources: Sequence[str] = ()) -> None:
+        readings = [as_reading(value) for value in values]
+        self._values = list(dict.fromkeys(readings))
+        places = {value: place for place, value in enumerate(self._values)}
+        self._places = [places[reading] for reading in readings]
+        self._finder = Finder(self._values)
+        self._takes_user = not sources or USER in sources
+        self._takes_any_tool = not sources
+        self._paths: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+        for name, path in (split_source(source) for source in sources if source != USER):
+            self._paths[name].append(path)
+        self._origins: dict[int, str] = {}
+        self._derivations: dict[int, set[Derivation]] = defaultdict(set)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._origins) == len(self._values)
+
+    @property
+    def origins(self) -> list[str | None]:
+        """For each value, `user`, `tool:NAME`, or None while it has no source."""
+        return [self._origins.get(place) for place in self._places]
+
+    @property
+    def doubtful_arguments(self) -> set[str]:
+        """The arguments that would ground a value that is still missing, if they had a source themselves."""
+        open_ones = (found for place, found in self._derivations.items() if place not in self._origins)
+        return {argument for found in open_ones for derivation in found for argument in derivation.arguments}
+
+    def names(self, tool: str) -> bool:
+        return tool in self._paths
+
+    def look_in(self, evidence: Evidence) -> None:
+        echoes = None
+        for field, is_at_path in self._fields(evidence):
+            for place in self._finder.find(field, names_fill_it=is_at_path):
+                if place in self._origins:
+                    continue
+                echoes = echoes or Echoes(evidence.arguments, self._finder)
+                if echoes.repeats(place, field):
+                    continue
+                if arguments := echoes.made_from(self._values[place]):
+                    self._derivations[place].add(Derivation(evidence.origin, frozenset(arguments)))
+                else:
+                    self._origins[place] = evidence.origin
+            if self.is_done:
+                return
+
+    def vouch_for(self, arguments: set[str]) -> None:
+        """Takes these `doubtful_arguments` as grounded."""
+        for place, found in self._derivations.items():
+            if origins := sorted(each.origin for each in found if each.arguments <= arguments):
+                self._origins.setdefault(place, origins[0])
+
+    def _fields(self, evidence: Evidence) -> Iterator[tuple[Field, bool]]:
+        if not evidence.tool:
+            paths: list[tuple[str, ...]] = [()] if self._takes_user else []
+        else:
+            paths = [()] if self._takes_any_tool else self._paths.get(evidence.tool, [])
+        if self.is_done or not paths:
+            return
+        data = parsed(evidence.text)
+        for path in paths:
+            seen = set()
+            # As a list, since what a path leads to is a field even if it is one text.
+            for field in fields_in(list(at_path(data, path)) if path else data, all_keys=not evidence.tool):
+                if field not in seen:
+                    seen.add(field)
+                    yield field, bool(path)

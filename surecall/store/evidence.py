@@ -1,0 +1,21 @@
+"""The messages that can ground a value."""
+
+from sqlalchemy import Connection, select
+
+from surecall.store.tables import artifacts, messages
+
+
+def trusted_ids(connection: Connection, root_id: str) -> list[str]:
+    """Of a run and its family: the user's messages, then the trusted results, each from the newest back."""
+    query = select(messages.c.id).where(messages.c.root_id == root_id, messages.c.trusted)
+    return list(connection.execute(query.order_by(messages.c.role.desc(), messages.c.at.desc())).scalars())
+
+
+def cut_ones(connection: Connection, ids: list[str]) -> set[str]:
+    """The results of which the model was shown only a part."""
+    return set(connection.execute(select(artifacts.c.id).where(artifacts.c.id.in_(ids))).scalars())
+
+
+def whole_result(connection: Connection, handle: str) -> bytes:
+    body: bytes = connection.execute(select(artifacts.c.body).where(artifacts.c.id == handle)).scalar_one()
+    return body
