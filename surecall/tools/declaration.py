@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from surecall._utils.text import dumps, fold
 from surecall.guards.canonical import canonical
-from surecall.guards.parameter_guards import Guard
+from surecall.guards.parameter_guards import AnyGuard
 from surecall.models.types import ToolSchema
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
@@ -84,7 +84,7 @@ class Tool(Generic[P, R]):
         description: str,
         parameters: Mapping[str, Any],
         effect: Effect,
-        guards: Mapping[str, Sequence[Guard]] | None = None,
+        guards: Mapping[str, Sequence[AnyGuard]] | None = None,
         **options: Unpack[ToolOptions],
     ) -> "AnyTool":
         """A tool whose parameters are a JSON Schema. `function` is given the context and the checked arguments."""

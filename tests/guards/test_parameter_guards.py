@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -12,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, RootModel, Secret, SecretStr
 from typing_extensions import TypeAliasType, TypedDict
 
 from surecall import Allow, DeclarationError, Deny, Grounded, Tool, ToolContext, tool
+from surecall.guards.parameter_guards import Guard
 from surecall.tools.schema.decoding import decode_arguments
 
 CTX = ToolContext(user="li")
@@ -149,6 +151,9 @@ def test_a_guard_that_could_not_apply_is_refused(annotation):
         (Allow(["*@corp.com"]), "a@corp.com\n", False),
         (Allow(["/data/*/log"]), Path("/data/app/log"), True),
         (Allow(["/data/*/log"]), "/data/../log", False),
+        (Allow(["*-*-*.log"]), "a-b-c-d.log", True),
+        (Allow(["*-*-*-*-*-*-*-*.log"]), "-" * 900, False),
+        (Deny(["*a*a*a*a*a*a*a*b"]), "a" * 900, True),
         (Allow([100]), Decimal("100.00"), True),
         (Allow([1]), True, False),
         (Allow([]), "a", False),
@@ -165,6 +170,7 @@ def test_a_guard_that_could_not_apply_is_refused(annotation):
         (Deny([0]), Decimal("-0.0"), False),
         (Deny([1.5]), Decimal("1.50"), False),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_allow_and_deny(guard, value, permitted):
     assert guard.permits(value, CTX) is permitted
@@ -196,3 +202,58 @@ def test_leaving_an_argument_out_is_no_way_round_a_list():
 def test_a_misplaced_guard_on_a_schema_is_refused(guards):
     with pytest.raises(DeclarationError, match="guards"):
         with_guards(guards)
+
+
+def test_grounded_keeps_its_sources():
+    assert Grounded().sources == ()
+    assert Grounded("user", "list_orders.id").sources == ("user", "list_orders.id")
+    assert Grounded("user") != Grounded()
+
+
+@pytest.mark.parametrize("source", ["", " ", ["user"], None])
+def test_a_source_is_a_name(source):
+    with pytest.raises(DeclarationError, match="string"):
+        Grounded(source)
+
+
+@dataclass
+class AtMost(Guard):
+    most: int
+
+    def permits(self, value, ctx):
+        return value <= self.most
+
+
+def test_a_guard_of_one_s_own_is_found_like_any_other():
+    assert guarded(declare(Annotated[list[int], AtMost(5)]), value=[1, 9]) == [("value", 1), ("value", 9)]
+    assert guarded(with_guards({"branch": [AtMost(5)]})) == [("branch", "main")]
+
+
+class NotDerived:
+    def permits(self, value, ctx):
+        return False
+
+
+class Awaited(Guard):
+    async def permits(self, value, ctx):
+        return False
+
+
+@pytest.mark.parametrize(
+    ("metadata", "cure"),
+    [
+        (NotDerived(), "surecall.Guard"),
+        (NotDerived, "surecall.Guard"),
+        (lambda value: value != "root", "AfterValidator"),
+        (re.compile("^a$"), "Field"),
+        (AtMost, r"AtMost\(\)"),
+        (Awaited(), "plain `def`"),
+    ],
+)
+def test_what_looks_like_a_guard_and_would_be_ignored_is_refused(metadata, cure):
+    with pytest.raises(DeclarationError, match=f"`value`.*{cure}"):
+        declare(list[Annotated[str, metadata]])
+
+
+def test_other_metadata_is_left_alone():
+    assert guarded(declare(Annotated[str, object(), {"widget": "text"}, Stage.LIVE, str]), value="x") == []

@@ -1,6 +1,8 @@
 """Finding the values that a guard applies to. Where that is in doubt, it applies."""
 
 import dataclasses
+import inspect
+import re
 import sys
 import types
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
@@ -11,12 +13,14 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from surecall.guards.canonical import canonical
-from surecall.guards.parameter_guards import Allow, Deny, Guard
+from surecall.guards.parameter_guards import AnyGuard, Guard
 from surecall.protocol.errors import DeclarationError
 from surecall.tools.schema.json_schema import Schema, branches, member_branches
 from surecall.tools.schema.masking import has_secrets
 
-Found = Iterator[tuple[str, Guard, Any]]
+_RULE_METHODS = ("permits", "allows", "check", "validate")
+
+Found = Iterator[tuple[str, AnyGuard, Any]]
 """The path, the guard and the value, for each single value under a guard."""
 
 
@@ -25,9 +29,10 @@ def guarded_values(annotation: Any, value: Any, path: str) -> Found:
     return _find([annotation], value, path, [])
 
 
-def _find(annotations: list[Any], value: Any, path: str, inherited: list[Guard]) -> Found:
+def _find(annotations: list[Any], value: Any, path: str, inherited: list[AnyGuard]) -> Found:
     parts = [part for annotation in annotations for part in _unwrap(annotation)]
-    guards = list(dict.fromkeys([*inherited, *(part for part in parts if isinstance(part, Guard))]))
+    guards = list(inherited)
+    guards.extend(part for part in parts if isinstance(part, AnyGuard) and part not in guards)
     if isinstance(value, SecretStr | SecretBytes | Secret):
         inner = [argument for part in parts if get_origin(part) is Secret for argument in get_args(part)]
         yield from _as_secrets(_find(inner, value.get_secret_value(), path, guards))
@@ -79,11 +84,11 @@ def _item(kind: Any, index: int) -> Any:
 
 
 def _unwrap(annotation: Any) -> Iterator[Any]:
-    """The metadata of an annotation, and the plain types that it allows."""
+    """The guards on an annotation, and the plain types that it allows."""
     origin, inner = get_origin(annotation), get_args(annotation)
     alias = origin or annotation
     if origin is Annotated:
-        yield from inner[1:]
+        yield from filter(_is_guard, inner[1:])
         inner = inner[:1]
     elif isinstance(annotation, NewType):
         inner = (annotation.__supertype__,)
@@ -98,6 +103,24 @@ def _unwrap(annotation: Any) -> Iterator[Any]:
         return
     for part in inner:
         yield from _unwrap(part)
+
+
+def _is_guard(metadata: Any) -> bool:
+    """Refuses what looks like a guard and would be ignored. Other libraries' metadata is let through."""
+    if isinstance(metadata, AnyGuard):
+        if inspect.iscoroutinefunction(getattr(metadata, "permits", None)):
+            raise DeclarationError("a guard's `permits` is a plain `def`: for an `async def`, use validate=")
+        return True
+    if isinstance(metadata, type) and issubclass(metadata, AnyGuard):
+        raise DeclarationError(f"write {metadata.__name__}(), with the brackets")
+    is_rule = isinstance(metadata, re.Pattern) or any(callable(getattr(metadata, name, None)) for name in _RULE_METHODS)
+    is_function = callable(metadata) and not isinstance(metadata, type) and get_origin(metadata) is None
+    if (is_rule or is_function) and not hasattr(metadata, "__get_pydantic_core_schema__"):
+        name = getattr(metadata, "__name__", type(metadata).__name__)
+        raise DeclarationError(
+            f"{name} would check nothing: derive a class from surecall.Guard, or use pydantic's AfterValidator or Field"
+        )
+    return False
 
 
 def _fields(kind: Any) -> dict[str, Any]:
@@ -129,17 +152,17 @@ def require_guards_apply(annotation: Any, name: str, default: Any = None) -> Non
     seen: list[Any] = []
     while waiting:
         annotation, path, default = waiting.pop()
-        if isinstance(default, Guard):
+        if isinstance(default, AnyGuard):
             raise DeclarationError(f"parameter `{path}`: a guard goes in the type, as in Annotated[str, Grounded()]")
         try:
             parts = [part for part in _unwrap(annotation) if part not in seen]
             fields = [(part, _fields(part)) for part in parts]
         except NameError as error:
             raise DeclarationError(f"{error}: define or import that type at the top of the module") from None
+        except DeclarationError as error:
+            raise DeclarationError(f"parameter `{path}`: {error}") from None
         seen += parts
         for part, hints in fields:
-            if isinstance(part, type) and issubclass(part, Guard):
-                raise DeclarationError(f"parameter `{path}`: write {part.__name__}(), with the brackets")
             if (get_origin(part) or part) in (Iterable, Iterator, Generator):
                 raise DeclarationError(f"parameter `{path}` would be checked only as the tool reads it: use a list")
             waiting += [(argument, path, None) for argument in get_args(part)]
@@ -154,18 +177,20 @@ def _default(record: Any, name: str) -> Any:
 class NamedGuards:
     """Guards on the parameters of a JSON Schema, each under a name or a path such as `message.to`."""
 
-    def __init__(self, guards: Mapping[str, Sequence[Guard]], schema: Schema) -> None:
+    def __init__(self, guards: Mapping[str, Sequence[AnyGuard]], schema: Schema) -> None:
         for path, listed in guards.items():
-            if not isinstance(listed, Sequence) or not all(isinstance(guard, Guard) for guard in listed):
+            if not isinstance(listed, Sequence) or not all(
+                isinstance(each, AnyGuard) and _is_guard(each) for each in listed
+            ):
                 raise DeclarationError(f'give a list of guards, as in guards={{"{path}": [Grounded()]}}')
             if not has_path(schema, path):
                 raise DeclarationError(f"guards name {path!r}, but the parameters are {list(schema['properties'])}")
         self._guards, self._schema = guards, schema
-        # Leaving an argument out must not be a way round Allow and Deny.
+        # Leaving an argument out must not be a way round a guard.
         self.defaults = {
             name: part["default"]
             for name, part in schema["properties"].items()
-            if any(isinstance(guard, Allow | Deny) for guard in guards.get(name, ()))
+            if any(isinstance(guard, Guard) for guard in guards.get(name, ()))
             and isinstance(part, dict)
             and part.get("default") is not None
         }
@@ -175,7 +200,7 @@ class NamedGuards:
             found = self._find(branches(self._schema, self._schema), {name: canonical(value)}, "", [])
             yield from _as_secrets(found) if has_secrets(self._schema["properties"].get(name, {})) else found
 
-    def _find(self, options: list[Schema], value: Any, path: str, inherited: list[Guard]) -> Found:
+    def _find(self, options: list[Schema], value: Any, path: str, inherited: list[AnyGuard]) -> Found:
         if isinstance(value, list):
             for index, item in enumerate(value):
                 yield from self._find(member_branches(options, index, self._schema), item, path, inherited)

@@ -17,7 +17,7 @@ from typing_extensions import TypedDict
 
 from surecall._utils.text import clip, dumps
 from surecall.guards.canonical import json_name
-from surecall.guards.parameter_guards import Grounded, Guard
+from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
@@ -43,7 +43,7 @@ class Parameters(ABC):
         """From JSON to the values that the function is given."""
 
     @abstractmethod
-    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         """The path, the guard and the value, for each guarded value in one argument."""
 
 
@@ -111,7 +111,7 @@ class SignatureParameters(Parameters):
             raise Refusal("invalid_arguments", explain(error)) from None
         return {key: values[name] for key, name in self.names.items()}
 
-    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return guarded_values(self._annotations[self.names[name]], value, name)
 
 
@@ -142,7 +142,7 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
 
 
 class SchemaParameters(Parameters):
-    def __init__(self, schema: Mapping[str, Any], guards: Mapping[str, Sequence[Guard]]) -> None:
+    def __init__(self, schema: Mapping[str, Any], guards: Mapping[str, Sequence[AnyGuard]]) -> None:
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise UnusableSchema('the parameters\' schema must have "type": "object"')
         try:
@@ -164,7 +164,7 @@ class SchemaParameters(Parameters):
             raise Refusal("invalid_arguments", f"{path}: {error.message if error.validator == 'required' else rule}")
         return {**self._guards.defaults, **arguments}
 
-    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, Guard, Any]]:
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return self._guards.values(name, value)
 
 

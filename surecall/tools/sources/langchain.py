@@ -11,7 +11,7 @@ from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.fields import FieldInfo
 
-from surecall.guards.parameter_guards import Guard
+from surecall.guards.parameter_guards import AnyGuard
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError, ToolError
@@ -33,7 +33,7 @@ def from_langchain(
     *,
     name: str | None = None,
     description: str | None = None,
-    guards: Mapping[str, Sequence[Guard]] | None = None,
+    guards: Mapping[str, Sequence[AnyGuard]] | None = None,
     inject: _Suppliers | None = None,
     **options: Unpack[ToolOptions],
 ) -> AnyTool:
@@ -63,7 +63,7 @@ def from_langchain(
 class _ModelParameters(SchemaParameters):
     """Checked by the tool's own pydantic model, which also holds the arguments that the model never sees."""
 
-    def __init__(self, tool: BaseTool, guards: Mapping[str, Sequence[Guard]], inject: _Suppliers) -> None:
+    def __init__(self, tool: BaseTool, guards: Mapping[str, Sequence[AnyGuard]], inject: _Suppliers) -> None:
         model, shown = tool.get_input_schema(), tool.tool_call_schema
         if not (issubclass(model, BaseModel) and isinstance(shown, type) and issubclass(shown, BaseModel)):
             raise DeclarationError("its args_schema is a pydantic 1 model: derive it from pydantic.BaseModel")

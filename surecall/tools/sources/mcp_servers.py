@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surecall._utils.text import digest
-from surecall.guards.parameter_guards import Guard
+from surecall.guards.parameter_guards import AnyGuard
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.option_checks import require_names, seconds
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 class MCPOptions(ToolOptions, total=False):
     effect: Effect
-    guards: Mapping[str, Sequence[Guard]]
+    guards: Mapping[str, Sequence[AnyGuard]]
     name: str
     description: str
 
