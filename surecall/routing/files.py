@@ -1,7 +1,7 @@
-"""Tools and cases in JSON Lines files."""
+"""Tools and cases in files: JSON Lines, or one JSON array."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.routing.types import ToolCard
 
 Line = TypeVar("Line", bound=BaseModel)
+_FORMS = "Write one whole object on each line, or one array of them."
 
 
 class Case(BaseModel):
@@ -43,9 +44,9 @@ class _ToolLine(BaseModel):
 
 def read_tools(path: Path) -> list[ToolCard]:
     cards: dict[str, ToolCard] = {}
-    for number, tool in _read(path, _ToolLine):
+    for where, tool in _read(path, _ToolLine, "tools"):
         if tool.name in cards:
-            raise SurecallError(f"{path}, line {number}: a tool named {tool.name!r} came before.")
+            raise SurecallError(f"{where}: a tool named {tool.name!r} came before.")
         cards[tool.name] = ToolCard(
             tool.name, tool.description or "", tool.parameters or {}, tool.requests, tool.group, tool.needs, tool.pinned
         )
@@ -53,37 +54,58 @@ def read_tools(path: Path) -> list[ToolCard]:
 
 
 def read_cases(path: Path) -> list[Case]:
-    return [case for _, case in _read(path, Case)]
+    return [case for _, case in _read(path, Case, "cases")]
 
 
 def read_labelled_cases(path: Path, cards: list[ToolCard]) -> list[LabelledCase]:
     names = {card.name for card in cards}
     cases = []
-    for number, case in _read(path, LabelledCase):
+    for where, case in _read(path, LabelledCase, "cases"):
         if unknown := [name for name in case.tools or () if name not in names]:
-            raise SurecallError(f"{path}, line {number}: there is no tool named {unknown[0]!r}.")
+            raise SurecallError(f"{where}: there is no tool named {unknown[0]!r}.")
         cases.append(case)
     return cases
 
 
-def _read(path: Path, shape: type[Line]) -> Iterator[tuple[int, Line]]:
+def _read(path: Path, shape: type[Line], key: str) -> Iterator[tuple[str, Line]]:
+    """Each entry, with the words that say where it is."""
     text = read_text(path)
     if not text.strip():
         raise SurecallError(f"{path} is empty.")
-    for number, line in numbered_lines(text):
-        yield number, _parse(line, shape, f"{path}, line {number}")
+    for place, value in _entries(text, path, key):
+        where = f"{path}, {place}"
+        if not isinstance(value, dict):
+            raise SurecallError(f"{where}: not a JSON object. {_FORMS}")
+        try:
+            yield where, shape.model_validate(value)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise SurecallError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
 
 
-def _parse(line: str, shape: type[Line], where: str) -> Line:
+def _entries(text: str, path: Path, key: str) -> Iterable[tuple[str, Any]]:
+    lines = list(numbered_lines(text))
     try:
-        value = json.loads(line)
+        whole = json.loads(text)
     except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise SurecallError(f"{where}: not JSON ({cause}). Write one whole object on each line.") from error
-    if not isinstance(value, dict):
-        raise SurecallError(f"{where}: not a JSON object. Write one whole object on each line.")
+        if lines[0][1].strip() == "{" or (lines[0][1].lstrip().startswith("[") and "Extra data" not in str(error)):
+            raise _not_json(f"{path}, line {getattr(error, 'lineno', 1)}", error) from error
+        return ((f"line {number}", _parse(line, f"{path}, line {number}")) for number, line in lines)
+    if isinstance(whole, dict) and not whole.keys() & {"name", "query"}:
+        whole = whole.get(key, whole)  # as an MCP server lists its tools
+    if whole == []:
+        raise SurecallError(f"{path} lists no {key}.")
+    if isinstance(whole, list):
+        return ((f"item {number}", item) for number, item in enumerate(whole, 1))
+    return [(f"line {lines[0][0]}", whole)]
+
+
+def _parse(line: str, where: str) -> Any:
     try:
-        return shape.model_validate(value)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise SurecallError(f"{where}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}.") from error
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise _not_json(where, error) from error
+
+
+def _not_json(where: str, error: Exception) -> SurecallError:
+    return SurecallError(f"{where}: not JSON ({getattr(error, 'msg', error)}). {_FORMS}")

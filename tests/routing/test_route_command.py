@@ -87,7 +87,7 @@ agent = Agent(name="shop", model="local", tools=[stock, Prices()], router=router
     ("files", "message"),
     [
         ({"tools": lines(TOOLS) + "{oops"}, "T, line 3: not JSON"),
-        ({"tools": "\n" + json.dumps(TOOLS)}, "T, line 2: not a JSON object"),
+        ({"tools": json.dumps([*TOOLS, 7])}, "T, item 3: not a JSON object"),
         ({"tools": lines(TOOLS * 2)}, "T, line 3: a tool named 'shop.refund' came before"),
         ({"tools": '{"function": {}}'}, "T, line 1: name: Field required"),
         ({"tools": "\n"}, "T is empty"),
