@@ -78,7 +78,8 @@ def command_tool(settings: Command, roles: Sequence[str]) -> Tool[..., Any]:
         """Run a program on the files in one folder. Use when the user asks to run a command or to look at files."""
         allowed(argv)
         program = programs[argv[0]]
-        return await _run([*(_sandbox(settings.folder, program) if sandboxed else ()), program, *argv[1:]], settings)
+        prefix = _sandbox(settings.folder, program) if sandboxed else []
+        return await _run([*prefix, program, *argv[1:]], settings, sandboxed)
 
     return run_command
 
@@ -138,7 +139,7 @@ class _Output(asyncio.SubprocessProtocol):
         return self.kept.decode(errors="replace") + cut
 
 
-async def _run(argv: list[str], settings: Command) -> dict[str, Any]:
+async def _run(argv: list[str], settings: Command, sandboxed: bool) -> dict[str, Any]:
     try:
         process, output = await asyncio.get_running_loop().subprocess_exec(
             lambda: _Output(settings.max_output),
@@ -160,7 +161,10 @@ async def _run(argv: list[str], settings: Command) -> dict[str, Any]:
             os.killpg(process.get_pid(), signal.SIGKILL)  # with all that it started
             await output.exited.wait()
     if output.size > RUNAWAY_BYTES:
-        raise ToolError(f"The program was stopped, perhaps half done, for too much output:\n{output}")
-    if code := process.get_returncode():
+        raise OutcomeUnknown(f"The program was stopped, perhaps half done, for too much output:\n{output}")
+    code = process.get_returncode() or 0
+    if code < 0 or (sandboxed and code - 128 in signal.valid_signals()):  # bubblewrap adds 128 to a signal
+        raise OutcomeUnknown(f"The program was killed, perhaps half done:\n{output}")
+    if code:
         raise ToolError(f"The program ended with exit code {code}:\n{output}")
     return {"exit_code": 0, "output": str(output)}

@@ -7,7 +7,7 @@ import json
 import time
 import uuid
 
-import httpx
+import httpx2
 from pydantic import Field, SecretStr, field_validator
 
 from surecall.protocol.errors import OutcomeUnknown, ToolError
@@ -40,7 +40,7 @@ class DingTalk(Section):
         """
         webhook, signature = self.webhook.get_secret_value(), self._signature()
         status, reply = await exchange("DingTalk", webhook, signature, timeout=self.timeout, post=body(text, key))
-        if status in (429, 503):
+        if status == 429:
             raise ToolError(f"DingTalk is busy (HTTP {status}).", retryable=True)
         if 300 <= status < 500:
             raise ToolError(f"DingTalk refused the request (HTTP {status}). The webhook's URL may be wrong.")
@@ -50,7 +50,7 @@ class DingTalk(Section):
         if code in THROTTLED:
             raise ToolError("DingTalk has blocked the robot for sending too fast.", retry_after=PENALTY_SECONDS)
         if code != 0:
-            said = quoted(reply.get("errmsg"), httpx.URL(webhook).params.get("access_token"), signature.get("sign"))
+            said = quoted(reply.get("errmsg"), httpx2.URL(webhook).params.get("access_token"), signature.get("sign"))
             raise ToolError(f"DingTalk refused the message (errcode {code}): {said}", retryable=code == BUSY)
 
     def _signature(self) -> dict[str, str]:

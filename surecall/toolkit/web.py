@@ -7,24 +7,24 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-import httpx
+import httpx2
 
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 CONNECT_SECONDS = 5
 
-_tls_context = functools.cache(httpx.create_ssl_context)
+_tls_context = functools.cache(httpx2.create_ssl_context)
 _in_private_request = ContextVar("in_private_request", default=False)
-# httpx logs each URL at INFO. Only the lines about this module's requests are dropped.
-logging.getLogger("httpx").addFilter(lambda _: not _in_private_request.get())
+# httpx2 logs each URL at INFO. Only the lines about this module's requests are dropped.
+logging.getLogger("httpx2").addFilter(lambda _: not _in_private_request.get())
 
 
 def require_url(url: str) -> str:
     try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
+        parsed = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        parsed = httpx2.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host:
         raise ValueError("give the whole URL, starting with https://")
     return url
@@ -37,24 +37,24 @@ async def exchange(
 
     A POST is taken for a write: once it may have left, a fault is an unknown outcome.
     """
-    target = httpx.URL(url).copy_merge_params(query)
+    target = httpx2.URL(url).copy_merge_params(query)
     private = _in_private_request.set(True)
     try:
         async with (
             asyncio.timeout(timeout),
-            httpx.AsyncClient(
+            httpx2.AsyncClient(
                 verify=_tls_context(),
                 trust_env=target.host not in LOOPBACK,  # a proxy cannot reach this machine's loopback
-                timeout=httpx.Timeout(None, connect=min(CONNECT_SECONDS, timeout / 2)),
+                timeout=httpx2.Timeout(None, connect=min(CONNECT_SECONDS, timeout / 2)),
             ) as client,
         ):
             if post is None:
                 response = await client.get(target)
             else:
                 response = await client.post(target, content=post, headers={"Content-Type": "application/json"})
-    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise ToolError(f"{service} cannot be reached ({type(error).__name__}).", retryable=True) from None
-    except (httpx.HTTPError, TimeoutError) as error:
+    except (httpx2.HTTPError, TimeoutError) as error:
         message = f"{service} gave no reply ({type(error).__name__})."
         raise (ToolError(message, retryable=True) if post is None else OutcomeUnknown(message)) from None
     finally:

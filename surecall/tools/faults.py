@@ -1,6 +1,7 @@
 """What an exception from a tool says about trying again."""
 
 import math
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from traceback import walk_tb
@@ -32,6 +33,15 @@ _CONNECTING = {
     *(("asyncio.base_events", "create_connection"), ("psycopg.connection", "connect")),
     ("psycopg.connection_async", "connect"),
 }
+_INTERRUPTED = {"CancelledError", "BrokenExecutor", "MemoryError"}
+_UNREADABLE_BODY = {"DecodingError", "ContentDecodingError", "ContentTypeError", "TooManyRedirects"}
+_UNPARSED = {"JSONDecodeError", "ParseError", "ExpatError", "XMLSyntaxError"}
+_MISREAD = {"LookupError", "TypeError", "AttributeError", "UnicodeDecodeError", "ValidationError", *_UNPARSED}
+_RESPONSES = {"Response", "HTTPResponse", "ClientResponse"}
+_COMPLETES_LATER = (
+    "The tool called Temporal's raise_complete_async(), which cannot complete a call. "
+    "To finish later, return surecall.Deferred."
+)
 _LONGEST_HOLD = 3600
 
 
@@ -51,12 +61,16 @@ def classify(error: BaseException, *, writes: bool) -> Fault:
         return Fault("transient", "unavailable" if hold is None else "rate_limited", str(error), hold)
     ours = isinstance(error, ToolError | OutcomeUnknown)
     message = _text(error) if ours else f"{type(error).__name__}: {_text(error)}"
+    if ("temporalio.activity", "raise_complete_async") in _functions(error):
+        return Fault("in_doubt" if writes else "permanent", "failed", _COMPLETES_LATER)
     if isinstance(error, ToolError) and not writes:
         return Fault("permanent", "failed", message)
     chain = list(_chain(error))
     if any(_broke_midway(link) for link, connecting in chain if not connecting):
         timed_out = any("Timeout" in name for link, _ in chain for name in _names(link))
         return Fault("in_doubt", "timeout" if timed_out else "unavailable", message)
+    if writes and any(_leaves_doubt(link, is_last=link is error) for link, _ in chain):
+        return Fault("in_doubt", "unavailable", message, _asked_wait(error))
     if not ours and any(connecting for _, connecting in chain):
         return _transient("unavailable", message, None, writes)
     return _by_http_status(error, message, writes)
@@ -67,13 +81,17 @@ def _transient(error_type: ErrorType, message: str, hold: float | None, writes: 
     return Fault("permanent", "failed", message, hold) if writes else Fault("transient", error_type, message, hold)
 
 
-def _names(error: BaseException) -> set[str]:
-    return {kind.__name__ for kind in type(error).__mro__}
+def _names(value: object) -> set[str]:
+    return {kind.__name__ for kind in type(value).__mro__}
+
+
+def _functions(error: BaseException) -> set[tuple[str | None, str]]:
+    """The module and the name of each function that an error has passed through."""
+    return {(frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in walk_tb(error.__traceback__)}
 
 
 def _never_connected(error: BaseException) -> bool:
-    frames = {(frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in walk_tb(error.__traceback__)}
-    return bool(_names(error) & _NEVER_CONNECTED or frames & _CONNECTING)
+    return bool(_names(error) & _NEVER_CONNECTED or _functions(error) & _CONNECTING)
 
 
 def _broke_midway(error: BaseException) -> bool:
@@ -89,15 +107,54 @@ def _lost_database(error: BaseException) -> bool:
     return getattr(error, "connection_invalidated", False) is True
 
 
+def may_have_happened(status: int) -> bool:
+    """Only a 4xx says that a request was refused, and only these redirects that it must be sent elsewhere."""
+    return not (400 <= status < 500 or status in (301, 307, 308))
+
+
+def _leaves_doubt(error: BaseException, *, is_last: bool) -> bool:
+    """Whether a write may have happened, although no connection broke. `is_last` if the tool did not handle it."""
+    names = _names(error)
+    is_interrupted = bool(names & _INTERRUPTED) or not isinstance(error, Exception)
+    if names & _UNREADABLE_BODY or (is_last and is_interrupted):  # a timeout has a cancellation behind it
+        return True
+    if isinstance(error, subprocess.CalledProcessError):
+        return error.returncode < 0  # killed
+    if status := _status(error):
+        return may_have_happened(status)
+    if isinstance(error, ToolError):
+        return False
+    # An error that comes of reading a reply does not carry the reply, but the functions that it passed through do.
+    held = (value for frame, _ in walk_tb(error.__traceback__) for value in list(frame.f_locals.values()))
+    statuses = [status for value in held if _names(value) & _RESPONSES and (status := _status(value))]
+    if not statuses:
+        return is_last and (bool(names & _UNPARSED) or ("ValidationError" in names and "json_invalid" in _text(error)))
+    return any(may_have_happened(status) if names & _MISREAD else status >= 500 for status in statuses)
+
+
+def _response(error: object) -> object:
+    response = getattr(error, "response", None)
+    return error if response is None else response  # urllib's and aiohttp's errors are their own responses
+
+
+def _status(error: object) -> int | None:
+    response = _response(error)
+    if isinstance(response, dict):  # botocore's
+        found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
+    else:
+        found = [getattr(response, name, None) for name in ("status_code", "status", "http_status")]
+    return next((status for status in found if isinstance(status, int) and 200 <= status < 600), None)
+
+
+def _asked_wait(error: BaseException) -> float | None:
+    return _bounded(retry_after(getattr(_response(error), "headers", None) or {}))
+
+
 def _by_http_status(error: BaseException, message: str, writes: bool) -> Fault:
-    response = getattr(error, "response", error)  # urllib's and aiohttp's errors are their own responses
-    status = getattr(response, "status_code", None) or getattr(response, "status", None)
-    if status not in (408, 429, 500, 502, 503, 504):
+    status = _status(error) or 0
+    if status not in (408, 429) and (status < 500 or status in (501, 505)):
         return Fault("permanent", "failed", message)
-    if writes and status in (502, 504):  # a gateway's word for a connection that broke or timed out
-        return Fault("in_doubt", "unavailable", message)
-    hold = _bounded(retry_after(getattr(response, "headers", None) or {}))
-    return _transient("rate_limited" if status == 429 else "unavailable", message, hold, writes)
+    return _transient("rate_limited" if status == 429 else "unavailable", message, _asked_wait(error), writes)
 
 
 def _bounded(wait: float | None) -> float | None:

@@ -65,8 +65,13 @@ async def test_output_is_limited(make):
     run = make(max_output=6)
 
     assert (await run(["seq", "100000"]))["output"] == "1\n2\n3\n\n(Cut after 6 bytes.)"
-    with pytest.raises(ToolError, match="too much output"):
+    with pytest.raises(OutcomeUnknown, match="too much output"):
         await run(["yes"])
+
+
+async def test_a_program_that_is_killed_may_be_half_done(make):
+    with pytest.raises(OutcomeUnknown, match="killed"):
+        await make()(["sh", "-c", "kill -9 $$"])
 
 
 async def test_the_time_limit_ends_the_program_and_its_children(make):

@@ -64,7 +64,9 @@ async def test_refusals(robot, fault, retryable, retry_after):
     assert (raised.value.retryable, raised.value.retry_after, len(robot.requests)) == (retryable, retry_after, 1)
 
 
-@pytest.mark.parametrize("fault", [(200, ""), (200, "{}"), (200, "[0]"), (200, '{"errcode": false}'), (502, "<html>")])
+@pytest.mark.parametrize(
+    "fault", [(200, ""), (200, "{}"), (200, "[0]"), (200, '{"errcode": false}'), (502, "<html>"), (503, "")]
+)
 async def test_a_reply_without_a_verdict_is_no_success(robot, fault):
     robot.faults = [fault]
     with pytest.raises(OutcomeUnknown):
@@ -80,7 +82,7 @@ async def test_the_token_reaches_no_log_and_no_error(robot, caplog):
             with pytest.raises((ToolError, OutcomeUnknown)) as raised:
                 await DingTalk(webhook=webhook, secret=robot.secret).send("hello")
             seen += traceback.format_exception(raised.value)
-    logging.getLogger("httpx").info("another client's request")
+    logging.getLogger("httpx2").info("another client's request")
 
     assert raised.value.retryable
     assert "another client's request" in caplog.text

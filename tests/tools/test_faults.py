@@ -1,9 +1,11 @@
 """The exceptions of real clients, raised by sockets on loopback that misbehave."""
 
 import asyncio
+import json
 import smtplib
 import socket
 import struct
+import subprocess
 import threading
 import urllib.error
 import urllib.request
@@ -13,6 +15,8 @@ import httpx
 import psycopg
 import pytest
 import requests
+from pydantic import TypeAdapter
+from temporalio import activity
 
 from surecall import OutcomeUnknown, ToolError
 from surecall.tools.faults import classify
@@ -119,8 +123,8 @@ http_clients = pytest.mark.parametrize("post", [by_httpx, by_async_httpx, by_req
         pytest.param(answer("nonsense\r\n\r\n"), IN_DOUBT, id="garbled"),
         pytest.param(answer("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"), IN_DOUBT, id="cut"),
         pytest.param(status(404), ("permanent", "permanent"), id="404"),
-        pytest.param(status(503), ("transient", "permanent"), id="503"),
-        pytest.param(status(504), ("transient", "in_doubt"), id="504"),
+        pytest.param(status(429), ("transient", "permanent"), id="429"),
+        *(pytest.param(status(code), ("transient", "in_doubt"), id=str(code)) for code in (500, 503, 504, 520, 524)),
     ],
 )
 def test_http_faults(post, behave, expected):
@@ -213,6 +217,10 @@ class Unprintable(Exception):
     ("error", "expected"),
     [
         (KeyError("x"), ("permanent", "permanent")),
+        (asyncio.CancelledError(), ("permanent", "in_doubt")),
+        (SystemExit(1), ("permanent", "in_doubt")),
+        (subprocess.CalledProcessError(-9, "pay"), ("permanent", "in_doubt")),
+        (subprocess.CalledProcessError(1, "pay"), ("permanent", "permanent")),
         (Unprintable(), ("permanent", "permanent")),
         (ToolError("no such order"), ("permanent", "permanent")),
         (ToolError("busy", retryable=True), ("transient", "transient")),
@@ -228,3 +236,75 @@ class Unprintable(Exception):
 )
 def test_what_a_tool_raises_itself(error, expected):
     assert kinds(error) == expected
+
+
+def post(url):
+    return httpx.post(url, timeout=PATIENCE, verify=TLS, trust_env=False)
+
+
+def reads_json(url):
+    return post(url).json()
+
+
+def reads_json_by_urllib(url):
+    return json.loads(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"", PATIENCE).read())
+
+
+def reads_a_model(url):
+    return TypeAdapter(dict).validate_json(post(url).text)
+
+
+def reads_a_field(url):
+    reply = post(url)
+    return reply.json()["id"]
+
+
+def rewords(url):
+    try:
+        return post(url).raise_for_status().json()
+    except (httpx.HTTPError, ValueError) as error:
+        raise ToolError("The payment did not work.") from error
+
+
+def refuses(url):
+    reply = post(url)
+    raise ValueError(f"The bank says: {reply.text}")
+
+
+def refuses_its_argument(url):
+    try:
+        json.loads(url)
+    except ValueError:
+        raise ToolError("That is not JSON.")  # noqa: B904
+
+
+@pytest.mark.parametrize(
+    ("pay", "code", "body", "kind"),
+    [
+        (reads_json, 200, "<html>", "in_doubt"),
+        (reads_json, 200, "", "in_doubt"),
+        (reads_json, 520, "<html>", "in_doubt"),
+        (reads_json, 404, "<html>", "permanent"),
+        (reads_json_by_urllib, 200, "<html>", "in_doubt"),
+        (reads_a_model, 200, "<html>", "in_doubt"),
+        (reads_a_field, 200, "{}", "in_doubt"),
+        (reads_a_field, 402, "{}", "permanent"),
+        (rewords, 500, "", "in_doubt"),
+        (rewords, 303, "", "in_doubt"),
+        (rewords, 200, "<html>", "in_doubt"),
+        (rewords, 402, "", "permanent"),
+        (refuses, 200, "declined", "permanent"),
+        (refuses, 500, "oops", "in_doubt"),
+        (refuses_its_argument, 200, "", "permanent"),
+    ],
+)
+def test_a_write_has_failed_only_if_its_reply_says_so(pay, code, body, kind):
+    with peer(answer(f"HTTP/1.1 {code} X\r\nContent-Length: {len(body)}\r\n\r\n{body}")) as port:
+        assert classify(raised(pay, f"http://127.0.0.1:{port}"), writes=True).kind == kind
+
+
+def test_a_tool_that_would_complete_later_through_temporal_is_pointed_to_deferred():
+    with pytest.raises(BaseException) as caught:
+        activity.raise_complete_async()
+    assert kinds(caught.value) == ("permanent", "in_doubt")
+    assert "Deferred" in classify(caught.value, writes=True).message
