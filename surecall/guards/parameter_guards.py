@@ -14,6 +14,7 @@ from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 
 _WORD = re.compile(r"(?:(?!\.\.)[\w.+-]){0,255}")  # no `..`, which would climb out of a folder
+_COLLECTIONS = (list, Collection)  # the usual one first: this is asked for each value
 
 
 @dataclass(frozen=True, init=False)
@@ -54,13 +55,13 @@ class _ValueList(Guard):
             raise DeclarationError(f"give a list: {type(self).__name__}([{self.values!r}])")
 
     def _entries(self, ctx: ToolContext) -> list[str]:
-        entries = self.values if isinstance(self.values, Collection) else self.values(ctx)
+        entries = self.values if isinstance(self.values, _COLLECTIONS) else self.values(ctx)
         return [entries] if isinstance(entries, str) else list(map(_spelling, entries))
 
 
 def _spelling(value: Any) -> str:
     """As in JSON, so that a string in a list also stands for an enum, a path or a date."""
-    return value if type(value) is str else str(canonical(value))
+    return str(value if type(value) in (str, int) else canonical(value))
 
 
 class Allow(_ValueList):

@@ -7,7 +7,8 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, cast
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -19,6 +20,7 @@ from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
+from surecall.tools.docstrings import split_docstring
 from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
@@ -26,11 +28,11 @@ from surecall.tools.schema.parameters import (
     SchemaParameters,
     SignatureParameters,
     context_parameter,
-    split_docstring,
     type_hints,
 )
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R", covariant=True)
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # what every provider accepts
@@ -72,6 +74,14 @@ class Tool(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
+
+    if TYPE_CHECKING:  # in a class, the attribute is a `ToolMethod`
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self: "Tool[Concatenate[Any, Q], R]", instance: Any, owner: type | None = None) -> "Tool[Q, R]": ...
+        def __get__(self, instance: Any, owner: type | None = None) -> Any: ...
 
     def __repr__(self) -> str:
         return f"<tool {self.name}: {self.policy.effect}>"
@@ -180,25 +190,75 @@ def tool(
             'say what the tool does to the world: @tool(effect="read"), "write", or "dangerous" (needs approval)'
         )
 
-    def declare(function: Callable[P, R]) -> Tool[P, R]:
-        tool_name = name or getattr(function, "__name__", repr(function))
+    def declare(function: Any) -> Any:
+        plain = function.__func__ if isinstance(function, staticmethod | classmethod) else function
+        tool_name = name or getattr(plain, "__name__", repr(plain))
         with naming(tool_name):
-            if not (inspect.isfunction(function) or inspect.ismethod(function)):
+            if not (inspect.isfunction(plain) or inspect.ismethod(plain)):
                 raise DeclarationError("@tool goes once, on a `def` or an `async def`")
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
                 raise DeclarationError("a generator has no one result: return a list")
-            hints = type_hints(function)
-            returns = _result_adapter(hints.pop("return", Any))
-            description, notes = split_docstring(inspect.getdoc(function) or "")
-            parameters, context = SignatureParameters(function, hints, notes), context_parameter(hints)
-
-            def bind(ctx: ToolContext, values: dict[str, Any]) -> Callable[[], Any]:
-                keywords = {parameters.names[key]: value for key, value in values.items()}
-                return functools.partial(function, **keywords, **({context: ctx} if context else {}))
-
-            return Tool(function, tool_name, description, parameters, make_policy(effect, options), bind, returns)
+            if isinstance(function, staticmethod) or not _is_method(plain):
+                return _reader(plain, tool_name, effect)(plain, options)
+            method = ToolMethod(function, _reader(MethodType(plain, object()), tool_name, effect), options)
+            method.__get__(object(), object)  # a bad option fails now
+            return method
 
     return declare
+
+
+_Builder = Callable[[Hook, ToolOptions], AnyTool]
+
+
+def _reader(declared: Hook, name: str, effect: Effect) -> _Builder:
+    """Reads a signature once. What it returns makes the tool, for a method once for each object."""
+    hints, names = type_hints(declared), inspect.signature(declared).parameters
+    returns = _result_adapter(hints.pop("return", Any))
+    description, notes = split_docstring(inspect.getdoc(declared) or "", {*names, "self"})
+    parameters, context = SignatureParameters(declared, hints, notes), context_parameter(hints)
+
+    def build(function: Hook, options: ToolOptions) -> AnyTool:
+        def bind(ctx: ToolContext, values: dict[str, Any]) -> Callable[[], Any]:
+            keywords = {parameters.names[key]: value for key, value in values.items()}
+            return functools.partial(function, **keywords, **({context: ctx} if context else {}))
+
+        return Tool(function, name, description, parameters, make_policy(effect, options), bind, returns)
+
+    return build
+
+
+def _is_method(function: Any) -> bool:
+    """Whether it was written in a class, with `self` or `cls` first."""
+    if not inspect.isfunction(function) or function.__qualname__.split(".")[-2:-1] in ([], ["<locals>"]):
+        return False
+    return next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
+
+
+class ToolMethod:
+    """`@tool` on a method. Taken from an object, it is a tool bound to that object, as are hooks that are methods."""
+
+    def __init__(self, method: Any, build: _Builder, options: ToolOptions) -> None:
+        functools.update_wrapper(self, method, updated=())
+        self._method, self._build, self._options = method, build, options
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None and not isinstance(self._method, classmethod):
+            return self
+        options: Any = {key: _bound(value, instance) for key, value in self._options.items()}
+        return self._build(self._method.__get__(instance, owner), options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._method(*args, **kwargs)
+
+
+def _bound(option: Any, instance: Any) -> Any:
+    """An option with each method in it bound, as in `validate=check` and `undo=Undo(restore)`."""
+    if isinstance(option, list | tuple):
+        return type(option)(_bound(item, instance) for item in option)
+    if dataclasses.is_dataclass(option) and not isinstance(option, type):
+        hooks = {name: MethodType(held, instance) for name, held in vars(option).items() if _is_method(held)}
+        return dataclasses.replace(option, **hooks) if hooks else option
+    return MethodType(option, instance) if _is_method(option) else option
 
 
 def make_policy(effect: Effect, options: ToolOptions) -> ToolPolicy:
@@ -212,6 +272,10 @@ def _result_adapter(annotation: Any) -> TypeAdapter[Any]:
     try:
         return TypeAdapter(annotation)
     except PydanticUserError:
+        from surecall.tools.foreign_values import names_foreign_type  # numpy and SQLAlchemy are slow to import
+
+        if names_foreign_type(annotation):
+            return _ANYTHING
         raise DeclarationError(
             f"{annotation!r} cannot be sent as JSON: return plain types, dataclasses or pydantic models"
         ) from None

@@ -12,6 +12,7 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.limits import MAX_NESTING, MAX_RESULT_BYTES, too_deep
 from surecall.protocol.payloads import explain
+from surecall.tools.foreign_values import to_plain
 
 Path = tuple[str, ...]
 _TOO_LARGE = f"The result is larger than the limit of {MAX_RESULT_BYTES // 2**20} MB. Ask for less."
@@ -31,8 +32,9 @@ def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] =
     if isinstance(value, str | bytes) and len(value) > MAX_RESULT_BYTES:
         raise Refusal("invalid_result", _TOO_LARGE)
     try:
-        data = annotation.validate_python(encodable(value) if isinstance(value, str) else value)
-        data = annotation.dump_python(data, mode="json", warnings=False)  # one name, so that each copy frees the last
+        data = _validated(encodable(value) if isinstance(value, str) else value, annotation)
+        # One name, so that each copy frees the last.
+        data = annotation.dump_python(data, mode="json", warnings=False, fallback=_known)
         data = to_jsonable_python(data, inf_nan_mode="null")
     except ValidationError as error:
         raise Refusal("invalid_result", f"The tool's result is not of its declared type: {explain(error)}") from None
@@ -41,6 +43,19 @@ def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] =
     if too_deep(data):
         raise Refusal("invalid_result", f"The result is nested more than {MAX_NESTING} levels deep.")
     return scrub(data, secrets)
+
+
+def _validated(value: Any, annotation: TypeAdapter[Any]) -> Any:
+    try:
+        return annotation.validate_python(value)
+    except ValidationError:
+        return annotation.validate_python(to_plain(value))
+
+
+def _known(value: Any) -> Any:
+    if (plain := to_plain(value)) is value:
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return plain
 
 
 def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shaped:

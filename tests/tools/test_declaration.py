@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, ValidationError, model_validator
 
-from surecall import Approval, DeclarationError, Example, Grounded, Meanings, Tool, ToolContext, Unit, tool
+from surecall import Approval, DeclarationError, Example, Grounded, Meanings, Tool, ToolContext, Undo, Unit, tool
 from surecall.guards.refusal import Refusal
 from surecall.tools.declaration import bind_hook
 from surecall.tools.schema.decoding import decode_arguments
@@ -288,3 +288,57 @@ DOUBLING = {str(n): {"properties": {side: {"$ref": f"#/$defs/{n + 1}"} for side 
 def test_an_unusable_schema_is_refused_when_declared(part):
     with pytest.raises(UnusableSchema):
         from_schema({"properties": {"x": part}, "$defs": {**DOUBLING, "40": {}}})
+
+
+class Shop:
+    def __init__(self, balance):
+        self.balance = balance
+
+    def covered(self, amount):
+        return amount <= self.balance
+
+    def take_back(self, amount):
+        self.balance += amount
+
+    @tool(effect="write", validate=covered, undo=Undo(take_back))
+    def refund(self, ctx: ToolContext, amount: int) -> int:
+        """Refund."""
+        self.balance -= amount
+        return self.balance
+
+    @tool(effect="read")
+    @classmethod
+    async def kind(cls) -> str:
+        """Say what kind of shop this is."""
+        return cls.__name__
+
+    @tool(effect="read")
+    @staticmethod
+    def double(amount: int) -> int:
+        """Double."""
+        return 2 * amount
+
+
+def test_a_method_and_its_hooks_are_bound_to_each_object():
+    rich, poor = Shop(100), Shop(1)
+    refund = rich.refund
+    assert list(refund.parameters.schema["properties"]) == ["amount"]
+    assert refund.bind(CTX, check(refund, amount=30))() == 70
+    assert not bind_hook(poor.refund.policy.validate, CTX, {"amount": 30})()
+    bind_hook(refund.policy.undo.function, CTX, {"amount": 30})()
+    assert (rich.balance, poor.balance) == (100, 1)
+    assert Shop.refund(rich, CTX, 1) - 1 == rich.refund(CTX, 1)
+
+
+async def test_class_methods_and_static_methods_are_tools():
+    assert await Shop.kind.bind(CTX, {})() == "Shop"
+    assert Shop(0).double.bind(CTX, {"amount": 2})() == 4
+
+
+def test_a_method_s_bad_option_fails_with_its_class():
+    with pytest.raises(DeclarationError, match="tool pay: its validate function asks for `amuont`"):
+
+        class Bank:
+            @tool(effect="write", validate=lambda amuont: None)
+            def pay(self, amount: int):
+                """Pay."""

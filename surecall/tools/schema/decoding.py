@@ -11,23 +11,21 @@ from typing import Any, NoReturn
 from surecall._utils.text import clip, encodable
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import MAX_NESTING, too_deep
-from surecall.tools.schema.json_schema import Schema, branches, member_branches
+from surecall.tools.schema.json_schema import JSON_TYPES, Position, Schema
+from surecall.tools.schema.patterns import time_limit
 
 _Path = tuple[str | int, ...]
 
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
-_KINDS = {
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    Decimal: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_OPEN_KEYWORDS = ("additionalProperties", "unevaluatedProperties", "patternProperties", "dependentSchemas", "if")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_OPEN_KEYWORDS = (
+    "additionalProperties",
+    "unevaluatedProperties",
+    "patternProperties",
+    "dependentSchemas",
+    "dependencies",
+    "if",
+)
 
 
 def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
@@ -43,12 +41,13 @@ def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
         value = {}
     if not isinstance(value, dict):
         raise Refusal("invalid_arguments", "The arguments must be one JSON object, with a key for each parameter.")
-    return _conform_object(value, branches(schema, schema), schema, ())
+    with time_limit():
+        return _conform_object(value, Position(schema), ())
 
 
 def _parse(text: str) -> Any:
     try:
-        value = json.loads(text, object_pairs_hook=_unique_keys, parse_float=Decimal, parse_constant=_no_constant)
+        value = json.loads(text, object_pairs_hook=unique_keys, parse_float=Decimal, parse_constant=_no_constant)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except ArithmeticError:
@@ -58,7 +57,7 @@ def _parse(text: str) -> Any:
     return value
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
@@ -77,35 +76,24 @@ def _refuse(path: _Path, rule: str) -> NoReturn:
     raise Refusal("invalid_arguments", f"{clip('.'.join(map(str, path)), 200)}: {rule}")
 
 
-def _kinds(schema: Schema) -> set[str]:
-    """The JSON types that a schema allows."""
-    listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
-    declared = schema.get("type") or [_KINDS[type(value)] for value in listed] or _KINDS.values()
-    names = {declared} if isinstance(declared, str) else set(declared)
-    return names | {"integer"} if "number" in names else names
-
-
-def _conform(value: Any, options: Sequence[Schema], root: Schema, path: _Path) -> Any:
+def _conform(value: Any, position: Position, path: _Path) -> Any:
     """A union's alternatives go down together, so a value that any of them takes as it is stays as it is."""
-    wanted = set().union(*map(_kinds, options))
-    if _KINDS[type(value)] not in wanted:
-        value = _coerce(value, wanted, path)
-    if isinstance(value, dict | list) and len(path) >= MAX_NESTING:
+    if JSON_TYPES[type(value)] not in position.by_type:
+        value = _coerce(value, set(position.by_type), path)
+    if value is None or isinstance(value, int):
+        return value
+    fitting = position.by_type[JSON_TYPES[type(value)]]
+    if isinstance(value, str):
+        _check_text(value, fitting.options, path)
+        return value
+    if isinstance(value, Decimal):
+        return _conform_number(value, position, path)
+    if len(path) >= MAX_NESTING:
         _refuse(path, _TOO_DEEP)
-    fitting = [option for option in options if _KINDS[type(value)] in _kinds(option)]
-    match value:
-        case dict():
-            return _conform_object(value, fitting, root, path)
-        case list():
-            return [
-                _conform(item, member_branches(fitting, index, root), root, (*path, index))
-                for index, item in enumerate(value)
-            ]
-        case Decimal():
-            return _conform_number(value, options, path)
-        case str():
-            _check_text(value, fitting, path)
-    return value
+    if isinstance(value, dict):
+        return _conform_object(value, fitting, path)
+    items = enumerate(zip(value, fitting.items(), strict=False))
+    return [_conform(item, below, (*path, index)) for index, (item, below) in items]
 
 
 def _coerce(value: Any, wanted: set[str], path: _Path) -> Any:
@@ -114,19 +102,25 @@ def _coerce(value: Any, wanted: set[str], path: _Path) -> Any:
     if isinstance(value, str) and value.strip() != "null":
         with suppress(ValueError):
             coerced = _parse(value)
-    if isinstance(coerced, Decimal) and "number" not in wanted and coerced.adjusted() < 18 and coerced == int(coerced):
+    if (
+        isinstance(coerced, Decimal)
+        and "number" not in wanted
+        and coerced.adjusted() <= 308
+        and coerced == int(coerced)
+    ):
         coerced = int(coerced)
-    if _KINDS[type(coerced)] not in wanted:
+    if JSON_TYPES[type(coerced)] not in wanted:
         names = wanted - {"integer"} if "number" in wanted else wanted
-        _refuse(path, f"must be {' or '.join(sorted(names))}, not {_KINDS[type(value)]}")
+        _refuse(path, f"must be {' or '.join(sorted(names))}, not {JSON_TYPES[type(value)]}")
     return coerced
 
 
-def _conform_number(value: Decimal, options: Sequence[Schema], path: _Path) -> float | str:
+def _conform_number(value: Decimal, position: Position, path: _Path) -> float | str:
     if not math.isfinite(number := float(value)) or (value and not number):
         _refuse(path, "the number is out of range")
     # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
-    is_decimal = any(option.get("format") == "decimal" and "string" in _kinds(option) for option in options)
+    as_text = position.by_type.get("string")
+    is_decimal = as_text and any(option.get("format") == "decimal" for option in as_text.options)
     return str(value) if is_decimal and Decimal(repr(number)) != value else number
 
 
@@ -137,15 +131,16 @@ def _check_text(value: str, options: Sequence[Schema], path: _Path) -> None:
         _refuse(path, "must be an ISO date such as 2024-01-31")  # pydantic would read 20240131 as seconds since 1970
 
 
-def _conform_object(value: dict[str, Any], options: Sequence[Schema], root: Schema, path: _Path) -> dict[str, Any]:
-    options = [option for option in options if _matches_discriminators(value, option)] or options
+def _conform_object(value: dict[str, Any], position: Position, path: _Path) -> dict[str, Any]:
+    options = [option for option in position.options if _matches_discriminators(value, option)] or position.options
     fitting = [option for option in options if not _unknown_keys(value, option, path)]
     if not fitting:
         nearest = min(options, key=lambda option: len(_unknown_keys(value, option, path)))
         known = ", ".join(nearest.get("properties", ())) or "none"
         unknown = _unknown_keys(value, nearest, path)[0]
         _refuse((*path, unknown), f"there is no such parameter; the parameters are: {known}")
-    return {key: _conform(item, member_branches(fitting, key, root), root, (*path, key)) for key, item in value.items()}
+    position = position.only(fitting)
+    return {key: _conform(item, position.member(key), (*path, key)) for key, item in value.items()}
 
 
 def _matches_discriminators(value: dict[str, Any], schema: Schema) -> bool:
@@ -159,6 +154,7 @@ def _matches_discriminators(value: dict[str, Any], schema: Schema) -> bool:
 def _unknown_keys(value: dict[str, Any], schema: Schema, path: _Path) -> list[str]:
     """Keys that would be dropped in silence. An inner object that lists no properties takes any."""
     known = schema.get("properties", {})
-    if any(schema.get(key, False) is not False for key in _OPEN_KEYWORDS) or (path and not known):
+    unknown = [key for key in value if key not in known and key not in schema.get("required", ())]
+    if not unknown or (path and not known) or any(schema.get(key, False) is not False for key in _OPEN_KEYWORDS):
         return []
-    return [key for key in value if key not in known and key not in schema.get("required", ())]
+    return unknown

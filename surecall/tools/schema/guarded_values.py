@@ -15,9 +15,11 @@ from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 from surecall.guards.canonical import canonical
 from surecall.guards.parameter_guards import AnyGuard, Guard
 from surecall.protocol.errors import DeclarationError
-from surecall.tools.schema.json_schema import Schema, branches, member_branches
+from surecall.tools.schema.json_schema import Position, Schema, branches, member_branches
 from surecall.tools.schema.masking import has_secrets
 
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SECRETS = (SecretStr, SecretBytes, Secret)
 _RULE_METHODS = ("permits", "allows", "check", "validate")
 
 Found = Iterator[tuple[str, AnyGuard, Any]]
@@ -26,51 +28,77 @@ Found = Iterator[tuple[str, AnyGuard, Any]]
 
 def guarded_values(annotation: Any, value: Any, path: str) -> Found:
     """However deep in lists, models, unions and aliases the guard or the value is."""
-    return _find([annotation], value, path, [])
+    return _Hints([annotation], []).find(value, path)
 
 
-def _find(annotations: list[Any], value: Any, path: str, inherited: list[AnyGuard]) -> Found:
-    parts = [part for annotation in annotations for part in _unwrap(annotation)]
-    guards = list(inherited)
-    guards.extend(part for part in parts if isinstance(part, AnyGuard) and part not in guards)
-    if isinstance(value, SecretStr | SecretBytes | Secret):
-        inner = [argument for part in parts if get_origin(part) is Secret for argument in get_args(part)]
-        yield from _as_secrets(_find(inner, value.get_secret_value(), path, guards))
-    elif (members := _members(parts, value)) is not None:
+class _Hints:
+    """The annotations that a value may have, and the guards on it. Each is read once, however long a list is."""
+
+    def __init__(self, annotations: Sequence[Any], inherited: list[AnyGuard]) -> None:
+        self._annotations = annotations  # kept, since their ids are the key to this object
+        self._kinds = kinds = [part for annotation in annotations for part in _unwrap(annotation)]
+        self._guards = list(inherited)
+        self._guards.extend(part for part in kinds if isinstance(part, AnyGuard) and part not in self._guards)
+        self._records = [_fields(kind) for kind in kinds if is_typeddict(get_origin(kind) or kind)]
+        self._pairs = [get_args(kind) for kind in kinds if _is_a(kind, Mapping) and get_args(kind)]
+        self._lists = [
+            kind for kind in kinds if _is_a(kind, Collection) and not _is_a(kind, Mapping) and get_args(kind)
+        ]
+        self._fixed_items = max((len(get_args(kind)) for kind in self._lists), default=0)
+        self._classes: dict[type, dict[str, Any]] = {}
+        self._below: dict[tuple[int, ...], _Hints] = {}
+
+    def find(self, value: Any, path: str) -> Found:
+        if type(value) in _SCALARS or isinstance(value, Enum) or (members := self._members(value)) is None:
+            for guard in self._guards if value is not None else ():
+                yield path, guard, value.value if isinstance(value, Enum) else value
+            return
         for name, hints, item in members:
-            yield from _find(hints, item, f"{path}.{name}" if name else path, guards)
-    elif value is not None:
-        yield from ((path, guard, value.value if isinstance(value, Enum) else value) for guard in guards)
+            if hints._guards or type(item) not in _SCALARS:
+                found = hints.find(item, f"{path}.{name}" if name else path)
+                yield from _as_secrets(found) if isinstance(value, _SECRETS) else found
+
+    def _members(self, value: Any) -> Iterable[tuple[str, "_Hints", Any]] | None:
+        """The name, the hints and the value of each thing inside a value. None for a single value."""
+        if isinstance(value, _SECRETS):
+            inner = [argument for kind in self._kinds if get_origin(kind) is Secret for argument in get_args(kind)]
+            return [("", self._inner(inner), value.get_secret_value())]
+        if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+            hints = self._fields_of(type(value))
+            fields = [(name, self._inner([hint]), getattr(value, name, None)) for name, hint in hints.items()]
+            return [*fields, ("", self._inner([]), getattr(value, "__pydantic_extra__", None))]
+        if isinstance(value, Mapping):
+            return self._entries(value)
+        return self._items(value) if isinstance(value, Collection) and not isinstance(value, str | bytes) else None
+
+    def _entries(self, value: Mapping[Any, Any]) -> Iterator[tuple[str, "_Hints", Any]]:
+        for key, item in value.items():
+            named = [record[key] for record in self._records if key in record]
+            yield key if named else "", self._inner([*named, *(pair[-1] for pair in self._pairs)]), item
+            if not named:  # the model wrote this key too
+                yield "", self._inner([pair[0] for pair in self._pairs]), key
+
+    def _items(self, value: Collection[Any]) -> Iterator[tuple[str, "_Hints", Any]]:
+        for index, item in enumerate(value):
+            if index <= self._fixed_items:
+                hints = self._inner([_item(kind, index) for kind in self._lists])
+            yield "", hints, item
+
+    def _fields_of(self, record: type) -> dict[str, Any]:
+        if record not in self._classes:
+            self._classes[record] = _fields(next((kind for kind in self._kinds if get_origin(kind) is record), record))
+        return self._classes[record]
+
+    def _inner(self, annotations: list[Any]) -> "_Hints":
+        ids = tuple(map(id, annotations))
+        if ids not in self._below:
+            self._below[ids] = _Hints(annotations, self._guards)
+        return self._below[ids]
 
 
 def _as_secrets(found: Found) -> Found:
     """So that a refusal does not quote them."""
     return ((path, guard, Secret(value)) for path, guard, value in found)
-
-
-def _members(kinds: list[Any], value: Any) -> list[tuple[str, list[Any], Any]] | None:
-    """The name, the possible annotations and the value of each thing inside a value. None for a single value."""
-    if isinstance(value, Enum | str | bytes):
-        return None
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        declared = next((kind for kind in kinds if get_origin(kind) is type(value)), type(value))
-        extras = getattr(value, "__pydantic_extra__", None)
-        fields = [(name, [hint], getattr(value, name, None)) for name, hint in _fields(declared).items()]
-        return [*fields, ("", [], extras)]
-    if isinstance(value, Mapping):
-        records = [_fields(kind) for kind in kinds if is_typeddict(get_origin(kind) or kind)]
-        pairs = [get_args(kind) for kind in kinds if _is_a(kind, Mapping) and get_args(kind)]
-        members: list[tuple[str, list[Any], Any]] = []
-        for key, item in value.items():
-            named = [record[key] for record in records if key in record]
-            members.append((key if named else "", [*named, *(pair[-1] for pair in pairs)], item))
-            if not named:  # the model wrote this key too
-                members.append(("", [pair[0] for pair in pairs], key))
-        return members
-    if isinstance(value, Collection):
-        lists = [kind for kind in kinds if _is_a(kind, Collection) and not _is_a(kind, Mapping) and get_args(kind)]
-        return [("", [_item(kind, index) for kind in lists], item) for index, item in enumerate(value)]
-    return None
 
 
 def _is_a(kind: Any, base: type) -> bool:
@@ -197,22 +225,22 @@ class NamedGuards:
 
     def values(self, name: str, value: Any) -> Found:
         if self._guards:
-            found = self._find(branches(self._schema, self._schema), {name: canonical(value)}, "", [])
+            found = self._find(Position(self._schema), {name: canonical(value)}, "", [])
             yield from _as_secrets(found) if has_secrets(self._schema["properties"].get(name, {})) else found
 
-    def _find(self, options: list[Schema], value: Any, path: str, inherited: list[AnyGuard]) -> Found:
+    def _find(self, position: Position, value: Any, path: str, inherited: list[AnyGuard]) -> Found:
         if isinstance(value, list):
-            for index, item in enumerate(value):
-                yield from self._find(member_branches(options, index, self._schema), item, path, inherited)
+            for item, inner in zip(value, position.items(), strict=False):
+                yield from self._find(inner, item, path, inherited)
         elif isinstance(value, dict):
             for key, item in value.items():
-                if not any(key in option.get("properties", ()) for option in options):
+                if not any(key in option.get("properties", ()) for option in position.options):
                     yield from ((path, guard, key) for guard in inherited)  # the model wrote this key too
                 below = f"{path}.{key}" if path else key
-                guards = [*inherited, *self._guards.get(below, ())]
-                yield from self._find(member_branches(options, key, self._schema), item, below, guards)
+                yield from self._find(position.member(key), item, below, [*inherited, *self._guards.get(below, ())])
         elif value is not None:
-            yield from ((path, guard, value) for guard in inherited)
+            for guard in inherited:
+                yield path, guard, value
 
 
 def has_path(schema: Schema, path: str) -> bool:

@@ -1,16 +1,25 @@
 """Reading and tidying JSON Schema. References are followed within the document, and nothing is ever fetched."""
 
+import functools
 import itertools
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from decimal import Decimal
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
+
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from surecall.protocol.errors import DeclarationError
+from surecall.tools.schema import patterns
 
 Schema = Mapping[str, Any]
 _DEFINITIONS = ("$defs", "definitions")
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_DEFINITIONS)
+_LEFT_OUT = ("$ref", "$id", "$anchor", "$schema", *_DEFINITIONS)  # once references are written out
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")  # about the same value, not a part of it
 _UNNAMED = (
     *_IN_PLACE,
@@ -18,6 +27,16 @@ _UNNAMED = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
 )
 _MAX_NODES = 20_000
+JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    Decimal: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
 
 
 class UnusableSchema(DeclarationError):
@@ -63,15 +82,22 @@ def _merge(inner: Schema, outer: Schema) -> dict[str, Any]:
     if isinstance(first, dict) and isinstance(second, dict):
         shared = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
         merged["properties"] = {**first, **second, **shared}
+    if isinstance(inner.get("required"), list) and isinstance(outer.get("required"), list):
+        merged["required"] = [
+            *inner["required"],
+            *(name for name in outer["required"] if name not in inner["required"]),
+        ]
     return merged
 
 
 def member(schema: Schema, key: str | int) -> Any:
     """The schema of one property or item."""
     if isinstance(key, str):
-        matching = (part for pattern, part in schema.get("patternProperties", {}).items() if re.search(pattern, key))
-        others = next(matching, schema.get("additionalProperties"))
-        return schema.get("properties", {}).get(key, others)
+        if key in schema.get("properties", ()):
+            return schema["properties"][key]
+        by_pattern = schema.get("patternProperties", {})
+        matching = (by_pattern[each] for each in by_pattern if patterns.search(patterns.ecmascript(each), key))
+        return next(matching, schema.get("additionalProperties"))
     fixed, others = schema.get("prefixItems", ()), schema.get("items")
     if isinstance(others, list):  # a tuple, before draft 2020
         fixed, others = others, schema.get("additionalItems")
@@ -84,6 +110,86 @@ def member_branches(options: Iterable[Schema], key: str | int, root: Schema) -> 
     for option in options:
         found += [branch for branch in branches(member(option, key), root) if branch not in found]
     return found
+
+
+class Position:
+    """A place in a value, with the alternatives that the schema allows there.
+
+    It remembers the places below it, so a walk reads the schema once however many items the value has.
+    """
+
+    def __init__(self, root: Schema, options: Sequence[Schema] | None = None) -> None:
+        self._root = root
+        self.options = branches(root, root) if options is None else options
+        self._below: dict[tuple[int, ...], Position] = {}
+        self._narrowed: dict[tuple[int, ...], Position] = {}
+
+    def member(self, key: str | int) -> "Position":
+        ids = tuple([id(member(option, key)) for option in self.options])
+        if ids not in self._below:
+            self._below[ids] = Position(self._root, member_branches(self.options, key, self._root))
+        return self._below[ids]
+
+    def items(self) -> Iterator["Position"]:
+        """The place of each item of a list in turn, without end."""
+        yield from map(self.member, range(self._fixed_items))
+        yield from itertools.repeat(self.member(self._fixed_items))
+
+    def only(self, options: Sequence[Schema]) -> "Position":
+        """With some of its alternatives."""
+        ids = tuple(map(id, options))
+        if ids not in self._narrowed:
+            self._narrowed[ids] = Position(self._root, options)
+        return self._narrowed[ids]
+
+    @functools.cached_property
+    def by_type(self) -> dict[str, "Position"]:
+        """For each JSON type that is allowed here, the alternatives that allow it."""
+        allowed = [(option, _types(option)) for option in self.options]
+        names = {name for _, types in allowed for name in types}
+        return {name: self.only([option for option, types in allowed if name in types]) for name in names}
+
+    @functools.cached_property
+    def _fixed_items(self) -> int:
+        held = (option.get(key) for option in self.options for key in ("prefixItems", "items"))
+        return max((len(parts) for parts in held if isinstance(parts, list)), default=0)
+
+
+def _types(schema: Schema) -> set[str]:
+    listed = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    declared = schema.get("type") or [JSON_TYPES[type(value)] for value in listed] or JSON_TYPES.values()
+    names = {declared} if isinstance(declared, str) else set(declared)
+    return names | {"integer"} if "number" in names else names
+
+
+def with_plain_references(schema: Schema) -> dict[str, Any]:
+    """A copy in which each reference to an `$anchor` or an `$id` is a path from the top."""
+    root = deepcopy(dict(schema))
+    paths: dict[int, str] = {}
+    waiting: list[tuple[str, Any]] = [("#", root)]
+    while waiting:
+        path, node = waiting.pop()
+        paths[id(node)] = path
+        for key, item in node.items() if isinstance(node, dict) else enumerate(node):
+            if isinstance(item, dict | list):
+                waiting.append((f"{path}/{quote(str(key).replace('~', '~0').replace('/', '~1'), safe='$')}", item))
+
+    def resolve(node: dict[str, Any], resolver: Any) -> None:
+        if isinstance(node.get("$ref"), str):
+            with suppress(Unresolvable):  # `inline` says what is wrong with it
+                resolved.append((node, resolver.lookup(node["$ref"]).contents))
+        for inner in _inside(node, (*_NAMED, *_UNNAMED)):
+            resolve(inner, resolver.in_subresource(DRAFT202012.create_resource(inner)))
+
+    resolved: list[tuple[dict[str, Any], Any]] = []
+    resolve(root, Registry().resolver_with_root(Resource.from_contents(root, DRAFT202012)))
+    for node, target in resolved:
+        if isinstance(target, bool):
+            del node["$ref"]
+            node["allOf"] = [*node.get("allOf", ()), target]
+        else:
+            node["$ref"] = paths.get(id(target), node["$ref"])
+    return root
 
 
 def _target(reference: Any, root: Schema) -> Schema:
@@ -124,7 +230,7 @@ def inline(root: Schema) -> dict[str, Any]:
             raise UnusableSchema(f"with its references written out, the schema has more than {_MAX_NODES:,} parts")
         if node.keys() & {"$dynamicRef", "$recursiveRef"}:
             raise UnusableSchema("a dynamic reference cannot be followed: use $ref")
-        own = _map_inside({k: v for k, v in node.items() if k not in ("$ref", "$id", "$schema", *_DEFINITIONS)}, copy)
+        own = _map_inside({k: v for k, v in node.items() if k not in _LEFT_OUT}, copy)
         if "$ref" not in node:
             return own
         reference = node["$ref"]
@@ -171,6 +277,10 @@ def tidy(schema: Schema) -> dict[str, Any]:
         node.pop("title", None)
         if "discriminator" in node:
             node["discriminator"] = {"propertyName": node["discriminator"]["propertyName"]}
+        if len(node.get("patternProperties", ())) == 1 and "additionalProperties" not in node:
+            # pydantic refuses a key that does not match, and reads the pattern in its own dialect.
+            ((pattern, node["additionalProperties"]),) = node.pop("patternProperties").items()
+            node["propertyNames"] = {**node.get("propertyNames", {}), "pattern": pattern}
         _describe_extensions(node, tidied)
     return tidied
 

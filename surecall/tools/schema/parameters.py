@@ -1,21 +1,19 @@
 """A tool's parameters, from a function's signature or from a JSON Schema."""
 
 import inspect
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from types import UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaError, core_schema
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
-from surecall._utils.text import clip, dumps
 from surecall.guards.canonical import json_name
 from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.guards.refusal import Refusal
@@ -24,14 +22,12 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import explain
 from surecall.tools.schema.annotations import Meanings, Unit
 from surecall.tools.schema.guarded_values import NamedGuards, guarded_values, require_guards_apply
-from surecall.tools.schema.json_schema import UnusableSchema, branches, inline, tidy, walk
+from surecall.tools.schema.json_schema import UnusableSchema, branches, inline, tidy, walk, with_plain_references
+from surecall.tools.schema.patterns import bounded_validator, time_limit
+from surecall.tools.schema.validation import SchemaChecker
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
-
+_EXPLAINED_ERRORS = 10_000
 _PLAIN_TYPES = (str, int, float, bool, type(None), date, Decimal)
-_ARGS_SECTION = re.compile(r"^(?:Args|Arguments|Parameters|参数)[:：]\s*\n((?:[ \t]+.*\n?|\n)+)", re.MULTILINE)
-_ARGS_ENTRY = re.compile(r"^(\w+)\s*(?:\([^)]*\))?[:：]\s*(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 class Parameters(ABC):
@@ -58,15 +54,6 @@ def context_parameter(hints: Mapping[str, Any]) -> str | None:
     return next((name for name, hint in hints.items() if ToolContext in (hint, *get_args(hint))), None)
 
 
-def split_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """The description, and what an `Args:` section says of each parameter."""
-    section = _ARGS_SECTION.search(docstring)
-    if section is None:
-        return docstring.strip(), {}
-    entries = _ARGS_ENTRY.findall(inspect.cleandoc("\n" + section[1]))
-    return docstring.replace(section[0], "").strip(), {name: " ".join(text.split()) for name, text in entries}
-
-
 class SchemaWriter(GenerateJsonSchema):
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> dict[str, Any]:
         """Says which numbers must keep all their digits."""
@@ -81,16 +68,15 @@ class SignatureParameters(Parameters):
             for name, parameter in inspect.signature(function).parameters.items()
             if name != context
         }
-        self.runs_user_code = not all(map(_is_plain, self._annotations.values()))
         # The parameter for each key that the model sends. They differ where there is an alias, such as `from`.
         self.names = {
             json_name(name, FieldInfo.from_annotation(hint)): name for name, hint in self._annotations.items()
         }
         try:
             # A TypedDict, since a model would reserve names such as `schema` and `copy`.
-            self._adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
+            adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
             self.schema = {
-                **tidy(self._adapter.json_schema(schema_generator=SchemaWriter)),
+                **tidy(adapter.json_schema(schema_generator=SchemaWriter)),
                 "additionalProperties": False,
             }
         except SchemaError as error:
@@ -102,17 +88,27 @@ class SignatureParameters(Parameters):
             raise DeclarationError(
                 f"a parameter cannot be sent as JSON ({cause}): use plain types, enums or pydantic models"
             ) from None
+        self._validator = bounded_validator(adapter)
+        is_plain = all(map(_is_plain, self._annotations.values()))
+        self.runs_user_code = not is_plain or self._validator is not adapter.validator
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
-        try:
-            # The JSON types are already checked; strict mode would refuse a date for being a string.
-            values = self._adapter.validate_python(arguments, strict=False, context=ctx)
-        except ValidationError as error:
-            raise Refusal("invalid_arguments", explain(error)) from None
+        values = run_validator(self._validator, arguments, ctx)
         return {key: values[name] for key, name in self.names.items()}
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return guarded_values(self._annotations[self.names[name]], value, name)
+
+
+def run_validator(validator: SchemaValidator, arguments: dict[str, Any], ctx: ToolContext, **options: Any) -> Any:
+    with time_limit():
+        try:
+            # The JSON types are already checked; strict mode would refuse a date for being a string.
+            return validator.validate_python(arguments, strict=False, context=ctx, **options)
+        except ValidationError as error:
+            count = error.error_count()  # listing them all would stop every thread for seconds
+            summary = f"{count:,} values are not valid. Send less at a time to be told where."
+            raise Refusal("invalid_arguments", explain(error) if count <= _EXPLAINED_ERRORS else summary) from None
 
 
 def _is_plain(part: Any) -> bool:
@@ -146,8 +142,8 @@ class SchemaParameters(Parameters):
         if not isinstance(schema, Mapping) or schema.get("type", "object") != "object":
             raise UnusableSchema('the parameters\' schema must have "type": "object"')
         try:
-            self.schema = {"type": "object", "properties": {}, **inline(schema)}
-            self._validator = _validator(schema, self.schema)
+            self._checker = SchemaChecker(schema)
+            self.schema = {"type": "object", "properties": {}, **inline(with_plain_references(schema))}
             for node in walk(self.schema):
                 branches(node, self.schema)  # fails now rather than in a call
         except RecursionError:
@@ -155,27 +151,8 @@ class SchemaParameters(Parameters):
         self._guards = NamedGuards(guards, self.schema)
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
-        from jsonschema.exceptions import best_match
-
-        if error := best_match(self._validator.iter_errors(arguments)):
-            path = ".".join(map(str, error.absolute_path)) or "arguments"
-            # jsonschema's own message repeats the value, which may be secret.
-            rule = f"must satisfy {error.validator}: {dumps(error.validator_value)}"
-            raise Refusal("invalid_arguments", f"{path}: {error.message if error.validator == 'required' else rule}")
+        self._checker.require_valid(arguments)
         return {**self._guards.defaults, **arguments}
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return self._guards.values(name, value)
-
-
-def _validator(written: Mapping[str, Any], inlined: Mapping[str, Any]) -> "Validator":
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-
-    checker = validators.validator_for({"$schema": str(written.get("$schema"))}, default=Draft202012Validator)
-    try:
-        checker.check_schema(dict(inlined))
-    except exceptions.SchemaError as error:
-        raise UnusableSchema(f"the schema is not valid at {error.json_path}: {clip(error.message, 200)}") from None
-    # With a registry of its own, jsonschema fetches no reference.
-    return checker(dict(written), format_checker=checker.FORMAT_CHECKER, registry=Registry())

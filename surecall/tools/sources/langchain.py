@@ -6,22 +6,23 @@ from contextlib import contextmanager
 from typing import Any, Unpack, get_args
 
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
 from langchain_core.tools import Tool as SingleInputTool
-from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from surecall.guards.parameter_guards import AnyGuard
-from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError, ToolError
-from surecall.protocol.payloads import Effect, explain
+from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
 from surecall.tools.options import ToolOptions
 from surecall.tools.schema.guarded_values import Found, guarded_values, require_guards_apply
 from surecall.tools.schema.json_schema import tidy
-from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter
-from surecall.tools.sources.langchain_internals import injected_names, is_async
+from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator
+from surecall.tools.schema.patterns import bounded_validator
+from surecall.tools.sources.langchain_internals import injected_names, is_async, reserved_names
 
 _Suppliers = Mapping[str, Callable[[ToolContext], Any]]
 _ONE_STRING = {"properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -71,9 +72,13 @@ class _ModelParameters(SchemaParameters):
             schema = tidy(shown.model_json_schema(schema_generator=SchemaWriter))
         except PydanticUserError:
             raise DeclarationError("an argument cannot be sent as JSON: mark it with InjectedToolArg") from None
+        if renamed := [name for name in shown.model_fields if name.startswith("v__")]:
+            raise DeclarationError(
+                f"LangChain loses its argument `{renamed[0][3:]}`: rename it, or give an args_schema"
+            )
         schema.pop("description", None)  # the tool's own, again
         super().__init__(schema, guards)
-        self._model = model
+        self._model, self._validator = model, bounded_validator(TypeAdapter(model))
         self._annotations = {name: model.model_fields[name].rebuild_annotation() for name in shown.model_fields}
         for name, annotation in self._annotations.items():
             require_guards_apply(annotation, name, model.model_fields[name].default)
@@ -94,11 +99,10 @@ class _ModelParameters(SchemaParameters):
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         injected = {name: supply(ctx) for name, supply in self.suppliers.items() if name in self._model.model_fields}
-        try:
-            checked = self._model.model_validate({**arguments, **injected}, strict=False, context=ctx, by_name=True)
-        except ValidationError as error:
-            raise Refusal("invalid_arguments", explain(error)) from None
-        return {name: getattr(checked, name) for name in self._annotations}
+        checked = run_validator(self._validator, {**arguments, **injected}, ctx, by_name=True)
+        variadic = {"args", "kwargs"} - checked.model_fields_set  # LangChain makes fields of `*args` and `**kwargs`
+        values = {name: getattr(checked, name) for name in self._annotations}
+        return {name: value for name, value in values.items() if value is not None or name not in variadic}
 
     def guarded(self, name: str, value: Any) -> Found:
         yield from super().guarded(name, value)
@@ -112,20 +116,39 @@ def _default_of(field: FieldInfo, ctx: ToolContext) -> Any:
 def _caller(tool: BaseTool, schema: dict[str, Any], suppliers: _Suppliers) -> Callable[..., Any]:
     # Given a plain schema, LangChain does not validate again: a validator that converts a value must run only once.
     # With no error handler it raises, where it would return the error as if it were a result.
-    bare = tool.model_copy(update={"args_schema": schema, "handle_tool_error": False, "handle_validation_error": False})
+    # With an artifact to split off, it would raise for a result of the wrong shape, although the tool has run.
+    plain = {"handle_tool_error": False, "handle_validation_error": False, "response_format": "content"}
+    bare = tool.model_copy(update={"args_schema": schema, **plain})
+    reserved = reserved_names(tool)
+    if not isinstance(tool, StructuredTool) and (taken := sorted(reserved & schema["properties"].keys())):
+        raise DeclarationError(f"LangChain would replace its argument `{taken[0]}` with a value of its own: rename it")
 
-    def arguments(ctx: ToolContext, values: dict[str, Any]) -> dict[str, Any]:
-        return {**values, **{name: supply(ctx) for name, supply in suppliers.items()}}
+    def prepared(ctx: ToolContext, values: dict[str, Any]) -> tuple[BaseTool, dict[str, Any]]:
+        arguments = {**values, **{name: supply(ctx) for name, supply in suppliers.items()}}
+        direct = {name: arguments.pop(name) for name in reserved & arguments.keys()}
+        return _given_directly(bare, direct) if direct else bare, arguments
 
     def call(ctx: ToolContext, values: dict[str, Any]) -> Any:
+        runner, arguments = prepared(ctx, values)
         with _as_tool_error(tool):
-            return _plain(bare.run(arguments(ctx, values), config={}))
+            return _content(tool, runner.run(arguments, config={}))
 
     async def call_async(ctx: ToolContext, values: dict[str, Any]) -> Any:
+        runner, arguments = prepared(ctx, values)
         with _as_tool_error(tool):
-            return _plain(await bare.arun(arguments(ctx, values), config={}))
+            return _content(tool, await runner.arun(arguments, config={}))
 
     return call_async if is_async(tool) else call
+
+
+def _given_directly(tool: BaseTool, arguments: dict[str, Any]) -> BaseTool:
+    """A copy whose function gets `arguments` past LangChain."""
+    if not isinstance(tool, StructuredTool):
+        raise ToolError(f"This tool cannot be given an argument named {', '.join(arguments)}.")
+    field = "coroutine" if tool.coroutine else "func"
+    function = getattr(tool, field)
+    wrapper = functools.wraps(function)(lambda **supplied: function(**{**supplied, **arguments}))
+    return tool.model_copy(update={field: wrapper})
 
 
 @contextmanager
@@ -138,9 +161,23 @@ def _as_tool_error(tool: BaseTool) -> Iterator[None]:
         raise ToolError(str(message)) from error
 
 
-def _plain(result: Any) -> Any:
-    if not isinstance(result, ToolMessage):
-        return result
-    if result.status == "error":
-        raise ToolError(result.text)
-    return result.content
+def _content(tool: BaseTool, result: Any) -> Any:
+    if tool.response_format == "content_and_artifact" and isinstance(result, tuple) and len(result) == 2:
+        result = result[0]
+    if isinstance(result, Exception):
+        raise result
+    for message in _messages(result):
+        if message.status == "error":
+            raise ToolError(message.text or "The tool failed and gave no reason.")
+    return result.content if isinstance(result, ToolMessage) else result
+
+
+def _messages(result: Any) -> Iterator[ToolMessage]:
+    """A tool may answer with a message, with LangGraph's `Command` that holds some, or with a list of either."""
+    for part in result if isinstance(result, list) else [result]:
+        if isinstance(part, ToolMessage):
+            yield part
+        elif isinstance(part, ToolOutputMixin):
+            update = getattr(part, "update", None)
+            for held in update.values() if isinstance(update, dict) else [update]:
+                yield from _messages(held)

@@ -1,5 +1,7 @@
 """The `mcpServers` file, as the clients that share it write it."""
 
+import functools
+import io
 import json
 import os
 import re
@@ -7,13 +9,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from dotenv import dotenv_values
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from surecall._utils.files import read_text
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.payloads import explain
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}|\$\{input:[^}]*\}")
+_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|/)(?::-([^}]*))?\}|\$\{(?:input|config|command|workspaceFolder):[^}]*\}")
+_STRING = r"""("(?:[^"\\\n]|\\.)*+"?)"""
+_COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 
 
 def _squash(word: str) -> str:
@@ -36,6 +42,7 @@ class Server(BaseModel):
     command: str = ""
     args: list[_Text] = Field(default=[], repr=False)
     env: dict[str, _Text] = Field(default={}, repr=False)
+    env_file: str = Field(default="", validation_alias="envfile")
     cwd: str = ""
     url: str = Field(default="", validation_alias=AliasChoices("url", "serverurl", "httpurl"), repr=False)
     headers: dict[str, _Text] = Field(default={}, repr=False)
@@ -68,38 +75,51 @@ class Server(BaseModel):
 
     def expanded(self, folder: Path) -> "Server":
         """With its variables filled in. Only a worker does this, so only a worker needs the secrets."""
-        url = _expand(self.url).strip()
+        expand = functools.partial(_expand, _editor_variables(folder))
+        url = expand(self.url).strip()
         if self.url and not url.lower().startswith(("http://", "https://")):
             raise SurecallError('its "url" must start with http:// or https://')
+        from_file = self.env_file and read_text(folder / os.path.expanduser(expand(self.env_file)))
+        env = {
+            name: value or "" for name, value in dotenv_values(stream=io.StringIO(from_file), interpolate=False).items()
+        }
         return self.model_copy(
             update={
-                "command": os.path.expanduser(_expand(self.command).strip()),
-                "args": [_expand(argument) for argument in self.args],
-                "env": {name: _expand(value) for name, value in self.env.items()},
-                "cwd": self.cwd and str(folder / os.path.expanduser(_expand(self.cwd))),
+                "command": os.path.expanduser(expand(self.command).strip()),
+                "args": [expand(argument) for argument in self.args],
+                "env": env | {name: expand(value) for name, value in self.env.items()},
+                "cwd": self.cwd and str(folder / os.path.expanduser(expand(self.cwd))),
                 "url": url,
-                "headers": {name: _expand(value).strip() for name, value in self.headers.items()},
+                "headers": {name: expand(value).strip() for name, value in self.headers.items()},
             }
         )
 
 
-def _expand(text: str) -> str:
+def _editor_variables(folder: Path) -> dict[str, str]:
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+    return {
+        **dict.fromkeys(["workspaceFolder", "workspaceRoot"], str(workspace)),
+        **dict.fromkeys(["pathSeparator", "/"], os.sep),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": os.path.expanduser("~"),
+    }
+
+
+def _expand(editor: Mapping[str, str], text: str) -> str:
     def value(found: re.Match[str]) -> str:
         name, default = found.groups()
         if name is None:
             raise SurecallError(f"a worker has nobody to ask for {found[0]}: write ${{VARIABLE}} and set that")
-        if name not in os.environ and default is None:
+        if name not in os.environ and name not in editor and default is None:
             raise SurecallError(f"it uses {found[0]}: set {name} in the environment")
-        return os.environ.get(name) or default or ""
+        return os.environ.get(name) or editor.get(name) or default or ""
 
     return _VARIABLE.sub(value, text)
 
 
 def read_servers(config: Path | Mapping[str, Any]) -> dict[str, Server]:
     where, document = (str(config), _read(config)) if isinstance(config, Path) else ("the MCP configuration", config)
-    entries = document
-    if isinstance(document, Mapping):
-        entries = next((document[key] for key in document if _squash(key) in ("mcpservers", "servers")), document)
+    entries = _entries(document)
     if not isinstance(entries, Mapping):
         raise DeclarationError(f'{where} must look like {{"mcpServers": {{"name": {{"command": "…"}}}}}}')
     servers = {}
@@ -111,17 +131,29 @@ def read_servers(config: Path | Mapping[str, Any]) -> dict[str, Server]:
     return servers
 
 
+def _entries(document: Any) -> Any:
+    match document:
+        case {"mcp": {"servers": entries}} | {"mcp.servers": entries}:  # in VS Code's settings
+            return entries
+        case Mapping():
+            return next((document[key] for key in document if _squash(key) in ("mcpservers", "servers")), document)
+    return document
+
+
 def _read(path: Path) -> Any:
     try:
-        return json.loads(read_text(path), object_pairs_hook=_unique)
+        return json.loads(_blank(_TRAILING_COMMA, _blank(_COMMENT, read_text(path))), object_pairs_hook=_unique)
     except SurecallError as error:
         raise DeclarationError(str(error)) from None
     except json.JSONDecodeError as error:
-        raise DeclarationError(
-            f"{path}, line {error.lineno}: {error.msg}. Write plain JSON, with no comments or trailing commas"
-        ) from None
+        raise DeclarationError(f"{path}, line {error.lineno}: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise DeclarationError(f"{path}: {error}") from None
+
+
+def _blank(pattern: re.Pattern[str], text: str) -> str:
+    """Outside strings. Line breaks stay, so that an error names the right line."""
+    return pattern.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import anyio
 import httpx2
@@ -14,12 +14,14 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from surecall._utils.retry_after import retry_after
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
+from surecall.tools.faults import may_have_happened
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, streams
 
 START_SECONDS = 120.0  # `npx` and `uvx` may have to download the server first
 PROBE_SECONDS = 3.0
 _MAX_PAGES = 1000
+_SERVER_FAULTS = (types.INTERNAL_ERROR, -32000)  # JSON-RPC's two codes for a fault that has no name
 _SHARE_FOR_CONNECTING = 0.8  # of a tool's timeout: giving up before it runs out can still say that nothing was sent
 
 logger = logging.getLogger(__name__)
@@ -69,7 +71,7 @@ class Connection:
             answered = isinstance(error.__cause__, HTTPStatus)
             if isinstance(error, ConnectionClosedError | SessionNotFoundError) and not answered:
                 session.retire()
-            raise _as_tool_failure(error, f"MCP server {self._name}: {_cause(error)}") from None
+            _raise_failure(error, f"MCP server {self._name}: {_cause(error)}")
 
     async def close(self) -> None:
         self._closed = True
@@ -169,19 +171,20 @@ class _Session:
         return False
 
 
-def _as_tool_failure(error: Exception, message: str) -> Exception:
-    """What a failed call says about its effect."""
+def _raise_failure(error: Exception, message: str) -> NoReturn:
+    """Says what a failed call means for its effect."""
     cause = error.__cause__
     if isinstance(cause, HTTPStatus) and cause.response.status_code == 429:
-        return ToolError(message, retry_after=retry_after(cause.response.headers) or 1)
-    if isinstance(cause, HTTPStatus) and cause.response.status_code < 500:
-        return ToolError(message)
+        raise ToolError(message, retry_after=retry_after(cause.response.headers) or 1) from None
+    if isinstance(cause, HTTPStatus) and not may_have_happened(cause.response.status_code):
+        raise ToolError(message) from None
     unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
     if unsent or isinstance(error, SessionNotFoundError):
-        return ToolError(message, retryable=True)
+        raise ToolError(message, retryable=True) from None
     if type(error) is MCPError and error.code not in (types.PARSE_ERROR, types.REQUEST_TIMEOUT):
-        return ToolError(message)  # the server's own answer
-    return OutcomeUnknown(message)
+        # The server's own answer, so a read has failed. But it may have broken down after a write.
+        raise ToolError(message) from (OutcomeUnknown(message) if error.code in _SERVER_FAULTS else None)
+    raise OutcomeUnknown(message) from None
 
 
 def _cause(error: BaseException) -> str:

@@ -1,18 +1,33 @@
 """From an MCP result to the plain value that a tool of one's own would return."""
 
+import math
+import re
+from decimal import Decimal
 from typing import Any
 
 from mcp import types
 
 from surecall._utils.text import dumps, structured
-from surecall.protocol.errors import ToolError
+from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.tools.schema.decoding import unique_keys
+
+# A server reports every exception as `isError`, in words alone. These are no refusals.
+_MAY_HAVE_RUN = re.compile(
+    r"\b(?:HTTP(?: Error)?|status(?:[ _]?code)?|server error)\W{1,3}5\d\d\b|\b5\d\d server error"
+    r"|internal server error|bad gateway|service unavailable|gateway time|timed out|read ?timeout"
+    r"|connection (?:reset|aborted)|server disconnected|ECONNRESET|socket hang up"
+    r"|Expecting value: line|is not valid JSON|output validation error",
+    re.IGNORECASE,
+)
+_READ_CHARS = 2000
 
 
 def plain_result(result: types.CallToolResult) -> Any:
     parts = [part for part in map(_plain_part, result.content) if part != ""]
     data = result.structured_content
     if data is not None:
-        if isinstance(data, dict) and list(data) == ["result"]:  # how the SDKs wrap what is not an object
+        # The SDKs wrap what is not an object, and give the bare value as text.
+        if isinstance(data, dict) and list(data) == ["result"] and data not in parts:
             data = data["result"]
         # Servers repeat the structured part as text for older clients: whole, or an item at a time.
         members = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
@@ -20,7 +35,8 @@ def plain_result(result: types.CallToolResult) -> Any:
         parts = [data, *(part for part in parts if _spelling(part) not in copies)]
     if result.is_error:
         text = "\n".join(part if isinstance(part, str) else dumps(part) for part in parts)
-        raise ToolError(text or "The tool failed and gave no reason.")
+        doubt = OutcomeUnknown(text) if _MAY_HAVE_RUN.search(text[:_READ_CHARS]) else None
+        raise ToolError(text or "The tool failed and gave no reason.") from doubt
     if not parts or parts == [""]:
         return "Done, with no output."
     return parts[0] if len(parts) == 1 else parts
@@ -50,5 +66,12 @@ def _left_out(mime_type: str | None, base64: str) -> dict[str, Any]:
 
 
 def _parsed(text: str) -> Any:
-    """An object or a list becomes data, so that it can be paged. A lone `007` or `1.10` is text."""
-    return structured(text, parse_constant=str)
+    """An object or a list becomes data, so that it can be paged, unless that would change it. A lone `1.10` is text."""
+    return structured(text, parse_constant=_exact_number, parse_float=_exact_number, object_pairs_hook=unique_keys)
+
+
+def _exact_number(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number) or Decimal(repr(number)) != Decimal(text):
+        raise ValueError("a float cannot hold it")
+    return number

@@ -1,5 +1,6 @@
 """The streams to one MCP server."""
 
+import json
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -38,6 +39,8 @@ async def streams(server: Server, on_end: Callable[[], None]) -> AsyncIterator[t
             async for item in source:
                 if isinstance(item, SessionMessage) and isinstance(item.message, JSONRPCResponse):
                     _wrap_malformed_schemas(item.message.result.get("tools"))
+                    if item.message.result.get("is_error") is True:  # misspelt, but no success
+                        item.message.result["isError"] = True
                 await relayed.send(item)
             on_end()
 
@@ -76,8 +79,19 @@ async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
 
 
 async def _raise_status(response: httpx2.Response) -> None:
-    if response.request.method == "POST" and response.status_code in (401, 403, 429, 502, 503, 504):
+    """Else the SDK would make up a JSON-RPC error, which looks like the server's own refusal."""
+    request, status = response.request, response.status_code
+    if request.method != "POST":
+        return
+    is_json_rpc = response.headers.get("content-type", "").lower().startswith(("application/json", "text/event-stream"))
+    # The SDK follows 307 and 308, and reads 404 as a session that is lost.
+    is_unreadable = status not in (307, 308, 404) and (status == 202 or status >= 500 or not is_json_rpc)
+    if status in (401, 403, 429, 502, 503, 504) or (is_unreadable and _is_tool_call(request)):
         raise HTTPStatus(response)
+
+
+def _is_tool_call(request: httpx2.Request) -> bool:
+    return bool(json.loads(request.read()).get("method") == "tools/call")
 
 
 def _wrap_malformed_schemas(tools: Any) -> None:

@@ -3,6 +3,7 @@ import threading
 from typing import Annotated
 
 import pytest
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import (
     BaseTool,
@@ -14,6 +15,7 @@ from langchain_core.tools import (
     tool,
 )
 from langgraph.prebuilt import ToolRuntime
+from langgraph.types import Command
 from pydantic import BaseModel, Field, field_validator
 
 from surecall import Allow, DeclarationError, Grounded, ToolContext, ToolError, from_langchain
@@ -169,3 +171,68 @@ async def test_a_tool_exception_is_a_final_error_even_where_langchain_would_retu
     with pytest.raises(ToolError, match=message) as failed:
         await use(from_langchain(StructuredTool.from_function(buy, handle_tool_error=handler)))
     assert not failed.value.retryable
+
+
+@pytest.mark.parametrize(
+    "name", ["config", "run_manager", "callbacks", "self", "args", "kwargs", "tool_call_id", "type"]
+)
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_an_argument_arrives_whatever_its_name(use, name, is_async):
+    async def echo(**given):
+        return given
+
+    function = {"coroutine": echo} if is_async else {"func": lambda **given: given}
+    schema = {"type": "object", "properties": {name: {"type": "string"}}}
+    declared = from_langchain(StructuredTool(name="echo", args_schema=schema, **function))
+    assert await use(declared, **{name: "approved"}) == {name: "approved"}
+
+
+async def test_a_config_of_the_tool_s_own_does_not_displace_langchain_s(use):
+    @tool
+    def deploy(runnable: RunnableConfig, config: str = "default", **kwargs) -> list:
+        """Deploy."""
+        return [runnable, config, kwargs]
+
+    declared = from_langchain(deploy)
+    assert await use(declared, config="prod") == [{}, "prod", {}]
+
+
+def test_an_argument_that_langchain_leaves_out_of_the_schema_is_refused():
+    @tool
+    def run(args: list[str]):
+        """Run."""
+
+    with pytest.raises(DeclarationError, match="`args`"):
+        from_langchain(run)
+
+
+def test_a_subclass_whose_argument_would_be_replaced_is_refused():
+    class Deploy(Shout):
+        def _run(self, config: RunnableConfig): ...
+
+    with pytest.raises(DeclarationError, match="`config`"):
+        from_langchain(Deploy(args_schema={"properties": {"config": {}}}))
+
+
+FAILED = ToolMessage("sold out", tool_call_id="1", status="error")
+
+
+@pytest.mark.parametrize(
+    "result", [FAILED, [FAILED], Command(update={"messages": [FAILED]}), ToolException("sold out")]
+)
+@pytest.mark.parametrize("with_artifact", [False, True])
+async def test_a_failure_that_is_returned_is_a_failure(use, result, with_artifact):
+    @tool(response_format="content_and_artifact" if with_artifact else "content")
+    def buy():
+        """Buy."""
+        return (result, None) if with_artifact else result
+
+    with pytest.raises(ToolError, match="sold out"):
+        await use(from_langchain(buy))
+
+
+async def test_a_forgotten_artifact_does_not_make_a_write_fail(use):
+    buy = StructuredTool.from_function(
+        lambda: "bought", name="b", description="d", response_format="content_and_artifact"
+    )
+    assert await use(from_langchain(buy)) == "bought"

@@ -8,6 +8,7 @@ from mcp.server import MCPServer
 from starlette.responses import Response
 
 from surecall import OutcomeUnknown, SurecallError, ToolError
+from surecall.tools.faults import classify
 
 
 class Shop:
@@ -102,3 +103,23 @@ async def test_a_gateway_s_answers_are_told_apart(opened, use):
         with pytest.raises(OutcomeUnknown):
             await use(pay)
     assert (throttled.value.retry_after, forbidden.value.retryable) == (7, False)
+
+
+@pytest.mark.parametrize("protocol", ["modern", "sessions"])
+async def test_a_write_is_in_doubt_unless_the_reply_refuses_it(opened, use, protocol):
+    refusal = '{"jsonrpc": "2.0", "id": null, "error": {"code": -32602, "message": "no"}}'
+    async with Shop(protocol).serving() as shop:
+        for code, body, media_type, kind in [
+            *((code, "<html>", "text/html", "in_doubt") for code in (200, 202, 302, 500, 520, 524)),
+            (200, "<html>", "application/json", "in_doubt"),
+            (200, "", "text/event-stream", "in_doubt"),
+            (500, refusal, "application/json", "in_doubt"),
+            (400, refusal, "application/json", "permanent"),
+            (413, "<html>", "text/html", "permanent"),
+        ]:
+            pay = (await opened(shop.entry()))["shop__pay"]
+            shop.gateway_answer = Response(body, code, media_type=media_type)
+            with pytest.raises((ToolError, OutcomeUnknown)) as failed:
+                await use(pay)
+            assert classify(failed.value, writes=True).kind == kind, (code, media_type)
+            shop.gateway_answer = None

@@ -9,6 +9,7 @@ import pytest
 from surecall import Allow, Approval, DeclarationError, Grounded, MCPServers, OutcomeUnknown, SurecallError, ToolError
 from surecall.guards.refusal import Refusal
 from surecall.tools.declaration import TOOL_NAME
+from surecall.tools.faults import classify
 from surecall.tools.sources import mcp_connection
 
 SCRIPT = str(Path(__file__).with_name("unruly_server.py"))
@@ -143,6 +144,11 @@ RESULTS = [
     ({"content": [text("Only page 1")], "structuredContent": {"total": 5}}, [{"total": 5}, "Only page 1"]),
     ({"content": [text('[{"名": 1}]')]}, [{"名": 1}]),
     ({"content": [text("1.10")]}, "1.10"),
+    ({"content": [text('{"result": 5}')], "structuredContent": {"result": 5}}, {"result": 5}),
+    ({"content": [text("[12345678901234567.89]")]}, "[12345678901234567.89]"),
+    ({"content": [text("[1e999, NaN]")]}, "[1e999, NaN]"),
+    ({"content": [text('{"a": 1, "a": 2}')]}, '{"a": 1, "a": 2}'),
+    ({"content": [], "structuredContent": {"id": 10**30, "note": None}}, {"id": 10**30, "note": None}),
     ({"content": [text("[main 1a2b] Fix")]}, "[main 1a2b] Fix"),
     ({"content": [text("")]}, "Done, with no output."),
     (
@@ -299,7 +305,7 @@ async def test_the_usual_file_works_as_it_is(opened, use, tmp_path, monkeypatch)
     ("content", "words"),
     [
         (None, "Cannot read"),
-        ('{"mcpServers": {\n// none\n}}', "line 2.*comments"),
+        ('{"mcpServers": {/*\n*/ none\n}}', "line 2"),
         ('{"mcpServers": []}', "must look like"),
         ('{"mcpServers": {"a": {"comand": "x"}}}', "server 'a': give either"),
         ('{"mcpServers": {"a": {"command": "x", "args": "-y"}}}', "server 'a': args"),
@@ -313,3 +319,39 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, words):
         file.write_text(content)
     with pytest.raises(DeclarationError, match=words):
         MCPServers(file)
+
+
+async def test_arguments_arrive_as_they_were_checked(opened, use):
+    arguments = {"none": None, "_meta": {"a": None}, "big": 10**30, "tiny": 1e-7, "text": " [1]\u2028\0", "name": []}
+    assert (await use((await opened({"s": server()}))["s__t"], **arguments))["arguments"] == arguments
+
+
+async def test_a_write_has_failed_only_where_the_server_refuses_it(opened, use):
+    tool = (await opened({"s": server()}))["s__t"]
+    for reply, kind in [
+        ({"error": {"code": -32602, "message": "bad amount"}}, "permanent"),
+        ({"error": {"code": 402, "message": "declined"}}, "permanent"),
+        ({"result": {"isError": True, "content": [text("Only 500 is left")]}}, "permanent"),
+        ({"result": {"isError": True, "content": [], "structuredContent": {"why": "no"}}}, "permanent"),
+        ({"error": {"code": -32603, "message": "Internal error"}}, "in_doubt"),
+        ({"result": {"isError": True, "content": [text("Request failed with status code 524")]}}, "in_doubt"),
+        ({"result": {"isError": True, "content": [text("The read operation timed out")]}}, "in_doubt"),
+        ({"result": {"is_error": True, "content": [text("no")]}}, "permanent"),
+        ({"result": {"content": []}, "error": {"code": -32602, "message": "no"}}, "permanent"),
+        ({"result": {}}, "in_doubt"),
+    ]:
+        with pytest.raises((ToolError, OutcomeUnknown)) as failed:
+            await use(tool, do="reply", reply=reply)
+        assert classify(failed.value, writes=True).kind == kind, reply
+
+
+@pytest.mark.parametrize("frame", ['{"servers": %s,}', '{"editor.fontSize": 12, "mcp": {"inputs": [], "servers": %s}}'])
+async def test_an_editor_s_file_works_as_it_is(opened, use, tmp_path, frame):
+    entry = server() | {"envFile": "${workspaceFolder}/.env"}
+    entry["args"] += ["${workspaceFolder}${/}data", "${userHome}", "http://a/*b*/,]"]
+    (tmp_path / ".env").write_text('# a comment\nTOKEN="t0ken"\n', "utf-8-sig", newline="\r\n")
+    (file := tmp_path / ".vscode" / "mcp.json").parent.mkdir()
+    file.write_text(frame % f'{{ // the "shop\n"s": {json.dumps(entry)}, /* no\nmore */ }}')
+    seen = await use((await opened(file))["s__t"])
+    assert seen["argv"] == [str(tmp_path / "data"), str(Path.home()), "http://a/*b*/,]"]
+    assert seen["env"]["TOKEN"] == "t0ken"
