@@ -257,3 +257,8 @@ def test_what_looks_like_a_guard_and_would_be_ignored_is_refused(metadata, cure)
 
 def test_other_metadata_is_left_alone():
     assert guarded(declare(Annotated[str, object(), {"widget": "text"}, Stage.LIVE, str]), value="x") == []
+
+
+def test_the_declared_guards_are_listed():
+    assert declare(list[Mail]).parameters.declared_guards == [("value.to", Grounded())]
+    assert with_guards({"mails.to": [Grounded("user")]}).parameters.declared_guards == [("mails.to", Grounded("user"))]

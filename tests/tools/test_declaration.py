@@ -342,3 +342,17 @@ def test_a_method_s_bad_option_fails_with_its_class():
             @tool(effect="write", validate=lambda amuont: None)
             def pay(self, amount: int):
                 """Pay."""
+
+
+@pytest.mark.parametrize(
+    "hint", [ToolContext[Opaque], ToolContext[Opaque] | None, Annotated[ToolContext | None, "Ours."]]
+)
+def test_a_context_with_typed_dependencies_is_filled_in(hint):
+    def whoami(given):
+        """Doc."""
+        return given
+
+    whoami.__annotations__ = {"given": hint}
+    declared = tool(effect="read")(whoami)
+    assert declared.parameters.schema["properties"] == {}
+    assert declared.bind(CTX, {})() is CTX

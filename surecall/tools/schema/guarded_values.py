@@ -174,8 +174,9 @@ def _fill(hint: Any, generic: Any) -> Any:
     return hint[tuple(given.get(variable, variable) for variable in variables)] if variables else hint
 
 
-def require_guards_apply(annotation: Any, name: str, default: Any = None) -> None:
-    """Refuse the ways of writing a guard that would leave its value unguarded."""
+def declared_guards(annotation: Any, name: str, default: Any = None) -> list[tuple[str, AnyGuard]]:
+    """Each guard in an annotation, with a path to it. Refuses those that would leave their value unguarded."""
+    found: list[tuple[str, AnyGuard]] = []
     waiting = [(annotation, name, default)]
     seen: list[Any] = []
     while waiting:
@@ -183,18 +184,20 @@ def require_guards_apply(annotation: Any, name: str, default: Any = None) -> Non
         if isinstance(default, AnyGuard):
             raise DeclarationError(f"parameter `{path}`: a guard goes in the type, as in Annotated[str, Grounded()]")
         try:
-            parts = [part for part in _unwrap(annotation) if part not in seen]
+            parts = [part for part in _unwrap(annotation) if isinstance(part, AnyGuard) or part not in seen]
             fields = [(part, _fields(part)) for part in parts]
         except NameError as error:
             raise DeclarationError(f"{error}: define or import that type at the top of the module") from None
         except DeclarationError as error:
             raise DeclarationError(f"parameter `{path}`: {error}") from None
         seen += parts
+        found += [(path, part) for part in parts if isinstance(part, AnyGuard)]
         for part, hints in fields:
             if (get_origin(part) or part) in (Iterable, Iterator, Generator):
                 raise DeclarationError(f"parameter `{path}` would be checked only as the tool reads it: use a list")
             waiting += [(argument, path, None) for argument in get_args(part)]
             waiting += [(hint, f"{path}.{field}", _default(part, field)) for field, hint in hints.items()]
+    return found
 
 
 def _default(record: Any, name: str) -> Any:

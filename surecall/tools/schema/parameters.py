@@ -21,7 +21,7 @@ from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import explain
 from surecall.tools.schema.annotations import Meanings, Unit
-from surecall.tools.schema.guarded_values import NamedGuards, guarded_values, require_guards_apply
+from surecall.tools.schema.guarded_values import NamedGuards, declared_guards, guarded_values
 from surecall.tools.schema.json_schema import UnusableSchema, branches, inline, tidy, walk, with_plain_references
 from surecall.tools.schema.patterns import bounded_validator, time_limit
 from surecall.tools.schema.validation import SchemaChecker
@@ -32,6 +32,7 @@ _PLAIN_TYPES = (str, int, float, bool, type(None), date, Decimal)
 
 class Parameters(ABC):
     schema: dict[str, Any]
+    declared_guards: list[tuple[str, AnyGuard]]  # each with its path
     runs_user_code = True  # when it validates or guards
 
     @abstractmethod
@@ -51,7 +52,13 @@ def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def context_parameter(hints: Mapping[str, Any]) -> str | None:
-    return next((name for name, hint in hints.items() if ToolContext in (hint, *get_args(hint))), None)
+    return next((name for name, hint in hints.items() if _is_context(hint)), None)
+
+
+def _is_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return any(map(_is_context, get_args(hint)))
+    return (get_origin(hint) or hint) is ToolContext
 
 
 class SchemaWriter(GenerateJsonSchema):
@@ -68,6 +75,11 @@ class SignatureParameters(Parameters):
             for name, parameter in inspect.signature(function).parameters.items()
             if name != context
         }
+        self.declared_guards = [
+            found
+            for name in self._annotations
+            for found in declared_guards(hints[name], name, inspect.signature(function).parameters[name].default)
+        ]
         # The parameter for each key that the model sends. They differ where there is an alias, such as `from`.
         self.names = {
             json_name(name, FieldInfo.from_annotation(hint)): name for name, hint in self._annotations.items()
@@ -128,7 +140,6 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
         example = "ToolContext" if name == "ctx" else "str"
         raise DeclarationError(f"parameter `{name}` has no type: annotate it, as in `{name}: {example}`")
     base, *metadata = get_args(hints[name]) if get_origin(hints[name]) is Annotated else (hints[name],)
-    require_guards_apply(hints[name], name, default)
     note = next((item for item in metadata if isinstance(item, str)), note)
     extras = [Field(description=note)] if note else []
     extras += [item for item in metadata if not isinstance(item, str)]
@@ -149,6 +160,7 @@ class SchemaParameters(Parameters):
         except RecursionError:
             raise UnusableSchema("the schema is nested too deeply") from None
         self._guards = NamedGuards(guards, self.schema)
+        self.declared_guards = [(path, guard) for path, listed in guards.items() for guard in listed]
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         self._checker.require_valid(arguments)

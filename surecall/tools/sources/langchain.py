@@ -18,7 +18,7 @@ from surecall.protocol.errors import DeclarationError, ToolError
 from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
 from surecall.tools.options import ToolOptions
-from surecall.tools.schema.guarded_values import Found, guarded_values, require_guards_apply
+from surecall.tools.schema.guarded_values import Found, declared_guards, guarded_values
 from surecall.tools.schema.json_schema import tidy
 from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator
 from surecall.tools.schema.patterns import bounded_validator
@@ -81,7 +81,7 @@ class _ModelParameters(SchemaParameters):
         self._model, self._validator = model, bounded_validator(TypeAdapter(model))
         self._annotations = {name: model.model_fields[name].rebuild_annotation() for name in shown.model_fields}
         for name, annotation in self._annotations.items():
-            require_guards_apply(annotation, name, model.model_fields[name].default)
+            self.declared_guards += declared_guards(annotation, name, model.model_fields[name].default)
         self.suppliers: dict[str, Callable[[ToolContext], Any]] = {}
         for name in sorted((model.model_fields.keys() | injected_names(tool)) - shown.model_fields.keys()):
             field = model.model_fields.get(name)
