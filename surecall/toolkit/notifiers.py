@@ -7,6 +7,7 @@ from typing import Literal
 from surecall._utils.markup import code_block
 from surecall._utils.settings import Settings
 from surecall._utils.text import clip, fold, one_line
+from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.errors import DeclarationError, OutcomeUnknown, ToolError
 from surecall.protocol.payloads import Waiting
 from surecall.toolkit.dingtalk import DingTalk
@@ -20,16 +21,12 @@ Notifier = Callable[[Waiting], Awaitable[None]]
 _DEFAULT_CONSOLE = "http://127.0.0.1:8800"
 _WORDS = {
     "en": {
-        "approval": "Surecall: {} needs approval",
-        "unknown_outcome": "Surecall: did {} happen?",
         "agent": "Agent: {}",
         "user": "Asked by: {}",
         "approvers": "Decided by: {}",
         "expires": "Expires: {}",
     },
     "zh": {
-        "approval": "Surecall：{} 等待审批",
-        "unknown_outcome": "Surecall：请核实 {} 是否生效",
         "agent": "智能体：{}",
         "user": "发起人：{}",
         "approvers": "审批角色：{}",
@@ -45,25 +42,25 @@ def link(call: Waiting) -> str:
 
 def dingtalk(robot: DingTalk, *, language: Language = "en") -> Notifier:
     """Posts each waiting call to the robot's group."""
-    words = _words(language)
+    _require_language(language)
 
     async def notify(call: Waiting) -> None:
         with _again_if_in_doubt():
-            await robot.send("\n".join([*_lines(call, words), link(call)]), key=call.digest)
+            await robot.send("\n".join([*_lines(call, language), link(call)]), key=call.digest)
 
     return notify
 
 
 def mail(server: Mail, to: Sequence[str] | Mapping[str, Sequence[str]], *, language: Language = "en") -> Notifier:
     """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers."""
-    words = _words(language)
+    _require_language(language)
     everyone = [] if isinstance(to, Mapping) else _addresses(to)
     by_role = {fold(role): _addresses(each) for role, each in to.items()} if isinstance(to, Mapping) else {}
 
     async def notify(call: Waiting) -> None:
         recipients = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
         if recipients:
-            subject, *facts = _lines(call, words)
+            subject, *facts = _lines(call, language)
             body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
             with _again_if_in_doubt():
                 await server.send(recipients, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=call.digest)
@@ -71,10 +68,9 @@ def mail(server: Mail, to: Sequence[str] | Mapping[str, Sequence[str]], *, langu
     return notify
 
 
-def _words(language: str) -> dict[str, str]:
+def _require_language(language: str) -> None:
     if language not in _WORDS:
         raise DeclarationError(f'language={language!r}: give "en" or "zh"')
-    return _WORDS[language]
 
 
 def _addresses(given: Sequence[str]) -> list[str]:
@@ -87,9 +83,10 @@ def _addresses(given: Sequence[str]) -> list[str]:
     return addresses
 
 
-def _lines(call: Waiting, words: dict[str, str]) -> list[str]:
+def _lines(call: Waiting, language: Language) -> list[str]:
+    words = {**_WORDS[language], "tool": WAIT_KINDS[call.kind].notice[language]}
     facts = {
-        call.kind: call.tool,
+        "tool": call.tool,
         "agent": call.agent,
         "user": call.user,
         "approvers": " / ".join(call.approvers),

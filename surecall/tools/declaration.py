@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from surecall._utils.text import dumps, fold
+from surecall._utils.text import dumps
 from surecall.guards.canonical import canonical
 from surecall.guards.parameter_guards import AnyGuard
 from surecall.models.types import ToolSchema
@@ -121,14 +121,6 @@ class Tool(Generic[P, R]):
         return ToolCard(
             self.name, self.description, self.parameters.schema, requests, routing.group, routing.needs, routing.pinned
         )
-
-    def forbidden_to(self, roles: Sequence[str], read_only: bool) -> str | None:
-        """Why a run may not use this tool."""
-        if read_only and self.policy.effect != "read":
-            return f"{self.name} writes, and this run is read-only."
-        if self.policy.roles and not set(map(fold, self.policy.roles)) & set(map(fold, roles)):
-            return f"{self.name} needs the role {' or '.join(self.policy.roles)}, which this user does not have."
-        return None
 
     def _effect_in_words(self) -> str:
         if self.policy.effect == "write" and self.policy.approval:
