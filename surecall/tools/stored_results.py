@@ -13,6 +13,7 @@ Aggregate = Literal["count", "sum", "mean", "min", "max"]
 _PAGE_CHARS = 10_000
 _PIECE_CHARS = 2000
 _NUMBER = re.compile(r"[+-]?\d{1,50}(\.\d{1,50})?")
+_TO_LAST_SEPARATOR = re.compile(r".*(?:[\s。；、]|(?<!\d)[,，]|[,，](?=\D))|.*[,，]")  # 1,500 is one value
 _MISSING = object()
 
 
@@ -69,14 +70,29 @@ def _items(text: str) -> tuple[list[Any], list[str]]:
 
 
 def _pieces(text: str) -> list[str]:
-    return [line[at : at + _PIECE_CHARS] for line in text.splitlines() for at in range(0, len(line), _PIECE_CHARS)]
+    pieces = []
+    for line in text.splitlines():
+        start = 0
+        while start < len(line):
+            pieces.append(_whole_values(line, start, _PIECE_CHARS))
+            start += len(pieces[-1])
+    return pieces
+
+
+def _whole_values(text: str, start: int, most: int) -> str:
+    """Up to `most` characters. They end between two values where they can: half an id would ground a wrong one."""
+    end = start + most
+    whole = _TO_LAST_SEPARATOR.match(text, start, end) if end < len(text) else None
+    return whole[0] if whole else text[start:end]
 
 
 def _page(items: list[Any], offset: int, limit: int) -> dict[str, Any]:
     wanted = items[offset : offset + limit]
     shown = fitting(wanted, _PAGE_CHARS)
     if wanted and not shown:
-        shown = [f"{dumps(wanted[0])[: _PAGE_CHARS // 2]}… [this item was cut: ask for one field of it]"]
+        shown = [
+            f"{_whole_values(dumps(wanted[0]), 0, _PAGE_CHARS // 2)}… [this item was cut: ask for one field of it]"
+        ]
     following = offset + len(shown)
     return {"items": shown, "next_offset": following if following < len(items) else None}
 
