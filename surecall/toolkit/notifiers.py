@@ -22,12 +22,14 @@ _DEFAULT_CONSOLE = "http://127.0.0.1:8800"
 _WORDS = {
     "en": {
         "agent": "Agent: {}",
+        "tenant": "Tenant: {}",
         "user": "Asked by: {}",
         "approvers": "Decided by: {}",
         "expires": "Expires: {}",
     },
     "zh": {
         "agent": "智能体：{}",
+        "tenant": "租户：{}",
         "user": "发起人：{}",
         "approvers": "审批角色：{}",
         "expires": "截止时间：{}",
@@ -40,26 +42,38 @@ def link(call: Waiting) -> str:
     return f"{(Settings().console_url or _DEFAULT_CONSOLE).strip().rstrip('/')}/calls/{call.call_id}"
 
 
-def dingtalk(robot: DingTalk, *, language: Language = "en") -> Notifier:
-    """Posts each waiting call to the robot's group."""
+def dingtalk(robot: DingTalk, *, language: Language = "en", tenant: str | None = None) -> Notifier:
+    """Posts each waiting call to the robot's group, or only the calls of `tenant`."""
     _require_language(language)
 
     async def notify(call: Waiting) -> None:
-        with _again_if_in_doubt():
-            await robot.send("\n".join([*_lines(call, language), link(call)]), key=call.digest)
+        if tenant in (None, call.tenant):
+            with _again_if_in_doubt():
+                await robot.send("\n".join([*_lines(call, language), link(call)]), key=call.digest)
 
     return notify
 
 
-def mail(server: Mail, to: Sequence[str] | Mapping[str, Sequence[str]], *, language: Language = "en") -> Notifier:
-    """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers."""
+def mail(
+    server: Mail,
+    to: Sequence[str] | Mapping[str, Sequence[str]],
+    *,
+    language: Language = "en",
+    tenant: str | None = None,
+) -> Notifier:
+    """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers.
+
+    With `tenant`, only about that tenant's calls. A role belongs to one tenant, which is the default one unless named.
+    """
+    if tenant is None and isinstance(to, Mapping):
+        tenant = ""
     _require_language(language)
     everyone = [] if isinstance(to, Mapping) else _addresses(to)
     by_role = {fold(role): _addresses(each) for role, each in to.items()} if isinstance(to, Mapping) else {}
 
     async def notify(call: Waiting) -> None:
         recipients = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
-        if recipients:
+        if recipients and tenant in (None, call.tenant):
             subject, *facts = _lines(call, language)
             body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
             with _again_if_in_doubt():
@@ -88,6 +102,7 @@ def _lines(call: Waiting, language: Language) -> list[str]:
     facts = {
         "tool": call.tool,
         "agent": call.agent,
+        "tenant": call.tenant,
         "user": call.user,
         "approvers": " / ".join(call.approvers),
         "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at else "",
