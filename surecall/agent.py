@@ -106,16 +106,17 @@ class Agent:
 
 
 @contextlib.asynccontextmanager
-async def open_tools(agent: Agent) -> AsyncIterator[dict[str, AnyTool]]:
-    """All of an agent's tools by name, with its sources connected."""
+async def open_tools(agent: Agent, origins: dict[str, object] | None = None) -> AsyncIterator[dict[str, AnyTool]]:
+    """All of an agent's tools by name, with its sources connected. `origins` gets the function or source of each."""
     async with contextlib.AsyncExitStack() as cleanup:
         tools: list[AnyTool] = []
         for item in agent.tools:
+            opened = await item.open() if isinstance(item, ToolSource) else [item]
             if isinstance(item, ToolSource):
-                tools += await item.open()
                 cleanup.push_async_callback(item.close)
-            else:
-                tools.append(item)
+            tools += opened
+            if origins is not None:
+                origins |= {tool.name: getattr(item, "__wrapped__", item) for tool in opened}
         _require_distinct_names([tool.name for tool in tools])
         yield {tool.name: tool for tool in tools}
 

@@ -12,15 +12,16 @@ import temporalio.worker
 
 from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
+from surecall.activities.watchdog import Watchdog
 from surecall.agent import Agent
 from surecall.protocol.errors import DeclarationError
 from surecall.telemetry.observer import Observer
 from surecall.workflows.agent_run import AgentRun
-from surecall.workflows.fixed_runs import ToolRun, UndoRun
+from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 
 logger = logging.getLogger("surecall")
 
-WORKFLOWS = (AgentRun, ToolRun, UndoRun)
+WORKFLOWS = (AgentRun, ToolRun, UndoRun, ReadOutput)
 _OPTIONS: dict[str, Any] = {
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # After a crash, a run waits this long for the dead worker's own queue.
@@ -50,11 +51,12 @@ class Worker:
             tool_names: dict[str, set[str]] = {}
             observer = Observer(self._database_url, tool_names)
             store = await cleanup.enter_async_context(observer.store())
+            watchdog = cleanup.enter_context(Watchdog(store))
             options = {**self._options, "interceptors": [*self._options.get("interceptors", ()), observer]}
             agents = [self._agent]
             for agent in agents:
                 if agent.name not in family:
-                    family[agent.name] = Runtime(agent, store, family)
+                    family[agent.name] = Runtime(agent, store, family, watchdog)
                     await family[agent.name].open(cleanup, observer.model)
                     tool_names[agent.name] = family[agent.name].tool_names
                     agents += family[agent.name].children

@@ -1,5 +1,7 @@
 """The short activities that a workflow runs locally: they cost one history event and no round trip."""
 
+from datetime import UTC
+
 from sqlalchemy import Connection
 from temporalio import activity
 
@@ -8,17 +10,23 @@ from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.compensation import find_ended_run
 from surecall.activities.calls.planning import plan, plan_edit
-from surecall.activities.calls.results import record_result, repeated
+from surecall.activities.calls.report import settle_child, with_writes
+from surecall.activities.calls.results import REPEAT_NOTE, record_result
 from surecall.activities.calls.write_attempt import ledger_entry
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import (
+    DECIDE_SIGNAL,
+    Arrival,
     Call,
     CallResult,
     CheckDirect,
     CheckEdit,
+    Closed,
     CloseRun,
+    FindArrival,
     Note,
     Noted,
     Opened,
@@ -27,12 +35,16 @@ from surecall.protocol.messages import (
     RunRef,
     Settle,
     Settled,
+    Withdraw,
+    Withdrawn,
     principal_of,
 )
-from surecall.protocol.payloads import Pending, Seal, Waiting
+from surecall.protocol.payloads import OutputPage, OutputRequest, Pending, Waiting
 from surecall.store import pending, runs, transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
+
+_PAGE_BYTES = 250_000
 
 
 def _workflow_id() -> str:
@@ -78,24 +90,28 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     return Opened(policy=runtime.policy, message_id=message_id, run_id=run.id if request.kind == "undo" else "")
 
 
-async def close_run(runtime: Runtime, request: CloseRun) -> Seal:
+async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
     run = request.run
     runtime.windows.drop(run.id)
     work = UnitOfWork(run, runtime.agent.name, once=f"ended:{activity.info().workflow_run_id}")
     work.event("ended", status=request.status, reason=request.reason, usage=request.usage.model_dump())
 
-    def save(connection: Connection) -> Seal:
-        if request.kind != "undo":
-            runs.end(connection, run.id, request.status)
+    def save(connection: Connection) -> Closed:
         pending.remove_of_workflow(connection, run.id, _workflow_id())
-        return work.save(connection)
+        if request.kind == "undo":  # the ledger also has the writes that it undid, which are not its own
+            return Closed(**dict(work.save(connection)))
+        runs.end(connection, run.id, request.status)
+        return with_writes(connection, run, work.save(connection))
 
     return await runtime.store.write(save)
 
 
 async def note(runtime: Runtime, request: Note) -> Noted:
-    def save(connection: Connection) -> str:
+    def save(connection: Connection) -> Noted:
         work, call = UnitOfWork(request.run, runtime.agent.name, _once(request)), request.call
+        asks_what_happened = request.kind == "asked" and request.pending and request.pending.kind == "unknown_outcome"
+        if call and asks_what_happened and not ledger_entry(runtime, request.run, call).still_in_doubt(connection):
+            return Noted(outdated=True)
         message_id = _store_message(work, request.message) if request.message else ""
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
@@ -106,16 +122,16 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         elif call:
             pending.remove(connection, [call.id])
         work.save(connection)
-        return message_id
+        return Noted(message_id=message_id)
 
-    return Noted(message_id=await runtime.store.write(save))
+    return await runtime.store.write(save)
 
 
 def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, item: Pending) -> Waiting:
     arguments = load_arguments(connection, run.id, call)
     tool = runtime.family.get(call.agent, runtime).find(call.tool, undo=bool(call.undoes))
     return Waiting(
-        **{**dict(item), "arguments": arguments.masked},
+        **{**dict(item), "arguments": arguments.masked, "runs_as": arguments.masked_runs_as},
         run_id=run.id,
         agent=runtime.agent.name,
         user=run.user,
@@ -130,18 +146,25 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     call, entry = request.call, ledger_entry(runtime, request.run, request.call)
 
     def save(connection: Connection) -> Settled:
-        work, told = UnitOfWork(request.run, runtime.agent.name, _once(request)), request.told
+        work = UnitOfWork(request.run, runtime.agent.name, _once(request))
+        result, repeat_of = request.told.model_copy(), request.repeat_of or request.same_as and call.twin_of
         if request.same_as:
             (first,) = transcript.load_messages(connection, request.run.id, [request.same_as])
-            told = repeated(CallResult(outcome=first.outcome, text=first.text, note=first.note))
+            note = first.note.replace(REPEAT_NOTE, "").strip()
+            result = CallResult(outcome=first.outcome, text=first.text, note=note)
         elif call.writes:
             if request.happened:
-                entry.record_done(connection, told)
-            if told.outcome == "rejected":
-                entry.reject(connection, told)
-            told = entry.give_up(connection).known or told
-        told.text = scrub(told.text, load_arguments(connection, request.run.id, call).secrets)
-        settled = record_result(work, call, told)
+                entry.record_done(connection, result)
+            if result.outcome == "rejected":
+                entry.reject(connection, result)
+            effect = entry.give_up(connection)
+            if effect.known and not (result.outcome == "rejected" and effect.call.id != call.id):
+                result, repeat_of = effect.known, effect.call.id if effect.record else ""
+        elif call.delegate and result.outcome != "ok":
+            result.note = f"{result.note} {settle_child(connection, request.run, call)}".strip()
+        if not result.is_json:
+            result.text = scrub(result.text, load_arguments(connection, request.run.id, call).secrets)
+        settled = record_result(work, call, result, repeat_of=repeat_of)
         pending.remove(connection, [call.id])
         work.save(connection)
         return settled
@@ -169,3 +192,25 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
         return Refused(reason=f"the edit is refused, as {refusal.error_type}: {scrub(refusal.message, batch.secrets)}")
     await runtime.store.write(work.save)
     return call
+
+
+async def withdraw(runtime: Runtime, request: Withdraw) -> Withdrawn:
+    return Withdrawn(in_time=await runtime.store.write(ledger_entry(runtime, request.run, request.call).withdraw))
+
+
+async def find_arrival(runtime: Runtime, request: FindArrival) -> Arrival:
+    handle = activity.client().get_workflow_handle(_workflow_id(), run_id=activity.info().workflow_run_id)
+    times = [
+        event.event_time.ToDatetime(UTC)
+        async for event in handle.fetch_history_events()
+        if event.workflow_execution_signaled_event_attributes.signal_name == DECIDE_SIGNAL
+    ]
+    return Arrival(at=times[request.number - 1] if request.number <= len(times) else None)
+
+
+async def read_output(runtime: Runtime, request: OutputRequest) -> OutputPage:
+    page = await runtime.store.read(transcript.output_page, request, _PAGE_BYTES)
+    if page is None:
+        raise SurecallError(f"run {request.run_id} has no output {request.handle} in {runtime.store.location}")
+    text = page.decode(errors="ignore")  # a character that the page cuts in two begins the next one
+    return OutputPage(text=text, next_offset=request.offset + len(text.encode()) if len(page) == _PAGE_BYTES else None)

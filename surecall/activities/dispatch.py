@@ -1,6 +1,6 @@
 """The one activity that a worker registers. A tool's call is an activity of the tool's own name."""
 
-import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall.activities import bookkeeping
-from surecall.activities.calls.attempt import Attempt
+from surecall.activities.calls.attempt import Attempt, AttemptOutcome
 from surecall.activities.calls.compensation import plan_undo
 from surecall.activities.calls.write_attempt import WriteAttempt
 from surecall.activities.model.route import route
@@ -21,39 +21,36 @@ from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.packing import HistoryModel, pack, unpack
+from surecall.protocol.packing import pack, unpack
+from surecall.protocol.payloads import OutputRequest
 from surecall.store.audit import RunNotFound
 
 logger = logging.getLogger("surecall")
 
-_BEAT_SECONDS = 1
 _TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
 
 
-async def call_tool(
-    runtime: Runtime, request: messages.RunCall
-) -> messages.Settled | messages.RetryLater | messages.InDoubt:
+async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
     return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
 
 
 Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]
-_HANDLERS: dict[str, tuple[type[HistoryModel], Handler]] = {
-    messages.ACTIVITY_NAMES[kind]: (kind, handler)
-    for kind, handler in list[tuple[type[HistoryModel], Handler]](
-        [
-            (messages.OpenRun, bookkeeping.open_run),
-            (messages.Route, route),
-            (messages.Think, think),
-            (messages.CheckDirect, bookkeeping.check_direct),
-            (messages.CheckEdit, bookkeeping.check_edit),
-            (messages.Note, bookkeeping.note),
-            (messages.Notify, notify),
-            (messages.Settle, bookkeeping.settle),
-            (messages.PlanUndo, plan_undo),
-            (messages.CloseRun, bookkeeping.close_run),
-        ]
-    )
+_BY_REQUEST: dict[type[BaseModel], Handler] = {
+    messages.OpenRun: bookkeeping.open_run,
+    messages.Route: route,
+    messages.Think: think,
+    messages.CheckDirect: bookkeeping.check_direct,
+    messages.CheckEdit: bookkeeping.check_edit,
+    messages.Note: bookkeeping.note,
+    messages.Notify: notify,
+    messages.Settle: bookkeeping.settle,
+    messages.PlanUndo: plan_undo,
+    messages.CloseRun: bookkeeping.close_run,
+    messages.Withdraw: bookkeeping.withdraw,
+    messages.FindArrival: bookkeeping.find_arrival,
+    OutputRequest: bookkeeping.read_output,
 }
+_HANDLERS = {messages.ACTIVITY_NAMES[kind]: (kind, handler) for kind, handler in _BY_REQUEST.items()}
 
 
 class Activities:
@@ -64,9 +61,9 @@ class Activities:
     async def dispatch(self, args: Sequence[RawValue]) -> RawValue:
         info = activity.info()
         kind, handler = _HANDLERS.get(info.activity_type, (messages.RunCall, call_tool))
-        heartbeat = None if info.is_local else _Heartbeat()
         try:
-            return pack(await handler(self._runtime, unpack(kind, args[0])))
+            with contextlib.nullcontext() if info.is_local else self._runtime.watchdog.heartbeats():
+                return pack(await handler(self._runtime, unpack(kind, args[0])))
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE
@@ -79,20 +76,3 @@ class Activities:
                 "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)
             )
             raise activity_error(message, type=type(error).__name__) from None
-        finally:
-            if heartbeat:
-                heartbeat.stop()
-
-
-class _Heartbeat:
-    """Lets the server notice a dead worker in seconds, whatever the timeout. A quick activity never sends one."""
-
-    def __init__(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
-
-    def _beat(self) -> None:
-        activity.heartbeat()
-        self._timer = asyncio.get_running_loop().call_later(_BEAT_SECONDS, self._beat)
-
-    def stop(self) -> None:
-        self._timer.cancel()

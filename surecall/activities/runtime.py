@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from surecall._utils.settings import Settings
 from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
+from surecall.activities.watchdog import Watchdog
 from surecall.activities.window import Windows, estimate_tokens
 from surecall.agent import Agent, open_tools
 from surecall.guards.permissions import forbidden
@@ -32,13 +34,17 @@ if TYPE_CHECKING:
     from surecall.routing.graph import CompiledRouter
 
 _FOUND_AT_ONCE = 5
+_RECORDED_WRITES = 200  # tool names, in each run's history
 
 # The audit has these failures, so the SDK need not log a traceback for each.
 activity_error = functools.partial(ApplicationError, category=ApplicationErrorCategory.BENIGN)
 
 
 class Runtime:
-    def __init__(self, agent: Agent, store: Store, family: Mapping[str, "Runtime"]) -> None:
+    def __init__(
+        self, agent: Agent, store: Store, family: Mapping[str, "Runtime"], watchdog: Watchdog | None = None
+    ) -> None:
+        self.watchdog = watchdog or Watchdog(store)
         self.agent, self.store, self.family = agent, store, family
         self.timezone = ZoneInfo(agent.timezone)
         self.limits = {api: as_rate_limit(limit) for api, limit in agent.rate_limits.items()}
@@ -48,6 +54,7 @@ class Runtime:
         self.models: list[Model] = []
         self.router: CompiledRouter | None = None
         self.windows = Windows(store)
+        self._origins: dict[str, object] = {}
         self._undo_tools: dict[str, AnyTool] = {}
         self._schema_tokens: dict[str, int] = {}
         self._background: set[asyncio.Task[None]] = set()
@@ -60,7 +67,7 @@ class Runtime:
             cleanup.push_async_callback(model.close)
             await model.open()
         self.models = list(map(observed, self.models))
-        self.tools = await cleanup.enter_async_context(open_tools(agent))
+        self.tools = await cleanup.enter_async_context(open_tools(agent, self._origins))
         tools = self.tools.values()
         self._undo_tools = {f"{tool.name}.undo": undo_tool(tool) for tool in tools if tool.policy.undo}
         if unused := sorted(self.limits.keys() - {tool.policy.api for tool in tools}):
@@ -80,6 +87,7 @@ class Runtime:
     def policy(self) -> RunSettings:
         agent = self.agent
         max_time = None if agent.max_time is None else seconds("max_time", agent.max_time)
+        writes = ((name, tool.policy.effect) for name, tool in self.tools.items() if tool.policy.effect != "read")
         return RunSettings(
             budget=Budget(
                 steps=agent.max_steps, tool_calls=agent.max_tool_calls, tokens=agent.max_tokens, seconds=max_time
@@ -90,6 +98,7 @@ class Runtime:
             idle_timeout=seconds("idle_timeout", agent.idle_timeout),
             unknown_outcome_timeout=seconds("unknown_outcome_timeout", agent.unknown_outcome_timeout),
             notifiers=len(agent.notify),
+            writes=dict(itertools.islice(writes, _RECORDED_WRITES)),
         )
 
     def model(self, index: int) -> Model:
@@ -99,6 +108,20 @@ class Runtime:
 
     def find(self, name: str, *, undo: bool = False) -> AnyTool | None:
         return self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name)
+
+    def owner_of(self, name: str, run: RunRef) -> str:
+        """Agents that share a function or a source share its writes. Empty for the agent at the top of the run."""
+        if not run.agents:
+            return ""
+        origin = self._origins.get(name)
+        sharing = [agent for agent, other in self.family.items() if other._origins.get(name) == origin]
+        return "" if run.agents[0] in sharing else min(sharing, default=self.agent.name)
+
+    def hook_count(self, tool: AnyTool, run: RunRef) -> int:
+        """How many pieces of a user's code one attempt may have to wait for, each up to its time limit."""
+        policy = tool.policy
+        hooks = [policy.validate, policy.approval, policy.check, policy.check]  # before the attempt, and after it
+        return tool.parameters.runs_user_code + sum(map(callable, hooks))
 
     def permitted(self, run: RunRef) -> list[str]:
         return [

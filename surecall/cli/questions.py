@@ -6,7 +6,7 @@ from surecall._utils.text import dumps
 from surecall.cli.output import local_time, note
 from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
-from surecall.guards.voting import unentitled_to
+from surecall.guards.voting import unentitled
 from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.payloads import Pending, Waiting
 from surecall.workflows import ui_details
@@ -52,6 +52,6 @@ async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> bool | 
 
 async def ask_the_starter(run: Run, item: Pending, user: str, roles: Sequence[str]) -> None:
     is_whole = isinstance(item, Waiting) or "… [cut from " not in dumps(item.arguments)
-    may_decide = is_attended() and is_whole and not unentitled_to(item, user, roles, starter=user)
+    may_decide = is_attended() and is_whole and not unentitled(item.approvers, user, roles, starter=user)
     if not may_decide or await ask(run, item, user, roles) is None:
         note(*how_to_answer(item))

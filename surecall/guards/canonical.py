@@ -1,8 +1,8 @@
-"""One JSON spelling for each validated value, so that the same write is known as the same."""
+"""Validated values as JSON: in one spelling, to recognise a write, or as they are, to show it."""
 
 import dataclasses
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from decimal import Context, Decimal
 from enum import Enum
@@ -16,25 +16,42 @@ from surecall._utils.text import dumps
 
 
 def canonical(value: Any) -> Any:
+    """Equal for values that mean the same, such as 1.5 and 1.50."""
+    return _as_json(value, _canonical_leaf)
+
+
+def faithful(value: Any) -> Any:
+    """Keeps all that a tool could tell apart, such as trailing zeros and a time's offset."""
+    return _as_json(value, _faithful_leaf)
+
+
+def _as_json(value: Any, leaf: Callable[[Any], Any]) -> Any:
     """Reads fields directly: a serializer that drops or hides one would make two different writes equal."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     match value:
         case RootModel():
-            return canonical(value.root)
+            return _as_json(value.root, leaf)
         case BaseModel():
             fields = type(value).model_fields
-            return {json_name(name, fields.get(name)): canonical(item) for name, item in value}
+            return {json_name(name, fields.get(name)): _as_json(item, leaf) for name, item in value}
         case Enum():
-            return canonical(value.value)
+            return _as_json(value.value, leaf)
         case SecretStr() | SecretBytes() | Secret():
-            return canonical(value.get_secret_value())
+            return _as_json(value.get_secret_value(), leaf)
         case Mapping():
-            return {str(canonical(key)): canonical(item) for key, item in value.items()}
+            return {str(_as_json(key, leaf)): _as_json(item, leaf) for key, item in value.items()}
         case Set():
-            return sorted(map(canonical, value), key=dumps)
+            return sorted((_as_json(item, leaf) for item in value), key=dumps)
         case list() | tuple() | deque():
-            return [canonical(item) for item in value]
-        case bytes():  # doubled, a backslash cannot pass for an escape
-            return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+            return [_as_json(item, leaf) for item in value]
+        case _ if dataclasses.is_dataclass(value):
+            return {field.name: _as_json(getattr(value, field.name), leaf) for field in dataclasses.fields(value)}
+    return leaf(value)
+
+
+def _canonical_leaf(value: Any) -> Any:
+    match value:
         case Decimal() if value.is_zero():
             return "0"
         case Decimal() if value.is_finite() and abs(value.adjusted()) < 100:
@@ -43,8 +60,12 @@ def canonical(value: Any) -> Any:
             return value.astimezone(UTC).isoformat()
         case float() if value.is_integer() and abs(value) < 2**53:
             return int(value)
-        case _ if dataclasses.is_dataclass(value):
-            return {field.name: canonical(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return _faithful_leaf(value)
+
+
+def _faithful_leaf(value: Any) -> Any:
+    if isinstance(value, bytes):  # doubled, a backslash cannot pass for an escape
+        return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
     return to_jsonable_python(value, inf_nan_mode="strings")
 
 

@@ -1,4 +1,4 @@
-"""Whose decision counts. Both the workflow and the tool's activity ask here."""
+"""Whose decision counts. The workflow, the tool's activity, the commands and the console all ask here."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,13 @@ from surecall.protocol.messages import ApprovalRule, Vote
 from surecall.protocol.payloads import Pending
 
 
-def unentitled(approvers: Sequence[str], by: str, roles: Sequence[str], starter: str) -> str | None:
-    if not approvers:
-        return None
-    if not shares_a_role(approvers, roles):
-        return f"only the role {' or '.join(approvers)} may decide this call"
+def unentitled(rule: ApprovalRule, by: str, roles: Sequence[str], starter: str) -> str | None:
+    """Why this person's vote does not count towards the rule."""
+    if not rule.approvers:
+        is_other = rule.confirmer and fold(by) != fold(rule.confirmer)
+        return f"only {rule.confirmer} may confirm this call" if is_other else None
+    if not shares_a_role(rule.approvers, roles):
+        return f"only the role {' or '.join(rule.approvers)} may decide this call"
     if fold(by) == fold(starter):
         return "the person who started the run may not decide this call"
     return None
@@ -22,17 +24,25 @@ def unentitled_to(pending: Pending, by: str, roles: Sequence[str], starter: str)
     """Why this person may not answer this call."""
     if pending.confirmer and fold(by) == fold(pending.confirmer):
         return None
-    if pending.confirmer and not pending.approvers:
-        return f"only {pending.confirmer} may confirm this call"
-    return unentitled(pending.approvers, by, roles, starter)
+    return unentitled(ApprovalRule(approvers=pending.approvers, confirmer=pending.confirmer), by, roles, starter)
 
 
-def carries(rule: ApprovalRule, votes: Sequence[Vote], starter: str) -> bool:
-    people = {fold(vote.by) for vote in votes if not unentitled(rule.approvers, vote.by, vote.roles, starter)}
-    return len(people) >= rule.quorum
+def may_object(pending: Pending, by: str, roles: Sequence[str], starter: str) -> bool:
+    """Those whose part of several approvals is complete can still reject or edit the call."""
+    rules = (ApprovalRule(approvers=each.approvers, confirmer=starter) for each in pending.requirements)
+    return any(not unentitled(rule, by, roles, starter) for rule in rules)
 
 
-def relevant_roles(roles: list[str], rule: ApprovalRule) -> list[str]:
+def missing_votes(rule: ApprovalRule, votes: Sequence[Vote], starter: str) -> int:
+    people = {fold(vote.by) for vote in votes if not unentitled(rule, vote.by, vote.roles, starter)}
+    return max(0, rule.quorum - len(people))
+
+
+def carries(rules: Sequence[ApprovalRule], votes: Sequence[Vote], starter: str) -> bool:
+    return not any(missing_votes(rule, votes, starter) for rule in rules)
+
+
+def relevant_roles(roles: list[str], rules: Sequence[ApprovalRule]) -> list[str]:
     """Keeps a vote small, yet able to meet a rule that a deployment has changed."""
-    wanted = set(map(fold, rule.approvers))
+    wanted = {fold(role) for rule in rules for role in rule.approvers}
     return sorted(roles, key=lambda role: fold(role) not in wanted)[:16]

@@ -13,6 +13,7 @@ class OpenWait(HistoryModel):
     expires_at: datetime | None = None
     claim: str = ""  # the attempt whose outcome is unknown
     detail: str = ""
+    happened: list[Vote] = []  # votes against those in `votes`
 
 
 class OpenCall(HistoryModel):
@@ -20,6 +21,11 @@ class OpenCall(HistoryModel):
     question: OpenWait | None = None
     versions: int = 0  # how often it has been put to people, edits included
     grant: Grant | None = None
+    released: OpenWait | None = None  # the wait that let it run, for as long as that can be taken back
+    is_scheduled: bool = False  # an attempt was, since then
+    has_turn: bool = False  # among the run's serial writes of its tool
+    asked_again: int = 0
+    yields: int = 0
     not_happened: str = ""
     ending: CallResult | None = None  # decided, and still to be recorded
     happened: bool = False

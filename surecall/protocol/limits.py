@@ -11,6 +11,7 @@ MAX_CALLS_IN_REPLY = 128
 MAX_RESULT_BYTES = 100 * 1024 * 1024
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 HOOK_SECONDS = 10  # for each piece of a user's code that checks a call
+MAX_HOOKS = 24  # such pieces, for one call
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
 # Shares of the 512 KiB that one Temporal payload may hold.
@@ -18,6 +19,7 @@ INLINE_ARGUMENT_BYTES = 16_000  # of one call
 INLINE_REPLY_BYTES = 100_000  # of all the calls of one reply
 INLINE_RECORD_BYTES = 240_000  # of a run's list of calls
 INLINE_ANSWER_BYTES = 100_000
+INLINE_WRITE_BYTES = 200_000  # of a run's list of writes; past half of it, they are listed without arguments
 MAX_FAILED_WRITES = 400  # each stays listed in the result, so a run ends at this many
 
 

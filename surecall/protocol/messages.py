@@ -4,17 +4,30 @@ All of it is recorded in histories, without the fields that hold their default. 
 default, but never renamed, and a default never changes.
 """
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import CallRecord, Effect, Outcome, Pending, RunRequest, Seal, Usage
+from surecall.protocol.payloads import (
+    Briefing,
+    CallRecord,
+    Decision,
+    DecisionReply,
+    Effect,
+    Outcome,
+    OutputRequest,
+    Pending,
+    RunRequest,
+    Seal,
+    Usage,
+)
 
 RunKind = Literal["agent", "tool", "undo"]
 
 HEARTBEAT_SECONDS = 6
-CALL_SLACK_SECONDS = 15  # beside a tool's own timeout: its checks, a short wait for a slot, and the record
+CALL_SLACK_SECONDS = 15  # beside a tool's own timeout and its hooks: a short wait for a slot, and the record
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
@@ -27,6 +40,9 @@ DECIDE_SIGNAL = "decide"
 SAY_SIGNAL = "say"
 CLOSE_SIGNAL = "close"
 CHILD_PENDING_SIGNAL = "surecall.child_pending"
+CHILD_DECISIONS_SIGNAL = "surecall.child_decisions"
+WRITE_ENDED_SIGNAL = "surecall.write_ended"
+DECISION_QUERY = "decision"
 
 
 class Principal(HistoryModel):
@@ -50,6 +66,8 @@ class RunRef(Principal):
     turn: int = 1  # of the top run's user
     root: str = ""
     lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
+    via: list[str] = []  # the calls that handed the request down to this run, from the top
+    agents: list[str] = []  # the agents that made those calls
 
     @property
     def root_id(self) -> str:
@@ -73,12 +91,14 @@ class RunSettings(HistoryModel):
     idle_timeout: float = 86400
     unknown_outcome_timeout: float = 86400
     notifiers: int = 0
+    writes: dict[str, Effect] = {}  # so that a worker that lacks one of these tools cannot hide a failed write
 
 
 class ApprovalRule(HistoryModel):
     approvers: list[str] = []
     quorum: int = 1
     expires: float | None = None
+    confirmer: str = ""  # with no approvers: the one person whose word counts
 
 
 class Vote(HistoryModel):
@@ -107,6 +127,9 @@ class Settled(HistoryModel):
     outcome: Outcome = "ok"
     result: Any = None  # shaped; for a failure, the message
     loaded: list[str] = []  # by search_tools
+    repeat_of: str = ""
+    effect: Effect | None = None  # where the worker declares the tool otherwise than the call says
+    whole: str = ""  # for a direct call: the handle of a result that was cut
 
 
 class Call(HistoryModel):
@@ -114,8 +137,10 @@ class Call(HistoryModel):
 
     id: str
     tool: str
-    arguments: dict[str, Any] = {}  # as shown: masked, and cut if large
-    given: dict[str, Any] | None = None  # as the model spelt them, where that differs
+    arguments: dict[str, Any] = {}  # the input as it is shown: masked, and cut if large
+    runs_as: dict[str, Any] | None = None  # likewise what the tool gets, where validation makes that differ
+    shows_input: bool = False  # False for a call that 0.1 planned: a write's `arguments` are then its canonical values,
+    given: dict[str, Any] | None = None  # and this is its input, where that differs
     stored: str = ""  # the artifact that has them, where the fields above do not
     effect: Effect | None = "read"
     timeout: float = 30
@@ -124,8 +149,19 @@ class Call(HistoryModel):
     intent: str = ""
     key: str = ""
     rule: ApprovalRule | None = None
+    more_rules: list[ApprovalRule] = []  # each must be met
+    reasons: list[str] = []  # for asking people, beside the tool's own approval. A new one voids their votes
+    briefing: Briefing = Briefing()
+    preview_digest: str = ""
+    revision: int = 0  # how often its approval was withdrawn after an attempt had been scheduled
+    hook_seconds: float = 0  # the most that its checks may take
+    serial: bool = False  # a run makes the writes of this tool one at a time
+    direct: bool = False  # code made it, and gets the whole result
+    owner: str = ""  # tells apart the child agents' tools of one name
+    via: list[str] = []  # of its run
     origins: dict[str, str] = {}
     edited: bool = False
+    repeats: str = ""  # the earlier write that an edit has made it equal to
     twin_of: str = ""  # the same write, earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to
     share: float = 0
@@ -137,6 +173,20 @@ class Call(HistoryModel):
     def writes(self) -> bool:
         return self.effect in ("write", "dangerous")
 
+    @property
+    def rules(self) -> list[ApprovalRule]:
+        return [self.rule, *self.more_rules] if self.rule else []
+
+    @property
+    def received(self) -> dict[str, Any]:
+        """What the tool gets, as it is shown."""
+        return self.arguments if self.runs_as is None else self.runs_as
+
+    def record(self, outcome: Outcome, error: str = "") -> CallRecord:
+        return CallRecord(
+            call_id=self.id, tool=self.tool, arguments=self.received, outcome=outcome, effect=self.effect, error=error
+        )
+
 
 class Parent(HistoryModel):
     """What a child run inherits."""
@@ -147,6 +197,7 @@ class Parent(HistoryModel):
     call: Call
     budget: Budget
     asked_at: int
+    agent: str = ""
 
 
 # Inputs and outputs, in the order of a run.
@@ -191,6 +242,14 @@ class Think(HistoryModel):
     closes: Usage | None = None  # an answer ends the run, which has used this much so far
 
 
+class Closed(Seal):
+    """The seal of a run's audit, and what the ledger holds of its writes and of its child agents'."""
+
+    writes: list[CallRecord] | None = None  # those that happened
+    writes_omitted: int = 0
+    in_doubt: list[CallRecord] = []
+
+
 class Thought(HistoryModel):
     tokens: tuple[int, int] = (0, 0)
 
@@ -199,7 +258,7 @@ class Answered(Thought):
     head: str
     answer: str
     output: Any = None
-    seal: Seal | None = None  # the run was closed in the store as well
+    seal: Closed | None = None  # the run was closed in the store as well
 
 
 class Proposed(Thought):
@@ -238,18 +297,46 @@ class RunCall(HistoryModel):
     grant: Grant | None = None
     spent: int = 0  # attempts of earlier activities
     not_happened: str = ""  # the claim that a person said came to nothing
+    may_yield: bool = False  # if it starts late, it first lets the workflow read the decisions that came meanwhile
 
 
 class RetryLater(HistoryModel):
     seconds: float
     spent: int = 0
     throttled: bool = False
+    cause: Literal["", "yielded", "running", "busy"] = ""  # its own write still runs; another write is in its way
 
 
 class InDoubt(HistoryModel):
     token: str
     detail: str = ""
     spent: int = 0
+
+
+class AskAgain(HistoryModel):
+    """The last check found something that people have not seen."""
+
+    call: Call
+    spent: int = 0
+
+
+class Withdraw(HistoryModel):
+    """Keeps an approved write from starting, unless it has."""
+
+    run: RunRef
+    call: Call
+
+
+class Withdrawn(HistoryModel):
+    in_time: bool = False
+
+
+class FindArrival(HistoryModel):
+    number: int  # of a `decide` signal in this execution, from 1
+
+
+class Arrival(HistoryModel):
+    at: datetime | None = None
 
 
 class Settle(HistoryModel):
@@ -261,6 +348,7 @@ class Settle(HistoryModel):
     once: str
     happened: bool = False
     same_as: str = ""  # repeat this message
+    repeat_of: str = ""
 
 
 class Note(HistoryModel):
@@ -277,6 +365,7 @@ class Note(HistoryModel):
 
 class Noted(HistoryModel):
     message_id: str = ""
+    outdated: bool = False  # the write that people were to be asked about has ended meanwhile
 
 
 class Notify(HistoryModel):
@@ -308,10 +397,27 @@ class CloseRun(HistoryModel):
 class ChildPending(HistoryModel):
     workflow_id: str
     pending: list[Pending] = []
+    number: int = 0  # signals can overtake each other
+    replies: dict[str, DecisionReply] = {}  # by the decision's id
+
+
+class Forwarded(HistoryModel):
+    decision: Decision
+    arrived: datetime
+
+
+class ChildDecisions(HistoryModel):
+    """In the order of their arrival at the parent."""
+
+    decisions: list[Forwarded]
+
+
+class WriteEnded(HistoryModel):
+    call_id: str
 
 
 # No tool's name has a dot, so these cannot clash with one.
-ACTIVITY_NAMES: dict[type[HistoryModel], str] = {
+ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     OpenRun: "surecall.open",
     Route: "surecall.route",
     Think: "surecall.think",
@@ -322,4 +428,7 @@ ACTIVITY_NAMES: dict[type[HistoryModel], str] = {
     Settle: "surecall.settle",
     PlanUndo: "surecall.plan_undo",
     CloseRun: "surecall.close",
+    Withdraw: "surecall.withdraw",
+    FindArrival: "surecall.find_arrival",
+    OutputRequest: "surecall.read_output",
 }

@@ -29,6 +29,7 @@ ErrorType = Literal[
     "dry_run",
 ]
 Outcome = Literal["ok"] | ErrorType
+HAPPENED = ("ok", "invalid_result")  # the outcomes of a write that happened
 State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
 PendingKind = Literal["approval", "unknown_outcome"]
@@ -212,8 +213,12 @@ class CallRecord(BaseModel):
     repeat_of: str = ""  # the earlier write whose result this call got, in place of running
 
     @property
+    def is_write(self) -> bool:
+        return self.effect in ("write", "dangerous")
+
+    @property
     def is_failed_write(self) -> bool:
-        return self.outcome != "ok" and self.effect in ("write", "dangerous")
+        return self.outcome != "ok" and self.is_write
 
 
 class Usage(BaseModel):

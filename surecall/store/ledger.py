@@ -1,5 +1,6 @@
 """The effect ledger: a write is claimed before it runs, and recorded after."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -18,9 +19,20 @@ State = Literal[
     "failed",
     "rejected",
 ]
+LEASE_SECONDS = 5  # shorter than it takes Temporal to notice a dead worker
 _UNKNOWN = "It is not known whether this call happened, and nobody has settled it. Do not try it again: tell the user."
 _BY_KEY = select(effects).where(effects.c.key == bindparam("wanted"))
-_BY_INTENT = select(effects).where(effects.c.intent == bindparam("wanted"))
+_IN_DOUBT = effects.c.state.in_(["claimed", "abandoned"])
+_RELATED = select(effects).where(
+    (effects.c.key == bindparam("wanted"))
+    | effects.c.intent.in_([bindparam("intent"), bindparam("former")])
+    | (_IN_DOUBT & (effects.c.root_id == bindparam("root")))
+)
+_OF_FAMILY = (
+    select(effects)
+    .where(effects.c.root_id == bindparam("root"), (effects.c.state == "done") | _IN_DOUBT)
+    .order_by(effects.c.claimed_at)
+)
 _LOCKED = _BY_KEY.with_for_update()
 _UPDATE = effects.update().where(effects.c.key == bindparam("wanted"))
 
@@ -28,6 +40,7 @@ _UPDATE = effects.update().where(effects.c.key == bindparam("wanted"))
 @dataclass(frozen=True)
 class Effect:
     key: str
+    intent: str
     run_id: str
     agent: str
     turn: int
@@ -39,6 +52,7 @@ class Effect:
     claimed_at: float
     recorded_at: float
     record: CallResult | None
+    alive_until: float
 
     @property
     def in_doubt(self) -> bool:
@@ -60,8 +74,39 @@ def get(connection: Connection, key: str) -> Effect | None:
     return _effect(row) if row else None
 
 
+def related(connection: Connection, root_id: str, call: Call, former_intent: str = "") -> list[Effect]:
+    """The rows of the same write in any turn, and all of the run's writes that are in doubt."""
+    wanted = {"wanted": call.key, "intent": call.intent, "former": former_intent or call.intent, "root": root_id}
+    return [_effect(row) for row in connection.execute(_RELATED, wanted)]
+
+
 def of_intent(connection: Connection, intent: str) -> list[Effect]:
-    return [_effect(row) for row in connection.execute(_BY_INTENT, {"wanted": intent})]
+    return [_effect(row) for row in connection.execute(select(effects).where(effects.c.intent == intent))]
+
+
+def of_family(connection: Connection, root_id: str, via: Sequence[str] = ()) -> list[Effect]:
+    """The writes that happened or may have, in the order of their start: a run's, or those made for one of its calls."""
+    found = map(_effect, connection.execute(_OF_FAMILY, {"root": root_id}))
+    return [each for each in found if each.call.via[: len(via)] == list(via)]
+
+
+def is_running(connection: Connection, key: str) -> bool:
+    """Whether a live worker is known to be inside the tool."""
+    effect = get(connection, key)
+    return effect is not None and effect.in_doubt and effect.alive_until > clock(connection)
+
+
+def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
+    """`claims` holds each claim's token by its key. A lease that was ended stays so."""
+    until = clock(connection) + LEASE_SECONDS
+    for key, token in sorted(claims.items()):
+        held = (effects.c.key == key, effects.c.token == token, effects.c.alive_until > 0)
+        connection.execute(effects.update().where(*held).values(alive_until=until))
+
+
+def abandon(connection: Connection, key: str) -> None:
+    """Its run has gone, so nobody will be asked about it."""
+    connection.execute(effects.update().where(effects.c.key == key, _IN_DOUBT).values(state="abandoned"))
 
 
 def latest(connection: Connection, root_id: str, before: tuple[float, str] | None) -> Effect | None:
@@ -83,6 +128,26 @@ class Entry:
     def is_over(self, effect: Effect) -> bool:
         return effect.fence == self._fence
 
+    def is_withdrawn(self, effect: Effect) -> bool:
+        fence, _, revision = effect.fence.partition("#")
+        return fence == self._fence and revision != "" and int(revision) >= self._call.revision
+
+    def withdraw(self, connection: Connection) -> bool:
+        """Keeps every attempt at this revision of the call from starting. False if one has."""
+        effect = self._lock(connection)
+        if self.is_over(effect) or (effect.state != "released" and effect.call.id == self._call.id):
+            return False
+        self._set(connection, effect, fence=f"{self._fence}#{self._call.revision}")
+        return True
+
+    def still_in_doubt(self, connection: Connection) -> bool:
+        """Locks the row, so that a late record comes either before this or after the whole transaction."""
+        effect = self._lock(connection)
+        return effect.in_doubt and effect.alive_until <= clock(connection)
+
+    def end_lease(self, connection: Connection, token: str) -> None:
+        connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": 0})
+
     def claim(self, connection: Connection, token: str, replaces: str, *, is_renewal: bool) -> Effect | None:
         """Takes the claim if it is free, or still the one named `replaces`. None if another got there first.
 
@@ -91,11 +156,13 @@ class Entry:
         effect = self._lock(connection)
         if effect.state == "claimed" and effect.token == token:
             return effect
-        if self.is_over(effect) or not (effect.state == "released" or (effect.in_doubt and effect.token == replaces)):
+        is_free = effect.state == "released" or (effect.in_doubt and effect.token == replaces)
+        if not is_free or self.is_over(effect) or self.is_withdrawn(effect):
             return None
         attempts = effect.attempts + (not (is_renewal and effect.in_doubt))
         claimed: dict[str, Any] = {"state": "claimed", "token": token, "attempts": attempts}
         claimed["claimed_at"] = clock(connection)
+        claimed["alive_until"] = claimed["claimed_at"] + LEASE_SECONDS
         self._set(connection, effect, run_id=self._run.id, call=self._call.plain(), **claimed)
         return replace(effect, **claimed)
 
@@ -118,7 +185,8 @@ class Entry:
     def give_up(self, connection: Connection) -> Effect:
         """The call is over: none of its attempts may start from now on. Returns what was known before."""
         effect = self._lock(connection)
-        self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
+        if not self.is_withdrawn(effect):
+            self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
         return effect
 
     def reject(self, connection: Connection, result: CallResult) -> None:

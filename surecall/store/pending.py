@@ -27,6 +27,11 @@ def get(connection: Connection, call_id: str) -> Waiting | None:
     return Waiting(**body) if body else None
 
 
+def is_in_doubt(connection: Connection, call_id: str) -> bool:
+    waiting = get(connection, call_id)
+    return waiting is not None and waiting.kind == "unknown_outcome"
+
+
 def oldest(connection: Connection, limit: int) -> list[Waiting]:
     query = select(pending.c.body).order_by(pending.c.asked_at).limit(limit)
     return [Waiting(**body) for body in connection.execute(query).scalars()]

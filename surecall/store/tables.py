@@ -125,7 +125,7 @@ artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Te
 effects = _table(
     "effects",
     "key",
-    indexes=(("intent",), ("root_id",), ("fingerprint", "recorded_at")),
+    indexes=(("intent",), ("root_id",), ("state", "root_id"), ("fingerprint", "recorded_at")),
     key=Text,
     intent=Text,  # the tool and its arguments, whatever the turn
     run_id=Text,

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Text, bindparam, select, type_coerce
+from sqlalchemy import Connection, LargeBinary, Text, bindparam, func, select, type_coerce
 
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
-from surecall.protocol.payloads import Outcome
+from surecall.protocol.payloads import Outcome, OutputRequest
 from surecall.store.audit import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
 
+OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
 _BATCH = 200
 
 
@@ -108,3 +109,14 @@ def _secrets(connection: Connection, root_id: str) -> set[str]:
     has_some = type_coerce(entries.c.body, Text).contains('"secrets":')
     bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), has_some)).scalars()
     return {secret for body in bodies for secret in body.get("secrets", ())}
+
+
+def output_page(connection: Connection, request: OutputRequest, size: int) -> bytes | None:
+    """None unless the run, of that tenant if one is named, has stored a result under the handle."""
+    tenant = [] if request.tenant is None else [runs.c.tenant == request.tenant]
+    query = select(func.substr(artifacts.c.body, request.offset + 1, size, type_=LargeBinary)).where(
+        artifacts.c.id == request.handle,
+        artifacts.c.id.startswith(OUTPUT_PREFIX),
+        artifacts.c.run_id.in_(select(runs.c.id).where(runs.c.id == request.run_id, *tenant)),
+    )
+    return connection.execute(query).scalar()

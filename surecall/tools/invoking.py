@@ -10,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+_TASK_PREFIX = "surecall: "
+
 
 @dataclass(frozen=True)
 class Ended:
@@ -27,13 +29,17 @@ class Ended:
 class Invocation:
     """Starts at once. `ended` resolves whenever the function ends, which for a thread may be after its timeout."""
 
-    def __init__(self, function: Callable[[], Any], on_entry: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, function: Callable[[], Any], on_entry: Callable[[], None] = lambda: None, name: str = ""
+    ) -> None:
         """`on_entry` runs at the last moment, in the function's own thread or task, and may raise to stop it."""
         self._loop = asyncio.get_running_loop()
+        inner = getattr(function, "func", function)
+        self._name = _TASK_PREFIX + (name or getattr(inner, "__qualname__", "a hook"))
         self._task: asyncio.Task[None] | None = None
         self.ended: asyncio.Future[Ended] = self._loop.create_future()
         if inspect.iscoroutinefunction(function):
-            self._task = self._loop.create_task(self._await(function, on_entry))
+            self._task = self._loop.create_task(self._await(function, on_entry), name=self._name)
         else:
             # A thread of its own: in a pool, functions that never return would starve all other runs.
             run = functools.partial(contextvars.copy_context().run, self._block, function, on_entry)
@@ -42,7 +48,9 @@ class Invocation:
     async def wait(self, timeout: float) -> Ended | None:
         """None when time runs out. A coroutine is then cancelled; a thread cannot be."""
         try:
-            await asyncio.wait([self.ended], timeout=timeout)
+            while timeout > 0 and not self.ended.done():  # in slices: a stall of the event loop costs it only one
+                await asyncio.wait([self.ended], timeout=min(timeout, 1))
+                timeout -= 1
             return self.ended.result() if self.ended.done() else None
         finally:
             if self._task and not self.ended.done():
@@ -66,7 +74,7 @@ class Invocation:
 
     def _returned(self, ended: Ended) -> None:
         if inspect.isawaitable(ended.value):  # a plain wrapper around an `async def`
-            self._task = self._loop.create_task(self._await(lambda: ended.value))
+            self._task = self._loop.create_task(self._await(lambda: ended.value), name=self._name)
         else:
             self.ended.set_result(ended)
 
@@ -76,3 +84,9 @@ async def invoke(function: Callable[[], Any], timeout: float) -> Any:
     if ended is None:
         raise TimeoutError(f"no answer within {timeout:g} s")
     return ended.result()
+
+
+def running_function(loop: asyncio.AbstractEventLoop) -> str | None:
+    """The user's function that has the event loop now. Any thread may ask."""
+    name = task.get_name() if (task := asyncio.current_task(loop)) else ""
+    return name.removeprefix(_TASK_PREFIX) if name.startswith(_TASK_PREFIX) else None

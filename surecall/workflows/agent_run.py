@@ -8,6 +8,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import is_chinese
+from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
 from surecall.protocol.messages import (
     CLOSE_SIGNAL,
     MODEL_FAILED,
@@ -25,7 +26,7 @@ from surecall.workflows.base import BaseRun
 from surecall.workflows.parsing import NOTHING, Malformed, parse
 from surecall.workflows.state import Ending, Queued, Turn
 
-_CHECKS_SECONDS = 120  # beside the model's own time
+_CHECKS_SECONDS = MAX_CALLS_IN_REPLY * MAX_HOOKS * HOOK_SECONDS  # beside the model's time; each part has its own limit
 _MOST_QUEUED = 1000
 
 
@@ -74,14 +75,14 @@ class AgentRun(BaseRun[RunRequest]):
         state, scheduler = self.state, self.scheduler
         if not state.queued:
             self.phase = "idle" if state.keep_open else "done"
-            state.idle_until = state.idle_until or workflow.now() + timedelta(seconds=state.policy.idle_timeout)
+            state.idle_until = state.idle_until or scheduler.now() + timedelta(seconds=state.policy.idle_timeout)
             await scheduler.wait(
                 lambda: state.queued or not state.keep_open or scheduler.history_is_full, state.idle_until, "idle"
             )
             await workflow.wait_condition(workflow.all_handlers_finished)  # a message may be on its way to the store
             if not state.queued:
                 return bool(scheduler.stopping) or (
-                    state.keep_open and scheduler.history_is_full and workflow.now() < state.idle_until
+                    state.keep_open and scheduler.history_is_full and scheduler.now() < state.idle_until
                 )
         loop.begin_turn(state, state.queued.pop(0))
         return True

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RawValue
@@ -14,12 +15,17 @@ from surecall._utils.text import abridged, clip
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
     BAD_REQUEST,
+    CHILD_DECISIONS_SIGNAL,
     CHILD_PENDING_SIGNAL,
     DECIDE_SIGNAL,
+    DECISION_QUERY,
     DECISION_UPDATE,
     RUN_FAILED,
     STATUS_QUERY,
+    WRITE_ENDED_SIGNAL,
+    ChildDecisions,
     ChildPending,
+    Closed,
     CloseRun,
     Opened,
     OpenRun,
@@ -27,13 +33,15 @@ from surecall.protocol.messages import (
     RunKind,
     RunRef,
     UndoStep,
+    WriteEnded,
     principal_of,
 )
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import Caller, Decision, DecisionReply, Seal, State, Status
+from surecall.protocol.payloads import HAPPENED, Caller, Decision, DecisionReply, State, Status
 from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution
+from surecall.workflows.decisions import Decisions, refused
 from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse
 from surecall.workflows.result import conclude, record_of
 from surecall.workflows.scheduler import Scheduler, cause_of
@@ -55,9 +63,18 @@ class BaseRun(Generic[Request]):
         self.state = (checkpoint_in(request) if may_continue else None) or RunState(run=RunRef(id=run_id))
         if self.state.parent and not self.state.opened:
             parent = self.state.parent
-            self.state.run = RunRef(id=run_id, root=parent.run.root_id, turn=parent.run.turn, lineage=parent.call.key)
+            self.state.run = RunRef(
+                id=run_id,
+                root=parent.run.root_id,
+                turn=parent.run.turn,
+                lineage=parent.call.key,
+                via=[*parent.run.via, parent.call.id],
+                agents=[*parent.run.agents, parent.agent] if parent.agent else [],
+            )
         self.scheduler = Scheduler(self.state)
         self.approvals = Approvals(self.scheduler)
+        self.decisions = Decisions(self.scheduler, self.approvals)
+        self._decide_signals = itertools.count(1)
         self.phase: State = "thinking"
 
     async def begin(self, request: Request) -> None:
@@ -141,11 +158,11 @@ class BaseRun(Generic[Request]):
             execution.result()
         self.state.open_calls = []
         for each in calls:
-            self.state.records.add(record_of(each))
+            self.state.records.add(record_of(each, self.state.policy))
         return calls
 
     async def _execute_call(self, each: OpenCall) -> None:
-        execution = CallExecution(self.scheduler, self.approvals, each)
+        execution = CallExecution(self.scheduler, self.approvals, self.decisions, each)
         try:
             await execution.run()
         except ActivityError as error:
@@ -157,7 +174,7 @@ class BaseRun(Generic[Request]):
         state = self.state
         while True:
             for each in await self.run_calls():
-                if (record := record_of(each)).outcome not in ("ok", "invalid_result"):
+                if (record := record_of(each, self.state.policy)).outcome not in HAPPENED:
                     state.records.add_not_undone(record)
             if self.scheduler.stopping:
                 return
@@ -195,7 +212,7 @@ class BaseRun(Generic[Request]):
             run, usage = state.run, state.usage
             with contextlib.suppress(ActivityError):  # the result matters more than its seal
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
-                state.seal = await self.scheduler.local(closing, Seal)
+                state.seal = await self.scheduler.local(closing, Closed)
             await workflow.wait_condition(workflow.all_handlers_finished)
         return conclude(state, ending)
 
@@ -204,6 +221,10 @@ class BaseRun(Generic[Request]):
         pending, state = self.approvals.pending, self.state
         phase: State = "awaiting_decision" if pending else self.phase
         return pack(Status(state=phase, pending=pending, turns=state.turns, answer=state.answer))
+
+    @workflow.query(name=DECISION_QUERY, description="The answer to the decision that was sent with this id, or null")
+    def decision(self, id: str) -> dict[str, Any] | None:
+        return reply.model_dump() if (reply := self.state.replies.get(id)) else None
 
     @workflow.update(name=DECISION_UPDATE, unfinished_policy=_ABANDON, description="As `decide`, with an answer")
     async def submit_decision(self, payload: RawValue = NOTHING) -> RawValue:
@@ -214,27 +235,38 @@ class BaseRun(Generic[Request]):
         """Takes raw payloads: the SDK would drop, unaudited, one that does not fit a typed handler."""
         with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
             if name == DECIDE_SIGNAL:
-                await self._decide(payloads)
+                await self._decide(payloads, next(self._decide_signals))
                 return
             await workflow.wait_condition(lambda: self.state.opened)
-            if name != CHILD_PENDING_SIGNAL or not await self._hear_child(payloads):
-                await self.on_signal(name, payloads)
+            with contextlib.suppress(Malformed):
+                if await self._take_own_signal(name, payloads):
+                    return
+            await self.on_signal(name, payloads)
 
-    async def _decide(self, payloads: Sequence[RawValue]) -> DecisionReply:
+    async def _decide(self, payloads: Sequence[RawValue], signal_number: int = 0) -> DecisionReply:
         if not self.state.opened:
             await workflow.wait_condition(lambda: self.state.opened)
         try:
-            return await self.approvals.decide(parse(Decision, payloads))
+            return await self.decisions.take(parse(Decision, payloads), self.scheduler.now(), signal_number)
         except Malformed as error:
             reason = f"the decision is malformed: {error}"
         await self.scheduler.note("decision", {"accepted": False, "refusal": reason})
-        return DecisionReply(accepted=False, reason=reason)
+        return refused(reason)
 
-    async def _hear_child(self, payloads: Sequence[RawValue]) -> bool:
-        with contextlib.suppress(Malformed):
+    async def _take_own_signal(self, name: str, payloads: Sequence[RawValue]) -> bool:
+        """One that Surecall's own workflows and activities send."""
+        if name == CHILD_PENDING_SIGNAL:
             news = parse(ChildPending, payloads)
-            if news.workflow_id in self.scheduler.children:
-                self.scheduler.children[news.workflow_id] = news.pending
-                await self.approvals.announce()
-                return True
-        return False
+            if news.workflow_id not in self.scheduler.children:
+                return False
+            self.scheduler.children[news.workflow_id].hear(news)
+            await self.approvals.announce()
+        elif name == CHILD_DECISIONS_SIGNAL:
+            batch = parse(ChildDecisions, payloads).decisions
+            replies = await asyncio.gather(*(self.decisions.take(each.decision, each.arrived) for each in batch))
+            await self.approvals.announce({each.decision.id: reply for each, reply in zip(batch, replies, strict=True)})
+        elif name == WRITE_ENDED_SIGNAL:
+            await self.approvals.withdraw_question(parse(WriteEnded, payloads).call_id)
+        else:
+            return False
+        return True

@@ -10,6 +10,7 @@ from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
     CALL_SLACK_SECONDS,
     MISCONFIGURED,
+    AskAgain,
     CallResult,
     InDoubt,
     RetryLater,
@@ -19,6 +20,7 @@ from surecall.protocol.messages import (
 )
 from surecall.workflows import ui_details
 from surecall.workflows.approvals import Approvals
+from surecall.workflows.decisions import Decisions
 from surecall.workflows.delegate import delegate
 from surecall.workflows.scheduler import Scheduler, cause_of
 from surecall.workflows.state import Ending
@@ -26,15 +28,23 @@ from surecall.workflows.state import Ending
 _LONGEST_THROTTLE = 3600
 _MOST_WAITS = 2000
 _MOST_CRASHES = 5
+_MOST_YIELDS = 3
+_MOST_ASKED_AGAIN = 3
 _STOPPED = CallResult(outcome="failed", text="The run was stopped before this call had a result.")
 _THROTTLED = CallResult(
     outcome="rate_limited", text="The service's rate limit leaves no slot within an hour, so the call did not run."
 )
+_BLOCKED = CallResult(
+    outcome="unavailable", text="Another write on the same thing did not end within an hour, so the call did not run."
+)
+_KEPT_CHANGING = CallResult(
+    outcome="failed", text="The facts changed again after each approval, so the call did not run. Look at them anew."
+)
 
 
 class CallExecution:
-    def __init__(self, scheduler: Scheduler, approvals: Approvals, each: OpenCall) -> None:
-        self._scheduler, self._approvals, self._each = scheduler, approvals, each
+    def __init__(self, scheduler: Scheduler, approvals: Approvals, decisions: Decisions, each: OpenCall) -> None:
+        self._scheduler, self._approvals, self._decisions, self._each = scheduler, approvals, decisions, each
 
     async def run(self) -> None:
         scheduler, each = self._scheduler, self._each
@@ -49,28 +59,38 @@ class CallExecution:
             elif call.rule and each.grant is None:
                 await self._approvals.ask(each, "approval")
             elif each.resume_at:
-                await scheduler.wait(lambda: False, each.resume_at, f"{call.tool} waits")
+                await scheduler.wait(lambda: each.question or each.ending, each.resume_at, f"{call.tool} waits")
                 each.resume_at = None
             elif scheduler.history_is_full:
-                await scheduler.wait(
-                    lambda: not scheduler.history_is_full, None, ""
-                )  # it goes on in the next execution
+                await scheduler.wait(lambda: not scheduler.history_is_full, None, "")  # the next execution goes on
+            elif self._is_held():
+                await scheduler.wait(lambda: not self._is_held() or each.question or each.ending, None, "")
             elif call.delegate:
+                each.is_scheduled = True
                 each.ending = await delegate(scheduler, self._approvals, call)
             else:
                 await self._attempt()
+
+    def _is_held(self) -> bool:
+        """By a decision that is still to be judged, or by another write of a serial tool."""
+        each = self._each
+        others = (other for other in self._scheduler.state.open_calls if other is not each and other.settled is None)
+        is_behind = each.call.serial and any(other.has_turn and other.call.tool == each.call.tool for other in others)
+        return is_behind or self._decisions.objections[each.call.id] > 0
 
     async def _attempt(self) -> None:
         scheduler, each, call = self._scheduler, self._each, self._each.call
         request = RunCall(
             call=call, run=scheduler.state.run, grant=each.grant, spent=each.spent, not_happened=each.not_happened
         )
+        request.may_yield = bool(each.released) and each.yields < _MOST_YIELDS
+        each.is_scheduled, each.has_turn = True, call.serial
         cancellation = workflow.ActivityCancellationType
         try:
-            outcome: Settled | RetryLater | InDoubt = await scheduler.remote(
+            outcome: Settled | RetryLater | InDoubt | AskAgain = await scheduler.remote(
                 request,
-                Settled | RetryLater | InDoubt,
-                call.timeout + CALL_SLACK_SECONDS,
+                Settled | RetryLater | InDoubt | AskAgain,
+                call.timeout + call.hook_seconds + CALL_SLACK_SECONDS,
                 name=call.tool,
                 summary=ui_details.call_summary(call.arguments),
                 task_queue=call.agent or None,
@@ -83,8 +103,16 @@ class CallExecution:
                 cancellation_type=cancellation.WAIT_CANCELLATION_COMPLETED if call.writes else cancellation.TRY_CANCEL,
             )
         except ActivityError as error:
-            return self._crashed(error)
+            return self._crashed(error) if each.call is call else None
+        if self._decisions.objections[call.id]:
+            await workflow.wait_condition(lambda: not self._decisions.objections[call.id])
+        if each.call is not call:  # withdrawn, so this attempt did nothing
+            return None
         match outcome:
+            case AskAgain():
+                each.call, each.spent, each.asked_again = outcome.call, outcome.spent, each.asked_again + 1
+                each.grant, each.released, each.is_scheduled, each.has_turn = None, None, False, False
+                each.ending = _KEPT_CHANGING if each.asked_again > _MOST_ASKED_AGAIN else None
             case Settled():
                 each.settled = outcome
             case RetryLater():
@@ -97,14 +125,14 @@ class CallExecution:
 
     def _wait(self, wait: RetryLater) -> None:
         each = self._each
-        each.spent, each.waits = wait.spent, each.waits + 1
+        each.spent, each.waits, each.yields = wait.spent, each.waits + 1, each.yields + (wait.cause == "yielded")
         # The longer a call has queued, the less often it looks.
         seconds = max(wait.seconds, min(each.throttled / 20, 30)) if wait.throttled else wait.seconds
         each.throttled += seconds if wait.throttled else 0
         if each.throttled > _LONGEST_THROTTLE or each.waits > _MOST_WAITS:
-            each.ending = _THROTTLED
+            each.ending = _BLOCKED if wait.cause else _THROTTLED
         else:
-            each.resume_at = workflow.now() + timedelta(seconds=seconds)
+            each.resume_at = self._scheduler.now() + timedelta(seconds=seconds)
 
     def _crashed(self, error: ActivityError) -> None:
         """The last attempt gave no answer. For a write one more asks the ledger, which makes that safe."""
@@ -119,9 +147,11 @@ class CallExecution:
         first = next(other for other in self._scheduler.state.open_calls if other.call.id == self._each.call.twin_of)
         await workflow.wait_condition(lambda: first.settled is not None)
         assert first.settled is not None
-        await self._settle(CallResult(), same_as=first.settled.message_id)
+        await self._settle(
+            CallResult(), same_as=first.settled.message_id, repeat_of=first.settled.repeat_of or first.call.id
+        )
 
-    async def _settle(self, told: CallResult, same_as: str = "") -> None:
+    async def _settle(self, told: CallResult, same_as: str = "", repeat_of: str = "") -> None:
         scheduler, each = self._scheduler, self._each
         request = Settle(
             run=scheduler.state.run,
@@ -130,10 +160,11 @@ class CallExecution:
             once=scheduler.once(),
             happened=each.happened,
             same_as=same_as,
+            repeat_of=repeat_of,
         )
         try:
             each.settled = await scheduler.local(request, Settled)
         except ActivityError as error:  # without the store, nothing can be said of a write
             scheduler.stop(Ending(status="failed", reason=cause_of(error)))
-            outcome = "outcome_unknown" if each.call.writes and each.spent else "failed"
+            outcome = "outcome_unknown" if each.call.writes and (each.spent or each.is_scheduled) else "failed"
             each.settled = Settled(message_id="", outcome=outcome, result=cause_of(error))

@@ -11,6 +11,7 @@ from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import RunReport, RunRequest, RunResult
 from surecall.workflows import budget
 from surecall.workflows.approvals import Approvals
+from surecall.workflows.children import Child
 from surecall.workflows.scheduler import Scheduler, cause_of
 from surecall.workflows.state import Checkpoint, RunState
 
@@ -20,11 +21,11 @@ _ANSWER_CHARS = 12_000
 async def delegate(scheduler: Scheduler, approvals: Approvals, call: Call) -> CallResult:
     info = workflow.info()
     child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a reset must not meet the earlier child
-    scheduler.children[child_id] = []
+    scheduler.children[child_id] = Child(child_id)
     scheduler.busy += 1
     # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.
     result = await _run_child(scheduler, call, child_id)
-    del scheduler.children[child_id]
+    scheduler.children.pop(child_id).has_ended = True
     await approvals.announce()
     scheduler.busy -= 1
     return result
@@ -67,6 +68,7 @@ def _inheritance(state: RunState, call: Call) -> Parent:
         workflow_id=workflow.info().workflow_id,
         request=RunRequest(message=message, **principal_of(run)),
         call=call,
+        agent=workflow.info().task_queue,
         budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
         asked_at=state.turn.asked_at if state.turn else 0,
     )
@@ -76,3 +78,5 @@ def _absorb(state: RunState, report: RunReport) -> None:
     state.usage.add(report.usage)
     for write in report.failed_writes:
         state.records.add_failed_write(write)
+    for write in report.writes:
+        state.records.add_child_write(write)

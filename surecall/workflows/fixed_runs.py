@@ -2,14 +2,17 @@
 
 from temporalio import workflow
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
-from surecall.protocol.messages import Call, CheckDirect
-from surecall.protocol.payloads import ToolRequest, UndoRequest
+from surecall.protocol.messages import BAD_REQUEST, Call, CheckDirect, RunRef
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import OutputPage, OutputRequest, ToolRequest, UndoRequest
 from surecall.workflows import ui_details
 from surecall.workflows.base import BaseRun
-from surecall.workflows.parsing import NOTHING
-from surecall.workflows.state import Ending
+from surecall.workflows.parsing import NOTHING, Malformed, parse
+from surecall.workflows.scheduler import Scheduler
+from surecall.workflows.state import Ending, RunState
 
 
 @workflow.defn(name="ToolRun", sandboxed=False)
@@ -34,7 +37,8 @@ class ToolRun(BaseRun[ToolRequest]):
         assert each.settled is not None
         result = each.settled.result
         self.state.answer = result if isinstance(result, str) else dumps(result)
-        self.state.output = result if each.settled.outcome == "ok" else None
+        self.state.output_handle = each.settled.whole
+        self.state.output = result if each.settled.outcome == "ok" and not each.settled.whole else None
         return self.scheduler.stopping or Ending(status="completed")
 
 
@@ -61,3 +65,14 @@ class UndoRun(BaseRun[UndoRequest]):
             f"{ui_details.what_was_done(self.state)} Writes not undone: {len(self.state.records.not_undone)}."
         )
         return self.scheduler.stopping or Ending(status="completed")
+
+
+@workflow.defn(name="ReadOutput", sandboxed=False)
+class ReadOutput:
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        try:
+            wanted = parse(OutputRequest, [request])
+        except Malformed as error:
+            raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
+        return pack(await Scheduler(RunState(run=RunRef(id=wanted.run_id))).remote(wanted, OutputPage, 120))

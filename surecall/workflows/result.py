@@ -5,9 +5,9 @@ from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip
 from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import RUN_FAILED
+from surecall.protocol.messages import RUN_FAILED, RunSettings
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import CallRecord, RunReport, RunResult
+from surecall.protocol.payloads import HAPPENED, CallRecord, RunReport, RunResult, Seal
 from surecall.workflows import ui_details
 from surecall.workflows.state import Ending, RunState
 
@@ -16,36 +16,52 @@ _PAYLOAD_BYTES = 500_000
 
 def conclude(state: RunState, ending: Ending) -> RawValue:
     """Raises for a run that failed."""
-    records = state.records
-    report = RunReport(
-        calls=records.calls,
-        usage=state.usage,
-        failed_writes=records.failed_writes,
-        calls_omitted=records.omitted,
-        not_undone=records.not_undone,
-        run_id=state.run.id,
-        seal=state.seal,
-    )
+    report = _report(state)
     if ending.status == "failed":
         raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
     if ending.status == "completed":
-        return _within_limit(RunResult(**dict(report), status="completed", answer=state.answer, output=state.output))
-    answer = f"{ending.reason} {ui_details.what_was_done(state)}"
+        return _within_limit(
+            RunResult(
+                **dict(report),
+                status="completed",
+                answer=state.answer,
+                output=state.output,
+                output_handle=state.output_handle,
+            )
+        )
+    answer = f"{ending.reason} {ui_details.what_was_done(state, report.writes)}"
     return _within_limit(RunResult(**dict(report), status=ending.status, answer=answer))
 
 
-def record_of(each: OpenCall) -> CallRecord:
+def _report(state: RunState) -> RunReport:
+    """The ledger has the last word on writes. Only where it could not be read does the run's own memory stand in."""
+    records, closed = state.records, state.seal
+    if closed and closed.writes is not None:
+        writes, omitted, in_doubt = closed.writes, closed.writes_omitted, closed.in_doubt
+    else:
+        own = [each for each in records.calls if each.is_write and each.outcome in HAPPENED and not each.repeat_of]
+        writes, omitted, in_doubt = [*own, *records.child_writes], 0, []
+    happened, listed = {each.call_id for each in writes}, {each.call_id for each in records.failed_writes}
+    failed = [each for each in records.failed_writes if each.call_id not in happened or each.outcome in HAPPENED]
+    return RunReport(
+        calls=records.calls,
+        usage=state.usage,
+        failed_writes=failed + [each for each in in_doubt if each.call_id not in listed],
+        calls_omitted=records.omitted,
+        writes=writes,
+        writes_omitted=omitted,
+        not_undone=records.not_undone,
+        run_id=state.run.id,
+        seal=closed and Seal(records=closed.records, hash=closed.hash),
+    )
+
+
+def record_of(each: OpenCall, settings: RunSettings) -> CallRecord:
     call, settled = each.call, each.settled
     assert settled is not None
-    error = "" if settled.outcome == "ok" else clip(str(settled.result), 500)
-    return CallRecord(
-        call_id=call.id,
-        tool=call.tool,
-        arguments=call.arguments,
-        outcome=settled.outcome,
-        effect=call.effect,
-        error=error,
-    )
+    record = call.record(settled.outcome, "" if settled.outcome == "ok" else clip(str(settled.result), 500))
+    record.effect, record.repeat_of = settled.effect or call.effect or settings.writes.get(call.tool), settled.repeat_of
+    return record
 
 
 def _within_limit(report: RunReport) -> RawValue:

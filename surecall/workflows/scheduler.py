@@ -1,18 +1,25 @@
 """Running activities from a workflow, and stopping them."""
 
 import asyncio
+import contextlib
+import functools
 import itertools
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
+from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
 from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Call, Note, Noted
-from surecall.protocol.packing import HistoryModel, pack, unpack
+from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import Pending
+from surecall.workflows.children import Child
 from surecall.workflows.state import Ending, RunState
 
 T = TypeVar("T")
@@ -26,7 +33,7 @@ class Scheduler:
         self.state = state
         self.stopping: Ending | None = None
         self.busy = 0  # activities and children under way
-        self.children: dict[str, list[Pending]] = {}
+        self.children: dict[str, Child] = {}
         self._stoppable: list[asyncio.Task[Any]] = []
         self._notes = itertools.count()
 
@@ -41,23 +48,31 @@ class Scheduler:
         """A child cannot be carried over, and a run that is stopping is about to end anyway."""
         return workflow.info().is_continue_as_new_suggested() and not self.children and not self.stopping
 
+    def now(self) -> datetime:
+        return workflow.now() + self.state.skipped
+
     def once(self) -> str:
         """A local activity runs again if its workflow task fails. This lets the audit see the repeat."""
         return f"{workflow.info().run_id}:{next(self._notes)}"
 
-    async def local(self, request: HistoryModel, returns: type[T] | UnionType) -> T:
+    async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
         handle = workflow.start_local_activity(
             ACTIVITY_NAMES[type(request)],
             pack(request),
             result_type=RawValue,
-            start_to_close_timeout=timedelta(minutes=2),
+            start_to_close_timeout=timedelta(seconds=120 + MAX_HOOKS * HOOK_SECONDS),
             retry_policy=PATIENT,
             local_retry_threshold=timedelta(seconds=1),  # longer waits are timers, which let a worker stop
         )
-        return unpack(returns, await self._count(handle))
+        try:
+            return unpack(returns, await self._count(handle))
+        except (ApplicationError, TemporalTimeoutError) as cause:  # unlike a remote activity's, these come bare
+            details: dict[str, Any] = {"scheduled_event_id": 0, "started_event_id": 0, "retry_state": None}
+            name = ACTIVITY_NAMES[type(request)]
+            raise ActivityError(cause.message, identity="", activity_type=name, activity_id="", **details) from cause
 
     async def remote(
-        self, request: HistoryModel, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
+        self, request: BaseModel, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
     ) -> T:
         return unpack(returns, await self.until_stopped(_start_remote(request, seconds, name, **options)))
 
@@ -89,14 +104,17 @@ class Scheduler:
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Until the condition holds, the run is stopping, or the time has come."""
-        left = None if until is None else until - workflow.now()
-        if left is None or left > timedelta(0):
-            try:
-                await workflow.wait_condition(
-                    lambda: bool(condition() or self.stopping), timeout=left, timeout_summary=why
-                )
-            except TimeoutError:
-                return
+        skipped = None
+        while skipped != self.state.skipped:
+            skipped, left = self.state.skipped, None if until is None else until - self.now()
+            if left is None or left > timedelta(0):
+                with contextlib.suppress(TimeoutError):
+                    await workflow.wait_condition(
+                        functools.partial(self._is_over, condition, skipped), timeout=left, timeout_summary=why
+                    )
+
+    def _is_over(self, condition: Callable[[], object], skipped: timedelta) -> bool:
+        return bool(condition() or self.stopping) or skipped != self.state.skipped
 
     async def _count(self, handle: Awaitable[T]) -> T:
         self.busy += 1
@@ -106,7 +124,7 @@ class Scheduler:
             self.busy -= 1
 
 
-def _start_remote(request: HistoryModel, seconds: float, name: str = "", **options: Any) -> "asyncio.Task[RawValue]":
+def _start_remote(request: BaseModel, seconds: float, name: str = "", **options: Any) -> "asyncio.Task[RawValue]":
     return workflow.start_activity(
         name or ACTIVITY_NAMES[type(request)],
         pack(request),

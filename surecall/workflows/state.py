@@ -1,15 +1,15 @@
 """All that a run knows. It is plain data, so that continue-as-new can carry the whole of it."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from surecall._utils.text import clip, size
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
-from surecall.protocol.messages import Call, Parent, RunRef, RunSettings
+from surecall.protocol.messages import Call, Closed, Parent, RunRef, RunSettings
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import CallRecord, RunStatus, Seal, Usage
+from surecall.protocol.payloads import CallRecord, DecisionReply, RunStatus, Usage
 
 
 class Queued(HistoryModel):
@@ -44,6 +44,7 @@ class Records(HistoryModel):
     calls: list[CallRecord] = []
     failed_writes: list[CallRecord] = []
     not_undone: list[CallRecord] = []
+    child_writes: list[CallRecord] = []  # as the children reported them, in case the ledger cannot be read
     omitted: int = 0
     bytes: int = 0
     succeeded: dict[str, int] = {}
@@ -64,6 +65,10 @@ class Records(HistoryModel):
 
     def add_failed_write(self, record: CallRecord) -> None:
         self.failed_writes.append(_brief(record, len(self.failed_writes)))
+
+    def add_child_write(self, record: CallRecord) -> None:
+        if len(self.child_writes) < MAX_FAILED_WRITES:
+            self.child_writes.append(_brief(record, len(self.child_writes)))
 
     def add_not_undone(self, record: CallRecord) -> None:
         if len(self.not_undone) < MAX_FAILED_WRITES:
@@ -101,7 +106,11 @@ class RunState(HistoryModel):
     records: Records = Records()
     usage: Usage = Usage()
     ending: Ending | None = None
-    seal: Seal | None = None
+    seal: Closed | None = None
+    output_handle: str = ""
+    replies: dict[str, DecisionReply] = {}  # the latest, by the decision's id
+    announcements: int = 0  # to the parent
+    skipped: timedelta = timedelta(0)  # by a test
     undo_on_failure: bool = False
     undoing: bool = False
     undo_position: tuple[float, str] | None = None

@@ -2,13 +2,14 @@
 
 import json
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from surecall._utils.markup import code, summary
 from surecall._utils.text import clip, dumps
 from surecall.guards.waits import WAIT_KINDS
-from surecall.protocol.payloads import Pending
+from surecall.protocol.payloads import CallRecord, Pending
 from surecall.workflows.state import RunState
 
 _DETAILS_BYTES = 18_000
@@ -56,10 +57,12 @@ def _waiting_section(item: Pending) -> str:
         who = f"votes from people with the role {roles} ({len(item.votes)} of {item.quorum} so far)"
     expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
     arguments = [code(clip(f"{name} = {dumps(value)}", 300)) for name, value in item.arguments.items()]
+    facts = {"It runs as": item.runs_as, "Preview": item.preview, "People disagree": item.conflict}
     return "\n\n".join(
         (
             f"\n\n### {WAIT_KINDS[item.kind].heading}: {code(item.tool)}",
             _bullets(arguments) or "It has no arguments.",
+            *(f"{title}: {code(clip(dumps(fact), 1000))}" for title, fact in facts.items() if fact),
             f"It needs {who}{expiry}. Answer in the console, or with one of these:",
             _bullets([code(command) for command in (*commands(item), signal_command(item))]),
         )
@@ -70,9 +73,10 @@ def _bullets(lines: Sequence[str]) -> str:
     return "\n".join(f"- {line}" for line in lines)
 
 
-def what_was_done(state: RunState) -> str:
-    records = state.records
-    done = ", ".join(f"{tool} ×{count}" for tool, count in list(records.succeeded.items())[:50])
+def what_was_done(state: RunState, writes: Sequence[CallRecord] = ()) -> str:
+    records, own = state.records, {each.call_id for each in state.records.calls}
+    others = Counter(each.tool for each in writes if each.call_id not in own and not records.omitted)
+    done = ", ".join(f"{tool} ×{count}" for tool, count in list((Counter(records.succeeded) + others).items())[:50])
     failed = len(records.calls) + records.omitted - sum(records.succeeded.values())
     if state.chinese:
         return f"已完成的调用：{done or '无'}。" + (f"未成功的调用：{failed} 次。" if failed > 0 else "")

@@ -11,6 +11,7 @@ from surecall.protocol.limits import too_deep
 from surecall.protocol.messages import Call
 from surecall.store import transcript
 from surecall.store.audit import RunNotFound
+from surecall.tools.schema.masking import Mask
 
 
 class Arguments(BaseModel):
@@ -18,10 +19,17 @@ class Arguments(BaseModel):
 
     model_config = ConfigDict(validate_by_name=True)
 
-    input: dict[str, Any] = Field(alias="given")  # as proposed
-    approved: dict[str, Any] = Field(alias="exact")  # canonical for a write, the input for a read
-    masked: dict[str, Any] = Field(alias="shown")  # the same, as people see it
+    input: dict[str, Any] = Field(alias="given")  # as proposed or edited
+    runs_as: dict[str, Any] | None = Field(None, alias="exact")  # what validation makes of it, where that differs
+    masked: dict[str, Any] = Field(alias="shown")  # what people see and edit
+    masked_runs_as: dict[str, Any] | None = None
     secrets: list[str] = []
+    masks: list[Mask] = []
+
+    @property
+    def received(self) -> dict[str, Any]:
+        """What the tool gets, masked."""
+        return self.masked if self.masked_runs_as is None else self.masked_runs_as
 
 
 def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments:
@@ -34,8 +42,10 @@ def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments
 
 
 def inline_arguments(call: Call) -> Arguments:
+    if call.shows_input:
+        return Arguments(input=call.arguments, runs_as=call.runs_as, masked=call.arguments, masked_runs_as=call.runs_as)
     return Arguments(
-        input=call.arguments if call.given is None else call.given, approved=call.arguments, masked=call.arguments
+        input=call.arguments if call.given is None else call.given, runs_as=call.arguments, masked=call.arguments
     )
 
 
@@ -47,15 +57,3 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return json.loads(dumps(value)) if isinstance(value, dict) and not too_deep(value) else None
-
-
-def unmasked(edited: Any, seen: Any, real: Any) -> Any:
-    """What an approver sends back just as it was shown, masked or cut, keeps its real value."""
-    if edited == seen and type(edited) is type(seen):
-        return real
-    if isinstance(edited, dict) and isinstance(seen, dict) and isinstance(real, dict):
-        known = seen.keys() & real.keys()
-        return {key: unmasked(item, seen[key], real[key]) if key in known else item for key, item in edited.items()}
-    if isinstance(edited, list) and isinstance(seen, list) and isinstance(real, list):
-        return [*map(unmasked, edited, seen, real), *edited[len(seen) :]]
-    return edited

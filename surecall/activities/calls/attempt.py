@@ -13,16 +13,20 @@ from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
 from surecall.activities.calls.arguments import inline_arguments, load_arguments
-from surecall.activities.calls.checks.candidate import Batch, Candidate, Occasion
+from surecall.activities.calls.checks.candidate import Batch, Candidate, NeedsPeople, Occasion
 from surecall.activities.calls.checks.pipeline import check
+from surecall.activities.calls.checks.rules import put_to_people
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import record_result
 from surecall.activities.context import Derived
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
-from surecall.protocol.messages import CallResult, InDoubt, RetryLater, RunCall, Settled
+from surecall.protocol.limits import MAX_SHOWN_CHARS
+from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled
+from surecall.protocol.payloads import Effect
 from surecall.store.database import new_id
+from surecall.store.transcript import OUTPUT_PREFIX
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
 from surecall.tools.declaration import AnyTool
@@ -33,6 +37,8 @@ from surecall.tools.shaping import as_json, shape
 # How far ahead to ask for a slot. A busy worker that reaches one too late asks for the next further ahead.
 _LEADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 _SMALL_TEXT = 20_000
+
+AttemptOutcome = Settled | RetryLater | InDoubt | AskAgain
 
 
 class MissedSlot(Exception):
@@ -72,11 +78,16 @@ class Attempt:
     def has_retries_left(self) -> bool:
         return self.number <= self.call.retries
 
-    async def run(self) -> Settled | RetryLater | InDoubt:
+    async def run(self) -> AttemptOutcome:
         try:
             await self.check("last_check")
         except Refusal as refusal:
-            return await self.refused(refusal)
+            settled = await self.refused(refusal)
+            if isinstance(settled, Settled) and (tool := self.runtime.find(self.call.tool)):
+                settled.effect = tool.policy.effect
+            return settled
+        except NeedsPeople:
+            return self.ask_again()
         outcome = await self.enter()
         if isinstance(outcome, RetryLater):
             return outcome
@@ -86,7 +97,7 @@ class Attempt:
             raise await self.retry(outcome)
         return await self.give_up(outcome)
 
-    async def check(self, occasion: Occasion) -> None:
+    async def check(self, occasion: Occasion, effects: list[Effect] | None = None) -> None:
         """Against today's declaration: a deployment may have come between the proposal and now."""
         call = self.call
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
@@ -99,9 +110,15 @@ class Attempt:
         hide_in_logs(self.secrets)
         batch, text = Batch(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
         self.checked = Candidate(batch, occasion, call, tool, self.ctx, text, arguments, grant=self.request.grant)
+        self.checked.effects = effects
         await check(self.checked)
 
-    async def refused(self, refusal: Refusal) -> Settled:
+    def ask_again(self) -> AskAgain:
+        call = self.call.model_copy()
+        put_to_people(self.checked, call)
+        return AskAgain(call=call, spent=self.number - 1)
+
+    async def refused(self, refusal: Refusal) -> AttemptOutcome:
         fault = Fault("permanent", refusal.error_type, scrub(refusal.message, self.secrets))
         self.work.event("validated", self.call, outcome=fault.error_type, message=fault.message, attempt=self.number)
         if refusal.error_type == "unavailable" and self.has_retries_left:
@@ -116,7 +133,7 @@ class Attempt:
                 function = await self.prepare()
                 await self.limiter.open()
                 began = time.monotonic()
-                self.invocation = Invocation(function, self.on_entry)
+                self.invocation = Invocation(function, self.on_entry, self.call.tool)
                 ended = await self.invocation.wait(self.call.timeout)
                 self.seconds = time.monotonic() - began
                 if ended is None or not isinstance(ended.error, MissedSlot):
@@ -165,9 +182,10 @@ class Attempt:
                 value, policy.trusted, scrub([self.checked.arguments.input, self.checked.canonical], self.secrets)
             )
         try:
-            shaped = shape(
-                as_json(value.data, self.tool.returns, self.secrets), handle, policy.max_chars, policy.max_items
-            )
+            data = as_json(value.data, self.tool.returns, self.secrets)
+            if self.call.direct:
+                return self._for_code(data)
+            shaped = shape(data, handle, policy.max_chars, policy.max_items)
         except Refusal as refusal:
             happened = " The write did happen: do not repeat it." if self.call.writes else ""
             return Returned(
@@ -177,7 +195,16 @@ class Attempt:
         result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
         return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded)
 
-    def record_returned(self, returned: Returned) -> Settled:
+    def _for_code(self, data: Any) -> Returned:
+        """The limits that spare a model do not apply. What is too large for a payload is read from the store."""
+        handle = new_id(OUTPUT_PREFIX)
+        shaped = shape(data, handle, MAX_SHOWN_CHARS, None)
+        whole = dumps(data).encode() if shaped.whole and isinstance(data, str) else shaped.whole
+        return Returned(
+            CallResult(text=shaped.text, is_json=shaped.is_json, handle=handle if whole else ""), handle, whole
+        )
+
+    def record_returned(self, returned: Returned, ends_call: bool = True) -> Settled:
         if returned.whole is not None:
             self.work.artifact(returned.handle, returned.whole)
         settled = record_result(
@@ -187,15 +214,16 @@ class Attempt:
             handle=returned.handle,
             echoes=returned.echoes,
             duration=self.seconds,
+            ends_call=ends_call,
         )
         settled.loaded = list(returned.loaded)
         return settled
 
-    async def give_up(self, fault: Fault) -> Settled:
+    async def give_up(self, fault: Fault) -> AttemptOutcome:
         return await self.end(CallResult(outcome=fault.error_type, text=fault.message))
 
-    async def end(self, result: CallResult) -> Settled:
-        return await self.save(record_result(self.work, self.call, result, duration=self.seconds))
+    async def end(self, result: CallResult, repeat_of: str = "") -> Settled:
+        return await self.save(record_result(self.work, self.call, result, duration=self.seconds, repeat_of=repeat_of))
 
     async def retry(self, fault: Fault) -> ApplicationError:
         await self.flush()

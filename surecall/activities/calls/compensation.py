@@ -49,7 +49,9 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
     else:
         # An undo that failed may be asked for again. One that is in doubt keeps its key, and so its claim.
         key = digest(intent, sum(each.state == "failed" for each in earlier))
-        step.call = Call(id=new_id("c"), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key)
+        step.call = Call(
+            id=new_id("c"), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key, shows_input=True
+        )
         step.call.undoes, step.call.agent, step.call.arguments = effect.key, effect.agent, effect.call.arguments
         work = UnitOfWork(request.run, runtime.agent.name)
         arguments = await runtime.store.read(load_arguments, effect.run_id, effect.call)
@@ -60,7 +62,7 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
 
 def _listed(effect: Effect, outcome: Outcome, why: str) -> CallRecord:
     call = effect.call
-    arguments = preview(call.arguments, 400)
+    arguments = preview(call.received, 400)
     return CallRecord(
         call_id=call.id, tool=call.tool, arguments=arguments, outcome=outcome, effect=call.effect, error=why
     )

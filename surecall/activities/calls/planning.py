@@ -4,24 +4,31 @@ import difflib
 from typing import Any
 
 from surecall._utils.text import clip, dumps, fold
-from surecall.activities.calls.arguments import Arguments, json_object, unmasked
+from surecall.activities.calls.arguments import Arguments, json_object
 from surecall.activities.calls.checks.candidate import Batch, Candidate, Occasion
 from surecall.activities.calls.checks.pipeline import check
+from surecall.activities.calls.checks.rules import put_to_people
+from surecall.activities.calls.edits import edited_input
 from surecall.activities.calls.results import record_result
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, scrub
 from surecall.protocol.messages import Call, CallResult
 from surecall.store.database import new_id
 from surecall.tools.declaration import AnyTool
-from surecall.tools.delegation import Delegate
-from surecall.tools.schema.masking import mask
+from surecall.tools.schema.masking import Masks, secrets_in
 from surecall.tools.shaping import preview
 
 
 async def plan(batch: Batch, occasion: Occasion, name: str, text: str, refusal: Refusal | None = None) -> Call:
     tool = batch.runtime.find(name)
     name_shown = tool.name if tool else clip(name, 100).replace("\0", "␀")
-    call = Call(id=new_id("c"), tool=name_shown, effect=tool and tool.policy.effect)
+    call = Call(
+        id=new_id("c"),
+        tool=name_shown,
+        effect=tool and tool.policy.effect,
+        shows_input=True,
+        direct=occasion == "direct",
+    )
     proposal = _showable(batch, tool, text)
     batch.work.event("proposed", call, arguments=proposal)
     call.arguments = preview(proposal, batch.room) if isinstance(proposal, dict) else {}
@@ -36,7 +43,7 @@ async def plan_compensation(batch: Batch, call: Call, tool: AnyTool, write: Argu
     batch.work.event("proposed", call, arguments=write.masked, undoes=call.undoes)
     batch.secrets.update(write.secrets)
     await _admit(
-        Candidate(batch, "undo", call, tool, batch.runtime.context(batch.work.run, call.id), dumps(write.input))
+        Candidate(batch, "undo", call, tool, batch.runtime.context(batch.work.run, call.id), dumps(write.input), write)
     )
 
 
@@ -45,37 +52,37 @@ async def plan_edit(batch: Batch, original: Call, before: Arguments, arguments: 
     tool = batch.runtime.find(original.tool)
     if tool is None:
         raise Refusal("unknown_tool", f"{original.tool} cannot be edited")
-    for seen in (before.masked, original.arguments):
-        arguments = unmasked(arguments, seen, before.approved)
+    arguments = edited_input(original, before, arguments, tool.parameters.schema)
     batch.secrets.update(before.secrets)
     _showable(batch, tool, dumps(arguments))
-    call = Call(id=original.id, tool=tool.name, effect=tool.policy.effect, edited=True)
+    call = Call(id=original.id, tool=tool.name, effect=tool.policy.effect, edited=True, shows_input=True)
+    call.direct, call.revision = original.direct, original.revision
     ctx = batch.runtime.context(batch.work.run, call.id)
     await check(candidate := Candidate(batch, "edit", call, tool, ctx, dumps(arguments), before, original, by))
-    if call.digest == original.digest:
+    if candidate.is_decided:
         return original
-    call.rule = candidate.rule or original.rule
-    batch.work.event("edited", call, by=by, before=before.masked, arguments=candidate.arguments.masked)
+    put_to_people(candidate, call)
+    batch.work.event("edited", call, by=by, before=before.masked, **_shown(candidate.arguments))
     return call
 
 
 async def _admit(candidate: Candidate) -> None:
-    call, tool = candidate.call, candidate.tool
+    call = candidate.call
     try:
         await check(candidate)
     except Refusal as refusal:
         return _refuse(candidate.batch, call, refusal)
     if not candidate.is_decided:
-        call.rule = candidate.rule
-        if isinstance(tool, Delegate):
-            call.delegate, call.share = tool.agent.name, tool.share
-        facts = (
-            {"arguments": candidate.arguments.masked, "needs_approval": call.rule is not None} if call.writes else {}
-        )
-        candidate.batch.work.event(
-            "validated", call, outcome="ok", **facts, **call.model_dump(include={"origins"}, exclude_defaults=True)
-        )
+        put_to_people(candidate, call)
+        facts = {**_shown(candidate.arguments), "needs_approval": bool(call.rule)} if call.digest else {}
+        origins = {"origins": call.origins} if call.origins else {}
+        candidate.batch.work.event("validated", call, outcome="ok", **facts, **origins)
     return None
+
+
+def _shown(arguments: Arguments) -> dict[str, Any]:
+    runs_as = {} if arguments.masked_runs_as is None else {"runs_as": arguments.masked_runs_as}
+    return {"arguments": arguments.masked, **runs_as}
 
 
 def _refuse(batch: Batch, call: Call, refusal: Refusal) -> None:
@@ -90,12 +97,13 @@ def _showable(batch: Batch, tool: AnyTool | None, text: str) -> dict[str, Any] |
     if tool is None and any(other.has_secrets for other in batch.runtime.tools.values()):
         return MASK
     if tool is not None and tool.has_secrets:
-        schema, found = tool.parameters.schema, list[str]()
-        masked = mask(arguments, schema, found)
+        schema = tool.parameters.schema
+        found = secrets_in(arguments, schema)
         batch.secrets.update(found)
         if arguments is None or not found or arguments.keys() - schema["properties"].keys():
             return dict.fromkeys(arguments, MASK) if arguments is not None else MASK
-        arguments = masked
+    if tool is not None and arguments is not None and batch.secrets:
+        return dict(Masks(tool.parameters.schema, named=False).hide(arguments, batch.secrets))
     shown: dict[str, Any] | str = scrub(clip(text, 10_000) if arguments is None else arguments, batch.secrets)
     return shown
 

@@ -11,19 +11,30 @@ from surecall.store.unit_of_work import UnitOfWork
 REPEAT_NOTE = "[You already made this exact call, so it was not made again. This is its first result.]"
 
 
-def repeated(result: CallResult) -> CallResult:
-    return result.model_copy(update={"note": f"{result.note} {REPEAT_NOTE}".strip()})
-
-
 def record_result(
-    work: UnitOfWork, call: Call, result: CallResult, *, handle: str = "", echoes: Any = None, duration: float = 0
+    work: UnitOfWork,
+    call: Call,
+    result: CallResult,
+    *,
+    handle: str = "",
+    echoes: Any = None,
+    duration: float = 0,
+    repeat_of: str = "",
+    ends_call: bool = True,
 ) -> Settled:
     """Stores the message for the model. With `echoes`, the result is trusted to ground all but those."""
-    handle, note = handle or new_id("r"), result.note
+    handle, repeat_of = handle or new_id("r"), "" if repeat_of == call.id else repeat_of
+    notes = [result.note, REPEAT_NOTE if repeat_of else ""]
     if call.edited:
-        note = f"{note} [An approver changed the arguments. They became: {dumps(call.arguments)}]".strip()
-    work.result(handle, call, result.outcome, result.text, note, echoes, echoes is not None, duration)
-    work.event("settled", call, outcome=result.outcome, **({} if result.outcome == "ok" else {"message": result.text}))
-    return Settled(
-        message_id=handle, outcome=result.outcome, result=json.loads(result.text) if result.is_json else result.text
+        notes.append(f"[An approver changed the arguments. They became: {dumps(call.arguments)}]")
+    work.result(
+        handle, call, result.outcome, result.text, " ".join(filter(None, notes)), echoes, echoes is not None, duration
     )
+    if ends_call:
+        failure = {} if result.outcome == "ok" else {"message": result.text}
+        work.event(
+            "settled", call, outcome=result.outcome, **failure, **({"repeat_of": repeat_of} if repeat_of else {})
+        )
+    value = json.loads(result.text) if result.is_json else result.text
+    whole = result.handle if call.direct else ""
+    return Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)

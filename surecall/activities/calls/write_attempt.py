@@ -1,6 +1,7 @@
 """One attempt at a write. Temporal runs an activity at least once; the ledger makes that at most once."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import time
@@ -10,15 +11,28 @@ from typing import Any
 
 from sqlalchemy import Connection
 from temporalio import activity
+from temporalio.service import RPCError
 
-from surecall.activities.calls.attempt import Attempt, MissedSlot, Returned
-from surecall.activities.calls.results import record_result, repeated
+from surecall.activities.calls.attempt import Attempt, AttemptOutcome, MissedSlot, Returned
+from surecall.activities.calls.checks.candidate import NeedsPeople
+from surecall.activities.calls.results import record_result
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import HOOK_SECONDS
-from surecall.protocol.messages import Call, CallResult, InDoubt, RetryLater, RunCall, RunRef, Settled
+from surecall.protocol.messages import (
+    WRITE_ENDED_SIGNAL,
+    Call,
+    CallResult,
+    InDoubt,
+    RetryLater,
+    RunCall,
+    RunRef,
+    Settled,
+    WriteEnded,
+)
 from surecall.protocol.option_checks import seconds
-from surecall.store import ledger, transcript
+from surecall.protocol.packing import pack
+from surecall.store import ledger, pending, transcript
 from surecall.store.database import clock, new_id
 from surecall.store.ledger import Effect
 from surecall.tools.declaration import bind_hook
@@ -26,6 +40,8 @@ from surecall.tools.faults import Fault
 from surecall.tools.invoking import Ended, invoke
 
 _CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer renews its claim before it enters
+_LATE_START_SECONDS = 1  # after this long in the task queue, a decision may be waiting in the workflow's
+_LONGEST_OVERRUN = 3000  # past its timeout, a function that never returns stops counting as running
 _CRASHED = "The worker stopped or lost contact while this call was running."
 _CONFIRMED = CallResult(text="This call did happen, as the tool's own check confirmed. Its result was lost.", lost=True)
 
@@ -47,10 +63,11 @@ class WriteAttempt(Attempt):
         self._claiming = False
         self._claimed_at = 0.0
         self._earlier_may_land = False
+        self._is_overrunning = False
 
-    async def run(self) -> Settled | RetryLater | InDoubt:
+    async def run(self) -> AttemptOutcome:
         """Once it has begun, a write is seen through to its record, whoever cancels it."""
-        work = asyncio.create_task(self._run())
+        work = asyncio.create_task(self._run_and_end_lease())
         while not work.done():
             try:
                 await asyncio.wait([work])
@@ -60,20 +77,37 @@ class WriteAttempt(Attempt):
                     raise
         return work.result()
 
-    async def _run(self) -> Settled | RetryLater | InDoubt:
-        earlier = await self.store.read(ledger.get, self.call.key)
+    async def _run_and_end_lease(self) -> AttemptOutcome:
+        try:
+            return await self._run()
+        finally:
+            if self._claim and not self._is_overrunning:
+                self.runtime.watchdog.drop_lease(self._claim.token)
+
+    async def _run(self) -> AttemptOutcome:
+        effects = await self.store.read(ledger.related, self.request.run.root_id, self.call)
+        earlier = next((each for each in effects if each.key == self.call.key), None)
+        if earlier and self._entry.is_withdrawn(earlier):
+            return self._later(0.1)
         if earlier and earlier.record:
-            return await self.end(earlier.record if earlier.call.id == self.call.id else repeated(earlier.record))
+            return await self.end(earlier.record, earlier.call.id)
         if earlier and self._entry.is_over(earlier):  # an attempt ended the call, and its answer was lost
             return await self.give_up(Fault("permanent", "unavailable", "The call could not be made."))
         doubt = earlier if earlier and earlier.in_doubt else None
+        info = activity.info()
+        if self.request.may_yield and (info.started_time - info.scheduled_time).total_seconds() > _LATE_START_SECONDS:
+            return RetryLater(seconds=0.05, spent=self.number - 1, cause="yielded")
         if doubt and doubt.token == self.request.not_happened:
+            if await self.store.read(ledger.is_running, doubt.key):
+                return self._still_running()
             await self.store.write(self._entry.release, doubt.token)
             doubt = None
         try:
-            await self.check("resumed" if doubt else "last_check")
+            await self.check("resumed" if doubt else "last_check", effects)
         except Refusal as refusal:
-            return self._pause(doubt, _CRASHED) if doubt else await self.refused(refusal)
+            return await self._pause(doubt, _CRASHED) if doubt else await self.refused(refusal)
+        except NeedsPeople:
+            return self.ask_again()
         if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent:
             self._earlier_may_land = True
         elif doubt and (outcome := await self._reconcile(doubt, _CRASHED)):
@@ -82,7 +116,13 @@ class WriteAttempt(Attempt):
         try:
             return await self._conclude(await self.enter())
         except _Overtaken:
-            return RetryLater(seconds=0.1, spent=self.number - 1)
+            return self._later(0.1)
+
+    def _later(self, seconds: float) -> RetryLater:
+        return RetryLater(seconds=seconds, spent=self.number - 1)
+
+    def _still_running(self) -> RetryLater:
+        return RetryLater(seconds=0.5, spent=self.number - (self._claim is None), throttled=True, cause="running")
 
     def _may_run_again(self, effect: Effect) -> bool:
         return effect.attempts <= max(self.call.retries, 1)
@@ -92,12 +132,14 @@ class WriteAttempt(Attempt):
         if self.call.undoes:
             values = {**values, "result": await self.store.read(_result_of, self.call.undoes)}
         self._claiming, self._claimed_at = True, time.monotonic()
+        self.runtime.watchdog.drop_lease(self._replaces)
         self._claim = await self.store.write(
             self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None
         )
         if self._claim is None:
             raise _Overtaken
         self._replaces = self._claim.token
+        self.runtime.watchdog.hold_lease(self.call.key, self._claim.token, self.call.timeout + _LONGEST_OVERRUN)
         if (settles_after := self.tool.policy.settles_after) is not None:
             deadline = datetime.fromtimestamp(self._claim.claimed_at + seconds("settles_after", settles_after), UTC)
             self.ctx = dataclasses.replace(self.ctx, deadline=deadline)
@@ -110,15 +152,26 @@ class WriteAttempt(Attempt):
 
     async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
         if ended is None and self.invocation is not None:
-            self.invocation.ended.add_done_callback(lambda late: self.runtime.spawn(self._record_late(late.result())))
+            await asyncio.wait([self.invocation.ended], timeout=0.05)  # for a coroutine to take its cancellation
+            if self.invocation.ended.done() and (late := self.invocation.ended.result()).error is None:
+                ended = late
+            elif not self.invocation.ended.done():
+                self._is_overrunning = True
+                self.invocation.ended.add_done_callback(
+                    lambda late: self.runtime.spawn(self._record_late(late.result()))
+                )
         return await super().interpret(ended, **more)
 
-    async def give_up(self, fault: Fault) -> Settled:
+    async def give_up(self, fault: Fault) -> AttemptOutcome:
         """An attempt that was presumed dead may have got in since. If not, from now on it cannot."""
-        known = (await self.store.write(self._entry.give_up)).known
-        return await (self.end(known) if known else super().give_up(fault))
+        effect = await self.store.write(self._entry.give_up)
+        if self._entry.is_withdrawn(effect):
+            return self._later(0.1)
+        if effect.known:
+            return await self.end(effect.known, effect.call.id if effect.record else "")
+        return await super().give_up(fault)
 
-    async def _conclude(self, outcome: Returned | Fault | RetryLater) -> Settled | RetryLater | InDoubt:
+    async def _conclude(self, outcome: Returned | Fault | RetryLater) -> AttemptOutcome:
         entry, claim = self._entry, self._claim
         if isinstance(outcome, Returned):
             return await self._record(outcome)
@@ -133,19 +186,31 @@ class WriteAttempt(Attempt):
             result = CallResult(outcome=outcome.error_type, text=outcome.message)
             settled = record_result(self.work, self.call, result, duration=self.seconds)
             await self.flush(lambda connection: entry.record_failed(connection, claim.token, result))
+            await self._withdraw_question()
             return settled
         await self.store.write(entry.release, claim.token)
+        await self._withdraw_question()
         if self.has_retries_left:
             raise await self.retry(outcome)
         return await self.give_up(outcome)
 
-    async def _record(self, returned: Returned) -> Settled:
-        settled = self.record_returned(returned)
+    async def _record(self, returned: Returned, ends_call: bool = True) -> Settled:
+        settled = self.record_returned(returned, ends_call)
         await self.flush(lambda connection: self._entry.record_done(connection, returned.result))
+        await self._withdraw_question()
         return settled
 
-    async def _in_doubt(self, claim: Effect, fault: Fault) -> Settled | RetryLater | InDoubt:
-        await self.flush()
+    async def _withdraw_question(self) -> None:
+        """If this worker was silent for long enough, people have been asked what it now knows."""
+        if time.monotonic() - self._claimed_at < ledger.LEASE_SECONDS:
+            return
+        if await self.store.read(pending.is_in_doubt, self.call.id):
+            handle = activity.client().get_workflow_handle(activity.info().workflow_id or "")
+            with contextlib.suppress(RPCError):  # the question stays, and whatever is answered, the ledger prevails
+                await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(call_id=self.call.id)))
+
+    async def _in_doubt(self, claim: Effect, fault: Fault) -> AttemptOutcome:
+        await self.flush(lambda connection: self._is_overrunning or self._entry.end_lease(connection, claim.token))
         may_repeat = self.tool.policy.idempotent and fault.kind != "permanent" and self._may_run_again(claim)
         if not may_repeat and (outcome := await self._reconcile(claim, fault.message)):
             return outcome
@@ -154,15 +219,25 @@ class WriteAttempt(Attempt):
         return RetryLater(seconds=max(fault.retry_after or 0, 0.5), spent=self.number)
 
     async def _record_late(self, ended: Ended) -> None:
-        """A thread outlived its timeout and then succeeded: from now on the ledger can say so."""
-        if ended.error is None and isinstance(returned := await self.interpret(ended, late=True), Returned):
-            await self._record(returned)
+        """A function outlived its timeout and has now ended. The attempt that waits for it reads the ledger."""
+        assert self._claim is not None
+        entry, token = self._entry, self._claim.token
+        outcome = await self.interpret(ended, late=True)
+        if isinstance(outcome, Returned):
+            await self._record(outcome, ends_call=False)
+        elif outcome.kind == "in_doubt" or self._earlier_may_land:
+            await self.flush(lambda connection: entry.end_lease(connection, token))
+        else:
+            result = CallResult(outcome=outcome.error_type, text=outcome.message)
+            await self.flush(lambda connection: entry.record_failed(connection, token, result))
+            await self._withdraw_question()
+        self.runtime.watchdog.drop_lease(token)
 
-    async def _reconcile(self, effect: Effect, cause: str) -> Settled | RetryLater | InDoubt | None:
+    async def _reconcile(self, effect: Effect, cause: str) -> AttemptOutcome | None:
         """Asks the tool's own check. None means that the earlier attempt did not land, and never will."""
         policy = self.tool.policy
         if policy.check is None:
-            return self._pause(effect, cause)
+            return await self._pause(effect, cause)
         age = await self.store.read(clock) - effect.claimed_at  # before the check, which must follow the deadline
         try:
             happened = await invoke(bind_hook(policy.check, self.ctx, self.checked.values), HOOK_SECONDS)
@@ -170,18 +245,21 @@ class WriteAttempt(Attempt):
             happened, cause = None, f"{cause} The tool's check raised {type(error).__name__}."
         self.work.event("checked", self.call, happened=happened if isinstance(happened, bool) else None)
         if happened is True:
-            settled = record_result(self.work, self.call, _CONFIRMED)
+            settled = record_result(self.work, self.call, _CONFIRMED, repeat_of=effect.call.id)
             await self.flush(lambda connection: self._entry.record_done(connection, _CONFIRMED))
             return settled
         await self.flush()
         if happened is not False:
-            return self._pause(effect, cause)
+            return await self._pause(effect, cause)
         if policy.settles_after is None or not self._may_run_again(effect):
-            return self._pause(effect, f"{cause} The tool's check finds no trace of it so far.")
+            return await self._pause(effect, f"{cause} The tool's check finds no trace of it so far.")
         left = seconds("settles_after", policy.settles_after) - age
         return RetryLater(seconds=left + 0.1, spent=self.number - (self._claim is None)) if left > 0 else None
 
-    def _pause(self, effect: Effect, cause: str) -> InDoubt:
+    async def _pause(self, effect: Effect, cause: str) -> InDoubt | RetryLater:
+        """Nobody is asked about a write that is known to be running."""
+        if await self.store.read(ledger.is_running, effect.key):
+            return self._still_running()
         return InDoubt(token=effect.token, detail=cause, spent=self.number)
 
 

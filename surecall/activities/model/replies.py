@@ -10,6 +10,7 @@ from surecall._utils.text import dumps, encodable, size
 from surecall.activities.calls.arguments import json_object
 from surecall.guards.refusal import Refusal
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall
+from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, MAX_ARGUMENT_BYTES, MAX_CALLS_IN_REPLY
 from surecall.protocol.messages import Call
 from surecall.protocol.payloads import explain
@@ -60,6 +61,10 @@ def _typed_answer(text: str, output: type[BaseModel]) -> Answer:
     except (Refusal, ValidationError) as error:
         problem = explain(error) if isinstance(error, ValidationError) else error.message
         raise UnusableReply(f"the answer must be one call of {FINAL_ANSWER}, fitting its schema: {problem}") from None
+    except Exception as error:  # asking the model again cannot mend a validator
+        raise SurecallError(
+            f"the output model {output.__name__} raised {type(error).__name__} as it checked the answer: mend its validator"
+        ) from None
     if size(data) > INLINE_ANSWER_BYTES // 2:
         raise UnusableReply(f"the answer must be under {INLINE_ANSWER_BYTES // 2} bytes")
     return Answer(dumps(data), data)
@@ -85,7 +90,7 @@ def sendable(message: AssistantMessage, calls: list[Call], keep_arguments: bool)
         usable_id = raw.id.strip() and raw.id not in sent and raw.id.isprintable()
         arguments = encodable(raw.arguments) if keep_arguments and json_object(raw.arguments) is not None else "{}"
         if arguments == "{}" and keep_arguments and not call.settled and not call.stored:
-            arguments = dumps(call.arguments if call.given is None else call.given)  # it was encoded twice
+            arguments = dumps(call.arguments)  # it was encoded twice
         name = re.sub(r"[^A-Za-z0-9_-]", "_", raw.name[:64]) or "unnamed"
         fixed = replace(raw, id=raw.id if usable_id else call.id, name=name, arguments=arguments)
         sent[fixed.id] = fixed

@@ -14,6 +14,7 @@ from temporalio.exceptions import ApplicationError
 from surecall._utils.text import abridged, clip, encodable
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.planning import plan
+from surecall.activities.calls.report import with_writes
 from surecall.activities.model import replies
 from surecall.activities.model.prompt import system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
@@ -25,9 +26,9 @@ from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
-from surecall.protocol.messages import MODEL_FAILED, Answered, Call, Proposed, Think, Unusable
+from surecall.protocol.messages import MODEL_FAILED, Answered, Call, Closed, Proposed, Think, Unusable
 from surecall.protocol.option_checks import seconds
-from surecall.protocol.payloads import Seal, Usage
+from surecall.protocol.payloads import Usage
 from surecall.store import runs
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.json_schema import tidy
@@ -182,7 +183,7 @@ class _Step:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
             text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]"
         output = scrub(answer.output, self._window.secrets)
-        return Answered(head=head, answer=text, output=output, tokens=tokens, seal=seal if usage else None)
+        return Answered(head=head, answer=text, output=output, tokens=tokens, seal=seal)
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
         data = {
@@ -196,7 +197,9 @@ class _Step:
         }
         self._work.event("replied", **{**data, **changes})
 
-    async def _save(self, message: AssistantMessage, closes: bool = False, **more: list[str]) -> tuple[str, Seal]:
+    async def _save(
+        self, message: AssistantMessage, closes: bool = False, **more: list[str]
+    ) -> tuple[str, Closed | None]:
         request, window = self._request, self._window
         calls = [{"id": c.id, "name": c.name, "arguments": c.arguments, "extra": c.extra} for c in message.calls]
         body = {
@@ -208,12 +211,13 @@ class _Step:
         }
         head = self._work.entry(request.head, window.depth + 1, body)
 
-        def save(connection: Connection) -> Seal:
+        def save(connection: Connection) -> Closed | None:
             if secrets := more.get("secrets"):
                 runs.hide_in_request(connection, self._run.id, secrets)
             if closes:
                 runs.end(connection, self._run.id, "completed")
-            return self._work.save(connection)
+            seal = self._work.save(connection)
+            return with_writes(connection, self._run, seal) if closes else None
 
         seal = await self._runtime.store.write(save)
         if not closes:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 
 from surecall._utils.text import clip, fold
-from surecall.guards.voting import carries, relevant_roles, unentitled
+from surecall.guards.voting import may_object, relevant_roles, unentitled, unentitled_to
 from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import ApprovalRule, CallResult, RunSettings, Vote
-from surecall.protocol.payloads import Decision, Pending, PendingKind, Verdict
+from surecall.protocol.messages import ApprovalRule, Call, CallResult, RunSettings, Vote
+from surecall.protocol.payloads import Consequence, Decision, Pending, PendingKind, Verdict
 
 
 class WaitKind(ABC):
@@ -21,8 +21,18 @@ class WaitKind(ABC):
     notice: dict[str, str]  # a notifier's first line, by language
     admins_may_answer = False  # where the call has no approvers
 
-    def timeout(self, rule: ApprovalRule, settings: RunSettings) -> float | None:
-        return rule.expires
+    def rules(self, call: Call) -> list[ApprovalRule]:
+        """Whose votes are needed."""
+        return call.rules or [ApprovalRule()]
+
+    def timeout(self, call: Call, settings: RunSettings) -> float | None:
+        return min((rule.expires for rule in call.rules if rule.expires), default=None)
+
+    def overrules(self, decision: Decision) -> bool:
+        """Whether the decision keeps the call from running as it stands, and so beats the votes that came before."""
+        return decision.verdict in (self.yes, self.no) and (
+            decision.verdict != self.vote or decision.arguments is not None
+        )
 
     def objection(self, decision: Decision, pending: Pending, starter: str, now: datetime) -> str | None:
         """Why a decision changes nothing."""
@@ -36,7 +46,8 @@ class WaitKind(ABC):
             return "the call was edited or is pending again, so a decision must carry its digest"
         if decision.arguments is not None and decision.verdict != "approve":
             return "only an approval can carry arguments"
-        if reason := unentitled(pending.approvers, decision.by, decision.roles, starter):
+        reason = unentitled_to(pending, decision.by, decision.roles, starter)
+        if reason and not (self.overrules(decision) and may_object(pending, decision.by, decision.roles, starter)):
             return reason
         is_plain_vote = decision.verdict == self.vote and decision.arguments is None
         if is_plain_vote and fold(decision.by) in map(fold, pending.votes):
@@ -44,20 +55,24 @@ class WaitKind(ABC):
         return None
 
     @abstractmethod
-    def answer(self, each: OpenCall, decision: Decision, starter: str) -> bool:
-        """Applies a decision that counts. True ends the wait."""
+    def answer(self, each: OpenCall, decision: Decision, starter: str) -> Consequence:
+        """Applies a decision that counts. To end the wait, it sets `each.question` to None."""
 
     def expire(self, each: OpenCall) -> None:
         """For a write, what the ledger knows is reported in place of this."""
         each.ending = CallResult(outcome="expired", text="Nobody approved this call in time, so it did not run.")
 
+    def add_vote(self, each: OpenCall, votes: list[Vote], decision: Decision, starter: str) -> bool:
+        """False if it does not count: an edit can call for other approvers than its author."""
+        rules = self.rules(each.call)
+        if all(unentitled(rule, decision.by, decision.roles, starter) for rule in rules):
+            return False
+        votes.append(Vote(by=decision.by, roles=relevant_roles(decision.roles, rules)))
+        return True
 
-def count_vote(each: OpenCall, votes: list[Vote], decision: Decision, starter: str) -> bool:
-    """Whether the quorum is now met. An edit can call for other approvers than its author."""
-    rule = each.call.rule or ApprovalRule()
-    if not unentitled(rule.approvers, decision.by, decision.roles, starter):
-        votes.append(Vote(by=decision.by, roles=relevant_roles(decision.roles, rule)))
-    return carries(rule, votes, starter)
+
+def without(votes: list[Vote], person: str) -> list[Vote]:
+    return [vote for vote in votes if fold(vote.by) != fold(person)]
 
 
 def given_reason(decision: Decision) -> str:

@@ -12,6 +12,8 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
 from surecall.protocol.messages import ApprovalRule, Call, Grant
+from surecall.protocol.payloads import Briefing, Effect
+from surecall.store import ledger
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import classify
@@ -51,13 +53,30 @@ class Candidate:
     # Set by the steps.
     arguments: Arguments = field(init=False)
     values: dict[str, Any] = field(init=False)  # what validation makes of the input, for the function
-    canonical: dict[str, Any] = field(init=False)
+    rendered: dict[str, Any] = field(init=False)  # the same, as JSON
+    canonical: dict[str, Any] = field(init=False)  # in the spelling that recognises a write
+    comparable: dict[str, Any] = field(init=False)  # and with grounded values as grounding compares them
     to_ground: list[tuple[str, Grounded, Any]] = field(init=False)
-    rule: ApprovalRule | None = None
+    digest: str = ""
+    former_intent: str = ""  # as release 0.1 made it
+    effects: list[Effect] | None = None  # the ledger's related rows, once they are read
+    rule: ApprovalRule | None = None  # the tool's own
+    demands: dict[str, ApprovalRule] = field(default_factory=dict)  # further approvals, by their reason
+    briefing: Briefing = field(default_factory=Briefing)
+    preview_digest: str = ""
     is_decided: bool = False  # the remaining steps have nothing to say
 
     def __post_init__(self) -> None:
         self.run, self.store = self.batch.work.run, self.batch.runtime.store
+
+    async def related_effects(self) -> list[Effect]:
+        if self.effects is None:
+            self.effects = await self.store.read(ledger.related, self.run.root_id, self.call, self.former_intent)
+        return self.effects
+
+
+class NeedsPeople(Exception):
+    """The last check found a reason to ask that those who approved the call, if anyone did, had not seen."""
 
 
 async def run_user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:

@@ -1,51 +1,79 @@
 """The checks that tell one write from another, so that none is made twice."""
 
-from surecall._utils.text import digest, dumps, size
+from surecall._utils.text import clip, digest, dumps, size
 from surecall.activities.calls.checks.candidate import Candidate
-from surecall.activities.calls.results import record_result, repeated
+from surecall.activities.calls.results import record_result
 from surecall.guards.refusal import Refusal
+from surecall.protocol.limits import HOOK_SECONDS
+from surecall.protocol.messages import ApprovalRule
 from surecall.protocol.option_checks import seconds
-from surecall.store import ledger, runs
+from surecall.protocol.payloads import Effect
+from surecall.store import pending, runs
 from surecall.store.database import new_id
 from surecall.tools.delegation import Delegate
 from surecall.tools.shaping import preview
 
 
-async def _intent(candidate: Candidate) -> str:
-    run, tool = candidate.run, candidate.tool
-    salt = await candidate.store.read(runs.salt, run.root_id) if tool.has_secrets else ""
-    return digest(run.root_id, salt, tool.name, candidate.canonical)
+async def _salt(candidate: Candidate) -> str:
+    """Keeps a secret from being guessed from a digest in the history."""
+    return await candidate.store.read(runs.salt, candidate.run.root_id) if candidate.tool.has_secrets else ""
+
+
+def _digest(candidate: Candidate, salt: str) -> str:
+    call, name = candidate.call, candidate.tool.name
+    if not call.shows_input:
+        return digest(call.id, digest(candidate.run.root_id, salt, name, candidate.canonical))
+    return digest(call.id, salt, name, candidate.arguments.input, candidate.rendered)
 
 
 async def identify(candidate: Candidate) -> None:
-    """Gives the call its arguments, its tool's settings and its digest."""
-    call, tool, arguments, room = candidate.call, candidate.tool, candidate.arguments, candidate.batch.room
-    call.timeout, call.retries = seconds("timeout", tool.policy.timeout), tool.policy.retries
+    """Gives the call its arguments, its tool's settings, its intent and its digest."""
+    call, tool, run, arguments = candidate.call, candidate.tool, candidate.run, candidate.arguments
+    policy, room, salt = tool.policy, candidate.batch.room, await _salt(candidate)
+    call.timeout, call.retries, call.via = seconds("timeout", policy.timeout), policy.retries, run.via
+    call.serial = call.writes and policy.validate is not None
+    call.hook_seconds = HOOK_SECONDS * candidate.batch.runtime.hook_count(tool, run)
+    is_large = size(arguments.input) + size(arguments.runs_as) > room
+    room //= 2 if is_large and arguments.runs_as is not None else 1
     call.arguments = preview(arguments.masked, room)
-    call.given = None if arguments.input == arguments.approved else arguments.input
-    if arguments.secrets or size(arguments.approved) + size(call.given or 0) > room:
-        call.given, call.stored = None, new_id("a")
-        candidate.batch.work.artifact(call.stored, dumps(arguments.model_dump(by_alias=True)).encode())
-    if call.writes or call.stored or isinstance(tool, Delegate):
-        intent = await _intent(candidate)
-        call.intent = call.intent or intent  # an undo has its own
-        call.digest = digest(call.id, intent) if call.writes else ""
-    candidate.is_decided = candidate.original is not None and call.digest == candidate.original.digest
+    call.runs_as = None if arguments.masked_runs_as is None else preview(arguments.masked_runs_as, room)
+    if arguments.secrets or is_large:
+        call.stored = new_id("a")
+        body = arguments.model_dump(by_alias=True, warnings=False)
+        candidate.batch.work.artifact(call.stored, dumps(body).encode())
+    if isinstance(tool, Delegate):
+        call.delegate, call.share = tool.agent.name, tool.share
+    if not call.undoes and (call.writes or call.stored or call.delegate):  # an undo has an intent of its own
+        call.owner = candidate.batch.runtime.owner_of(tool.name, run)
+        scope = [run.root_id, salt, f"{call.owner}/{tool.name}" if call.owner else tool.name]
+        candidate.former_intent = digest(*scope, candidate.canonical)
+        call.intent = candidate.former_intent if policy.repeatable else digest(*scope, candidate.comparable)
+    candidate.digest = _digest(candidate, salt)
+    call.digest = candidate.digest if call.writes else ""
+    candidate.is_decided = candidate.original is not None and candidate.digest == candidate.original.digest
 
 
 async def require_unchanged(candidate: Candidate) -> None:
     """A deployment may have come between the proposal and now."""
     call = candidate.call
-    if call.writes and digest(call.id, await _intent(candidate)) != call.digest:
+    candidate.digest = _digest(candidate, await _salt(candidate))
+    if call.digest and candidate.digest != call.digest:
         raise Refusal(
             "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
         )
 
 
+async def _same_write(candidate: Candidate) -> list[Effect]:
+    intents = (candidate.call.intent, candidate.former_intent)
+    return (
+        [each for each in await candidate.related_effects() if each.intent in intents] if candidate.call.writes else []
+    )
+
+
 async def answer_repeat(candidate: Candidate) -> None:
     """Answers a write that this turn has seen before, and ties one that is still in doubt to its claim."""
     call, batch, repeatable, first = candidate.call, candidate.batch, candidate.tool.policy.repeatable, None
-    for effect in await candidate.store.read(ledger.of_intent, call.intent) if call.writes else ():
+    for effect in await _same_write(candidate):
         this_turn = effect.turn == candidate.run.turn
         if effect.state == "rejected" and this_turn:
             raise Refusal("rejected", "A person has already rejected this same call. Do not propose it again.")
@@ -54,14 +82,29 @@ async def answer_repeat(candidate: Candidate) -> None:
         if effect.state == "abandoned" or (effect.in_doubt and not repeatable):
             call.key = effect.key
         elif this_turn and not repeatable:
-            first = effect.record or first
+            first = effect if effect.record else first
     if first is not None or (not repeatable and call.intent in batch.writes):
         candidate.is_decided = True
         batch.work.event("validated", call, outcome="ok", repeat=True)
-        if first is None:
-            call.twin_of = batch.writes[call.intent]
+        if first and first.record:
+            call.settled = record_result(batch.work, call, first.record, repeat_of=first.call.id)
         else:
-            call.settled = record_result(batch.work, call, repeated(first))
+            call.twin_of = batch.writes[call.intent]
+
+
+async def hold_back_after_doubt(candidate: Candidate) -> None:
+    """A model that hears no result tries again in other words, and only a person can tell that from a new request."""
+    call = candidate.call
+    for effect in await candidate.related_effects() if call.writes and not call.undoes else ():
+        is_other = effect.intent not in (call.intent, candidate.former_intent) and effect.key != call.key
+        if not (effect.in_doubt and is_other and (effect.call.tool, effect.call.owner) == (call.tool, call.owner)):
+            continue
+        if effect.state == "abandoned" or await candidate.store.read(pending.is_in_doubt, effect.call.id):
+            candidate.demands[f"doubt:{effect.key}"] = candidate.rule or ApprovalRule()
+            earlier = clip(dumps(effect.call.received), 300)
+            candidate.briefing.detail = (
+                f"It is not known whether an earlier call of {call.tool} in this run happened: {earlier}"
+            )
 
 
 async def assign_key(candidate: Candidate) -> None:
@@ -69,8 +112,10 @@ async def assign_key(candidate: Candidate) -> None:
     call, batch, run, tool = candidate.call, candidate.batch, candidate.run, candidate.tool
     if original := candidate.original:
         call.key = digest(call.intent, run.turn, *([original.key] if tool.policy.repeatable else []))
-        for effect in await candidate.store.read(ledger.of_intent, call.intent):
-            call.key = effect.key if effect.in_doubt else call.key
+        for effect in await _same_write(candidate):
+            is_repeat = effect.state in ("done", "failed") and effect.turn == run.turn and not tool.policy.repeatable
+            call.key = effect.key if effect.in_doubt or is_repeat else call.key
+            call.repeats = effect.call.id if is_repeat else call.repeats
     elif not call.key and (tool.policy.repeatable or isinstance(tool, Delegate)):
         batch.occurrences[call.intent] += 1
         batch.repeatable.append(call.intent)

@@ -20,6 +20,7 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]]
     (values.ground, ("proposal", "direct", "edit")),
     (rules.run_validate_hook, ("proposal", "direct", "edit", "last_check")),
     (rules.find_approvers, (*_PLANNING, "last_check")),
+    (idempotency.hold_back_after_doubt, ("proposal", "direct", "edit", "last_check")),
     (rules.require_approval, _RUNNING),
     (idempotency.assign_key, ("proposal", "direct", "edit")),
 ]

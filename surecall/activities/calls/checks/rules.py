@@ -1,11 +1,12 @@
 """The checks of who may make a call, and of the tool's own business rules."""
 
-from surecall.activities.calls.checks.candidate import Candidate, run_user_code
+from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, run_user_code
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
 from surecall.guards.voting import carries
-from surecall.protocol.messages import ApprovalRule
+from surecall.protocol.messages import ApprovalRule, Call
 from surecall.protocol.option_checks import seconds
+from surecall.protocol.payloads import Briefing
 from surecall.tools.declaration import bind_hook
 from surecall.tools.options import Approval
 
@@ -19,9 +20,20 @@ async def require_permission(candidate: Candidate) -> None:
 
 
 async def run_validate_hook(candidate: Candidate) -> None:
-    hook = candidate.tool.policy.validate
-    if hook and await run_user_code(bind_hook(hook, candidate.ctx, candidate.values)) is False:
-        raise Refusal("invalid_arguments", f"{candidate.tool.name} does not accept these arguments.")
+    if (hook := candidate.tool.policy.validate) is None:
+        return
+    verdict = await run_user_code(bind_hook(hook, candidate.ctx, candidate.values))
+    parts = list(verdict) if isinstance(verdict, list | tuple) else [verdict]  # such as (False, "Too much.")
+    words = [str(part) for part in parts if isinstance(part, str | Exception)]
+    if words or any(part is False for part in parts) or (verdict is not None and not verdict):
+        raise Refusal(
+            "invalid_arguments", " ".join(words).strip() or f"{candidate.tool.name} does not accept these arguments."
+        )
+
+
+def rule_of(approval: Approval) -> ApprovalRule:
+    expires = None if approval.expires is None else seconds("expires", approval.expires)
+    return ApprovalRule(approvers=list(approval.approvers), quorum=approval.quorum, expires=expires)
 
 
 async def find_approvers(candidate: Candidate) -> None:
@@ -29,8 +41,7 @@ async def find_approvers(candidate: Candidate) -> None:
     if callable(approval):
         approval = await run_user_code(bind_hook(approval, candidate.ctx, candidate.values))
     if isinstance(approval, Approval):
-        expires = None if approval.expires is None else seconds("expires", approval.expires)
-        candidate.rule = ApprovalRule(approvers=list(approval.approvers), quorum=approval.quorum, expires=expires)
+        candidate.rule = rule_of(approval)
     elif approval is not None:
         raise Refusal("failed", f"The approval function of {tool.name} must return an Approval or None.")
     elif tool.policy.effect == "dangerous":
@@ -39,6 +50,26 @@ async def find_approvers(candidate: Candidate) -> None:
 
 async def require_approval(candidate: Candidate) -> None:
     call, grant = candidate.call, candidate.grant
-    rule = call.rule if candidate.occasion == "resumed" else candidate.rule
-    if rule and not (grant and grant.digest == call.digest and carries(rule, grant.votes, candidate.run.user)):
+    if (
+        candidate.demands.keys() - set(call.reasons)
+        or (candidate.preview_digest or call.preview_digest) != call.preview_digest
+    ):
+        raise NeedsPeople
+    rules = [*call.rules, *filter(None, [candidate.rule]), *candidate.demands.values()]
+    if rules and not (grant and grant.digest == call.digest and carries(rules, grant.votes, candidate.run.user)):
         raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
+
+
+def put_to_people(candidate: Candidate, call: Call) -> None:
+    """Gives a call the approvals that its checks ask for, and what the approvers are told."""
+    user, original = candidate.run.user, candidate.original
+    asked = [*filter(None, [candidate.rule]), *candidate.demands.values()]
+    rules = list({rule.model_dump_json(): rule for rule in asked}.values()) or (original.rules if original else [])
+    # Someone else's vote or edit must not pass for the user's own confirmation.
+    others = [*rules, *(original.rules if original else call.rules)]
+    if any(rule.approvers or rule.confirmer for rule in others):
+        rules = [rule if rule.approvers else rule.model_copy(update={"confirmer": user}) for rule in rules]
+    call.rule, call.more_rules = next(iter(rules), None), rules[1:]
+    call.digest = call.digest or (candidate.digest if rules else "")
+    call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
+    call.briefing = candidate.briefing if rules else Briefing()

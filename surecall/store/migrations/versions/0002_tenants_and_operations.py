@@ -15,6 +15,7 @@ def upgrade() -> None:
     op.add_column("surecall_effects", Column("fingerprint", Text, nullable=False, server_default=""))
     op.add_column("surecall_accounts", Column("all_tenants", Boolean, nullable=False, server_default=false()))
     _index("runs", "tenant", "started_at")
+    _index("effects", "state", "root_id")
     _index("effects", "fingerprint", "recorded_at")
     _index("audiences", "tenant", "audience", "waits", "asked_at", "call_id", "barred")
 

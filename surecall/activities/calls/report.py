@@ -1,0 +1,52 @@
+"""What the ledger says of a run's writes, for its result and for a parent agent's model."""
+
+from sqlalchemy import Connection
+
+from surecall._utils.text import clip, dumps
+from surecall.protocol.limits import INLINE_WRITE_BYTES, MAX_FAILED_WRITES
+from surecall.protocol.messages import Call, Closed, RunRef
+from surecall.protocol.payloads import CallRecord, Seal
+from surecall.store import ledger, pending
+from surecall.tools.shaping import preview
+
+_IN_DOUBT = "It is not known whether this write happened."
+_NAMED_TO_THE_MODEL = 20
+
+
+def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
+    writes: list[CallRecord] = []
+    in_doubt, omitted, used = [], 0, 0
+    for effect in ledger.of_family(connection, run.root_id, run.via):
+        result = effect.record
+        if result is None:
+            in_doubt.append(effect.call.record("outcome_unknown", _IN_DOUBT))
+            in_doubt[-1].arguments = preview(in_doubt[-1].arguments, 200)
+            continue
+        record = effect.call.record(result.outcome, "" if result.outcome == "ok" else clip(result.text, 300))
+        if used > INLINE_WRITE_BYTES // 2:
+            record.arguments = {}
+        used += len(record.model_dump_json().encode())
+        if used <= INLINE_WRITE_BYTES:
+            writes.append(record)
+        else:
+            omitted += 1
+    return Closed(**dict(seal), writes=writes, writes_omitted=omitted, in_doubt=in_doubt[:MAX_FAILED_WRITES])
+
+
+def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
+    """For a child agent that did not complete: nobody waits on its writes now, and its parent's model must know them."""
+    happened: list[str] = []
+    unknown: list[str] = []
+    for effect in ledger.of_family(connection, run.root_id, [*run.via, call.id]):
+        described = f"{effect.call.tool} {dumps(preview(effect.call.received, 400))}"
+        if effect.in_doubt:
+            ledger.abandon(connection, effect.key)
+            pending.remove(connection, [effect.call.id])
+        (unknown if effect.in_doubt else happened).append(described)
+    lists = (("did happen, so do not repeat them", happened), ("may have happened, so do not try them again", unknown))
+    return " ".join(f"[These of its writes {fate}: {_listed(writes)}.]" for fate, writes in lists if writes)
+
+
+def _listed(writes: list[str]) -> str:
+    more = len(writes) - _NAMED_TO_THE_MODEL
+    return "; ".join(writes[:_NAMED_TO_THE_MODEL]) + (f"; and {more} more" if more > 0 else "")

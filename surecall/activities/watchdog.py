@@ -1,0 +1,105 @@
+"""Telling Temporal and the ledger that this worker lives, also while a tool blocks its event loop."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Self
+
+from sqlalchemy.exc import SQLAlchemyError
+from temporalio import activity
+from temporalio.client import AsyncActivityHandle
+
+from surecall.store import ledger
+from surecall.store.database import Store
+from surecall.tools.invoking import running_function
+
+logger = logging.getLogger("surecall")
+
+_BEAT_SECONDS = 1
+_LOOK_SECONDS = 0.5
+_STALL_SECONDS = 1.5
+_RENEW_SECONDS = 1.5
+
+
+class Watchdog:
+    """Heartbeats go through the event loop, which also brings cancellations back. A thread stands in when it stalls."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._activities: dict[bytes, AsyncActivityHandle] = {}
+        self._leases: dict[str, tuple[str, float, float]] = {}  # by token: the ledger key, its start and its latest end
+        self._stop = threading.Event()
+        self._asked_at: float | None = None  # of the event loop, until it answers
+        self._renewer = ThreadPoolExecutor(1, thread_name_prefix="surecall-leases")
+
+    def __enter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+        threading.Thread(target=self._watch, args=[loop], daemon=True, name="surecall-watchdog").start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set()
+
+    @contextlib.contextmanager
+    def heartbeats(self) -> Iterator[None]:
+        """Lets the server notice a dead worker in seconds, whatever the timeout. A quick activity never sends one."""
+        loop, token = asyncio.get_running_loop(), activity.info().task_token
+
+        def beat() -> None:
+            nonlocal timer
+            activity.heartbeat()
+            timer = loop.call_later(_BEAT_SECONDS, beat)
+
+        timer = loop.call_later(_BEAT_SECONDS, beat)
+        self._activities[token] = activity.client().get_async_activity_handle(task_token=token)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            del self._activities[token]
+
+    def hold_lease(self, key: str, token: str, seconds: float) -> None:
+        now = time.monotonic()
+        self._leases[token] = (key, now, now + seconds)
+
+    def drop_lease(self, token: str) -> None:
+        self._leases.pop(token, None)
+
+    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
+        renewal: Future[None] | None = None
+        renewed_at, blamed = 0.0, None
+        while not self._stop.wait(_LOOK_SECONDS) and not loop.is_closed():
+            now, asked_at = time.monotonic(), self._asked_at
+            if now - renewed_at >= _RENEW_SECONDS and (renewal is None or renewal.done()):
+                due = {
+                    key: token for token, (key, began, until) in self._leases.copy().items() if began + 1 < now < until
+                }
+                if due:
+                    renewed_at, renewal = now, self._renewer.submit(self._renew, due)
+            if asked_at is None:
+                self._asked_at = now
+                loop.call_soon_threadsafe(self._answer)
+            elif now - asked_at > _STALL_SECONDS:
+                if blamed != asked_at and (name := running_function(loop)):
+                    blamed = asked_at
+                    logger.warning(
+                        "%s blocks the worker's event loop: await what it waits for, or make it a plain def", name
+                    )
+                asyncio.run(self._beat_for_the_loop())
+        self._renewer.shutdown(wait=False)
+
+    def _answer(self) -> None:
+        self._asked_at = None
+
+    def _renew(self, claims: dict[str, str]) -> None:
+        with contextlib.suppress(SQLAlchemyError):  # the lease lapses, and the write counts as in doubt
+            self._store.write_now(ledger.renew_leases, claims)
+
+    async def _beat_for_the_loop(self) -> None:
+        beats = (each.heartbeat(rpc_timeout=timedelta(seconds=2)) for each in self._activities.copy().values())
+        await asyncio.gather(*beats, return_exceptions=True)  # the activity's own heartbeat will learn the same

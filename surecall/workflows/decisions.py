@@ -1,0 +1,197 @@
+"""Taking decisions in: one at a time, in the order of their arrival, and each with a true answer."""
+
+import contextlib
+from collections import Counter
+from datetime import datetime
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, FailureError
+
+from surecall._utils.text import clip
+from surecall.guards.waits import WAIT_KINDS, objection
+from surecall.guards.waits.kind import without
+from surecall.protocol.calls import OpenCall, OpenWait
+from surecall.protocol.messages import (
+    DECIDE_SIGNAL,
+    Arrival,
+    Call,
+    CheckEdit,
+    FindArrival,
+    Forwarded,
+    Refused,
+    Withdraw,
+    Withdrawn,
+)
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import Consequence, Decision, DecisionReply, Pending
+from surecall.workflows.approvals import Approvals
+from surecall.workflows.children import Child
+from surecall.workflows.scheduler import Scheduler, cause_of
+
+_KEPT_REPLIES = 256
+_NOT_WAITING = "no call with this id is waiting for a decision"
+_FOLLOWS: dict[Consequence, str] = {
+    "approved": "The call is approved. It runs if it passes its last checks.",
+    "more_votes": "The vote is counted. The call waits for more votes.",
+    "other_approvers": "The edit is saved, but it is not a vote: the call now needs someone else's approval.",
+    "repeat": "The edit makes the call a repeat of an earlier write, so it will not run again.",
+    "rejected": "The call is rejected, and will not run.",
+    "happened": "The call is recorded as having happened.",
+    "retry": "The call is recorded as not having happened. It runs again if it passes its last checks.",
+    "conflict": "The vote is counted, but people disagree. The call waits until one side has the quorum.",
+}
+
+
+def refused(reason: str) -> DecisionReply:
+    return DecisionReply(accepted=False, reason=reason)
+
+
+def _judges_by_arrival() -> bool:
+    """False only while a history of release 0.1 is replayed. It is asked only where the two would differ."""
+    return workflow.patched("decisions-by-arrival")
+
+
+class Decisions:
+    def __init__(self, scheduler: Scheduler, approvals: Approvals) -> None:
+        self._scheduler, self._state, self._approvals = scheduler, scheduler.state, approvals
+        self.objections = Counter[str]()  # by call id: decisions that may yet stop the call, and wait their turn
+
+    async def take(self, decision: Decision, arrived: datetime, signal_number: int = 0) -> DecisionReply:
+        if decision.id in self._state.replies:
+            return self._state.replies[decision.id]
+        child = next((each for each in self._scheduler.children.values() if decision.call_id in each.calls), None)
+        if child and _judges_by_arrival():
+            if any(item.call_id == decision.call_id and _is_past(item, arrived) for item in child.pending):
+                arrived = await self._true_arrival(arrived, signal_number)
+            sent = decision.model_copy(update={"id": decision.id or self._scheduler.once()[-64:]})
+            return self._keep(decision, await child.forward(Forwarded(decision=sent, arrived=arrived)))
+        each = next((each for each in self._state.open_calls if each.call.id == decision.call_id), None)
+        wait = each and (each.question or each.released)
+        seen = self._approvals.shown(each, wait) if each and wait else None
+        objects = bool(wait and WAIT_KINDS[wait.kind].overrules(decision))
+        holds = bool(objects and each and (each.released or self._approvals.lock.locked()) and _judges_by_arrival())
+        self.objections[decision.call_id] += holds
+        async with self._approvals.lock:
+            try:
+                if child:
+                    reply = await self._forward_as_before(child, decision)
+                elif each and seen:
+                    reply = await self._judge(each, decision, seen, holds, arrived, signal_number)
+                else:
+                    reply = refused(_NOT_WAITING)
+            except ActivityError as error:
+                reply = refused(f"the decision could not be checked: {cause_of(error)}")
+            self.objections[decision.call_id] -= holds
+            with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
+                await self._audit(decision, reply, each)
+            self._keep(decision, reply)
+        if reply.state != "refused":
+            await self._approvals.announce()
+        return reply
+
+    async def _judge(
+        self, each: OpenCall, decision: Decision, seen: Pending, holds: bool, arrived: datetime, signal_number: int
+    ) -> DecisionReply:
+        """`seen` is the call as it stood when the decision arrived."""
+        wait = each.question or (each.released if holds and not (each.settled or each.ending) else None)
+        if wait is None:
+            return refused(_NOT_WAITING)
+        item, starter, now = self._approvals.shown(each, wait), self._state.run.user, self._scheduler.now()
+        if _is_past(item, self._scheduler.now()) and each.question and _judges_by_arrival():
+            now = await self._true_arrival(arrived, signal_number) if _is_past(item, arrived) else arrived
+        reason = objection(
+            decision, item if each.question else item.model_copy(update={"expires_at": None}), starter, now
+        )
+        if reason and holds and item.digest != seen.digest and item.kind == seen.kind:
+            reason = objection(decision, seen, starter, now)  # an edit got in ahead of it, unknown to its author
+        if reason is None and decision.tenant not in (None, self._state.run.tenant):
+            reason = "the call belongs to another tenant"
+        if reason or self._scheduler.stopping:
+            return refused(reason or "the run is stopping")
+        is_reopened = each.question is None
+        if is_reopened and not await self._reopen(each, wait):
+            return refused("it came too late: the call has already started")
+        if decision.arguments is not None and (reason := await self._edit(each, decision, is_reopened)):
+            return refused(reason)
+        assert each.question is not None
+        if decision.verdict == "happened" and each.question.votes and not _judges_by_arrival():
+            each.question.votes = []
+        follows = WAIT_KINDS[wait.kind].answer(each, decision, starter)
+        return DecisionReply(accepted=True, follows=follows, detail=_FOLLOWS[follows])
+
+    async def _reopen(self, each: OpenCall, wait: OpenWait) -> bool:
+        """Takes back the release of a call that has not started. The ledger settles a race with its attempt."""
+        if each.is_scheduled:
+            if wait.kind != "approval" or not each.call.writes:
+                return False
+            if not (await self._scheduler.local(Withdraw(run=self._state.run, call=each.call), Withdrawn)).in_time:
+                return False
+            each.call = each.call.model_copy(update={"revision": each.call.revision + 1})
+        each.question, each.released, each.not_happened, each.has_turn = wait.model_copy(), None, "", False
+        each.grant = None if wait.kind == "approval" else each.grant
+        return True
+
+    async def _edit(self, each: OpenCall, decision: Decision, is_reopened: bool) -> str | None:
+        wait = each.question
+        assert wait is not None
+        if is_reopened:  # whatever becomes of the edit, the call that it was to replace must not just run
+            wait.votes = without(wait.votes[:-1], decision.by)
+        request = CheckEdit(run=self._state.run, call=each.call, arguments=decision.arguments or {}, by=decision.by)
+        checked: Call | Refused = await self._scheduler.local(request, Call | Refused)
+        if isinstance(checked, Refused):
+            if is_reopened:
+                await self._approvals.announce()
+            return checked.reason + (
+                ". The approval before it is withdrawn, so the call waits again" if is_reopened else ""
+            )
+        if checked.digest == each.call.digest:
+            return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
+        each.call, each.versions = checked, each.versions + 1
+        each.question = self._approvals.new_wait(checked, "approval")
+        each.question.expires_at = min(filter(None, (wait.expires_at, each.question.expires_at)), default=None)
+        self._approvals.notify(each)
+        return None
+
+    async def _true_arrival(self, arrived: datetime, signal_number: int) -> datetime:
+        """A workflow sees a signal only when a worker is there. Temporal's history has when it came."""
+        if not signal_number:
+            return arrived
+        found = await self._scheduler.local(FindArrival(number=signal_number), Arrival)
+        return found.at + self._state.skipped if found.at else arrived
+
+    async def _forward_as_before(self, child: Child, decision: Decision) -> DecisionReply:
+        """For a parent whose history release 0.1 began with such a step. It cannot learn the child's answer."""
+        item = next((item for item in child.pending if item.call_id == decision.call_id), None)
+        if reason := objection(decision, item, self._state.run.user, workflow.now()):
+            return refused(reason)
+        if self._scheduler.stopping:
+            return refused("the run is stopping")
+        try:
+            await workflow.get_external_workflow_handle(child.workflow_id).signal(DECIDE_SIGNAL, pack(decision))
+        except FailureError:
+            return refused("the agent that made this call has ended")
+        return DecisionReply(accepted=False, state="queued", reason="it was passed to the agent that made this call")
+
+    async def _audit(self, decision: Decision, reply: DecisionReply, each: OpenCall | None) -> None:
+        data = {
+            **decision.model_dump(exclude={"arguments", "reason", "id", "tenant"}),
+            "reason": clip(decision.reason, 2000),
+            "edit": decision.arguments is not None,
+            "accepted": reply.accepted,
+            "refusal": reply.reason,
+            **({"follows": reply.follows} if reply.follows else {}),
+        }
+        item = self._approvals.shown(each, each.question) if each and each.question else None
+        await self._scheduler.note("decision", data, each.call if each else None, item)
+
+    def _keep(self, decision: Decision, reply: DecisionReply) -> DecisionReply:
+        replies = self._state.replies
+        if decision.id:
+            replies[decision.id] = reply.model_copy(update={"reason": clip(reply.reason, 600)})
+            if len(replies) > _KEPT_REPLIES:
+                del replies[next(iter(replies))]
+        return reply
+
+
+def _is_past(item: Pending, moment: datetime) -> bool:
+    return item.expires_at is not None and moment >= item.expires_at
