@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from surecall.guards.parameter_guards import Allow as Allow
     from surecall.guards.parameter_guards import Deny as Deny
     from surecall.guards.parameter_guards import Grounded as Grounded
+    from surecall.guards.parameter_guards import Guard as Guard
     from surecall.guards.rate_limit import RateLimit as RateLimit
     from surecall.protocol.context import ToolContext as ToolContext
     from surecall.protocol.errors import DeclarationError as DeclarationError
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "agent": ("Agent",),
     "client": ("Client", "Run", "RunFailed"),
-    "guards.parameter_guards": ("Allow", "Deny", "Grounded"),
+    "guards.parameter_guards": ("Allow", "Deny", "Grounded", "Guard"),
     "guards.rate_limit": ("RateLimit",),
     "protocol.context": ("ToolContext",),
     "protocol.errors": ("DeclarationError", "NotSent", "OutcomeUnknown", "SurecallError", "ToolError"),

@@ -17,7 +17,7 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, seconds
 from surecall.protocol.payloads import Waiting
 from surecall.routing import Router
-from surecall.tools.declaration import AnyTool, Tool, ToolSource
+from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
 
 if TYPE_CHECKING:
@@ -64,6 +64,8 @@ class Agent:
 
     def _require_sound_tools(self) -> None:
         for item in self.tools:
+            if isinstance(item, ToolMethod):
+                raise DeclarationError(f"{item.__qualname__} is a method: take it from an object, as in [shop.refund]")
             if not isinstance(item, Tool | ToolSource):
                 raise DeclarationError(
                     f'{getattr(item, "__name__", item)!r} is not a tool: put @tool(effect="…") on a function, '

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import sys
-import time
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -13,19 +12,23 @@ from typing import TYPE_CHECKING, Any, cast
 import temporalio.client
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from surecall._utils.markup import summary
-from surecall.protocol.errors import NotSent, SurecallError
+from surecall.admin.deciding import deliver
+from surecall.admin.requests import first_request, require_same_request
+from surecall.codec.connection import with_codec
+from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
-from surecall.protocol.messages import DECIDE_SIGNAL, DECISION_QUERY
-from surecall.protocol.packing import pack
+from surecall.protocol.packing import fair_share, pack
 from surecall.protocol.payloads import (
     Decision,
     DecisionReply,
     OutputRequest,
+    Pending,
     RunReport,
     RunRequest,
     RunResult,
@@ -41,14 +44,6 @@ if TYPE_CHECKING:
     from surecall.admin.following import Event
 
 _ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
-_SAME_CALL = ("tool", "arguments", "user", "dry_run")
-_REACH_WITHIN = timedelta(seconds=5)
-_REFUSED_BY_TEMPORAL = (
-    RPCStatusCode.INVALID_ARGUMENT,
-    RPCStatusCode.PERMISSION_DENIED,
-    RPCStatusCode.UNAUTHENTICATED,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-)
 
 
 class RunFailed(SurecallError):
@@ -61,7 +56,7 @@ class RunFailed(SurecallError):
 
 class Client:
     def __init__(self, temporal: temporalio.client.Client, agent: str) -> None:
-        self._temporal, self._agent = temporal, agent
+        self._temporal, self._agent = with_codec(temporal), agent
 
     async def start(
         self,
@@ -81,20 +76,10 @@ class Client:
         dry_run: bool = False,
     ) -> "Run":
         """Starting twice with one `id` gives one run, even after it has ended."""
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
         flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
-        request = _payload(
-            RunRequest,
-            message=message,
-            user=user,
-            roles=roles,
-            tool_choice=tool_choice,
-            tenant=tenant,
-            context=context,
-            history=history,
-            dry_run=dry_run,
-            **flags,
-        )
-        return await self._start("AgentRun", request, id, message)
+        request = _payload(RunRequest, message=message, history=history, tool_choice=tool_choice, **who, **flags)
+        return await self._start("AgentRun", request, id, message, tenant)
 
     async def call_tool(
         self,
@@ -104,59 +89,92 @@ class Client:
         id: str | None = None,
         user: str = "",
         roles: Sequence[str] = (),
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
     ) -> "Run":
         """Runs one tool with no model, and with all its guards. The result's `output` is what it returned."""
-        request = _payload(ToolRequest, tool=tool, arguments=to_jsonable_python(arguments), user=user, roles=roles)
-        return await self._start("ToolRun", request, id, tool)
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
+        request = _payload(ToolRequest, tool=tool, arguments=to_jsonable_python(arguments), **who)
+        return await self._start("ToolRun", request, id, tool, tenant)
 
-    async def undo(self, id: str, *, user: str = "", roles: Sequence[str] = ()) -> "Run":
-        """Takes back the writes of a run that has ended, from the last to the first."""
-        request = _payload(UndoRequest, run=id, user=user, roles=roles)
-        return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", WorkflowIDReusePolicy.ALLOW_DUPLICATE)
-
-    def run(self, id: str) -> "Run":
-        """A run that was started earlier."""
-        return Run(self._temporal, id)
-
-    async def _start(
+    async def undo(
         self,
-        workflow: str,
-        request: RawValue,
-        id: str | None,
-        title: str,
-        reuse: WorkflowIDReusePolicy = WorkflowIDReusePolicy.REJECT_DUPLICATE,
+        id: str,
+        *,
+        user: str = "",
+        roles: Sequence[str] = (),
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
     ) -> "Run":
-        id = id or f"{self._agent}-{uuid.uuid4().hex[:16]}"
+        """Takes back the writes of a run that has ended, from the last to the first.
+
+        It inherits that run's tenant and context. With `tenant`, the run must be that tenant's.
+        """
+        request = _payload(UndoRequest, run=id, user=user, roles=roles, tenant=tenant, context=context, dry_run=dry_run)
+        return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", tenant or "")
+
+    def run(self, id: str, *, tenant: str | None = None) -> "Run":
+        """A run that was started earlier. With `tenant`, another tenant's run is as if it did not exist."""
+        return Run(self._temporal, id, tenant)
+
+    async def _start(self, workflow: str, request: RawValue, id: str | None, title: str, tenant: str) -> "Run":
+        id, reuse = id or f"{self._agent}-{uuid.uuid4().hex[:16]}", WorkflowIDReusePolicy
         try:
             await _traced(self._temporal).start_workflow(
-                workflow, request, id=id, task_queue=self._agent, id_reuse_policy=reuse, static_summary=summary(title)
+                workflow,
+                request,
+                id=id,
+                task_queue=self._agent,
+                id_reuse_policy=reuse.ALLOW_DUPLICATE if workflow == "UndoRun" else reuse.REJECT_DUPLICATE,
+                static_summary=summary(title),
+                priority=fair_share(tenant),
             )
         except WorkflowAlreadyStartedError:
-            await self._require_same_request(id, workflow, json.loads(request.payload.data))
+            await require_same_request(self._temporal, id, workflow, json.loads(request.payload.data))
         return self.run(id)
-
-    async def _require_same_request(self, id: str, workflow: str, request: dict[str, Any]) -> None:
-        """An id that is used again must not pass off another run's result as this one's."""
-        first_workflow, first = await _first_request(self._temporal, id)
-        if request.get("tenant", "") != first.get("tenant", "") and (workflow != "UndoRun" or "tenant" in request):
-            raise SurecallError(f"the id {id} is taken: use another, such as one that starts with the tenant's name")
-        different = [name for name in _SAME_CALL if (request.get(name) or None) != (first.get(name) or None)]
-        if first_workflow != workflow or (workflow == "ToolRun" and different):
-            conflict = (
-                f"a call that differs in {', '.join(different)}" if first_workflow == workflow else first_workflow
-            )
-            raise SurecallError(f"conflict: the id {id} was already used for {conflict}. Use a new id")
 
 
 class Run:
     def __init__(self, temporal: temporalio.client.Client, id: str, tenant: str | None = None) -> None:
-        self.id, self._temporal, self._tenant = id, temporal, tenant
-        self._handle = temporal.get_workflow_handle(id)
+        self.id, self._temporal, self._tenant = id, with_codec(temporal), tenant
+        self._handle = self._temporal.get_workflow_handle(id)
+
+    async def tenant(self) -> str:
+        """The tenant that the run was started for. It needs no worker."""
+        with self._explained():
+            return str((await first_request(self._temporal, self.id))[1].get("tenant") or "")
+
+    async def next_pending(self) -> Pending | None:
+        """Waits until a call waits, and gives the first. None once the run has ended."""
+        while True:
+            async with self._checked():
+                described = await self._handle.describe()
+                if described.status != WorkflowExecutionStatus.RUNNING:
+                    return None
+                try:
+                    if pending := (await self.status()).pending:
+                        return pending[0]
+                except _NoWorker:
+                    await asyncio.sleep(1)
+                    continue
+                async for _ in self._workflow_tasks_after(described):
+                    with contextlib.suppress(_NoWorker):
+                        if pending := (await self.status()).pending:
+                            return pending[0]
+
+    async def _workflow_tasks_after(self, described: WorkflowExecutionDescription) -> AsyncIterator[None]:
+        """Temporal holds this request open until the history grows. A run changes only in a workflow task."""
+        execution = self._temporal.get_workflow_handle(self.id, run_id=described.run_id)
+        async for event in execution.fetch_history_events(wait_new_event=True):
+            if event.event_id > described.history_length and event.HasField("workflow_task_completed_event_attributes"):
+                yield
 
     async def wait(self) -> RunResult:
         """For as long as it takes. Raises `RunFailed` for a run that could not go on."""
         try:
-            with self._explained():
+            async with self._checked():
                 result = RunResult.model_validate(await self._handle.result())
                 if result.output_handle:
                     result.output = await self._whole_output(result)
@@ -179,7 +197,7 @@ class Run:
         return json.loads("".join(pages))
 
     async def status(self) -> Status:
-        with self._explained():
+        async with self._checked():
             return Status.model_validate(await self._handle.query("status", rpc_timeout=_ANSWER_WITHIN))
 
     async def decide(
@@ -194,64 +212,47 @@ class Run:
         digest: str = "",
         tenant: str | None = None,
         wait: float = 15,
+        id: str = "",
     ) -> DecisionReply:
         """Says whether the decision is counted or refused, or after `wait` seconds that it is queued.
 
-        Raises `NotSent` where Temporal did not get it. `arguments` replace the call's own.
+        Raises `NotSent` where Temporal did not get it. `arguments` replace the call's own. Decisions with one
+        `id` count as one.
         """
         fields = {"call_id": call_id, "verdict": verdict, "by": by, "roles": roles, "reason": reason, "digest": digest}
-        id, tenant = uuid.uuid4().hex, self._tenant if tenant is None else tenant
+        id, tenant = id or uuid.uuid4().hex, self._tenant if tenant is None else tenant
         decision = _payload(Decision, **fields, arguments=to_jsonable_python(arguments), tenant=tenant, id=id)
-        try:
-            await self._send(decision)
-        except _NotOpen as error:
-            return DecisionReply(accepted=False, reason=str(error))
-        deadline, pause = time.monotonic() + wait, 0.02
-        while (left := deadline - time.monotonic()) > 0:
-            with contextlib.suppress(RPCError, temporalio.client.WorkflowQueryFailedError):  # it stays queued
-                if reply := await self._handle.query(DECISION_QUERY, id, rpc_timeout=timedelta(seconds=left)):
-                    return DecisionReply.model_validate(reply)
-            await asyncio.sleep(pause := min(2 * pause, 1))
-        queued = "Temporal holds the decision, but no worker has judged it yet. It is judged as soon as one can"
-        return DecisionReply(accepted=False, state="queued", reason=queued)
-
-    async def _send(self, decision: RawValue) -> None:
-        """A signal is durable once it is sent. Looking first tells a dead server from an answer that was lost."""
-        try:
-            await self._handle.describe(rpc_timeout=_REACH_WITHIN)
-        except RPCError as error:
-            if error.status != RPCStatusCode.NOT_FOUND:
-                raise NotSent(f"the decision was not sent: Temporal cannot be reached ({error.message})") from None
-        try:
-            await self._handle.signal(DECIDE_SIGNAL, decision, rpc_timeout=_ANSWER_WITHIN)
-        except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND:
-                raise _NotOpen(f"run {self.id} has ended or does not exist") from None
-            if error.status in _REFUSED_BY_TEMPORAL:
-                raise NotSent(f"the decision was not sent: Temporal refused it ({error.message})") from None
-            raise SurecallError(
-                f"it is not known whether Temporal got the decision ({error.message}): look at the call, or send it again"
-            ) from None
+        return await deliver(self._handle, decision, id, wait)
 
     async def say(self, message: str, *, tool_choice: str = "auto") -> None:
         """The next turn of a run that is kept open."""
-        with self._explained():
+        async with self._checked():
             await self._handle.signal("say", _payload(Say, message=message, tool_choice=tool_choice))
 
     async def close(self) -> None:
         """Ends a conversation, once all that was said has its answer."""
-        with self._explained():
+        async with self._checked():
             await self._handle.signal("close")
 
     async def cancel(self) -> None:
-        with self._explained():
+        async with self._checked():
             await self._handle.cancel()
 
-    def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
+    async def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
         """The run's steps from its start, as they come; with `stream=True`, its text too. Reads the store."""
         from surecall.admin.following import follow
 
-        return follow(self._handle, database_url)
+        async with self._checked():
+            events = follow(self._handle, database_url)
+        async for event in events:
+            yield event
+
+    @contextlib.asynccontextmanager
+    async def _checked(self) -> AsyncIterator[None]:
+        if self._tenant is not None and await self.tenant() != self._tenant:
+            raise SurecallError(f"run {self.id} has ended or does not exist")
+        with self._explained():
+            yield
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -261,35 +262,19 @@ class Run:
         )
         try:
             yield
-        except temporalio.client.WorkflowUpdateRPCTimeoutOrCancelledError as error:
-            if isinstance(error.__cause__, RPCError):
-                raise SurecallError(no_worker) from None
-            raise
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
-                raise _NotOpen(f"run {self.id} has ended or does not exist") from None
+                raise SurecallError(f"run {self.id} has ended or does not exist") from None
             if (
                 error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
                 or "no poller" in error.message
             ):
-                raise SurecallError(no_worker) from None
+                raise _NoWorker(no_worker) from None
             raise
 
 
-class _NotOpen(SurecallError):
+class _NoWorker(SurecallError):
     pass
-
-
-async def _first_request(temporal: temporalio.client.Client, id: str) -> tuple[str, dict[str, Any]]:
-    """A run's workflow type and its request. After a continue-as-new, only who the run is for is left of that."""
-    event = await anext(temporal.get_workflow_handle(id).fetch_history_events(page_size=1))
-    started = event.workflow_execution_started_event_attributes
-    request = next(iter(await temporal.data_converter.decode(started.input.payloads)), None)
-    request = request if isinstance(request, dict) else {}
-    if state := request.get("carried"):
-        calls = [each["call"] for each in state.get("open_calls", ())] or [{}]
-        request = {**state["run"], "tool": calls[0].get("tool"), "arguments": calls[0].get("arguments")}
-    return started.workflow_type.name, request
 
 
 def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:

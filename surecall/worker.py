@@ -14,6 +14,7 @@ from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
 from surecall.activities.watchdog import Watchdog
 from surecall.agent import Agent
+from surecall.codec.connection import for_worker
 from surecall.protocol.errors import DeclarationError
 from surecall.telemetry.observer import Observer
 from surecall.workflows.agent_run import AgentRun
@@ -41,7 +42,7 @@ class Worker:
     def __init__(
         self, temporal: temporalio.client.Client, agent: Agent, *, database_url: str | None = None, **options: Any
     ) -> None:
-        self._temporal, self._agent, self._database_url = temporal, agent, database_url
+        self._temporal, self._agent, self._database_url = for_worker(temporal), agent, database_url
         self._options = {**_OPTIONS, **options}
         self._cleanup = contextlib.AsyncExitStack()
 

@@ -9,7 +9,6 @@ from typing import Any
 from surecall.protocol.limits import too_deep
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CHINESE = re.compile("[\u4e00-\u9fff]")
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
@@ -45,10 +44,6 @@ def fold(text: str) -> str:
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def is_chinese(text: str) -> bool:
-    return _CHINESE.search(text) is not None
 
 
 def structured(text: str, **options: Any) -> Any:

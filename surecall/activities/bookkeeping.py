@@ -135,7 +135,6 @@ def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, 
         run_id=run.id,
         agent=runtime.agent.name,
         user=run.user,
-        tenant=run.tenant,
         request=transcript.latest_request(connection, run.root_id) or runs.get(connection, run.root_id).request,
         origins=call.origins,
         parameters=tool.parameters.schema if tool and not call.undoes else {},
@@ -147,7 +146,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
     def save(connection: Connection) -> Settled:
         work = UnitOfWork(request.run, runtime.agent.name, _once(request))
-        result, repeat_of = request.told.model_copy(), request.repeat_of or request.same_as and call.twin_of
+        result, repeat_of = request.told.model_copy(), request.repeat_of
         if request.same_as:
             (first,) = transcript.load_messages(connection, request.run.id, [request.same_as])
             note = first.note.replace(REPEAT_NOTE, "").strip()

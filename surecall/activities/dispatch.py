@@ -20,7 +20,7 @@ from surecall.activities.notify import notify
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
-from surecall.protocol.errors import SurecallError
+from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import OutputRequest
 from surecall.store.audit import RunNotFound
@@ -64,6 +64,8 @@ class Activities:
         try:
             with contextlib.nullcontext() if info.is_local else self._runtime.watchdog.heartbeats():
                 return pack(await handler(self._runtime, unpack(kind, args[0])))
+        except UnreadablePayload:  # another worker may have the codec
+            raise
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE

@@ -50,6 +50,8 @@ class Watchdog:
         """Lets the server notice a dead worker in seconds, whatever the timeout. A quick activity never sends one."""
         loop, token = asyncio.get_running_loop(), activity.info().task_token
 
+        timer: asyncio.TimerHandle
+
         def beat() -> None:
             nonlocal timer
             activity.heartbeat()

@@ -132,7 +132,7 @@ class Trial:
         shown = CallResult(
             text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else ""
         )
-        echoes = [arguments.input, arguments.approved] if policy.trusted else None
+        echoes = [arguments.input, arguments.runs_as] if policy.trusted else None
         settled = record_result(work, call, shown, handle=handle, echoes=echoes)
         await self._runtime.store.write(work.save)
         return settled

@@ -15,6 +15,10 @@ class NotSent(SurecallError):
     """A decision did not reach Temporal, so it changes nothing."""
 
 
+class UnreadablePayload(SurecallError):
+    """This process lacks the codec or the key that a run's data was encoded with."""
+
+
 class ToolError(Exception):
     """Raised by a tool, with a message for the model.
 

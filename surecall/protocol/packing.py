@@ -1,15 +1,20 @@
 """Payloads as plain JSON, whichever data converter the Temporal client has."""
 
 import functools
+import hashlib
 from collections.abc import Hashable
 from types import UnionType
 from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, TypeAdapter
 from temporalio.api.common.v1 import Payload
-from temporalio.common import RawValue
+from temporalio.common import Priority, RawValue
+
+from surecall.protocol.errors import UnreadablePayload
 
 T = TypeVar("T")
+
+_PLAIN_ENCODINGS = {b"", b"json/plain", b"json/protobuf", b"binary/null", b"binary/plain", b"binary/protobuf"}
 
 
 class HistoryModel(BaseModel):
@@ -27,10 +32,25 @@ def pack(value: BaseModel, *, omit_defaults: bool = False) -> RawValue:
 
 
 def unpack(kind: type[T] | UnionType, raw: RawValue) -> T:
-    value: T = _adapter(cast(Hashable, kind)).validate_json(raw.payload.data)
+    value: T = _adapter(cast(Hashable, kind)).validate_json(readable_data(raw.payload))
     return value
+
+
+def readable_data(payload: Payload) -> bytes:
+    """In a workflow the error fails only the task, which Temporal then hands to another worker."""
+    if (encoding := payload.metadata.get("encoding", b"")) not in _PLAIN_ENCODINGS:
+        raise UnreadablePayload(
+            f"a run's data is encoded as {encoding[:40].decode(errors='replace')!a}, and this process has no codec "
+            "for that: set SURECALL_CODEC as the other processes have it"
+        )
+    return payload.data
 
 
 @functools.cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
+
+
+def fair_share(tenant: str) -> Priority:
+    """A server with task queue fairness serves each tenant in turn. Its key holds 64 bytes."""
+    return Priority(fairness_key=hashlib.sha256(tenant.encode()).hexdigest()[:16] if tenant else None)

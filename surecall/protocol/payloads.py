@@ -186,6 +186,7 @@ class Pending(Briefing):
     digest: str
     digest_required: bool = False
     workflow_id: str = ""
+    tenant: str = ""
     approvers: list[str] = []
     quorum: int = 1
     votes: list[str] = []
@@ -277,7 +278,6 @@ class Waiting(Pending):
     run_id: str
     agent: str
     user: str
-    tenant: str = ""
     request: str
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema

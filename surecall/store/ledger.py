@@ -85,7 +85,7 @@ def of_intent(connection: Connection, intent: str) -> list[Effect]:
 
 
 def of_family(connection: Connection, root_id: str, via: Sequence[str] = ()) -> list[Effect]:
-    """The writes that happened or may have, in the order of their start: a run's, or those made for one of its calls."""
+    """The writes that happened or may have, oldest first: a run's, or those made for one of its calls."""
     found = map(_effect, connection.execute(_OF_FAMILY, {"root": root_id}))
     return [each for each in found if each.call.via[: len(via)] == list(via)]
 

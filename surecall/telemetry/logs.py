@@ -10,6 +10,7 @@ import sysconfig
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from surecall.codec.failures import unreadable_behind
 from surecall.telemetry import core_logs, step
 from surecall.telemetry.settings import TelemetrySettings
 
@@ -24,6 +25,7 @@ def to_stderr(settings: TelemetrySettings) -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Json() if settings.log_format == "json" else _Plain())
     handler.addFilter(_is_wanted)
+    handler.addFilter(_missing_codec_in_one_line)
     if settings.log_format == "json":
         core_logs.forward_to_python()
     root = logging.getLogger()
@@ -46,6 +48,13 @@ def _is_wanted(record: logging.LogRecord) -> bool:
     if record.levelno >= logging.WARNING or package == "surecall" or not is_library:
         return True
     return package != "root" and any(logging.getLogger(name).level for name in (package, record.name))
+
+
+def _missing_codec_in_one_line(record: logging.LogRecord) -> bool:
+    """Temporal's SDK logs it with a traceback that adds nothing."""
+    if record.exc_info and (unreadable := unreadable_behind(record.exc_info[1])):
+        record.msg, record.args, record.exc_info, record.exc_text = str(unreadable), (), None, None
+    return True
 
 
 def _escaped(text: str) -> str:

@@ -9,6 +9,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from surecall.guards.secrets import scrub, scrub_credentials
+from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.messages import Call, RunRef
 from surecall.protocol.packing import unpack
 
@@ -33,7 +34,7 @@ class Step:
         try:
             subject: Subject = unpack(Subject, self._args[0])
             return subject
-        except (ValueError, IndexError):  # the activity itself refuses it
+        except (ValueError, IndexError, UnreadablePayload):  # the activity itself refuses it
             return Subject()
 
     @property

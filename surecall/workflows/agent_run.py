@@ -7,7 +7,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall._utils.text import is_chinese
+from surecall._utils.language import is_chinese
 from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
 from surecall.protocol.messages import (
     CLOSE_SIGNAL,

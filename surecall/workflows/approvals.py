@@ -32,7 +32,7 @@ class Approvals:
         return [*own, *(item for child in self._scheduler.children.values() for item in child.pending)]
 
     def shown(self, each: OpenCall, wait: OpenWait) -> Pending:
-        return pending_of(each, wait, workflow.info().workflow_id, self._state.run.user)
+        return pending_of(each, wait, workflow.info().workflow_id, self._state.run)
 
     def new_wait(self, call: Call, kind: PendingKind) -> OpenWait:
         seconds = WAIT_KINDS[kind].timeout(call, self._state.policy)

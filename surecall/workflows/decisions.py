@@ -99,9 +99,9 @@ class Decisions:
         item, starter, now = self._approvals.shown(each, wait), self._state.run.user, self._scheduler.now()
         if _is_past(item, self._scheduler.now()) and each.question and _judges_by_arrival():
             now = await self._true_arrival(arrived, signal_number) if _is_past(item, arrived) else arrived
-        reason = objection(
-            decision, item if each.question else item.model_copy(update={"expires_at": None}), starter, now
-        )
+        if each.question is None:  # it was released in time, and whoever rejects it needs no digest
+            item.expires_at, item.digest_required = None, item.digest_required and decision.verdict != "reject"
+        reason = objection(decision, item, starter, now)
         if reason and holds and item.digest != seen.digest and item.kind == seen.kind:
             reason = objection(decision, seen, starter, now)  # an edit got in ahead of it, unknown to its author
         if reason is None and decision.tenant not in (None, self._state.run.tenant):
@@ -175,6 +175,7 @@ class Decisions:
     async def _audit(self, decision: Decision, reply: DecisionReply, each: OpenCall | None) -> None:
         data = {
             **decision.model_dump(exclude={"arguments", "reason", "id", "tenant"}),
+            **({"id": decision.id} if decision.id else {}),
             "reason": clip(decision.reason, 2000),
             "edit": decision.arguments is not None,
             "accepted": reply.accepted,

@@ -7,7 +7,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 from surecall._utils.markup import summary
 from surecall._utils.text import clip
 from surecall.protocol.messages import Call, CallResult, Parent, principal_of
-from surecall.protocol.packing import pack, unpack
+from surecall.protocol.packing import fair_share, pack, unpack
 from surecall.protocol.payloads import RunReport, RunRequest, RunResult
 from surecall.workflows import budget
 from surecall.workflows.approvals import Approvals
@@ -42,6 +42,7 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
             task_queue=call.delegate,
             result_type=RawValue,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            priority=fair_share(state.run.tenant),
             static_summary=summary(parent.request.message),
         )
         result: RunResult = unpack(RunResult, await scheduler.until_stopped(handle))

@@ -10,6 +10,7 @@ from temporalio.common import RawValue
 
 from surecall._utils.text import clip, size
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
+from surecall.protocol.packing import readable_data
 from surecall.protocol.payloads import explain
 from surecall.workflows.state import Checkpoint, RunState
 
@@ -35,7 +36,7 @@ def checkpoint_in(request: RawValue) -> RunState | None:
 def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:
     if len(payloads) != 1 or payloads[0] is NOTHING:
         raise Malformed("send exactly one JSON object")
-    data = payloads[0].payload.data
+    data = readable_data(payloads[0].payload)
     try:
         value = from_json(data, allow_inf_nan=False)
     except ValueError as error:

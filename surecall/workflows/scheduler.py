@@ -15,9 +15,10 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
+from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
 from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Call, Note, Noted
-from surecall.protocol.packing import pack, unpack
+from surecall.protocol.packing import fair_share, pack, unpack
 from surecall.protocol.payloads import Pending
 from surecall.workflows.children import Child
 from surecall.workflows.state import Ending, RunState
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 # Long enough to outlast an outage of the store.
 PATIENT = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=30)
+_CODEC_TRIES = 100
 
 
 class Scheduler:
@@ -74,7 +76,16 @@ class Scheduler:
     async def remote(
         self, request: BaseModel, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
     ) -> T:
-        return unpack(returns, await self.until_stopped(_start_remote(request, seconds, name, **options)))
+        """An activity that fell to a worker without the codec has not run, so it is scheduled again."""
+        tries_left = _CODEC_TRIES
+        while True:
+            try:
+                return unpack(returns, await self.until_stopped(self._start_remote(request, seconds, name, **options)))
+            except ActivityError as error:
+                tries_left -= 1
+                if getattr(error.cause, "type", None) != UnreadablePayload.__name__ or not tries_left or self.stopping:
+                    raise
+            await self.wait(lambda: False, self.now() + timedelta(seconds=1), "a worker lacks the codec")
 
     async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
         self._stoppable.append(handle)
@@ -100,7 +111,7 @@ class Scheduler:
         if workflow.current_update_info() is None:
             return await self.local(note, Noted)
         # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.
-        return unpack(Noted, await self._count(_start_remote(note, 120)))
+        return unpack(Noted, await self._count(self._start_remote(note, 120)))
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Until the condition holds, the run is stopping, or the time has come."""
@@ -123,16 +134,18 @@ class Scheduler:
         finally:
             self.busy -= 1
 
-
-def _start_remote(request: BaseModel, seconds: float, name: str = "", **options: Any) -> "asyncio.Task[RawValue]":
-    return workflow.start_activity(
-        name or ACTIVITY_NAMES[type(request)],
-        pack(request),
-        result_type=RawValue,
-        start_to_close_timeout=timedelta(seconds=seconds),
-        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
-        **{"retry_policy": PATIENT, **options},
-    )
+    def _start_remote(
+        self, request: BaseModel, seconds: float, name: str = "", **options: Any
+    ) -> "asyncio.Task[RawValue]":
+        return workflow.start_activity(
+            name or ACTIVITY_NAMES[type(request)],
+            pack(request),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=seconds),
+            heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+            priority=fair_share(self.state.run.tenant),
+            **{"retry_policy": PATIENT, **options},
+        )
 
 
 def cause_of(error: BaseException) -> str:

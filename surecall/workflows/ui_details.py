@@ -35,6 +35,7 @@ def details(request: str, pending: Sequence[Pending]) -> str:
 def commands(item: Pending) -> tuple[str, str]:
     """Surecall's commands for yes and for no."""
     role = f" --role {shlex.quote(item.approvers[0])}" if item.approvers else ""
+    role += f" --tenant {shlex.quote(item.tenant)}" if item.tenant else ""
     digest = f" --digest {item.digest}" if item.digest_required else ""
     if item.kind == "approval":
         return f"surecall approve {item.call_id}{role}{digest}", f"surecall reject {item.call_id}{role}"

@@ -24,8 +24,8 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled
-from surecall.protocol.payloads import Effect
 from surecall.store.database import new_id
+from surecall.store.ledger import Effect
 from surecall.store.transcript import OUTPUT_PREFIX
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs

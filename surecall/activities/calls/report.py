@@ -34,7 +34,7 @@ def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
 
 
 def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
-    """For a child agent that did not complete: nobody waits on its writes now, and its parent's model must know them."""
+    """A child agent did not complete. Nobody waits on its writes now, and its parent's model must know them."""
     happened: list[str] = []
     unknown: list[str] = []
     for effect in ledger.of_family(connection, run.root_id, [*run.via, call.id]):

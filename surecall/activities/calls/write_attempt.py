@@ -210,7 +210,9 @@ class WriteAttempt(Attempt):
                 await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(call_id=self.call.id)))
 
     async def _in_doubt(self, claim: Effect, fault: Fault) -> AttemptOutcome:
-        await self.flush(lambda connection: self._is_overrunning or self._entry.end_lease(connection, claim.token))
+        await self.flush(
+            lambda connection: None if self._is_overrunning else self._entry.end_lease(connection, claim.token)
+        )
         may_repeat = self.tool.policy.idempotent and fault.kind != "permanent" and self._may_run_again(claim)
         if not may_repeat and (outcome := await self._reconcile(claim, fault.message)):
             return outcome

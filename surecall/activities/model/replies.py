@@ -63,7 +63,7 @@ def _typed_answer(text: str, output: type[BaseModel]) -> Answer:
         raise UnusableReply(f"the answer must be one call of {FINAL_ANSWER}, fitting its schema: {problem}") from None
     except Exception as error:  # asking the model again cannot mend a validator
         raise SurecallError(
-            f"the output model {output.__name__} raised {type(error).__name__} as it checked the answer: mend its validator"
+            f"the output model {output.__name__} raised {type(error).__name__}: mend its validator"
         ) from None
     if size(data) > INLINE_ANSWER_BYTES // 2:
         raise UnusableReply(f"the answer must be under {INLINE_ANSWER_BYTES // 2} bytes")

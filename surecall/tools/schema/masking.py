@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from surecall._utils.text import dumps
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, replace_secrets
-from surecall.tools.schema.json_schema import Schema, branches, member_branches, walk
+from surecall.tools.schema.json_schema import Position, Schema, walk
 
 _MASKS = re.compile(rf"{re.escape(MASK)}(?:~[a-z]{{6}})?")
 
@@ -106,7 +106,7 @@ class Masks:
 class _Leaf:
     value: Any
     path: str
-    options: list[Schema]
+    options: Sequence[Schema]
 
     @property
     def is_secret(self) -> bool:
@@ -122,24 +122,17 @@ class _Leaf:
 
 
 def _map_leaves(arguments: Any, schema: Schema, change: Callable[[_Leaf], Any]) -> Any:
-    def visit(value: Any, path: str, options: list[Schema]) -> Any:
-        leaf = _Leaf(value, path, options)
+    def visit(value: Any, path: str, position: Position) -> Any:
+        leaf = _Leaf(value, path, position.options)
         if leaf.is_secret or not isinstance(value, dict | list):
             return change(leaf)
         if isinstance(value, dict):
             return {
-                key: visit(item, f"{path}.{key}" if path else key, member_branches(options, key, schema))
-                for key, item in value.items()
+                key: visit(item, f"{path}.{key}" if path else key, position.member(key)) for key, item in value.items()
             }
-        fixed = max([0, *(len(held) for option in options for held in _tuple_items(option))])
-        inner = [member_branches(options, index, schema) for index in range(min(len(value), fixed + 1))]
-        return [visit(item, f"{path}[]", inner[min(index, fixed)]) for index, item in enumerate(value)]
+        return [visit(item, f"{path}[]", inner) for item, inner in zip(value, position.items(), strict=False)]
 
-    return visit(arguments, "", branches(schema, schema))
-
-
-def _tuple_items(schema: Schema) -> list[list[Any]]:
-    return [held for key in ("prefixItems", "items") if isinstance(held := schema.get(key), list)]
+    return visit(arguments, "", Position(schema))
 
 
 def _as_text(value: Any) -> str:

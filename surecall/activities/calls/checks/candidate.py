@@ -12,8 +12,9 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
 from surecall.protocol.messages import ApprovalRule, Call, Grant
-from surecall.protocol.payloads import Briefing, Effect
+from surecall.protocol.payloads import Briefing
 from surecall.store import ledger
+from surecall.store.ledger import Effect
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import classify

@@ -7,9 +7,9 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import ApprovalRule
 from surecall.protocol.option_checks import seconds
-from surecall.protocol.payloads import Effect
 from surecall.store import pending, runs
 from surecall.store.database import new_id
+from surecall.store.ledger import Effect
 from surecall.tools.delegation import Delegate
 from surecall.tools.shaping import preview
 

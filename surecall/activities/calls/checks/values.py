@@ -11,6 +11,7 @@ from surecall.activities.calls.arguments import Arguments
 from surecall.activities.calls.checks.candidate import Candidate, run_user_code
 from surecall.activities.calls.provenance import find_provenance
 from surecall.guards.canonical import canonical, faithful
+from surecall.guards.grounding import comparable
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
 from surecall.tools.schema.decoding import decode_arguments

@@ -1,0 +1,58 @@
+"""Delivering a decision, and learning its fate: counted or refused, queued, or not sent."""
+
+import asyncio
+import contextlib
+import time
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import WorkflowExecutionStatus, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from surecall.protocol.errors import NotSent, SurecallError
+from surecall.protocol.messages import DECIDE_SIGNAL, DECISION_QUERY
+from surecall.protocol.payloads import DecisionReply
+
+_RPC_TIMEOUT = timedelta(seconds=8)
+_REFUSED_BY_TEMPORAL = (
+    RPCStatusCode.INVALID_ARGUMENT,
+    RPCStatusCode.PERMISSION_DENIED,
+    RPCStatusCode.UNAUTHENTICATED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+_QUEUED = "Temporal holds the decision, and no worker has judged it yet"
+
+
+async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str, wait: float) -> DecisionReply:
+    """A signal is durable once it is sent, which an update is not. A query then fetches the answer."""
+    ended = DecisionReply(accepted=False, reason=f"run {handle.id} has ended or does not exist")
+    is_reached = False
+    try:
+        await handle.describe(rpc_timeout=_RPC_TIMEOUT)  # tells a dead server from an answer that is lost
+        is_reached = True
+        await handle.signal(DECIDE_SIGNAL, decision, rpc_timeout=_RPC_TIMEOUT)
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            return ended
+        if not is_reached or error.status in _REFUSED_BY_TEMPORAL:
+            raise NotSent(f"the decision was not sent: Temporal did not take it ({error.message})") from None
+        raise SurecallError(
+            f"it is not known whether Temporal got the decision ({error.message}): look at the call, or send it again"
+        ) from None
+    deadline, pause = time.monotonic() + wait, 0.02
+    while (left := deadline - time.monotonic()) > 0:
+        if reply := await _answer(handle, id, left):
+            return reply
+        await asyncio.sleep(pause := min(2 * pause, 1))
+    with contextlib.suppress(RPCError):
+        if (await handle.describe(rpc_timeout=timedelta(seconds=2))).status == WorkflowExecutionStatus.TERMINATED:
+            return ended
+    return DecisionReply(accepted=False, state="queued", reason=_QUEUED)
+
+
+async def _answer(handle: WorkflowHandle[Any, Any], id: str, seconds: float) -> DecisionReply | None:
+    with contextlib.suppress(RPCError, WorkflowQueryFailedError):  # no worker, or a busy one
+        if reply := await handle.query(DECISION_QUERY, id, rpc_timeout=timedelta(seconds=seconds)):
+            return DecisionReply.model_validate(reply)
+    return None

@@ -1,0 +1,21 @@
+"""Failures on their way into Temporal."""
+
+from temporalio.api.failure.v1 import Failure
+from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadConverter
+
+from surecall.protocol.errors import UnreadablePayload
+
+
+def unreadable_behind(error: BaseException | None) -> UnreadablePayload | None:
+    """Temporal's SDK raises it as it is, or as the cause of an error of its own."""
+    return next((each for each in (error, error and error.__cause__) if isinstance(each, UnreadablePayload)), None)
+
+
+class EncodedFailures(DefaultFailureConverterWithEncodedAttributes):
+    """Moves messages and stack traces into a payload, which the codec encodes."""
+
+    def to_failure(self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure) -> None:
+        if unreadable := unreadable_behind(exception):  # left plain: the other workers may not have this one's key
+            failure.message, failure.application_failure_info.type = str(unreadable), UnreadablePayload.__name__
+        else:
+            super().to_failure(exception, payload_converter, failure)
