@@ -1,11 +1,13 @@
 """Declaring an agent."""
 
 import contextlib
+import inspect
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel
@@ -13,6 +15,7 @@ from tzlocal import get_localzone_name
 
 from surecall.guards.rate_limit import RateLimit, as_rate_limit
 from surecall.models.types import Model
+from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, seconds
 from surecall.protocol.payloads import Waiting
@@ -34,7 +37,7 @@ class Agent:
     name: str
     model: "str | Model | BaseChatModel | None" = None  # None reads SURECALL_MODEL
     tools: Sequence[AnyTool | ToolSource] = ()
-    instructions: str = ""
+    instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
     fallbacks: "Sequence[str | Model | BaseChatModel]" = ()
     output: type[BaseModel] | None = None
     timezone: str = field(default_factory=lambda: get_localzone_name() or "UTC")
@@ -50,6 +53,7 @@ class Agent:
     idle_timeout: Duration = 86400
     unknown_outcome_timeout: Duration = 86400
     notify: Sequence[Callable[[Waiting], Any]] = ()
+    lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
 
     def __post_init__(self) -> None:
         try:
@@ -65,7 +69,9 @@ class Agent:
     def _require_sound_tools(self) -> None:
         for item in self.tools:
             if isinstance(item, ToolMethod):
-                raise DeclarationError(f"{item.__qualname__} is a method: take it from an object, as in [shop.refund]")
+                raise DeclarationError(
+                    f"{cast(Any, item).__qualname__} is a method: take it from an object, as in [shop.refund]"
+                )
             if not isinstance(item, Tool | ToolSource):
                 raise DeclarationError(
                     f'{getattr(item, "__name__", item)!r} is not a tool: put @tool(effect="…") on a function, '
@@ -87,6 +93,10 @@ class Agent:
     def _require_sound_settings(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[\w.-]{1,100}", self.name):
             raise DeclarationError("the name is also the task queue: use 1 to 100 letters, digits, _, . and -")
+        if not isinstance(self.instructions, str):
+            _require_function("instructions", self.instructions, "a text, or a function of the context", 1)
+        if self.lifespan is not None:
+            _require_function("lifespan", self.lifespan, "a function under @asynccontextmanager, without calling it", 0)
         if isinstance(self.fallbacks, str):
             raise DeclarationError(f"give a list: fallbacks=[{self.fallbacks!r}]")
         if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
@@ -128,3 +138,12 @@ def _require_distinct_names(names: Sequence[str]) -> None:
         if count > 1 or name in BUILT_IN_TOOLS:
             other = "another tool" if count > 1 else "a built-in tool"
             raise DeclarationError(f'{name} is also the name of {other}: rename it, or give name="…"')
+
+
+def _require_function(option: str, function: Any, wanted: str, arguments: int) -> None:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except (TypeError, ValueError):
+        raise DeclarationError(f"{option}: give {wanted}") from None
+    if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+        raise DeclarationError(f"{option} is a generator: give {wanted}")

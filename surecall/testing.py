@@ -4,38 +4,88 @@ import contextlib
 import json
 import re
 import tempfile
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
+from temporalio.client import Client as Temporal
+from temporalio.service import RPCError
 
+from surecall.agent import Agent
+from surecall.client import Client, Run
+from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Model, ModelError, ModelRequest, Reply, ToolCall
+from surecall.protocol.messages import SKIP_TIME_SIGNAL, SkipTime
+from surecall.protocol.option_checks import Duration, seconds
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import Pending, Verdict
+from surecall.store import ledger, runs
+from surecall.store.database import Store
+from surecall.worker import Worker
 
-if TYPE_CHECKING:
-    from surecall.agent import Agent
-    from surecall.client import Client
-
-__all__ = ["ScriptedModel", "call", "serve"]
+__all__ = ["ScriptedModel", "TestClient", "approve", "call", "reject", "serve"]
 
 Turn: TypeAlias = "str | ToolCall | Sequence[ToolCall] | Reply | ModelError | Callable[[ModelRequest], Turn]"
 
+_MOST_OPEN_RUNS = 1000
+
+
+class TestClient(Client):
+    """What `serve` yields."""
+
+    __test__ = False  # for pytest
+
+    def __init__(self, temporal: Temporal, agent: str, store: Store) -> None:
+        super().__init__(temporal, agent)
+        self._store = store
+
+    async def skip_time(self, duration: Duration) -> None:
+        """Moves the open runs' clocks on, and makes the stored writes that much older, for keys and limits."""
+        skipped = timedelta(seconds=seconds("duration", duration))
+        await self._store.write(ledger.backdate, skipped.total_seconds())
+        for run in await self._store.read(runs.unfinished, _MOST_OPEN_RUNS):
+            with contextlib.suppress(RPCError):  # it has ended meanwhile
+                await self._temporal.get_workflow_handle(run.workflow_id).signal(
+                    SKIP_TIME_SIGNAL, pack(SkipTime(duration=skipped))
+                )
+
+
+class _TestWorker(Worker):
+    _skips_time = True
+
 
 @contextlib.asynccontextmanager
-async def serve(agent: "Agent") -> AsyncIterator["Client"]:
+async def serve(agent: Agent) -> AsyncIterator[TestClient]:
     """Serves an agent on a real Temporal dev server and a store of their own, both gone afterwards."""
-    from temporalio.client import Client as Temporal
-
-    from surecall.client import Client
-    from surecall.local.temporal import DevServer
-    from surecall.worker import Worker
-
     with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
+        url = f"sqlite:///{folder}/surecall.db"
         async with DevServer(Path(folder), ui=False) as server:
             temporal = await Temporal.connect(server.address)
-            async with Worker(temporal, agent, database_url=f"sqlite:///{folder}/surecall.db"):
-                yield Client(temporal, agent.name)
+            async with _TestWorker(temporal, agent, database_url=url), Store(url) as store:
+                yield TestClient(temporal, agent.name, store)
+
+
+async def approve(run: Run, *, by: str = "", arguments: Mapping[str, Any] | None = None) -> Pending:
+    """Waits for the run's next pending call, approves it as someone who may, and returns it."""
+    return await _decide(run, "approve", by, arguments=arguments)
+
+
+async def reject(run: Run, *, by: str = "", reason: str = "") -> Pending:
+    """Waits for the run's next pending call, rejects it as someone who may, and returns it."""
+    return await _decide(run, "reject", by, reason=reason)
+
+
+async def _decide(run: Run, verdict: Verdict, by: str, **more: Any) -> Pending:
+    if (item := await run.next_pending()) is None:
+        raise AssertionError(f"The run ended, and no call waited for someone to {verdict} it.")
+    by = by or item.confirmer or f"approver-{len(item.votes) + 1}"
+    reply = await run.decide(item.call_id, verdict, by=by, roles=item.approvers, digest=item.digest, wait=60, **more)
+    if not reply.accepted:
+        raise AssertionError(f"The decision on {item.tool} is {reply.state}: {reply.reason}")
+    return item
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:

@@ -39,6 +39,8 @@ class Worker:
     `options` go to each `temporalio.worker.Worker`.
     """
 
+    _skips_time = False
+
     def __init__(
         self, temporal: temporalio.client.Client, agent: Agent, *, database_url: str | None = None, **options: Any
     ) -> None:
@@ -58,6 +60,7 @@ class Worker:
             for agent in agents:
                 if agent.name not in family:
                     family[agent.name] = Runtime(agent, store, family, watchdog)
+                    family[agent.name].skips_time = self._skips_time
                     await family[agent.name].open(cleanup, observer.model)
                     tool_names[agent.name] = family[agent.name].tool_names
                     agents += family[agent.name].children

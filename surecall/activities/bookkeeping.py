@@ -1,6 +1,7 @@
 """The short activities that a workflow runs locally: they cost one history event and no round trip."""
 
 from datetime import UTC
+from typing import Any
 
 from sqlalchemy import Connection
 from temporalio import activity
@@ -65,8 +66,14 @@ def _store_message(work: UnitOfWork, text: str, *, trusted: bool = True) -> str:
 
 async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     run, agent = request.run, runtime.agent.name
+    inherited: dict[str, Any] = {}
     if request.kind == "undo":
-        run = run.model_copy(update={"id": await find_ended_run(runtime, run.id)})
+        undone = await find_ended_run(runtime, run.id, None if request.any_tenant else run.tenant)
+        inherited = {
+            "tenant": undone.tenant,
+            "context": await runtime.store.read(runs.context, undone.id) | run.context,
+        }
+        run = run.model_copy(update={"id": undone.id, **inherited})
 
     def save(connection: Connection) -> list[transcript.StoredMessage]:
         work, text = UnitOfWork(run, agent), request.message
@@ -77,6 +84,9 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
             runs.start(connection, run, _workflow_id(), agent, request.message)
         who = {name: value for name, value in principal_of(run).items() if name != "context"}  # it may hold secrets
         work.event("started", workflow_id=_workflow_id(), agent=agent, type=request.kind, **who)
+        if request.history:
+            ids = [work.earlier_line(line) for line in request.history if line.text.strip()]
+            work.event("history", message_ids=ids)
         if request.kind == "agent":
             _store_message(work, text, trusted=parent is None)
             if runtime.router is None:
@@ -86,8 +96,9 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
 
     messages = await runtime.store.write(save)
     runtime.windows.expect(messages)
-    message_id = messages[0].id if messages else ""
-    return Opened(policy=runtime.policy, message_id=message_id, run_id=run.id if request.kind == "undo" else "")
+    *history, message_id = [message.id for message in messages] or [""]
+    run_id = run.id if request.kind == "undo" else ""
+    return Opened(policy=runtime.policy, message_id=message_id, run_id=run_id, inherited=inherited, history=history)
 
 
 async def close_run(runtime: Runtime, request: CloseRun) -> Closed:

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections import defaultdict
+import weakref
 from collections.abc import Callable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
@@ -20,6 +20,7 @@ from surecall.activities.window import Windows, estimate_tokens
 from surecall.agent import Agent, open_tools
 from surecall.guards.permissions import forbidden
 from surecall.guards.rate_limit import as_rate_limit
+from surecall.guards.secrets import scrub_credentials
 from surecall.models import Model, load_model
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.messages import Budget, RunRef, RunSettings
@@ -48,7 +49,9 @@ class Runtime:
         self.agent, self.store, self.family = agent, store, family
         self.timezone = ZoneInfo(agent.timezone)
         self.limits = {api: as_rate_limit(limit) for api, limit in agent.rate_limits.items()}
-        self.api_queues = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        self.api_queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self.deps: Any = None
+        self.skips_time = False
         self.tools: dict[str, AnyTool] = {}
         self.built_ins = built_in_tools(store, self._find_tools)
         self.models: list[Model] = []
@@ -61,6 +64,7 @@ class Runtime:
 
     async def open(self, cleanup: contextlib.AsyncExitStack, observed: Callable[[Model], Model] = lambda m: m) -> None:
         agent = self.agent
+        await self._enter_lifespan(cleanup)
         if named := agent.model or Settings().model:
             self.models = [load_model(each) for each in (named, *agent.fallbacks)]
         for model in self.models:
@@ -74,6 +78,21 @@ class Runtime:
             raise DeclarationError(f'rate_limits names "{unused[0]}", but no tool has api="{unused[0]}"')
         if len(tools) > agent.max_tools:
             self.router = await agent.router.compile([tool.card for tool in tools], next(iter(self.models), None))
+
+    async def _enter_lifespan(self, cleanup: contextlib.AsyncExitStack) -> None:
+        """Agents that name the same lifespan share what it yields, and a child that names none has its parent's."""
+        lifespan, others = self.agent.lifespan, [each for each in self.family.values() if each is not self]
+        sharing = (
+            each for each in others if (each.agent.lifespan == lifespan if lifespan else self.agent in each.children)
+        )
+        if (other := next(sharing, None)) is not None:
+            self.deps = other.deps
+        elif lifespan is not None:
+            try:
+                self.deps = await cleanup.enter_async_context(lifespan())
+            except Exception as error:
+                cause = scrub_credentials(f"{type(error).__name__}: {error}")
+                raise SurecallError(f"the lifespan of agent {self.agent.name} failed: {cause}") from error
 
     @property
     def children(self) -> list[Agent]:
@@ -97,6 +116,7 @@ class Runtime:
             model_timeout=seconds("model_timeout", agent.model_timeout),
             idle_timeout=seconds("idle_timeout", agent.idle_timeout),
             unknown_outcome_timeout=seconds("unknown_outcome_timeout", agent.unknown_outcome_timeout),
+            skips_time=self.skips_time,
             notifiers=len(agent.notify),
             writes=dict(itertools.islice(writes, _RECORDED_WRITES)),
         )
@@ -141,6 +161,7 @@ class Runtime:
         return self._schema_tokens[name]
 
     def context(self, run: RunRef, call_id: str) -> CallContext:
+        lineage = [self, *(self.family[name] for name in reversed(run.agents) if name in self.family)]
         return CallContext(
             run.user,
             tuple(run.roles),
@@ -149,6 +170,7 @@ class Runtime:
             timezone=self.timezone,
             tenant=run.tenant,
             context=copy.deepcopy(run.context),
+            deps=next((each for each in lineage if each.agent.lifespan), self).deps,
             run=run,
         )
 

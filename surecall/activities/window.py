@@ -85,6 +85,7 @@ class Window:
         self.has_handles = False
         self.has_gaps = False
         self.request = ""  # the last message, if a user wrote it and not a parent agent
+        self.instructions: dict[int, str] = {}  # of the latest turn, where they come from a function
         self.secrets: set[str] = set()
         self.occurrences: Counter[str] = Counter()  # of this turn's repeatable writes
         self._steps: list[_Step] = []
@@ -92,10 +93,17 @@ class Window:
 
     @property
     def messages(self) -> list[Message]:
-        return [message for step in self._steps for message in step.messages]
+        messages = [message for step in self._steps for message in step.messages]
+        starts_with_reply = messages and isinstance(messages[0], AssistantMessage)  # which some providers refuse
+        return [UserMessage("[The conversation so far:]"), *messages] if starts_with_reply else messages
 
     def add_messages(self, stored: Sequence[StoredMessage], correction: str = "", repeating: bool = False) -> None:
         for message in stored:
+            if message.role != "tool" and message.note == transcript.HISTORY_NOTE:  # not pinned: it may be long
+                self._add(
+                    _Step([UserMessage(message.text) if message.role == "user" else AssistantMessage(message.text)])
+                )
+                continue
             if message.role == "user":
                 self._add(_Step([UserMessage(message.text)], pinned=True))
                 self.occurrences.clear()
@@ -133,7 +141,9 @@ class Window:
         target = self._pinned_tokens + room * 3 // 4
         self.has_handles = True
         *old, last = [step for step in self._steps if not step.pinned]
-        if isinstance(last.messages[0], UserMessage) and old:  # a correction: the results before it are still unread
+        if (
+            isinstance(last.messages[0], UserMessage) and old and old[-1].handles
+        ):  # a correction: the results before it are still unread
             last = old.pop()
         recent, spared = 0, len(old)
         while spared and (recent := recent + old[spared - 1].tokens) < room // 8:

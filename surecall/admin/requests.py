@@ -17,7 +17,7 @@ async def first_request(temporal: Client, id: str) -> tuple[str, dict[str, Any]]
     request = request if isinstance(request, dict) else {}
     if (started.continued_execution_run_id or started.parent_initiated_event_id) and "carried" in request:
         state = request["carried"]
-        call = next((each["call"] for each in state.get("open_calls", ())), {})
+        call: dict[str, Any] = next((each["call"] for each in state.get("open_calls", ())), {})
         request = {**state["run"], "tool": call.get("tool"), "arguments": call.get("arguments")}
     return started.workflow_type.name, request
 

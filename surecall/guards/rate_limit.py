@@ -1,6 +1,7 @@
 """Declaring a rate limit."""
 
 import re
+from typing import Literal
 
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import require_count
@@ -16,9 +17,17 @@ _PERIODS = {
 
 
 class RateLimit:
-    """A ceiling for one API across all workers: a rate such as `10/s` or `20/min`, calls in flight, or both."""
+    """A ceiling for one API across all workers: a rate such as `10/s` or `20/min`, calls in flight, or both.
 
-    def __init__(self, rate: str | None = None, *, in_flight: int | None = None) -> None:
+    With `per="tenant"`, each tenant has a ceiling of its own.
+    """
+
+    def __init__(
+        self, rate: str | None = None, *, in_flight: int | None = None, per: Literal["tenant"] | None = None
+    ) -> None:
+        if per not in (None, "tenant"):
+            raise DeclarationError(f'per={per!r}: a rate limit is shared by all, or is per="tenant"')
+        self.per = per
         self.calls, self.period, self.in_flight = 0, 0, in_flight
         if in_flight is not None:
             require_count("in_flight", in_flight, 1)

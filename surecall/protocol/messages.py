@@ -4,7 +4,7 @@ All of it is recorded in histories, without the fields that hold their default. 
 default, but never renamed, and a default never changes.
 """
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -22,6 +22,7 @@ from surecall.protocol.payloads import (
     RunRequest,
     Seal,
     Usage,
+    Utterance,
 )
 
 RunKind = Literal["agent", "tool", "undo"]
@@ -42,6 +43,7 @@ CLOSE_SIGNAL = "close"
 CHILD_PENDING_SIGNAL = "surecall.child_pending"
 CHILD_DECISIONS_SIGNAL = "surecall.child_decisions"
 WRITE_ENDED_SIGNAL = "surecall.write_ended"
+SKIP_TIME_SIGNAL = "surecall.skip_time"
 DECISION_QUERY = "decision"
 
 
@@ -91,6 +93,7 @@ class RunSettings(HistoryModel):
     idle_timeout: float = 86400
     unknown_outcome_timeout: float = 86400
     notifiers: int = 0
+    skips_time: bool = False  # only under `surecall.testing.serve`
     writes: dict[str, Effect] = {}  # so that a worker that lacks one of these tools cannot hide a failed write
 
 
@@ -208,12 +211,16 @@ class OpenRun(HistoryModel):
     message: str = ""
     kind: RunKind = "agent"
     parent: Parent | None = None
+    history: list[Utterance] = []
+    any_tenant: bool = False  # an undo that names none
 
 
 class Opened(HistoryModel):
     policy: RunSettings = RunSettings()
     message_id: str = ""
     run_id: str = ""  # of the run to undo
+    inherited: dict[str, Any] = {}  # from it: its tenant and its context
+    history: list[str] = []  # message ids
 
 
 class Route(HistoryModel):
@@ -410,6 +417,10 @@ class ChildDecisions(HistoryModel):
     """In the order of their arrival at the parent."""
 
     decisions: list[Forwarded]
+
+
+class SkipTime(HistoryModel):
+    duration: timedelta
 
 
 class WriteEnded(HistoryModel):

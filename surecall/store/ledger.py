@@ -104,6 +104,13 @@ def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
         connection.execute(effects.update().where(*held).values(alive_until=until))
 
 
+def backdate(connection: Connection, seconds: float) -> None:
+    """For tests that skip time."""
+    connection.execute(
+        effects.update().where(effects.c.state == "done").values(recorded_at=effects.c.recorded_at - seconds)
+    )
+
+
 def abandon(connection: Connection, key: str) -> None:
     """Its run has gone, so nobody will be asked about it."""
     connection.execute(effects.update().where(effects.c.key == key, _IN_DOUBT).values(state="abandoned"))

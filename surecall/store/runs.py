@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
@@ -126,3 +127,13 @@ def delete_family(connection: Connection, root_id: str) -> None:
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
     for table in (tables.messages, tables.effects, runs):
         connection.execute(table.delete().where(table.c.root_id == root_id))
+
+
+def context(connection: Connection, run_id: str) -> dict[str, Any]:
+    return dict(connection.execute(select(runs.c.context).where(runs.c.id == run_id)).scalar_one())
+
+
+def latest_by_tenant(connection: Connection, name: str) -> dict[str, StoredRun]:
+    """As `find`, for each tenant that has used the name."""
+    query = select(*COLUMNS).where((runs.c.workflow_id == name) | (runs.c.id == name.replace("\0", "")))
+    return {row.tenant: StoredRun(*row) for row in connection.execute(query.order_by(runs.c.started_at))}

@@ -13,6 +13,7 @@ from surecall.store.audit import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
 
 OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
+HISTORY_NOTE = "history"  # marks a line that was said before the run began
 _BATCH = 200
 
 

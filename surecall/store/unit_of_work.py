@@ -9,10 +9,10 @@ from sqlalchemy import Connection, Table
 from surecall._utils.text import dumps
 from surecall.guards.secrets import scrub
 from surecall.protocol.messages import Call, RunRef
-from surecall.protocol.payloads import Outcome, Seal
+from surecall.protocol.payloads import Outcome, Seal, Utterance
 from surecall.store import audit, tables
 from surecall.store.database import insert_new, new_id
-from surecall.store.transcript import StoredMessage
+from surecall.store.transcript import HISTORY_NOTE, StoredMessage
 
 
 class UnitOfWork:
@@ -32,6 +32,12 @@ class UnitOfWork:
     def request(self, text: str, *, trusted: bool) -> str:
         """A user's message. One that a parent agent's model wrote is not trusted."""
         return self._message(new_id("m"), "user", "", "", None, "ok", text, "", trusted, 0)
+
+    def earlier_line(self, line: Utterance) -> str:
+        """Of a conversation that the service keeps. Only the user's lines can ground a value."""
+        return self._message(
+            new_id("m"), line.role, "", "", None, "ok", line.text, HISTORY_NOTE, line.role == "user", 0
+        )
 
     def result(
         self,

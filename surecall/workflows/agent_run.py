@@ -46,8 +46,8 @@ class AgentRun(BaseRun[RunRequest]):
         state = self.state
         state.keep_open, state.stream = request.keep_open, request.stream
         state.undo_on_failure = request.undo_on_failure
-        opened = await self.open_in_store(request.message)
-        state.queued.append(_queued(opened.message_id, request))
+        opened = await self.open_in_store(request.message, history=request.history)
+        state.queued.append(self._queued(opened.message_id, request, opened.history))
 
     async def work(self) -> Ending:
         state = self.state
@@ -123,10 +123,9 @@ class AgentRun(BaseRun[RunRequest]):
         if len(self.state.queued) >= _MOST_QUEUED:
             return f"{_MOST_QUEUED} messages are waiting already"
         noted = await self.scheduler.note("", {}, message=say.message)
-        self.state.queued.append(_queued(noted.message_id, say))
+        self.state.queued.append(self._queued(noted.message_id, say))
         return None
 
-
-def _queued(message_id: str, say: Say) -> Queued:
-    at = int(workflow.now().timestamp())
-    return Queued(message_id=message_id, tool_choice=say.tool_choice, chinese=is_chinese(say.message), at=at)
+    def _queued(self, message_id: str, say: Say, history: Sequence[str] = ()) -> Queued:
+        at, chinese = int(self.scheduler.now().timestamp()), is_chinese(say.message)
+        return Queued(message_id=message_id, tool_choice=say.tool_choice, chinese=chinese, at=at, history=list(history))

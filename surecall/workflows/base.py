@@ -21,6 +21,7 @@ from surecall.protocol.messages import (
     DECISION_QUERY,
     DECISION_UPDATE,
     RUN_FAILED,
+    SKIP_TIME_SIGNAL,
     STATUS_QUERY,
     WRITE_ENDED_SIGNAL,
     ChildDecisions,
@@ -32,6 +33,7 @@ from surecall.protocol.messages import (
     PlanUndo,
     RunKind,
     RunRef,
+    SkipTime,
     UndoStep,
     WriteEnded,
     principal_of,
@@ -128,9 +130,9 @@ class BaseRun(Generic[Request]):
             raise ApplicationError(cause_of(error), type=RUN_FAILED, non_retryable=True) from None
         self.state.opened = True
 
-    async def open_in_store(self, message: str) -> Opened:
+    async def open_in_store(self, message: str, **more: Any) -> Opened:
         state = self.state
-        opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent)
+        opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent, **more)
         opened = await self.scheduler.local(opening, Opened)
         state.policy, state.request = opened.policy, clip(message, 200)
         if state.parent:
@@ -265,6 +267,8 @@ class BaseRun(Generic[Request]):
             batch = parse(ChildDecisions, payloads).decisions
             replies = await asyncio.gather(*(self.decisions.take(each.decision, each.arrived) for each in batch))
             await self.approvals.announce({each.decision.id: reply for each, reply in zip(batch, replies, strict=True)})
+        elif name == SKIP_TIME_SIGNAL and self.state.policy.skips_time:
+            self.state.skipped += parse(SkipTime, payloads).duration
         elif name == WRITE_ENDED_SIGNAL:
             await self.approvals.withdraw_question(parse(WriteEnded, payloads).call_id)
         else:

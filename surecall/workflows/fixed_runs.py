@@ -57,7 +57,8 @@ class UndoRun(BaseRun[UndoRequest]):
     async def begin(self, request: UndoRequest) -> None:
         self.state.run.id = request.run
         # It writes on in the audit of the run that it undoes.
-        self.state.run.id = (await self.open_in_store(f"undo {request.run}")).run_id
+        opened = await self.open_in_store(f"undo {request.run}", any_tenant=request.tenant is None)
+        self.state.run = self.state.run.model_copy(update={"id": opened.run_id, **opened.inherited})
 
     async def work(self) -> Ending:
         await self.undo()

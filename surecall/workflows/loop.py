@@ -13,7 +13,7 @@ def begin_turn(state: RunState, message: Queued) -> Turn:
     if state.parent is None:
         state.run.turn = state.turns + 1
     state.turn = Turn(asked_at=state.parent.asked_at if state.parent else message.at, tool_choice=message.tool_choice)
-    state.fresh, state.chinese, state.idle_until = [message.message_id], message.chinese, None
+    state.fresh, state.chinese, state.idle_until = [*message.history, message.message_id], message.chinese, None
     return state.turn
 
 

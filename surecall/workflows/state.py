@@ -17,6 +17,7 @@ class Queued(HistoryModel):
     tool_choice: str = "auto"
     chinese: bool = False
     at: int = 0
+    history: list[str] = []  # the ids of the messages before it, where a service brought them
 
 
 class Turn(HistoryModel):

@@ -103,7 +103,10 @@ class Attempt:
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
         if tool is None:
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
-        self.tool, self.limiter = tool, RateLimiter(self.runtime, tool.policy.api, call.timeout)
+        self.tool, self.limiter = (
+            tool,
+            RateLimiter(self.runtime, tool.policy.api, call.timeout, self.request.run.tenant),
+        )
         run_id = self.request.run.id
         arguments = await self.store.read(load_arguments, run_id, call) if call.stored else inline_arguments(call)
         self.secrets = arguments.secrets

@@ -14,12 +14,16 @@ from surecall.store import ledger, runs
 from surecall.store.database import new_id
 from surecall.store.executions import is_open
 from surecall.store.ledger import Effect
+from surecall.store.runs import StoredRun
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import preview
 
 
-async def find_ended_run(runtime: Runtime, name: str) -> str:
-    run = await runtime.store.read(runs.find, name)
+async def find_ended_run(runtime: Runtime, name: str, tenant: str | None) -> StoredRun:
+    found = await runtime.store.read(runs.latest_by_tenant, name)
+    if tenant is None and len(found) > 1:
+        raise SurecallError(f"several tenants have a run {name}: name the tenant")
+    run = next(iter(found.values()), None) if tenant is None else found.get(tenant)
     if run is None:
         raise SurecallError(
             f"there is no run {name} in {runtime.store.location}: check its id and SURECALL_DATABASE_URL"
@@ -28,7 +32,7 @@ async def find_ended_run(runtime: Runtime, name: str) -> str:
         raise SurecallError(f"{name} worked for another run: undo that one, {run.root_id}")
     if await is_open(activity.client(), run):
         raise SurecallError(f"run {name} is still open: cancel it or let it end, then undo it")
-    return run.id
+    return run
 
 
 async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:

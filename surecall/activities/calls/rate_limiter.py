@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 
+from surecall._utils.text import dumps
 from surecall.activities.runtime import Runtime
 from surecall.guards.rate_limit import RateLimit
 from surecall.store import rates
@@ -19,9 +20,11 @@ _POLL_SECONDS = 0.03
 class RateLimiter:
     """One attempt's way through the limits of its API: `wait`, get ready, `open`, and in the end `leave`."""
 
-    def __init__(self, runtime: Runtime, api: str | None, timeout: float) -> None:
+    def __init__(self, runtime: Runtime, api: str | None, timeout: float, tenant: str) -> None:
         self._runtime, self._store, self._api, self._timeout = runtime, runtime.store, api or "", timeout
         self._limit = runtime.limits.get(self._api)
+        if self._limit and self._limit.per:
+            self._api = dumps([self._api, tenant])
         self._id = new_id("s")
         self._give_up = time.monotonic() + _LONGEST_WAIT
         self._slot = rates.Slot(opens=0, closes=math.inf)
@@ -68,7 +71,7 @@ class RateLimiter:
 
     async def _reserve(self, limit: RateLimit, lead: float) -> rates.Slot | rates.Busy:
         """In a worker, one caller of an API asks at a time, so that a crowd cannot keep the store from other APIs."""
-        async with self._runtime.api_queues[self._api]:
+        async with self._runtime.api_queues.setdefault(self._api, asyncio.Lock()):
             while True:
                 left = self._give_up - time.monotonic()
                 slot = await self._store.write(rates.reserve, self._api, limit, rates.Wanted(self._id, lead, left))

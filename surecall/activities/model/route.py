@@ -22,7 +22,8 @@ async def route(runtime: Runtime, request: Route) -> Offered:
     query = RouteQuery(
         fresh[-1].text,
         max(1, most - 1),  # search_tools takes the other place
-        earlier=[message.text for message in recent if message.text and not isinstance(message, ToolMessage)],
+        earlier=[message.text for message in recent if message.text and not isinstance(message, ToolMessage)]
+        + [message.text for message in fresh[:-1][-_RECENT_MESSAGES:]],
         recent_tools=[
             call.name for message in recent if isinstance(message, AssistantMessage) for call in message.calls
         ],

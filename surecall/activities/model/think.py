@@ -16,6 +16,7 @@ from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.planning import plan
 from surecall.activities.calls.report import with_writes
 from surecall.activities.model import replies
+from surecall.activities.model.instructions import instructions_for
 from surecall.activities.model.prompt import system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
 from surecall.activities.model.streaming import ChunkWriter
@@ -45,10 +46,13 @@ async def think(runtime: Runtime, request: Think) -> Answered | Proposed | Unusa
 class _Step:
     _window: Window
     _seconds: float
+    _instructions = ""
 
     def __init__(self, runtime: Runtime, request: Think) -> None:
         self._runtime, self._request, self._run = runtime, request, request.run
         self._model = runtime.model(request.model)
+        if isinstance(runtime.agent.instructions, str):
+            self._instructions = runtime.agent.instructions
         self._work = UnitOfWork(request.run, runtime.agent.name)
 
     async def run(self) -> Answered | Proposed | Unusable:
@@ -81,6 +85,7 @@ class _Step:
     async def _load(self) -> None:
         request = self._request
         self._window, fresh = await self._runtime.windows.take(self._run.id, request.head, request.fresh, self._budget)
+        self._instructions = await instructions_for(self._runtime, self._run, self._window)
         self._window.add_messages(fresh, request.correction, request.repeating)
         self._window.fit(self._budget)
         for message in fresh:
@@ -88,11 +93,11 @@ class _Step:
                 call = Call(id=message.call_id, tool=message.tool)
                 self._work.event("told", call, text=result_text(message, request.repeating))
 
-    @functools.cached_property
+    @property
     def _budget(self) -> int:
         agent = self._runtime.agent
         context = agent.context_tokens or self._model.context_tokens
-        fixed = estimate_tokens(agent.instructions) + sum(map(self._runtime.schema_tokens, self._own_tools))
+        fixed = estimate_tokens(self._instructions) + sum(map(self._runtime.schema_tokens, self._own_tools))
         return max(context - fixed - min(8000, context // 5), context // 4)
 
     @functools.cached_property
@@ -123,7 +128,7 @@ class _Step:
             tools.insert(0, _answer_schema(agent.output))
         return ModelRequest(
             system_prompt(
-                agent.instructions, self._request.asked_at, runtime.timezone, self._run.user, self._window.has_gaps
+                self._instructions, self._request.asked_at, runtime.timezone, self._run.user, self._window.has_gaps
             ),
             self._window.messages,
             tools,
