@@ -14,7 +14,7 @@ from surecall.guards.grounding.numerals import digits
 from surecall.guards.grounding.reading.token import Reading
 
 # With `limit=10`, the tenth order is no echo.
-_PAGING = re.compile(r"(?i:limit|offset|skip|top(?:_?[kn])?|[kn]|(?:per_?)?page(?:_?(?:size|n[a-z]+))?|max.*|size)")
+_PAGING = re.compile(r"(?i:limit|offset|skip|top(?:_?[kn])?|(?:per_?)?page(?:_?(?:size|n[a-z]+))?|max.*|size)")
 # With `quantity=1`, nor is the new order `ORD1`.
 _MEASURE = re.compile(r"(?i:(?:.*_)?(?:count|quantity|qty|amount|price|days|nights|hours|guests|priority|level|depth))")
 _PART = re.compile(rf"[0-9]++(?:\.[0-9]++)?|[{LETTERS}]++|[^\W_]")
@@ -32,7 +32,9 @@ class Echoes:
         self._paging: set[int] = set()
         self._holders: dict[str, str] = {}  # each part of a value, and the first whole value that holds it
         for field in dict.fromkeys(fields_in(arguments, all_keys=True)):
-            is_paging = _PAGING.fullmatch(field.name) is not None and str(field.value).isdigit()
+            if field.is_key and not field.name:  # a parameter's name is the developer's
+                continue
+            is_paging = _is_paging(field)
             (self._paging if is_paging else self._repeated).update(finder.find(field))
             if not is_paging and not _MEASURE.fullmatch(field.name):
                 self._add(field)
@@ -60,6 +62,14 @@ class Echoes:
             self._holders.setdefault(_joined(word), word)
         if isinstance(field.value, str):
             self._holders.setdefault(_joined(field.value), field.value)
+
+
+def _is_paging(field: Field) -> bool:
+    """`n` and `k` could name anything, so they count only with a number as small as a page."""
+    text = str(field.value)
+    return text.isdigit() and (
+        _PAGING.fullmatch(field.name) is not None or (field.name in ("n", "k") and len(text) < 3)
+    )
 
 
 def _cores(value: Reading) -> Iterator[list[str]]:

@@ -17,6 +17,10 @@ class Field(NamedTuple):
     value: str | Decimal
     name: str = ""  # the nearest key above it
     in_list: bool = False
+    is_key: bool = False
+
+
+_Member = Field | tuple[Any, str, bool]  # a key, or a value with its `name` and `in_list`
 
 
 def parsed(text: str) -> Any:
@@ -32,11 +36,14 @@ def without_cut_value(text: str) -> str:
 
 def fields_in(data: Any, *, all_keys: bool = False) -> Iterator[Field]:
     """Keys that only name a field are left out, unless `all_keys`."""
-    waiting: list[Iterator[tuple[Any, str, bool]]] = [iter([(data, "", False)])]
+    waiting: list[Iterator[_Member]] = [iter([(data, "", False)])]
     while waiting:
-        for item, name, in_list in waiting[-1]:
-            item = _opened(item)
-            if isinstance(item, dict | list):
+        for member in waiting[-1]:
+            if isinstance(member, Field):
+                yield member
+                continue
+            item, name, in_list = member
+            if isinstance(item := _opened(item), dict | list):
                 waiting.append(_members(item, name, in_list, all_keys))
                 break
             if isinstance(item, str):
@@ -71,25 +78,28 @@ def _opened(item: Any) -> Any:
     return item
 
 
-def _members(
-    item: dict[str, Any] | list[Any], name: str, in_list: bool, all_keys: bool
-) -> Iterator[tuple[Any, str, bool]]:
+def _members(item: dict[str, Any] | list[Any], name: str, in_list: bool, all_keys: bool) -> Iterator[_Member]:
     if isinstance(item, list):
         yield from ((member, name, True) for member in item)
         return
     is_index = _is_index(item)
     for key, member in item.items():
         if all_keys or is_index or _is_data(key):
-            yield key, name, in_list
+            yield Field(key, name, in_list, is_key=True)
         yield member, key, in_list or is_index
 
 
 def _is_index(item: dict[str, Any]) -> bool:
-    """Whether a mapping holds records of one shape, each under its name or id."""
-    first = next(iter(item.values()), None)
-    if len(item) < 2 or not isinstance(first, dict) or not first:
+    """Whether a mapping holds like things, each under its name: records of one shape, addresses, or numbers."""
+    if len(item) < 2:
         return False
-    return all(isinstance(member, dict) and member.keys() == first.keys() for member in item.values())
+    first = next(iter(item.values()))
+    if isinstance(first, dict):
+        return bool(first) and all(isinstance(each, dict) and each.keys() == first.keys() for each in item.values())
+    if all(isinstance(each, str) and "@" in each for each in item.values()):
+        return not any("mail" in key.lower() for key in item)
+    are_numbers = (isinstance(each, Decimal) or (isinstance(each, str) and each.isdigit()) for each in item.values())
+    return all(are_numbers) and all(key.istitle() or not key.isascii() for key in item)
 
 
 def _is_data(key: str) -> bool:

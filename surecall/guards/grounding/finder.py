@@ -21,6 +21,8 @@ from surecall.guards.grounding.reading.token import Reading, Token
 from surecall.guards.grounding.spelling import spelling
 
 _SENTENCE_MARKS = frozenset(".,;:!?()[]{}<>\"'`*#。、")
+_FEW = 8
+_SPELT_ONE_WAY = re.compile(r"#?(?=[A-Za-z])(?:[A-Za-z0-9]++[-_.@])*+([A-Za-z0-9]{1,14})")
 _NUMBER_LIST = re.compile(r"[0-9]++(?:,[0-9]++)++")
 
 
@@ -53,9 +55,15 @@ class Finder:
                 self._places[form].append(place)
         self._phrases = Phrases(form for form in self._places if isinstance(form, tuple))
         self._longest = max((len(value) for value in values if isinstance(value, str)), default=0)
+        clues = [_clue(value) for value in values[: _FEW + 1]]
+        self._clues = clues if len(clues) <= _FEW and all(clues) else None
 
     def find(self, field: Field, *, names_fill_it: bool = False) -> set[int]:
         """With `names_fill_it`, a name or a phrase counts only if it is all of the field."""
+        if self._clues is not None:
+            text = plain(str(field.value)).lower()
+            if not any(clue in text for clue in self._clues):
+                return set()
         forms: set[Reading | Phrase] = set()
         states, state = set(), 0
         for word, readings in tokens_of(field):
@@ -70,6 +78,12 @@ class Finder:
         if isinstance(field.value, str) and len(field.value) <= 2 * self._longest + 20:
             forms.add(spelling(plain(field.value).strip()))
         return {place for form in forms for place in self._places.get(form, ())}
+
+
+def _clue(value: Reading) -> str:
+    """What each spelling of an id or an address holds, so that most fields of a large result need no reading."""
+    found = _SPELT_ONE_WAY.fullmatch(value) if isinstance(value, str) else None
+    return found[1].lower() if found and _forms(value) == {found[0].lstrip("#").lower()} else ""
 
 
 def _forms(value: Reading) -> set[Reading | Phrase]:

@@ -73,3 +73,51 @@ async def test_an_earlier_turn_grounds_but_the_models_own_words_and_other_runs_d
     await idle(run, 2)
     await run.close()
     assert outcomes(await run.wait()) == ["ok", "ungrounded", "ungrounded"]
+
+
+@tool(effect="read")
+def look_up(number: str) -> dict:
+    """Look an order up."""
+    return {"order_id": f"ORD-{number}", "found": False}
+
+
+@tool(effect="read")
+def invoice_of(order_id: str) -> str:
+    """Find an order's invoice."""
+    return order_id.replace("ORD", "INV")
+
+
+@pytest.mark.parametrize(("asked", "outcome"), [("mail my order", "ungrounded"), ("mail order 999", "ok")])
+async def test_a_respelt_argument_counts_only_if_the_argument_has_a_source(serve, asked, outcome):
+    agent = scripted(
+        [look_up, invoice_of, mail],
+        call("look_up", number="999"),
+        call("invoice_of", order_id="ORD-999"),
+        call("look_up", number="INV-999"),
+        [call("mail", to="ORD-999"), call("mail", to="INV-999")],
+        "ok",
+    )
+    assert outcomes(await (await (await serve(agent)).start(asked)).wait())[3:] == [outcome, outcome]
+
+
+async def test_a_result_that_is_cut_inside_a_value_does_not_ground_its_beginning(serve):
+    @tool(effect="read", max_chars=500)
+    def report() -> str:
+        """Get the report."""
+        return "ORD7".ljust(495) + "ORD123"
+
+    agent = scripted([report, mail], call("report"), [call("mail", to="ORD7"), call("mail", to="ORD12")], "ok")
+    assert outcomes(await (await (await serve(agent)).start("mail it")).wait()) == ["ok", "ok", "ungrounded"]
+    assert "ORD12" in told(agent.model)[0]
+
+
+async def test_each_of_thousands_of_ids_is_checked(serve):
+    @tool(effect="read")
+    def count(ids: Annotated[list[str], Grounded()]) -> int:
+        """Count orders."""
+        return len(ids)
+
+    ids = [f"ORD{number}" for number in range(5000)]
+    agent = scripted([count], call("count", ids=ids), call("count", ids=[*ids, "ORD5000"]), "ok")
+    assert outcomes(await (await (await serve(agent)).start(",".join(ids))).wait()) == ["ok", "ungrounded"]
+    assert "ORD5000" in told(agent.model)[1]

@@ -23,6 +23,9 @@ IDS = [
     ("Order#42, (#43) and **#W44**", [42, 43, "#43", "W44"], [44, "(#43)"]),
     ("142 or 421 or 4.42 or 42.5 or ORD42 or ORD-42 or 10:42 or 42nd-x or a_42", [142], [42, "42"]),
     ("ORD12", [], ["ORD1", 12]),
+    ("ban fe80::1 and ::1", ["fe80::1", "::1"], [1, "fe80"]),
+    ("send 50USD 138 0013 8000", [50, "13800138000"], [138, 8000]),
+    ("half a million, or a few hundred", [], [1_000_000, 100]),
     ("ORD-2026-001", ["ord-2026-001"], ["ORD-2026", "2026-001", "001", 2026, 1, "ORD"]),
     ("ORD–42 and ORD‑43", ["ORD-42", "ORD-43"], [42, -42]),
     ("gift_card_123", ["gift_card_123"], ["card_123", "gift_card", 123]),
@@ -42,6 +45,8 @@ IDS = [
     ("ORD1.Thanks", ["ORD1"], []),
     ("ORD1.thanks ORD2...ok ORD3!ORD4?ORD5;ORD6,ORD7|ORD8", [f"ORD{n}" for n in range(1, 9)], ["ORD1."]),
     ("user 42.Please hurry, or 43.Refund it", [42, 43], []),
+    ("ORD1.ORD2, e.g.ORD3, ORD4.it is late, ORD5--please", [f"ORD{n}" for n in range(1, 6)], []),
+    ("用户ID42 but user43 and user_44", [42, "ID42"], [43, 44]),
     ("ORD1.pdf", ["ORD1.pdf"], ["ORD1", "pdf", ".pdf"]),
     ("ORD1/ORD2 and ORD5-ORD7", ["ORD1", "ORD2", "ORD5", "ORD7"], ["ORD6"]),
     ("INV/2026/001", ["inv/2026/001"], ["INV", 2026, "/2026/001"]),
@@ -78,6 +83,7 @@ LISTS = [
     ("orders 4821 7730 1290 5566 9012 3345", [4821, 7730, 3345], ["4821773012905566", "7730129055669012"]),
     ("users 101, 102 and 103", [101, 102, 103], [101102]),
     ("101,102,ORD3", [101, 102, "ORD3"], [101102]),
+    ("users 101/102", [101, 102], []),
     ("prices 1.5,2.5", [1.5, 2.5], [5]),
     ("订单101，200元", [101, 200], [101200]),
     ("pay user 42 500 USD", [42, 500], [42500]),
@@ -124,6 +130,8 @@ AMOUNTS = [
     ("给张三五百元，给李四转八元", ["张三", 500, "李四", 8], [3, 4]),
     ("删除一个用户，等一下，千万不要，万一", [], [1, 10**7, 10001]),
     ("$5k, 2.5K, $1.2M, 3 million, 4bn", [5000, 2500, 1200000, 3 * 10**6, 4 * 10**9], [5, 2.5, 1.2, 3, 4]),
+    ("1,5 million, $3 M, 7 k, 2 lakh", [1500000, 3000000, 7000, 200000], [1, 5, 3, 7, 2]),
+    ("12 Grand Street", [12, "Grand Street"], [12000]),
     ("a 4K screen, seat 12B, 5m", ["4k", "12B", "5m"], [4, 12, 5, 5 * 10**6]),
     ("50 cents, 25¢", [0.5, 0.25], [50, 25]),
     ("5 dollars and 20 cents", [5.2], [5, 20]),
@@ -139,6 +147,8 @@ ACCOUNTS = [
     ("给138 0013 8000 50元", ["13800138000", 50], ["1380013800050"]),
     ("电话138 0013 8000 139 0013 9000", ["13800138000", "13900139000"], []),
     ("+86 138 0013 8000", ["+8613800138000", "8613800138000", "13800138000"], [86, "00138000"]),
+    ("0086 138 0013 8000, 86-13900139000", ["+8613800138000", "13800138000", "13900139000"], [8000]),
+    ("123-45-6789", ["123456789"], ["6789"]),
     ("call (415) 555-0132.", ["4155550132", "415-555-0132"], ["555-0132", 415]),
     ("+1 (415) 555-0132", ["+14155550132", "4155550132"], ["5550132"]),
     ("415.555.0132 or 212 555 0199", ["4155550132", "2125550199"], [415.555, 212]),
@@ -268,6 +278,7 @@ NAMES = [
     ("Jose\u0301 Müller", ["José", "MÜLLER"], ["Jose", "ller"]),
     ("Дмитрий and नमस्ते", ["дмитрий", "नमस्ते"], ["Дмит", "नमस"]),
     ("send it to Mary  Ann\nSmith", ["Mary Ann Smith", "Smith"], ["Mary Smith", "Ann Smi", "MaryAnn"]),
+    ("Mr.Smith and Dr.Li", ["Smith", "Li", "Mr. Smith"], []),
     ("Bob, Smith", [], ["Bob Smith"]),
     ("张三，李四和王五", ["张三", "李四", "王五"], ["张三李四", 3]),
     ("张三/李四", ["张三", "李四"], []),
@@ -284,6 +295,11 @@ RESULTS = [
     ({"order_id": "ORD1", "address1": "x", "订单号": 5}, ["ORD1", 5], ["order_id", "address1", "订单号", ":", '"']),
     ({"cards": {"gift_card_1": 5}, "bob@corp.com": 1}, ["gift_card_1", "bob@corp.com"], ["cards"]),
     ({"alice": {"age": 3}, "bob": {"age": 4}}, ["alice", "bob"], ["age"]),
+    ({"Desk Lamp": "681", "T-Shirt": "952"}, ["desk lamp", "T-Shirt"], []),
+    ({"深圳": 28, "北京": 3}, ["深圳"], []),
+    ({"alice": "a@corp.com", "bob": "b@corp.com"}, ["alice"], []),
+    ({"order_id": 7, "total": 50}, [7], ["order_id", "total"]),
+    ({"OrderId": 7, "Total": 50}, [7], ["OrderId", "Total"]),
     ({"note": "to:\na@corp.test"}, ["a@corp.test"], ["na@corp.test"]),
     ({"body": '{"user_id": "张三"}'}, ["张三"], ["user_id"]),
     ("Found: {'order_id': 'ORD1', 'is_paid': 1}", ["ORD1"], ["order_id", "is_paid"]),
@@ -309,6 +325,7 @@ def grounded(evidence, values):
 )
 def test_a_message_grounds_its_whole_values_and_no_others(text, whole, others):
     assert grounded(Evidence(text), whole) == whole
+    assert [value for value in whole if grounded(Evidence(text), [value])] == whole
     assert grounded(Evidence(text), others) == []
 
 

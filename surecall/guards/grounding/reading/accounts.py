@@ -14,6 +14,7 @@ _GROUPS = re.compile(
 _GROUP = re.compile("[0-9]+")
 _IN_A_ROW = re.compile(rf"(?<![{IN_WORD}.-])[0-9]{{3,8}} \Z")
 _COUNTRY = re.compile(r"\(?\+(?:[0-9]{1,3}(?=[ ().-])|86|1)")
+_CHINESE_MOBILE = re.compile(r"(\(?(?:00)?86\)?[ -]?)1[0-9]{2}[ -]?[0-9]{4}[ -]?[0-9]{4}")
 _IBAN = re.compile(r"[A-Za-z]{2}[0-9]{2}(?:[ -][A-Za-z0-9]{4}\b){2,7}(?:[ -][A-Za-z0-9]{1,3}\b)?", re.ASCII)
 _FEWEST_DIGITS = 8
 
@@ -36,6 +37,8 @@ def read_grouped_digits(text: str, at: int) -> Read:
 
 def _has_known_shape(text: str, start: int, end: int) -> bool:
     written = text[start:end]
+    if _CHINESE_MOBILE.fullmatch(written):
+        return True
     if "+" not in written and not is_grouped_number(written):
         return False
     groups = _GROUP.findall(written)
@@ -53,6 +56,8 @@ def _token(written: str) -> Token:
     spellings = [_digits(written.replace("(0)", ""))]
     if country := _COUNTRY.match(written):
         spellings += [f"+{spellings[0]}", _digits(written[country.end() :])]
+    elif mobile := _CHINESE_MOBILE.fullmatch(written):
+        spellings += [f"+86{_digits(written[mobile.end(1) :])}", _digits(written[mobile.end(1) :])]
     return Token(spelling(written), (*spellings, *(number for each in spellings for number in number_readings(each))))
 
 

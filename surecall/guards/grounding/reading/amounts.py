@@ -10,7 +10,8 @@ from surecall.guards.grounding.reading.context import CHINESE_LABEL, CURRENCY_AF
 from surecall.guards.grounding.reading.token import END, Read, Reading, Token
 from surecall.guards.grounding.spelling import spelling
 
-_SCALES = {**ENGLISH_SCALES, "k": 10**3, "w": 10**4, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9, "dozen": 12}
+_SCALE_WORDS = {**ENGLISH_SCALES, "dozen": 12, "grand": 10**3, "lakh": 10**5, "mn": 10**6, "crore": 10**7, "bn": 10**9}
+_SCALES = {**_SCALE_WORDS, "k": 10**3, "w": 10**4, "m": 10**6, "b": 10**9}
 _UNIT = (
     rf"(?:{CURRENCY_AFTER}|(?:[kmg]i?b|tb|kg|mg|lbs?|oz|km|cm|mm|ft|ml|ms|secs?|mins?|hrs?|pcs|px)(?![{IN_WORD}])"
     r"|[-/]?(?:second|minute|hour|day|night|week|month|mo|year|yr|person|unit|item|each)s?\b)"
@@ -19,7 +20,8 @@ _NUMBER = re.compile(
     rf"(?P<minus>(?<![{IN_WORD}%)-])-|minus |negative |负|零下)?(?P<currency>{CURRENCY_SIGN} ?)?(?P<late_minus>-)?"
     r"(?P<digits>[1-9][0-9]{0,2}(?: [0-9]{3}){1,5}(?:[.,][0-9]{1,2})?(?![.,]?[0-9])"
     rf"|(?:(?<![{IN_WORD}{UNSPACED}.)])\.)?[0-9]++(?:[.,，'][0-9]++)*)"
-    rf"(?P<scale>(?: ?(?:hundred|thousand|million|billion|dozen|bn|mn)){{1,2}}|[kwmb])?(?:(?={_UNIT})|{END})",
+    rf"(?P<scale>(?: ?(?:{'|'.join(_SCALE_WORDS)})(?! (?-i:[A-Z][a-z]))){{1,2}}|[kwmb]| k|(?(currency) [mb]|(?!)))?"
+    rf"(?:(?={_UNIT})|{END})",
     re.IGNORECASE,
 )
 _CENTS = re.compile(r" ?(?:cents?\b|¢|pence\b|美分|分钱)", re.IGNORECASE)
@@ -40,13 +42,15 @@ def read_amount(text: str, at: int) -> Read:
     found = _NUMBER.match(text, at)
     if found is None or _RATIO.match(text, at) or (found["late_minus"] and not found["currency"]):
         return None
+    if found["currency"] and text[at - 1 : at].isdigit():  # in `50USD 138 0013 8000`, it is the number's before it
+        return None
     if found["minus"] == "-" and _NO_SIGN_AFTER.search(text, max(0, at - 4), at):
         return None
     written, (start, end) = found["digits"], found.span("digits")
     is_money = bool(found["currency"]) or context.is_money(text, start, found.end())
     tokens = [Token(found["currency"].strip().lower())] if found["currency"] else []
     sign = "-" if found["minus"] or found["late_minus"] else ""
-    number = _as_one_number(text, start, end, is_money)
+    number = _as_one_number(text, start, end, is_money or bool(found["scale"]))
     if number is None:
         parts = re.split("([,， ])", written)
         if len(parts) == 1:

@@ -22,6 +22,7 @@ _ENGLISH = re.compile(
     r"(?P<rest> (?:point|and a half|dozen|cents?)\b)?",
     re.IGNORECASE | re.ASCII,
 )
+_PART_OF = re.compile(r"\b(?:half|quarters?|thirds?|few|several|couple)(?: of)?(?: a)?[ -]\Z", re.IGNORECASE)
 
 _DIGIT = f"[{''.join(CHINESE_DIGITS)}]"
 _SCALE = f"(?:(?!千[克米瓦卡]|百分)[{''.join(CHINESE_SCALES)}])"
@@ -44,7 +45,7 @@ def read_english_number(text: str, at: int) -> Read:
     if found is None:
         return None
     words = [word for word in re.split("[ -]", found["words"].lower()) if word != "and"]
-    number = None if found["rest"] else from_english(words)
+    number = None if found["rest"] or _PART_OF.search(text, max(0, at - 20), at) else from_english(words)
     if words == ["one"] and not is_money(text, at, found.end()):  # the other one
         number = None
     readings = () if number is None else amount_readings(-number if found["minus"] else number)

@@ -23,7 +23,7 @@ _NUMERALS = f"{''.join(CHINESE_DIGITS)}十拾负"
 _NEXT = re.compile(
     rf"\s*+(?:#(?=\w))?(?:(?P<worded>{_MAY_BEGIN_MORE})"
     rf"|(?P<integer>(?![0-9]{{8}}\b)[0-9]{{1,30}}+(?=,\s|[\n、]|\Z))"
-    rf"|(?P<simple>[A-Za-z][A-Za-z0-9]{{0,12}}+(?=[\s,\"]|\Z)|(?<=[{IN_WORD}])'s\b"
+    rf"|(?P<simple>(?![Ii][Dd][0-9])[A-Za-z][A-Za-z0-9]{{0,12}}+(?=[\s,\"]|\Z)|(?<=[{IN_WORD}])'s\b"
     rf"|(?![{_NUMERALS}]|[上中下]午|[早晚]上|凌晨|傍晚)[{UNSPACED}])"
     rf"|(?P<digit>[0-9])|(?P<letter>[{IN_WORD}])|(?P<chinese>[{UNSPACED}])|(?P<other>\S))"
 )

@@ -23,10 +23,11 @@ Read = tuple[list[Token], int] | None
 # People leave out the space after a full stop, as in `ORD1.Thanks`.
 _SENTENCE = (
     r"(?:(?i:thanks?|thx|please|pls|then|also)|The|This|That|It|I|We|You|He|She|They|My|Can|Could|And|But|If|Do|What"
-    rf"|(?<=[0-9]\.)[A-Z][a-z]++)(?![{IN_WORD}]|[-.@/][{IN_WORD}])"
+    rf"|(?<=[0-9]\.)(?:[A-Z][a-z]++|(?:it|i|and|the|can|ok)(?= )))(?![{IN_WORD}]|[-.@/][{IN_WORD}])"
 )
-FULL_STOP = rf"\.(?-i:{_SENTENCE})"
-JOINT = rf"(?:--?|[+@/\\]|(?<=[{LETTERS}])&|'(?![sS](?![{IN_WORD}]))|(?!{FULL_STOP})\.)(?=[{IN_WORD}])"
+_SHORT_FORM = r"(?<=\b(?:M[rs]|Dr))|(?<=\bMrs)|(?<=\be\.g|\bi\.e)"  # Mr.Smith
+FULL_STOP = rf"(?-i:\.{_SENTENCE}|(?:{_SHORT_FORM})\.(?=[A-Z0-9]))"
+JOINT = rf"(?:--?+(?!please|thank)|[+@/\\]|(?<=[{LETTERS}])&|'(?![sS](?![{IN_WORD}]))|(?!{FULL_STOP})\.)(?=[{IN_WORD}])"
 WORD = rf"[{IN_WORD}]++(?:{JOINT}[{IN_WORD}]++)*+"
 END = rf"(?![{IN_WORD}]|{JOINT})"
 """Holds where a value ends, and does not just pause, as `4` does in `4.42` and in `4-b`."""
