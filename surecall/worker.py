@@ -10,6 +10,7 @@ from typing import Any, Self
 import temporalio.client
 import temporalio.worker
 
+from surecall.activities.calls.sources import require_sources_work
 from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
 from surecall.activities.watchdog import Watchdog
@@ -66,6 +67,7 @@ class Worker:
                     agents += family[agent.name].children
                 elif family[agent.name].agent is not agent:
                     raise DeclarationError(f"two different agents are named {agent.name}: rename one")
+            require_sources_work(tool for runtime in family.values() for tool in runtime.tools.values())
             for name, runtime in family.items():
                 worker = temporalio.worker.Worker(
                     self._temporal,

@@ -28,7 +28,7 @@ async def find_provenance(store: Store, run: RunRef, values: list[Guarded], requ
     """For each path, `user` or `tool:NAME`. Most values stand in the user's `request`, which spares the store."""
     groups: dict[tuple[str, ...], list[Guarded]] = defaultdict(list)
     for item in values:
-        groups[()].append(item)
+        groups[item[1].sources].append(item)
 
     def begin() -> list[Search]:
         searches = [Search([value for _, _, value in group], sources) for sources, group in groups.items()]
@@ -39,10 +39,10 @@ async def find_provenance(store: Store, run: RunRef, values: list[Guarded], requ
     searches = await _off_the_loop(begin, length + len(request))
     await _search_store(store, run, searches, _LONGEST_CHAIN)
     origins: dict[str, dict[str, None]] = defaultdict(dict)
-    for group, search in zip(groups.values(), searches, strict=True):
+    for (sources, group), search in zip(groups.items(), searches, strict=True):
         for (path, _, value), origin in zip(group, search.origins, strict=True):
             if origin is None:
-                raise Refusal("ungrounded", f"{path}: {quoted(value)} {_advice(())}")
+                raise Refusal("ungrounded", f"{path}: {quoted(value)} {_advice(sources)}")
             origins[path][origin] = None
     return {path: ", ".join(names) for path, names in origins.items()}
 
