@@ -67,9 +67,7 @@ class Echoes:
 def _is_paging(field: Field) -> bool:
     """`n` and `k` could name anything, so they count only with a number as small as a page."""
     text = str(field.value)
-    return text.isdigit() and (
-        _PAGING.fullmatch(field.name) is not None or (field.name in ("n", "k") and len(text) < 3)
-    )
+    return text.isdigit() and (len(text) < 3 if field.name in ("n", "k") else bool(_PAGING.fullmatch(field.name)))
 
 
 def _cores(value: Reading) -> Iterator[list[str]]:
