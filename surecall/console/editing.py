@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from surecall.console.visible import as_json, has_unseen
@@ -14,6 +15,8 @@ from surecall.tools.schema.json_schema import Schema, branches, member_branches
 
 NOT_A_NUMBER = "Write a plain number, such as 1200.5."
 NOT_JSON = "This is not valid JSON."
+TOO_PRECISE = "A number here has more digits than can be passed on exactly."
+KEY_TWICE = "An object here has the same key twice."
 HIDES_A_SECRET = "This holds a masked secret. Leave it as it is, or type all of it."
 RETYPE_SECRET = "The new value was not kept. Type it again."
 
@@ -22,6 +25,7 @@ Widget = Literal["choice", "secret", "number", "line", "text", "json"]
 _ABSENT: Any = object()
 _DEEPEST = 3  # an object further in is edited as JSON
 _LINE_CHARS = 80
+_WHOLE_MASK = re.compile(re.escape(MASK) + "(~[a-z]{6})?")
 
 
 @dataclass
@@ -54,13 +58,15 @@ class Field:
     @property
     def widget(self) -> Widget:
         value = self.value
-        if value == MASK or any(option.get("format") == "password" for option in self.options):
+        if (isinstance(value, str) and _WHOLE_MASK.fullmatch(value)) or any(
+            option.get("format") == "password" for option in self.options
+        ):
             return "secret"
         if self.choices:
             return "choice"
         if value is None or value is _ABSENT:
             return "line" if "string" in self._types else "number" if self._types & {"integer", "number"} else "json"
-        if isinstance(value, str) and not has_unseen(value):
+        if isinstance(value, str) and not has_unseen(value) and value.count("\r\n") in (0, value.count("\n")):
             return "text" if "\n" in value or len(value) > _LINE_CHARS else "line"
         return "number" if type(value) in (int, float) else "json"
 
@@ -75,6 +81,10 @@ class Field:
     @property
     def shown(self) -> str:
         return self.initial if self.typed is None or self.widget == "secret" else self.typed
+
+    @property
+    def holds_masks(self) -> bool:
+        return self.widget == "json" and MASK in self.initial
 
     @property
     def _types(self) -> set[str]:
@@ -94,10 +104,12 @@ class Field:
             text = unicodedata.normalize("NFKC", text).strip()
             if not re.fullmatch(r"-?\d{1,100}(\.\d+)?([eE][+-]?\d{1,2})?", text):
                 raise ValueError(NOT_A_NUMBER)
-            return int(text) if text.lstrip("-").isdecimal() else float(text)
+            if text.lstrip("-").isdecimal():
+                return int(text)
+            return text if "string" in self._types and not _is_exact(text) else _float(text)
         try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
+            return json.loads(text, parse_float=_float, parse_constant=_float, object_pairs_hook=_object)
+        except (json.JSONDecodeError, ArithmeticError, RecursionError):
             raise ValueError(NOT_JSON) from None
 
 
@@ -133,6 +145,22 @@ class EditForm:
                 yield from self._members((*path, key), value, inner)
             else:
                 yield (*path, key), value, inner, all(key in option.get("required", ()) for option in options)
+
+
+def _is_exact(number: str) -> bool:
+    return Decimal(number).is_finite() and Decimal(number) == Decimal(repr(float(number)))
+
+
+def _float(number: str) -> float:
+    if not _is_exact(number):
+        raise ValueError(TOO_PRECISE if Decimal(number).is_finite() else NOT_JSON)
+    return float(number)
+
+
+def _object(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(members)) < len(members):
+        raise ValueError(KEY_TWICE)
+    return found
 
 
 def _unix(text: str) -> str:
