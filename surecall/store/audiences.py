@@ -1,16 +1,19 @@
-"""Whom a waiting call is put to. The console's inbox and its permissions both rest on this."""
+"""Whom a waiting call is put to, and as what. The console's inbox and its permissions both rest on this."""
 
+import json
 from collections.abc import Collection, Iterable
 
 from sqlalchemy import Connection, select
 
-from surecall._utils.text import fold
+from surecall._utils.text import digest, dumps, fold
 from surecall.guards.waits import WAIT_KINDS
-from surecall.protocol.payloads import Pending
+from surecall.protocol.payloads import Pending, Waiting
 from surecall.store.database import insert_new
-from surecall.store.tables import audiences, pending
+from surecall.store.tables import artifacts, audiences, pending
+from surecall.store.transcript import load_artifact
 
 ADMIN = "admin"
+FORMERLY = 0  # the `asked_at` of those to whom an edited call is no longer put
 
 
 def of_user(name: str) -> str:
@@ -30,14 +33,28 @@ def of_call(call: Pending, starter: str) -> set[str]:
     return {of_user(starter)} | of_roles([ADMIN] if WAIT_KINDS[call.kind].admins_may_answer else [])
 
 
-def ask(connection: Connection, call: Pending, run_id: str, starter: str) -> None:
-    """An edit can call for other approvers, so those asked before are dropped."""
+def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> None:
+    """An edit can call for other approvers, so those asked before can from then on only read the run."""
     asked = select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == call.call_id)
     row = {"call_id": call.call_id, "run_id": run_id, "waits": True, **connection.execute(asked).mappings().one()}
-    connection.execute(audiences.delete().where(audiences.c.call_id == call.call_id))
-    for audience in of_call(call, starter):
+    of_this_call, now_asked = audiences.c.call_id == call.call_id, of_call(call, starter)
+    connection.execute(audiences.delete().where(of_this_call, audiences.c.audience.in_(now_asked)))
+    connection.execute(audiences.update().where(of_this_call).values(waits=False, asked_at=FORMERLY))
+    for audience in now_asked:
         barred = fold(starter) if audience in of_roles(call.approvers) else ""
         insert_new(connection, audiences, {**row, "audience": audience, "barred": barred})
+    version = {
+        "id": digest(call.call_id, call.digest),
+        "run_id": run_id,
+        "body": dumps(call.model_dump(mode="json")).encode(),
+    }
+    insert_new(connection, artifacts, version)
+
+
+def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str) -> Waiting | None:
+    """The version that had this digest, also after an edit and after the wait."""
+    body = load_artifact(connection, run_id, digest(call_id, call_digest))
+    return Waiting(**json.loads(body)) if body else None
 
 
 def release(connection: Connection, call_ids: Collection[str]) -> None:

@@ -1,16 +1,18 @@
 """What one person has been asked, and the runs that they may read."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, func, or_, select, tuple_, union
 
 from surecall._utils.text import fold
 from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
-from surecall.store.audiences import of_roles, of_user
+from surecall.store.audiences import FORMERLY, of_roles, of_user
 from surecall.store.runs import StoredRun, latest
-from surecall.store.tables import audiences, pending, runs
+from surecall.store.tables import audiences, audit, pending, runs
 
 PAGE = 25
 CURSOR = r"^(\d{1,12}(\.\d{1,20})?-\w{1,64})?$"
@@ -48,6 +50,13 @@ def run_of_call(connection: Connection, call_id: str) -> str | None:
 def of_run(connection: Connection, run_id: str) -> list[Waiting]:
     query = select(pending.c.body).where(pending.c.run_id == run_id)
     return [Waiting(**body) for body in connection.execute(query).scalars()]
+
+
+def decision_record(connection: Connection, run_id: str, decision_id: str) -> dict[str, Any] | None:
+    """What the run made of a decision, once it has taken it in."""
+    mentions = (audit.c.kind == "decision", audit.c.data.contains(decision_id, autoescape=True))
+    found = connection.execute(select(audit.c.data).where(audit.c.run_id == run_id, *mentions).order_by(audit.c.seq))
+    return next((data for data in map(json.loads, found.scalars()) if data.get("id") == decision_id), None)
 
 
 def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
@@ -89,7 +98,7 @@ def executions(connection: Connection, after: str, limit: int) -> dict[str, str]
 def set_listed(connection: Connection, executions: Collection[str], listed: bool) -> None:
     """Takes calls out of every inbox, or puts them back, and forgets nothing."""
     calls = select(pending.c.call_id).where(pending.c.execution.in_(executions))
-    which = (audiences.c.call_id.in_(calls), audiences.c.waits != listed)
+    which = (audiences.c.call_id.in_(calls), audiences.c.waits != listed, audiences.c.asked_at != FORMERLY)
     connection.execute(audiences.update().where(*which).values(waits=listed))
 
 
