@@ -1,8 +1,9 @@
 """The JSON API, for approving from another app."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from surecall.console import deciding
@@ -16,6 +17,7 @@ from surecall.store.accounts import Person
 DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
 
 Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The field next of the page before.")]
+Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run's answer, before it is queued.")]
 
 router = APIRouter()
 
@@ -24,16 +26,20 @@ class Problem(BaseModel):
     detail: str
 
 
-def _problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+class Uncounted(Problem):
+    state: Literal["refused", "not_sent", "unknown"]
+
+
+def _problems(*statuses: int, model: type[Problem] = Problem) -> dict[int | str, dict[str, Any]]:
     meanings = {
         401: "No valid login.",
         403: "The call is not this person's to decide.",
         404: "No such call, or not one that this person may see.",
         409: "The call has changed or stopped waiting, or the run refused the decision.",
         422: "The request is malformed.",
-        503: "The run did not answer. The decision may still arrive.",
+        503: "The decision was not sent, or it is not known whether it was. Sending it again is safe.",
     }
-    return {status: {"model": Problem, "description": meanings[status]} for status in statuses}
+    return {status: {"model": model, "description": meanings[status]} for status in statuses}
 
 
 @router.get("/api/me", responses=_problems(401), operation_id="getMe", response_model_exclude_defaults=True)
@@ -54,11 +60,22 @@ async def get_call(visit: SignedIn, call_id: PathId) -> Waiting:
     return await visit.store.read(deciding.find_call, visit.person, call_id)
 
 
-@router.post("/api/calls/{call_id}/decision", responses=_problems(401, 403, 404, 409, 422, 503), operation_id="decide")
-async def decide(visit: SignedIn, call_id: PathId, choice: Choice) -> DecisionReply:
-    """Approve, edit or reject a call, or settle an unknown outcome."""
-    await deciding.decide(visit, await visit.store.read(deciding.find_call, visit.person, call_id), choice)
-    return DecisionReply(accepted=True)
+_FATES: dict[int | str, dict[str, Any]] = {
+    202: {"model": DecisionReply, "description": "Queued: Temporal keeps the decision until a worker judges it."},
+    **_problems(401, 422),
+    **_problems(403, 404, 409, 503, model=Uncounted),
+}
+
+
+@router.post("/api/calls/{call_id}/decision", response_model=DecisionReply, responses=_FATES, operation_id="decide")
+async def decide(visit: SignedIn, call_id: PathId, choice: Choice, wait: Wait = 15) -> Response:
+    """Approve, edit or reject a call, or settle an unknown outcome. With 200 it is counted."""
+    try:
+        call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
+        reply = await deciding.decide(visit, call, choice, wait=wait)
+    except HTTPException as refusal:
+        return JSONResponse({"detail": refusal.detail, "state": deciding.state_of(refusal)}, refusal.status_code)
+    return JSONResponse(reply.model_dump(), 200 if reply.accepted else 202)
 
 
 @router.get("/healthz", operation_id="getHealth")

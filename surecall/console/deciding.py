@@ -11,10 +11,10 @@ from temporalio.service import RPCError
 from surecall._utils.text import size
 from surecall.client import Run
 from surecall.console.access import Visit, may_decide, readable_run
-from surecall.protocol.errors import SurecallError
+from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
-from surecall.protocol.payloads import Incoming, Verdict, Waiting
-from surecall.store import inbox, pending
+from surecall.protocol.payloads import DecisionReply, Incoming, Verdict, Waiting
+from surecall.store import audiences, inbox, pending
 from surecall.store.accounts import Person
 
 PathId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
@@ -23,7 +23,9 @@ NOT_FOUND = "There is nothing here, or it is not yours to see."
 NOT_YOURS = "This call is not yours to decide."
 SETTLED = "This call no longer waits for a decision."
 CHANGED = "This call has changed since you saw it. Look at it again."
-NO_ANSWER = "The run did not answer: Temporal or its worker may be down. Look at the call again before you retry."
+NOT_SENT = "Your decision was not sent, because Temporal cannot be reached. Send it again."
+NO_CODEC = "Your decision was not sent: this console cannot read the run. It needs the workers' SURECALL_CODEC."
+MAYBE_SENT = "It is not known whether your decision arrived. Sending it again is safe."
 
 
 class Choice(Incoming):
@@ -33,7 +35,7 @@ class Choice(Incoming):
     digest: str = Field(min_length=1, max_length=256, description="Of the call as the person saw it.")
     reason: str = Field(default="", max_length=2000, description="For the audit; a rejection's goes to the model too.")
     arguments: dict[str, Any] | None = Field(
-        default=None, description="An edit: replaces all arguments. A masked secret that is sent back keeps its value."
+        default=None, description="An edit: replaces the whole input. A mask that is sent back stands for its secret."
     )
 
     @field_validator("arguments")
@@ -46,39 +48,67 @@ class Choice(Incoming):
 
 
 class Settled(HTTPException):
-    def __init__(self, run_id: str) -> None:
+    def __init__(self) -> None:
         super().__init__(409, SETTLED)
-        self.run_id = run_id
+
+
+class Undelivered(HTTPException):
+    """Temporal did not confirm that it has the decision."""
+
+    def __init__(self, error: Exception) -> None:
+        cause = NO_CODEC if isinstance(error, UnreadablePayload) else NOT_SENT if isinstance(error, NotSent) else ""
+        super().__init__(503, cause or MAYBE_SENT)
+        self.state = "not_sent" if cause else "unknown"
+
+
+def state_of(refusal: HTTPException) -> str:
+    return refusal.state if isinstance(refusal, Undelivered) else "refused"
 
 
 def find_call(connection: Connection, person: Person, call_id: str) -> Waiting:
-    run_id = inbox.run_of_call(connection, call_id)
+    """As it waits now."""
     call = pending.get(connection, call_id)
-    if call and may_decide(person, call):
-        return call
-    if run_id is None or readable_run(connection, person, run_id) is None:
-        raise HTTPException(404, NOT_FOUND)
+    if not (call and may_decide(person, call)):
+        run_of_call(connection, person, call_id)
     if call is None:
-        raise Settled(run_id)
+        raise Settled
     return call
 
 
-def require_decidable(person: Person, call: Waiting, digest: str) -> None:
-    """The digest ties this check to the very version that the workflow will be asked about."""
-    if not may_decide(person, call):
-        raise HTTPException(403, NOT_YOURS)
-    if digest != call.digest:
+def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
+    run_id = inbox.run_of_call(connection, call_id)
+    if run_id is None or readable_run(connection, person, run_id) is None:
+        raise HTTPException(404, NOT_FOUND)
+    return run_id
+
+
+def find_version(connection: Connection, person: Person, call_id: str, digest: str) -> Waiting:
+    """The version that the person saw, if it was theirs to decide. The digest ties the run's answer to it."""
+    call = pending.get(connection, call_id)
+    if (call is None or call.digest != digest) and (run_id := inbox.run_of_call(connection, call_id)):
+        call = audiences.as_asked(connection, run_id, call_id, digest)
+    if call and may_decide(person, call):
+        return call
+    if may_decide(person, find_call(connection, person, call_id)):
         raise HTTPException(409, CHANGED)
+    raise HTTPException(403, NOT_YOURS)
 
 
-async def decide(visit: Visit, call: Waiting, choice: Choice) -> None:
+async def decide(visit: Visit, call: Waiting, choice: Choice, **options: Any) -> DecisionReply:
+    """Gives a reply that is counted or queued, and raises for every other fate."""
     person = visit.person
-    require_decidable(person, call, choice.digest)
+    # Until the write starts, these two count although the call has moved on. Only the run can tell.
+    if choice.verdict != "reject" and choice.arguments is None:
+        current = await visit.store.read(pending.get, call.call_id)
+        if current is None or current.digest != call.digest:
+            raise HTTPException(409, CHANGED) if current else Settled
+    run, tenant = Run(visit.site.temporal, call.workflow_id), call.tenant if person.all_tenants else person.tenant
     try:
-        reply = await Run(visit.site.temporal, call.workflow_id).decide(
-            call.call_id, by=person.name, roles=person.roles, **dict(choice)
+        reply = await run.decide(
+            call.call_id, by=person.name, roles=person.roles, tenant=tenant, **dict(choice), **options
         )
     except (SurecallError, RPCError) as error:
-        raise HTTPException(503, NO_ANSWER) from error
-    if not reply.accepted:
+        raise Undelivered(error) from error
+    if reply.state == "refused":
         raise HTTPException(409, reply.reason)
+    return reply

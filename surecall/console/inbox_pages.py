@@ -1,99 +1,149 @@
 """The inbox, one call's page, and its edit form."""
 
-from typing import Annotated
+import asyncio
+import secrets
+from dataclasses import dataclass
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Form, HTTPException, Query, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
-from sqlalchemy import Connection
+from temporalio.client import WorkflowExecutionStatus
+from temporalio.service import RPCError
 
 from surecall.console import deciding
 from surecall.console.access import SignedIn, Visit
 from surecall.console.api import Cursor
 from surecall.console.deciding import Choice, PathId, Settled
 from surecall.console.editing import EditForm
-from surecall.console.rendering import render
+from surecall.console.rendering import here, render
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.payloads import Waiting, explain
-from surecall.store import inbox, pending
-from surecall.store.accounts import Person
+from surecall.store import inbox
+from surecall.store.executions import describe
 
 NOT_EDITABLE = "This call cannot be edited."
 CHECK_FIELDS = "Some fields need another look."
+ENDED_FIRST = "The run ended before it took the decision in."
+
+Word = Annotated[str, Query(pattern=r"^\w{0,64}$")]
+
+_WAIT_SECONDS = 5  # for the run's answer; after that the page says "queued", and keeps looking
+_MAX_FIELDS = 100_000
 
 router = APIRouter()
 
 
+@dataclass(frozen=True)
+class Fate:
+    """What became of a decision, for the notice at the top of a page."""
+
+    state: str  # counted, queued, refused, not_sent or unknown
+    detail: str = ""  # what follows from one that is counted, or why it is not
+    source: str = ""  # the page that tells what has become of one that was queued
+    status: int = 200
+
+    @classmethod
+    def of(cls, refusal: HTTPException) -> "Fate":
+        return cls(deciding.state_of(refusal), refusal.detail, status=refusal.status_code)
+
+
 @router.get("/")
-async def inbox_page(visit: SignedIn, after: Cursor = "") -> Response:
-    return render(
-        visit.request, "inbox.html", page=await visit.store.read(inbox.page, visit.person, after), after=after
-    )
+async def inbox_page(visit: SignedIn, after: Cursor = "", done: str = "") -> Response:
+    page = await visit.store.read(inbox.page, visit.person, after)
+    return render(visit.request, "inbox.html", page=page, after=after, fate=done and Fate("counted", done))
 
 
 @router.get("/calls/{call_id}")
-async def call_page(visit: SignedIn, call_id: PathId) -> Response:
-    return await _show(visit, call_id)
+async def call_page(visit: SignedIn, call_id: PathId, queued: Word = "", digest: Word = "") -> Response:
+    return await _show(visit, call_id, fate=await _look_up(visit, call_id, digest, queued) if queued else None)
 
 
 @router.post("/calls/{call_id}")
 async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()]) -> Response:
     try:
-        return await _decide(visit, await visit.store.read(deciding.find_call, visit.person, call_id), choice)
+        call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
+        fate = await _decide(visit, call, choice)
     except HTTPException as refusal:
-        return await _show(visit, call_id, refusal)
+        return await _show(visit, call_id, refusal.status_code, fate=Fate.of(refusal), reason=choice.reason)
+    return RedirectResponse(fate.source or f"/?done={fate.detail}", 303)
 
 
 @router.get("/calls/{call_id}/edit")
 async def edit_page(visit: SignedIn, call_id: PathId) -> Response:
     try:
-        call = await visit.store.read(_editable, visit.person, call_id, None)
+        call = await visit.store.read(deciding.find_call, visit.person, call_id)
+        form = _form(await visit.store.read(deciding.find_version, visit.person, call_id, call.digest))
     except HTTPException as refusal:
-        return await _show(visit, call_id, refusal)
-    return render(visit.request, "edit.html", call=call, form=EditForm(call.arguments, call.parameters))
+        return await _show(visit, call_id, refusal.status_code, error=refusal.detail)
+    return render(visit.request, "edit.html", call=call, form=form)
 
 
 @router.post("/calls/{call_id}/edit")
 async def edit(visit: SignedIn, call_id: PathId) -> Response:
-    async with visit.request.form(max_files=0, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
+    """Unless the edit is counted, the form comes back as it was filled in."""
+    async with visit.request.form(max_files=0, max_fields=_MAX_FIELDS, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
         typed = {name: str(value) for name, value in posted.items()}
+    reason = typed.get("reason", "")
     try:
-        call = await visit.store.read(_editable, visit.person, call_id, typed.get("digest", ""))
+        call = await visit.store.read(deciding.find_version, visit.person, call_id, typed.get("digest", ""))
+        form = _form(call)
     except HTTPException as refusal:
-        return await _show(visit, call_id, refusal)
-    form, reason = EditForm(call.arguments, call.parameters), typed.get("reason", "")
-    arguments = form.read(typed)
-    status, error = 422, CHECK_FIELDS
-    if arguments is not None:
+        return await _show(visit, call_id, refusal.status_code, fate=Fate.of(refusal), reason=reason)
+    fate = Fate("refused", CHECK_FIELDS, status=422)
+    if (arguments := form.read(typed)) is not None:
         try:
             choice = Choice(verdict="approve", digest=call.digest, reason=reason, arguments=arguments)
-            return await _decide(visit, call, choice)
+            fate = await _decide(visit, call, choice)
         except ValidationError as problem:
-            error = explain(problem)
+            fate = Fate("refused", explain(problem), status=422)
         except HTTPException as refusal:
-            status, error = refusal.status_code, refusal.detail
-    return render(visit.request, "edit.html", status, call=call, form=form, reason=reason, error=error)
+            fate = Fate.of(refusal)
+    if fate.state == "counted":
+        return RedirectResponse(f"/?done={fate.detail}", 303)
+    return render(visit.request, "edit.html", fate.status, call=call, form=form, reason=reason, fate=fate)
 
 
-def _editable(connection: Connection, person: Person, call_id: str, digest: str | None) -> Waiting:
-    call = deciding.find_call(connection, person, call_id)
-    deciding.require_decidable(person, call, call.digest if digest is None else digest)
+def _form(call: Waiting) -> EditForm:
     if call.kind != "approval" or not call.parameters:
         raise HTTPException(409, NOT_EDITABLE)
-    return call
+    return EditForm(call.arguments, call.parameters)
 
 
-async def _decide(visit: Visit, call: Waiting, choice: Choice) -> Response:
-    await deciding.decide(visit, call, choice)
-    left = await visit.store.read(pending.get, call.call_id)
-    return RedirectResponse(f"/?done={'vote' if left and left.kind == call.kind else choice.verdict}", 303)
+async def _decide(visit: Visit, call: Waiting, choice: Choice) -> Fate:
+    decision_id = secrets.token_hex(8)
+    reply = await deciding.decide(visit, call, choice, id=decision_id, wait=_WAIT_SECONDS)
+    if reply.accepted:
+        return Fate("counted", reply.follows or "counted")
+    return Fate("queued", source=f"/calls/{call.call_id}?queued={decision_id}&digest={call.digest}", status=202)
 
 
-async def _show(visit: Visit, call_id: str, refusal: HTTPException | None = None) -> Response:
-    """The call as it stands now, and why a decision did not count."""
-    status, error = (refusal.status_code, refusal.detail) if refusal else (200, "")
+async def _look_up(visit: Visit, call_id: str, digest: str, decision_id: str) -> Fate:
+    """The fate of a decision that was queued."""
+    call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
+    has_ended = await _has_ended(visit, call)  # first, so that a record of the run's last moment is not missed
+    source = here(visit.request)
+    if (record := await visit.store.read(inbox.decision_record, call.run_id, decision_id)) is None:
+        return Fate("refused", ENDED_FIRST, source) if has_ended else Fate("queued", source=source)
+    if record["accepted"]:
+        return Fate("counted", record.get("follows") or "", source)
+    return Fate("refused", record["refusal"], source)
+
+
+async def _has_ended(visit: Visit, call: Waiting) -> bool:
+    try:
+        async with asyncio.timeout(_WAIT_SECONDS):
+            execution = await describe(visit.site.temporal, call.workflow_id)
+    except (RPCError, TimeoutError):
+        return False
+    return execution is not None and execution.status != WorkflowExecutionStatus.RUNNING
+
+
+async def _show(visit: Visit, call_id: str, status: int = 200, **values: Any) -> Response:
+    """The call as it stands now."""
     try:
         call = await visit.store.read(deciding.find_call, visit.person, call_id)
-    except Settled as settled:
-        return render(visit.request, "settled.html", status, run_id=settled.run_id, call_id=call_id)
-    return render(visit.request, "call.html", status, call=call, error=error)
+    except Settled:
+        run_id = await visit.store.read(deciding.run_of_call, visit.person, call_id)
+        return render(visit.request, "settled.html", status, run_id=run_id, call_id=call_id, **values)
+    return render(visit.request, "call.html", status, call=call, **values)

@@ -16,6 +16,7 @@ from surecall.console.deciding import NOT_FOUND, PathId
 from surecall.console.rendering import render
 from surecall.console.site import Site
 from surecall.console.timeline import timeline
+from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.payloads import Seal
 from surecall.store import audit, executions, inbox, runs, tool_stats, transcript
 from surecall.store.runs import StoredRun
@@ -33,6 +34,7 @@ class _InTemporal:
     answered: bool
     is_open: bool = False
     seal: Seal | None = None
+    is_unreadable: bool = False
 
 
 @router.get("/runs")
@@ -108,6 +110,8 @@ async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
                 return _InTemporal(True)
             report = await executions.report(site.temporal, last)
             return _InTemporal(True, last.status == WorkflowExecutionStatus.RUNNING, report.seal if report else None)
+    except UnreadablePayload:  # only a run that has ended has a result to read
+        return _InTemporal(True, is_unreadable=True)
     except (RPCError, TimeoutError):
         return _InTemporal(False)
 

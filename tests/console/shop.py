@@ -48,9 +48,10 @@ class Shop:
 
         return scripted([refund, close_account, ship, orders], *turns, **options)
 
-    async def ask(self, tool="refund", user="ann", **arguments):
+    async def ask(self, tool="refund", user="ann", tenant="", **arguments):
         """A run, and its call once that is in the inbox."""
-        run = await self.client.call_tool(tool, {"order": "ORD1", **arguments} if tool == "refund" else {}, user=user)
+        arguments = {"order": "ORD1", **arguments} if tool == "refund" else arguments
+        run = await self.client.call_tool(tool, arguments, user=user, tenant=tenant)
         return run, await self.listed(run)
 
     async def listed(self, run):
@@ -58,10 +59,14 @@ class Shop:
         return await eventually(lambda: self._store.read(pending.get, call.call_id))
 
 
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
 async def inbox_of(visitor):
     return [call["call_id"] for call in (await visitor.get("/api/inbox")).json()["calls"]]
 
 
-def decide(visitor, call, verdict="approve", headers=None, **fields):
+def decide(visitor, call, verdict="approve", headers=None, params=None, **fields):
     body = {"verdict": verdict, "digest": call.digest, **fields}
-    return visitor.post(f"/api/calls/{call.call_id}/decision", json=body, headers=headers)
+    return visitor.post(f"/api/calls/{call.call_id}/decision", json=body, headers=headers, params=params)

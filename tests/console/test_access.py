@@ -4,6 +4,7 @@ import sys
 
 import httpx
 import pytest
+from sqlalchemy import text
 
 from surecall import SurecallError
 from surecall.console import running
@@ -126,3 +127,11 @@ async def test_an_account_from_the_command_line(visitor, database_url, monkeypat
     assert (await person.get("/api/me")).json()["roles"] == ["finance", "auditor"]
     assert command("revoke", "li", made["token_id"]).returncode == 0
     assert (await person.get("/api/me")).status_code == 401
+
+
+async def test_the_console_never_migrates_a_store(temporal, database_url, store):
+    await store.write(
+        lambda connection: connection.execute(text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'"))
+    )
+    with pytest.raises(SurecallError, match="run `surecall migrate`"):
+        await running(temporal, database_url=database_url).__aenter__()

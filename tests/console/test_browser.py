@@ -2,11 +2,8 @@ import asyncio
 
 from playwright.async_api import expect
 
+from tests.console.shop import button
 from tests.support import outcomes
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 async def test_signing_in_from_a_link_approving_by_keyboard_and_signing_out(shop, tab, token):
@@ -19,7 +16,7 @@ async def test_signing_in_from_a_link_approving_by_keyboard_and_signing_out(shop
     await page.get_by_role("link", name="Edit").focus()
     await page.keyboard.press("Tab")
     await page.keyboard.press("Enter")
-    await expect(page.get_by_text("Approved. The call will run.")).to_be_visible()
+    await expect(page.get_by_text("Approved. The call is released to run.")).to_be_visible()
     assert outcomes(await run.wait()) == ["ok"]
 
     await button(page, "Sign out").click()
@@ -48,7 +45,7 @@ async def test_markup_stays_text_and_a_rejection_carries_its_reason_on_a_chinese
     markup = '</textarea><img src=x onerror="alert(1)">{{7*7}}'
     run, _ = await (await shop.open()).ask(memo=f"{markup}\u202e\u200b", extra={markup: markup}, user=markup)
     page = await tab("李", "finance", locale="zh-CN", viewport={"width": 340, "height": 700})
-    await expect(page.locator("dd").nth(2)).to_have_text(f"{markup}U+202EU+200B")
+    await expect(page.locator("dt:text-is('memo') + dd")).to_have_text(f"{markup}U+202EU+200B")
     assert await page.locator("main img").count() == 0
     assert await page.evaluate("document.documentElement.scrollWidth") <= 340
     await button(page, "拒绝…").click()

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 import surecall.console
-from surecall.console.editing import EditForm
 from surecall.console.rendering import CHINESE
 from surecall.console.visible import visible
 from surecall.store import tables, tool_stats
@@ -68,32 +67,3 @@ def test_every_sentence_of_the_pages_is_in_chinese():
 @pytest.mark.parametrize("character", "\0\r\x1b\xa0\xad\u200d\u2028\u2066\u3164\ufe0f\ufeff\U000e0041")
 def test_an_unseen_character_gets_a_label(character):
     assert visible(f"<é中{character}\r\n") == f'&lt;é中<mark class="unseen">U+{ord(character):04X}</mark>\r\n'
-
-
-@pytest.mark.parametrize(
-    ("schema", "value", "typed", "expected"),
-    [
-        ({"type": "integer"}, 1, " １２ ", 12),
-        ({"type": "string"}, "1", "007", "007"),
-        ({"type": "string"}, "a\r\nb", "a\r\nc", "a\r\nc"),
-        ({"type": "string"}, "a\nb", "a\r\nc", "a\nc"),
-        ({"type": "string"}, "a\u202e", '"b"', "b"),
-        ({"type": ["string", "null"]}, "a", "", None),
-        ({"type": ["number", "null"]}, None, "2.5", 2.5),
-        ({"type": "boolean"}, False, "true", True),
-        ({"enum": ["1", 1]}, "1", "1", 1),
-        ({"type": "array"}, [1.0], "[1.0, 2]", [1.0, 2]),
-    ],
-)
-def test_a_field_is_read_as_its_type(schema, value, typed, expected):
-    record = {"type": "object", "properties": {"x": schema, "absent": {"type": "string"}}}
-    form = EditForm({"inner": {"x": value}}, {"properties": {"inner": record}})
-    untouched = {field.name: field.shown.replace("\n", "\r\n") for field in form.fields}
-    assert repr(form.read(untouched)) == repr({"inner": {"x": value}})
-    assert repr(form.read({**untouched, "field-0": typed})) == repr({"inner": {"x": expected}})
-
-
-@pytest.mark.parametrize(("value", "typed"), [(1, "NaN"), (1, "1e999"), ([], "[1,"), ("pin ********", "PIN ********")])
-def test_a_field_that_cannot_be_read_says_so(value, typed):
-    form = EditForm({"x": value}, {})
-    assert form.read({"field-0": typed}) is None and form.fields[0].problem

@@ -3,6 +3,7 @@
 
 const POLL_MS = 3000;
 const HOLD_MS = 800;
+const list = document.getElementById("calls");
 
 for (const time of document.querySelectorAll("time")) {
   const style = { dateStyle: time.closest(".timeline") ? undefined : "medium", timeStyle: "medium", hourCycle: "h23" };
@@ -49,7 +50,7 @@ function update(card, fresh) {
   }
 }
 
-function merge(list, page) {
+function merge(page) {
   const places = new Map([...list.children].map((card) => [card, card.getBoundingClientRect().top]));
   const fresh = new Map([...page.getElementById("calls").children].map((card) => [card.id, card]));
   for (const card of places.keys()) {
@@ -61,24 +62,28 @@ function merge(list, page) {
   for (const card of list.children) {
     if (places.get(card) !== card.getBoundingClientRect().top) hold(card);
   }
-  for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
   document.title = page.title;
 }
 
-async function refresh(list) {
-  const response = await fetch(list.dataset.source, { signal: AbortSignal.timeout(10000) });
-  if (response.redirected || [403, 404].includes(response.status)) return location.assign(list.dataset.source);
+async function refresh(source) {
+  const response = await fetch(source, { signal: AbortSignal.timeout(10000) });
+  if (response.redirected || [403, 404].includes(response.status)) return list && location.assign(source);
   if (!response.ok) throw new Error(response.statusText);
-  merge(list, new DOMParser().parseFromString(await response.text(), "text/html"));
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (list) merge(page);
+  for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
 }
 
-async function keepCurrent(list) {
+async function keepCurrent(source) {
   const offline = document.getElementById("offline");
-  while (list.isConnected) {
+  while (true) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    if (!document.hidden) offline.hidden = await refresh(list).then(() => true, () => false);
+    if (document.hidden) continue;
+    const answered = await refresh(source).then(() => true, () => false);
+    if (offline) offline.hidden = answered;
   }
 }
 
-const calls = document.querySelector("#calls[data-source]");
-if (calls) keepCurrent(calls);
+// The notice of a queued decision comes first. Its source has the call too.
+const live = document.querySelector("[data-source]");
+if (live) keepCurrent(live.dataset.source);
