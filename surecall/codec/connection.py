@@ -27,11 +27,15 @@ def with_codec(temporal: client.Client) -> client.Client:
     return client.Client(**config)
 
 
+def codec_of(temporal: client.Client) -> converter.PayloadCodec | None:
+    codec = with_codec(temporal).data_converter.payload_codec
+    return None if codec == _CheckedCodec(None) else codec
+
+
 def for_worker(temporal: client.Client) -> client.Client:
     """With no codec, the SDK is spared its walk over every payload: `readable_data` guards a worker's reads."""
-    temporal = with_codec(temporal)
-    if temporal.data_converter.payload_codec != _CheckedCodec(None):
-        return temporal
+    if codec_of(temporal):
+        return with_codec(temporal)
     config = temporal.config()
     config["plugins"] = [plugin for plugin in config["plugins"] if not isinstance(plugin, _CodecPlugin)]
     return client.Client(**config)

@@ -7,6 +7,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surecall.console.codec_endpoint import allowed_origins
 from surecall.console.site import Site
 
 _HEADERS = {
@@ -23,7 +24,7 @@ _HEADERS = {
 
 class SecurityMiddleware:
     def __init__(self, app: ASGIApp, site: Site) -> None:
-        self._app, self._public_url = app, site.settings.console_url
+        self._app, self._site, self._public_url = app, site, site.settings.console_url
         own = (_host_name(urlsplit(url).netloc) for url in (site.url, self._public_url) if url)
         self._hosts = {"localhost", "127.0.0.1", "[::1]", *own}
 
@@ -37,7 +38,9 @@ class SecurityMiddleware:
         headers, answer = Headers(scope=scope), self._app
         if _host_name(headers.get("host", "")) not in self._hosts:
             answer = JSONResponse({"detail": "Unknown host. Set SURECALL_CONSOLE_URL to the console's address."}, 400)
-        elif scope["method"] not in ("GET", "HEAD") and not self._is_same_origin(headers):
+        elif scope["method"] not in ("GET", "HEAD") and not (
+            self._is_same_origin(headers) or headers.get("origin") in allowed_origins(self._site, scope["path"])
+        ):
             answer = JSONResponse({"detail": "This request did not come from the console's own pages."}, 403)
         await answer(scope, receive, send_with_headers)
 

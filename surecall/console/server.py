@@ -15,7 +15,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
 
-from surecall.console import Console, api, inbox_pages, run_pages, sign_in
+from surecall.codec.connection import with_codec
+from surecall.console import Console, api, codec_endpoint, inbox_pages, run_pages, sign_in
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
 from surecall.console.site import Guest, Site, read_settings
@@ -25,7 +26,7 @@ from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.store import accounts
 from surecall.store.tenants import TenantStore
 
-ROUTERS = (api.router, sign_in.router, inbox_pages.router, run_pages.router)
+ROUTERS = (api.router, codec_endpoint.router, sign_in.router, inbox_pages.router, run_pages.router)
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
 _MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
@@ -41,7 +42,7 @@ class _Server(uvicorn.Server):
 async def serving(
     temporal: Client, host: str, port: int, database_url: str | None, person: accounts.Person | None
 ) -> AsyncIterator[Console]:
-    settings = read_settings()
+    settings, temporal = read_settings(), with_codec(temporal)
     guest = Guest(person, accounts.new_secret()) if person else None
     name = "127.0.0.1" if host in _EVERY_ADDRESS else host
     with _listen(host, port) as listener:
@@ -90,6 +91,7 @@ def create_app(site: Site) -> FastAPI:
     )
     app.state.site = site
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY_BYTES)
+    app.add_middleware(codec_endpoint.CodecCors, site=site)
     app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for router in ROUTERS:
