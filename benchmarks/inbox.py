@@ -24,17 +24,19 @@ from surecall.store.database import Store
 from surecall.store.tenants import TenantStore
 
 SIZES = (100, 10_000)
-REPEATS = 200
+REPEATS = 100
+TENANT = "acme"  # has all the calls
 PEOPLE = {
-    "may decide nearly all": ("li", ["finance"]),
-    "may decide the 3 newest": ("wang", ["legal"]),
-    "may decide none": ("zhao", ["support"]),
-    "has the role, but started nearly all": ("ann", ["finance", "legal"]),
+    "may decide nearly all": ("li", ["finance"], TENANT),
+    "may decide the 3 newest": ("wang", ["legal"], TENANT),
+    "may decide none": ("zhao", ["support"], TENANT),
+    "has the role, but started nearly all": ("ann", ["finance", "legal"], TENANT),
+    "has the role in another tenant": ("sun", ["finance"], "globex"),
+    "has the role in all tenants": ("zhou", ["finance"], ""),
 }
 
 
-def fill(connection: Connection, size: int) -> dict[str, str]:
-    """Gives each person's token."""
+def fill(connection: Connection, size: int) -> None:
     for number in range(size):
         is_rare = number >= size - 3
         call = Waiting(
@@ -47,13 +49,17 @@ def fill(connection: Connection, size: int) -> dict[str, str]:
             approvers=["legal" if is_rare else "finance"],
             run_id=str(uuid.uuid4()),
             agent="shop",
+            tenant=TENANT,
             user="bob" if is_rare else "ann",
             request=f"Please refund order ORD{number}.",
         )
         pending.put(connection, call)
-    for name, roles in PEOPLE.values():
-        accounts.add(connection, accounts.person(name, roles))
-    return {name: accounts.issue(connection, name)[1] for name, _ in PEOPLE.values()}
+
+
+async def token(store: Store, name: str, roles: list[str], tenant: str) -> str:
+    own = TenantStore(store, tenant)
+    await own.write(accounts.add, accounts.person(name, roles, tenant, all_tenants=not tenant))
+    return (await own.write(accounts.issue, name))[1]
 
 
 async def seconds(client: httpx.AsyncClient, path: str, token: str) -> float:
@@ -68,9 +74,10 @@ async def compare(urls: list[str]) -> None:
         for store, size in zip((small, large), SIZES, strict=True):
             site = Site(TenantStore(store, None), cast(Any, None), read_settings(), "http://localhost")
             client = httpx.AsyncClient(transport=httpx.ASGITransport(create_app(site)), base_url=site.url)
-            consoles.append((client, await store.write(fill, size)))
+            await store.write(fill, size)
+            consoles.append((client, {each[0]: await token(store, *each) for each in PEOPLE.values()}))
         print(f"{'A person who':38}{'Path':12}{SIZES[0]:>9,}{SIZES[1]:>10,}  Ratio")
-        for label, (name, _) in PEOPLE.items():
+        for label, (name, *_) in PEOPLE.items():
             for path in ("/", "/api/inbox"):
                 pairs = [[await seconds(each, path, tokens[name]) for each, tokens in consoles] for _ in range(REPEATS)]
                 few, many = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
