@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from surecall.guards.parameter_guards import Grounded as Grounded
     from surecall.guards.parameter_guards import Guard as Guard
     from surecall.guards.rate_limit import RateLimit as RateLimit
+    from surecall.protocol.context import ProposedCall as ProposedCall
     from surecall.protocol.context import ToolContext as ToolContext
     from surecall.protocol.errors import DeclarationError as DeclarationError
     from surecall.protocol.errors import NotSent as NotSent
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from surecall.tools.declaration import tool as tool
     from surecall.tools.options import Approval as Approval
     from surecall.tools.options import Example as Example
+    from surecall.tools.options import Key as Key
+    from surecall.tools.options import Limit as Limit
     from surecall.tools.options import Routing as Routing
     from surecall.tools.options import Undo as Undo
     from surecall.tools.schema.annotations import Meanings as Meanings
@@ -41,12 +44,12 @@ _EXPORTS = {
     "client": ("Client", "Run", "RunFailed"),
     "guards.parameter_guards": ("Allow", "Deny", "Grounded", "Guard"),
     "guards.rate_limit": ("RateLimit",),
-    "protocol.context": ("ToolContext",),
+    "protocol.context": ("ProposedCall", "ToolContext"),
     "protocol.errors": ("DeclarationError", "NotSent", "OutcomeUnknown", "SurecallError", "ToolError"),
     "protocol.payloads": ("RunResult",),
     "routing": ("Router",),
     "tools.declaration": ("Tool", "tool"),
-    "tools.options": ("Approval", "Example", "Routing", "Undo"),
+    "tools.options": ("Approval", "Example", "Key", "Limit", "Routing", "Undo"),
     "tools.schema.annotations": ("Meanings", "Unit"),
     "tools.sources.langchain": ("from_langchain",),
     "tools.sources.mcp_servers": ("MCPServers",),

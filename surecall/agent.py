@@ -15,13 +15,15 @@ from tzlocal import get_localzone_name
 
 from surecall.guards.rate_limit import RateLimit, as_rate_limit
 from surecall.models.types import Model
-from surecall.protocol.context import ToolContext
+from surecall.protocol.context import ProposedCall, ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, seconds
 from surecall.protocol.payloads import Waiting
 from surecall.routing import Router
 from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
+from surecall.tools.operations import require_consistent_limits
+from surecall.tools.options import Approval
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -52,6 +54,7 @@ class Agent:
     model_timeout: Duration = 300
     idle_timeout: Duration = 86400
     unknown_outcome_timeout: Duration = 86400
+    policy: Callable[[ToolContext, ProposedCall], Approval | Awaitable[Approval | None] | None] | None = None
     notify: Sequence[Callable[[Waiting], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
 
@@ -79,6 +82,7 @@ class Agent:
                 )
         declared = [item for item in self.tools if isinstance(item, Tool)]
         _require_distinct_names([item.name for item in declared])
+        require_consistent_limits((item.name, item.policy) for item in declared)
         if len(declared) < len(self.tools):
             return  # the rest is known once the sources are open
         names, apis = {item.name for item in declared}, {item.policy.api for item in declared}
@@ -95,6 +99,8 @@ class Agent:
             raise DeclarationError("the name is also the task queue: use 1 to 100 letters, digits, _, . and -")
         if not isinstance(self.instructions, str):
             _require_function("instructions", self.instructions, "a text, or a function of the context", 1)
+        if self.policy is not None:
+            _require_function("policy", self.policy, "a function of the context and the call", 2)
         if self.lifespan is not None:
             _require_function("lifespan", self.lifespan, "a function under @asynccontextmanager, without calling it", 0)
         if isinstance(self.fallbacks, str):

@@ -18,6 +18,7 @@ from surecall.agent import Agent
 from surecall.codec.connection import for_worker
 from surecall.protocol.errors import DeclarationError
 from surecall.telemetry.observer import Observer
+from surecall.tools.operations import require_consistent_limits
 from surecall.workflows.agent_run import AgentRun
 from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 
@@ -67,7 +68,9 @@ class Worker:
                     agents += family[agent.name].children
                 elif family[agent.name].agent is not agent:
                     raise DeclarationError(f"two different agents are named {agent.name}: rename one")
-            require_sources_work(tool for runtime in family.values() for tool in runtime.tools.values())
+            tools = [tool for runtime in family.values() for tool in runtime.tools.values()]
+            require_sources_work(tools)
+            require_consistent_limits((tool.name, tool.policy) for tool in tools)
             for name, runtime in family.items():
                 worker = temporalio.worker.Worker(
                     self._temporal,

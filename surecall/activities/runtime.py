@@ -15,6 +15,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from surecall._utils.settings import Settings
 from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
+from surecall.activities.ended_calls import EndedCalls
 from surecall.activities.watchdog import Watchdog
 from surecall.activities.window import Windows, estimate_tokens
 from surecall.agent import Agent, open_tools
@@ -57,6 +58,7 @@ class Runtime:
         self.models: list[Model] = []
         self.router: CompiledRouter | None = None
         self.windows = Windows(store)
+        self.ended_calls = EndedCalls(store)
         self._origins: dict[str, object] = {}
         self._undo_tools: dict[str, AnyTool] = {}
         self._schema_tokens: dict[str, int] = {}
@@ -141,7 +143,13 @@ class Runtime:
         """How many pieces of a user's code one attempt may have to wait for, each up to its time limit."""
         policy = tool.policy
         hooks = [policy.validate, policy.approval, policy.check, policy.check]  # before the attempt, and after it
-        return tool.parameters.runs_user_code + sum(map(callable, hooks))
+        more = [policy.preview, *(limit.most for limit in policy.limits), *self.policies(run).values()]
+        return tool.parameters.runs_user_code + sum(map(callable, [*hooks, *more]))
+
+    def policies(self, run: RunRef) -> dict[str, Callable[..., Any]]:
+        """By agent: this one's, and those of the agents that the run works for."""
+        lineage = [*(self.family[name].agent for name in run.agents if name in self.family), self.agent]
+        return {agent.name: agent.policy for agent in lineage if agent.policy}
 
     def permitted(self, run: RunRef) -> list[str]:
         return [

@@ -1,12 +1,15 @@
 """What a tool, a hook or a validator is told about its call."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, cast
 from zoneinfo import ZoneInfo
 
 from typing_extensions import TypeVar
+
+from surecall.protocol.payloads import Effect, Outcome
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
 
@@ -26,3 +29,36 @@ class ToolContext(Generic[Deps]):
     tenant: str = ""
     context: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # the request's
     deps: Deps = field(default=cast(Any, None), repr=False, hash=False)  # what the agent's lifespan yields
+
+
+@dataclass(frozen=True)
+class EndedCall:
+    """As the audit has it: in JSON's types, with secrets masked. Each look gives a fresh copy."""
+
+    tool: str
+    outcome: Outcome
+    _arguments: str = field(repr=False)
+    _result: str = field(repr=False)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(json.loads(self._arguments))
+
+    @property
+    def result(self) -> Any:
+        """What the model was shown. For a failure, that is the message."""
+        try:
+            return json.loads(self._result) if self.outcome == "ok" else self._result
+        except (ValueError, RecursionError):
+            return self._result
+
+
+@dataclass(frozen=True)
+class ProposedCall:
+    """What an agent's `policy` is asked about."""
+
+    tool: str
+    effect: Effect
+    arguments: Mapping[str, Any]  # validated, as the tool would get them
+    earlier: Sequence[EndedCall] = ()
+    after_untrusted: bool = False  # the run has read a result that is not trusted

@@ -12,6 +12,7 @@ MAX_RESULT_BYTES = 100 * 1024 * 1024
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 HOOK_SECONDS = 10  # for each piece of a user's code that checks a call
 MAX_HOOKS = 24  # such pieces, for one call
+MAX_LOCKS = 1000  # that one write takes
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
 # Shares of the 512 KiB that one Temporal payload may hold.

@@ -70,6 +70,7 @@ class RunRef(Principal):
     lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
     via: list[str] = []  # the calls that handed the request down to this run, from the top
     agents: list[str] = []  # the agents that made those calls
+    policies: list[str] = []  # those of them that have a policy
 
     @property
     def root_id(self) -> str:
@@ -168,6 +169,7 @@ class Call(HistoryModel):
     twin_of: str = ""  # the same write, earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to
     share: float = 0
+    policies: list[str] = []  # the agents whose policies that agent's calls must pass
     undoes: str = ""  # the key of the write that this call takes back
     agent: str = ""  # whose tool it is, where that is not the run's own agent
     settled: Settled | None = None  # it will not run

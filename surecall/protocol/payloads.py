@@ -159,6 +159,8 @@ class EarlierWrite(BaseModel):
     at: datetime
     run_id: str
     call_id: str
+    arguments: dict[str, Any] | None = None  # these two are for approvers, and for a user who may read that run
+    result: str | None = None
 
 
 class LimitUse(BaseModel):

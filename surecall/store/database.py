@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -167,7 +167,13 @@ def clock(connection: Connection) -> float:
     """One clock for all workers: the database's. SQLite's workers share a host."""
     if connection.dialect.name == "sqlite":
         return time.time()
-    return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+
+def serialize_on(connection: Connection, names: Iterable[str]) -> None:
+    """Waits for other transactions that name one of these hashes. Taken at once and in order, they cannot deadlock."""
+    if connection.dialect.name != "sqlite" and (numbers := sorted({int(name[:15], 16) for name in names})):
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(n) FROM unnest(%s::bigint[]) AS n", (numbers,))
 
 
 def _parse(setting: str) -> URL:

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, select, tuple_
 
+from surecall.guards.operations import Operation
 from surecall.protocol.messages import Call, CallResult, RunRef
-from surecall.store import runs
-from surecall.store.database import clock, insert_new
+from surecall.store import holds, locks, pauses, runs
+from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import effects
 
 State = Literal[
@@ -35,6 +36,11 @@ _OF_FAMILY = (
 )
 _LOCKED = _BY_KEY.with_for_update()
 _UPDATE = effects.update().where(effects.c.key == bindparam("wanted"))
+_UPDATE_UNLESS_PAUSED = _UPDATE.where(~pauses.IS_PAUSED)
+
+
+class Paused(Exception):
+    """An operator has stopped such writes. Raised inside the claim's transaction, it also takes that back."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ class Effect:
     recorded_at: float
     record: CallResult | None
     alive_until: float
+    holds: Mapping[str, str] | None  # None for a write with no key, limit or lock
 
     @property
     def in_doubt(self) -> bool:
@@ -78,6 +85,14 @@ def related(connection: Connection, root_id: str, call: Call, former_intent: str
     """The rows of the same write in any turn, and all of the run's writes that are in doubt."""
     wanted = {"wanted": call.key, "intent": call.intent, "former": former_intent or call.intent, "root": root_id}
     return [_effect(row) for row in connection.execute(_RELATED, wanted)]
+
+
+def latest_alike(connection: Connection, fingerprint: str, seconds: float, other_than_root: str) -> Effect | None:
+    """The latest write that another run made with the same tool and arguments."""
+    alike = (effects.c.fingerprint == fingerprint, effects.c.recorded_at > clock(connection) - seconds)
+    query = select(effects).where(*alike, effects.c.root_id != other_than_root)
+    rows = connection.execute(query.order_by(effects.c.recorded_at.desc()).limit(20))
+    return next((_effect(row) for row in rows if row.state == "done"), None)
 
 
 def of_intent(connection: Connection, intent: str) -> list[Effect]:
@@ -109,6 +124,7 @@ def backdate(connection: Connection, seconds: float) -> None:
     connection.execute(
         effects.update().where(effects.c.state == "done").values(recorded_at=effects.c.recorded_at - seconds)
     )
+    holds.backdate(connection, seconds)
 
 
 def abandon(connection: Connection, key: str) -> None:
@@ -155,9 +171,12 @@ class Entry:
     def end_lease(self, connection: Connection, token: str) -> None:
         connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": 0})
 
-    def claim(self, connection: Connection, token: str, replaces: str, *, is_renewal: bool) -> Effect | None:
-        """Takes the claim if it is free, or still the one named `replaces`. None if another got there first.
+    def claim(
+        self, connection: Connection, token: str, replaces: str, *, is_renewal: bool, operation: Operation | None = None
+    ) -> Effect | None:
+        """Takes the claim if it is free, or still the one named `replaces`. None if another write got there first.
 
+        The key, the limits and the pause switch are part of this one transaction.
         A token is never used twice: whoever found that one claim came to nothing knows nothing of the next.
         """
         effect = self._lock(connection)
@@ -166,28 +185,67 @@ class Entry:
         is_free = effect.state == "released" or (effect.in_doubt and effect.token == replaces)
         if not is_free or self.is_over(effect) or self.is_withdrawn(effect):
             return None
+        operation = operation or Operation()
+        if not self._take_holds(connection, effect, operation):
+            return None
         attempts = effect.attempts + (not (is_renewal and effect.in_doubt))
-        claimed: dict[str, Any] = {"state": "claimed", "token": token, "attempts": attempts}
+        claimed: dict[str, Any] = {"state": "claimed", "token": token, "attempts": attempts, "holds": effect.holds}
+        if not effect.in_doubt or effect.holds is None:
+            wanted = {} if effect.in_doubt else holds.wanted_by(operation)
+            claimed["holds"] = wanted if wanted or operation.locks else None
         claimed["claimed_at"] = clock(connection)
         claimed["alive_until"] = claimed["claimed_at"] + LEASE_SECONDS
-        self._set(connection, effect, run_id=self._run.id, call=self._call.plain(), **claimed)
+        write = {"run_id": self._run.id, "call": self._call.plain(), "fingerprint": operation.fingerprint}
+        values = {**self._place(effect), **write, **claimed, **self.pause_scope}
+        if not connection.execute(_UPDATE_UNLESS_PAUSED, values).rowcount:
+            raise Paused
         return replace(effect, **claimed)
+
+    @property
+    def pause_scope(self) -> dict[str, Any]:
+        """An agent's pause also covers the agents that work for it."""
+        return pauses.covering([*self._run.agents, self._agent], self._call.tool, self._run.tenant)
+
+    def _take_holds(self, connection: Connection, effect: Effect, operation: Operation) -> bool:
+        wanted = {} if effect.in_doubt else holds.wanted_by(operation)  # a write in doubt has kept its own
+        serialize_on(connection, [*wanted, *operation.locks])
+        if operation.locks and not locks.confirm(connection, effect.key, operation.lock_token, len(operation.locks)):
+            return False
+        return not wanted or holds.take(connection, operation, self._call.reasons, self._holder)
+
+    def _settle_holds(self, connection: Connection, effect: Effect, *, happened: bool) -> None:
+        if effect.holds and happened:
+            holds.keep(connection, effect.holds, self._holder)
+        elif effect.holds:
+            holds.give_back(connection, effect.key)
+        if self._call.undoes and happened:
+            holds.give_back(connection, self._call.undoes)
+        if effect.holds is not None:
+            locks.release(connection, effect.key)
+
+    @property
+    def _holder(self) -> dict[str, str]:
+        run, call = self._run, self._call
+        return {"effect_key": call.key, "run_id": run.id, "call_id": call.id, "tenant": run.tenant}
 
     def release(self, connection: Connection, token: str) -> None:
         """The claim `token` came to nothing."""
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="released", attempts=effect.attempts - 1)
+            self._settle_holds(connection, effect, happened=False)
 
     def record_done(self, connection: Connection, result: CallResult) -> None:
         """From any attempt, however late: that a write happened is the truth."""
         if (effect := self._lock(connection)).state != "done":
             self._set(connection, effect, state="done", record=result.plain(), recorded_at=clock(connection))
+            self._settle_holds(connection, effect, happened=True)
 
     def record_failed(self, connection: Connection, token: str, result: CallResult) -> None:
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="failed", record=result.plain(), recorded_at=clock(connection))
+            self._settle_holds(connection, effect, happened=False)
 
     def give_up(self, connection: Connection) -> Effect:
         """The call is over: none of its attempts may start from now on. Returns what was known before."""
@@ -210,8 +268,11 @@ class Entry:
         return _effect(row)
 
     def _set(self, connection: Connection, effect: Effect, **values: Any) -> None:
+        connection.execute(_UPDATE, {**self._place(effect), **values})
+
+    def _place(self, effect: Effect) -> dict[str, Any]:
         """A later turn that takes up a write in doubt makes it its own, so that it cannot repeat it either."""
-        connection.execute(_UPDATE, {"wanted": effect.key, "turn": max(effect.turn, self._run.turn), **values})
+        return {"wanted": effect.key, "turn": max(effect.turn, self._run.turn)}
 
     def _new_row(self) -> dict[str, Any]:
         run, call = self._run, self._call

@@ -57,6 +57,7 @@ _DEFAULTS: dict[str, Any] = {
     "context": "{}",
     "alive_until": "0",
     "fingerprint": "",
+    "holds": "null",
 }
 
 
@@ -143,6 +144,67 @@ effects = _table(
     tenant=Label,
     alive_until=Double,  # a lease, which the worker renews while the tool runs
     fingerprint=Text,  # the tenant, the tool and its arguments, whatever the run
+    holds=Json,  # the key and the amounts of limits that its claim takes
+)
+
+# A write's hold on a key, or on its share of a limit. Holds outlive their runs, so they name no value and no person.
+holds = _table(
+    "holds",
+    "name",
+    "effect_key",
+    indexes=(("name", "at"), ("effect_key",)),
+    name=Text,  # a hash
+    effect_key=Text,
+    amount=Text,  # decimal; empty for a key
+    at=Double,  # when the write happened; far in the future until that is known
+    run_id=Text,
+    call_id=Text,
+    tenant=Label,
+)
+
+# A running total for each scope of a limit, so that a claim need not add up the holds.
+limit_totals = _table(
+    "limit_totals",
+    "scope",
+    indexes=(("name", "tenant"),),
+    scope=Text,
+    since=Double,
+    total=Text,  # of the holds after `since`
+    name=Label,
+    per=Json,
+    most=Text,  # this and the window are as the latest claim gave them, for operators to read
+    within=Double,  # 0 for no window
+    tenant=Label,
+)
+
+freed_keys = _table(
+    "freed_keys", "name", "at", name=Text, at=Double, call_id=Text, operator=Label, reason=Label, tenant=Label
+)
+
+locks = _table(
+    "locks",
+    "name",
+    indexes=(("effect_key",),),
+    name=Text,
+    effect_key=Text,
+    token=Text,  # names the attempt that took it
+    until=Double,  # the time for its checks. From the claim on, the ledger says whether it is held
+    tenant=Label,
+)
+
+pauses = _table(
+    "pauses",
+    "agent",
+    "tool",
+    "tenant",
+    "all_tenants",
+    agent=Label,
+    tool=Label,  # empty for all
+    tenant=Label,
+    all_tenants=Boolean,
+    operator=Label,
+    reason=Label,
+    at=Double,
 )
 
 audit = _table(

@@ -1,4 +1,4 @@
-"""A write's undo, as a tool of its own: the same parameters, roles, ledger and audit."""
+"""A write's undo, as a tool of its own: the same parameters, roles, lock, ledger and audit."""
 
 import copy
 import dataclasses
@@ -24,6 +24,9 @@ def undo_tool(write: AnyTool) -> AnyTool:
         check=None,
         settles_after=None,
         undo=None,
+        key=None,
+        limits=(),
+        preview=None,
         **changes,
     )
     tool.bind = lambda ctx, values: bind_hook(undo.function, ctx, values)

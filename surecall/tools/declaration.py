@@ -21,6 +21,7 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
 from surecall.tools.docstrings import split_docstring
+from surecall.tools.operations import require_parameters_exist
 from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
@@ -71,6 +72,7 @@ class Tool(Generic[P, R]):
         if not description.strip():
             raise DeclarationError("add a docstring that says what it does and when to use it: the model reads it")
         self._require_hooks_fit()
+        require_parameters_exist(policy, parameters.schema)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -134,6 +136,8 @@ class Tool(Generic[P, R]):
             "check": (policy.check, known),
             "approval": (None if isinstance(policy.approval, Approval) else policy.approval, known),
             "undo": (policy.undo.function if policy.undo else None, [*known, "result"]),
+            "preview": (policy.preview, known),
+            **{f"limit {each.name}": (each.most, known) for each in policy.limits if callable(each.most)},
         }
         for option, (hook, names) in hooks.items():
             if hook is None:

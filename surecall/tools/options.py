@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, TypedDict
 
+from surecall.guards.operations import USER, as_amount
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.option_checks import Duration, require_count, require_names, seconds
@@ -28,6 +30,57 @@ class Approval:
             raise DeclarationError(f'quorum={self.quorum} needs roles to count: add approvers=["finance"]')
         if self.expires is not None:
             seconds("expires", self.expires)
+
+
+@dataclass(frozen=True, init=False)
+class Key:
+    """The parameters that make two writes one business operation, in whichever run and whatever else they say."""
+
+    parameters: tuple[str, ...]
+    within: Duration | None
+    again: Approval | None  # who may let it happen once more
+
+    def __init__(self, *parameters: str, within: Duration | None = None, again: Approval | None = None) -> None:
+        if not parameters or not all(isinstance(name, str) for name in parameters):
+            raise DeclarationError('a Key takes the names of parameters, as in Key("order_id", "item_id")')
+        _require_window_and_approval(within, "again", again)
+        vars(self).update(parameters=parameters, within=within, again=again)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A ceiling on the total of the parameter `sum`, or on the number of calls. Tools that name it share it."""
+
+    name: str
+    most: float | Decimal | Hook
+    sum: str | None = None
+    per: str | Sequence[str] | None = None  # parameters, or "ctx.user": each value has a total of its own
+    within: Duration | None = None
+    beyond: Approval | None = None  # who may let a call pass it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not 0 < len(self.name.strip()) <= 100:
+            raise DeclarationError('a Limit begins with a name of up to 100 characters: Limit("refunds", most=5000)')
+        if not callable(self.most) and (isinstance(self.most, str) or as_amount(self.most) is None):
+            raise DeclarationError(f"most={self.most!r}: give a number from 0 up, or a function that returns one")
+        if not isinstance(self.sum, str | None):
+            raise DeclarationError(f"sum={self.sum!r}: give the name of one parameter")
+        if not isinstance(self.per, str | None):
+            require_names("per", self.per if isinstance(self.per, Sequence) else [self.per])
+        _require_window_and_approval(self.within, "beyond", self.beyond)
+
+    @property
+    def scope(self) -> list[str]:
+        """`per`, in an order that does not depend on how it was written."""
+        names = [self.per] if isinstance(self.per, str) else self.per or ()
+        return sorted(set(names), key=lambda name: (name != USER, name))
+
+
+def _require_window_and_approval(within: Duration | None, option: str, approval: object) -> None:
+    if within is not None:
+        seconds("within", within)
+    if not isinstance(approval, Approval | None):
+        raise DeclarationError(f'{option}={approval!r}: give Approval(approvers=["finance"]), or leave it out')
 
 
 @dataclass(frozen=True)
@@ -71,6 +124,10 @@ class ToolOptions(TypedDict, total=False):
     check: Hook | None
     settles_after: Duration | None
     undo: Undo | None
+    key: Key | None
+    limits: Sequence[Limit]
+    lock: str | None
+    preview: Hook | None
     trusted: bool
     max_chars: int
     max_items: int | None
@@ -93,6 +150,10 @@ class ToolPolicy:
     check: Hook | None = None
     settles_after: Duration | None = None
     undo: Undo | None = None
+    key: Key | None = None
+    limits: Sequence[Limit] = ()
+    lock: str | None = None
+    preview: Hook | None = None
     trusted: bool = True
     max_chars: int = 12_000
     max_items: int | None = None
@@ -119,11 +180,17 @@ class ToolPolicy:
     def _require_consistent_writes(self) -> None:
         if self.effect != "dangerous" and isinstance(self.approval, Approval):
             raise DeclarationError('a tool that always needs approval has effect="dangerous"')
-        for name in ("approval", "repeatable", "check", "undo"):
+        for name in ("approval", "repeatable", "check", "undo", "key", "limits", "lock", "preview"):
             if self.effect == "read" and getattr(self, name):
                 raise DeclarationError(f'{name} is for writes: remove it, or say effect="write"')
         if self.undo is not None and not isinstance(self.undo, Undo):
             raise DeclarationError("give undo=Undo(function)")
+        if not isinstance(self.key, Key | None):
+            raise DeclarationError('give key=Key("order_id")')
+        if not isinstance(self.limits, Sequence) or not all(isinstance(limit, Limit) for limit in self.limits):
+            raise DeclarationError('give a list: limits=[Limit("refunds", most=5000, sum="amount")]')
+        if not isinstance(self.lock, str | None):
+            raise DeclarationError('give the name of one parameter: lock="order_id"')
         if self.settles_after is not None:
             seconds("settles_after", self.settles_after)
             if self.check is None:

@@ -72,6 +72,7 @@ class BaseRun(Generic[Request]):
                 lineage=parent.call.key,
                 via=[*parent.run.via, parent.call.id],
                 agents=[*parent.run.agents, parent.agent] if parent.agent else [],
+                policies=parent.call.policies,
             )
         self.scheduler = Scheduler(self.state)
         self.approvals = Approvals(self.scheduler)

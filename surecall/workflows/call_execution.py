@@ -126,6 +126,7 @@ class CallExecution:
     def _wait(self, wait: RetryLater) -> None:
         each = self._each
         each.spent, each.waits, each.yields = wait.spent, each.waits + 1, each.yields + (wait.cause == "yielded")
+        each.has_turn &= wait.cause != "busy"  # the write in its way may need the turn
         # The longer a call has queued, the less often it looks.
         seconds = max(wait.seconds, min(each.throttled / 20, 30)) if wait.throttled else wait.seconds
         each.throttled += seconds if wait.throttled else 0

@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
 from surecall.activities.calls.arguments import inline_arguments, load_arguments
+from surecall.activities.calls.checks import earlier_writes, operations
 from surecall.activities.calls.checks.candidate import Batch, Candidate, NeedsPeople, Occasion
 from surecall.activities.calls.checks.pipeline import check
 from surecall.activities.calls.checks.rules import put_to_people
@@ -20,6 +21,7 @@ from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import record_result
 from surecall.activities.context import Derived
 from surecall.activities.runtime import Runtime, activity_error
+from surecall.guards.operations import Operation
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.limits import MAX_SHOWN_CHARS
@@ -72,6 +74,7 @@ class Attempt:
         self.work = UnitOfWork(request.run, runtime.agent.name)
         self.secrets: list[str] = []
         self.seconds = 0.0
+        self.operation = Operation()
         self.invocation: Invocation | None = None
 
     @property
@@ -87,7 +90,7 @@ class Attempt:
                 settled.effect = tool.policy.effect
             return settled
         except NeedsPeople:
-            return self.ask_again()
+            return await self.ask_again()
         outcome = await self.enter()
         if isinstance(outcome, RetryLater):
             return outcome
@@ -113,10 +116,15 @@ class Attempt:
         hide_in_logs(self.secrets)
         batch, text = Batch(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
         self.checked = Candidate(batch, occasion, call, tool, self.ctx, text, arguments, grant=self.request.grant)
-        self.checked.effects = effects
+        self.checked.effects, self.checked.operation = effects, self.operation
         await check(self.checked)
 
-    def ask_again(self) -> AskAgain:
+    async def ask_again(self) -> AttemptOutcome:
+        try:
+            await operations.refuse_if_paused(self.checked)
+        except Refusal as refusal:
+            return await self.refused(refusal)
+        await earlier_writes.show_earlier_write(self.checked)
         call = self.call.model_copy()
         put_to_people(self.checked, call)
         return AskAgain(call=call, spent=self.number - 1)

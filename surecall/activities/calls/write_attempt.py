@@ -14,7 +14,8 @@ from temporalio import activity
 from temporalio.service import RPCError
 
 from surecall.activities.calls.attempt import Attempt, AttemptOutcome, MissedSlot, Returned
-from surecall.activities.calls.checks.candidate import NeedsPeople
+from surecall.activities.calls.checks.candidate import MustWait, NeedsPeople
+from surecall.activities.calls.checks.operations import paused
 from surecall.activities.calls.results import record_result
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
@@ -32,7 +33,7 @@ from surecall.protocol.messages import (
 )
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.packing import pack
-from surecall.store import ledger, pending, transcript
+from surecall.store import ledger, locks, pending, transcript
 from surecall.store.database import clock, new_id
 from surecall.store.ledger import Effect
 from surecall.tools.declaration import bind_hook
@@ -83,6 +84,8 @@ class WriteAttempt(Attempt):
         finally:
             if self._claim and not self._is_overrunning:
                 self.runtime.watchdog.drop_lease(self._claim.token)
+            if self.operation.lock_token and not self._claim:
+                await self.store.write(locks.abandon, self.call.key, self.operation.lock_token)
 
     async def _run(self) -> AttemptOutcome:
         effects = await self.store.read(ledger.related, self.request.run.root_id, self.call)
@@ -105,18 +108,31 @@ class WriteAttempt(Attempt):
         try:
             await self.check("resumed" if doubt else "last_check", effects)
         except Refusal as refusal:
-            return await self._pause(doubt, _CRASHED) if doubt else await self.refused(refusal)
+            return await self._ask_people(doubt, _CRASHED) if doubt else await self.refused(refusal)
         except NeedsPeople:
-            return self.ask_again()
+            return await self.ask_again()
+        except MustWait:
+            return RetryLater(seconds=0.2, spent=self.number - 1, throttled=True, cause="busy")
         if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent:
             self._earlier_may_land = True
         elif doubt and (outcome := await self._reconcile(doubt, _CRASHED)):
             return outcome
+        return await self._claim_and_enter(doubt)
+
+    async def _claim_and_enter(self, doubt: Effect | None) -> AttemptOutcome:
         self._replaces = doubt.token if doubt else ""
         try:
             return await self._conclude(await self.enter())
         except _Overtaken:
+            if self._claim and not self._earlier_may_land:  # its renewal failed, and it never entered the tool
+                await self.store.write(self._entry.release, self._claim.token)
             return self._later(0.1)
+        except ledger.Paused:
+            if doubt:
+                return await self._ask_people(doubt, f"{_CRASHED} It is paused, so it is not tried again.")
+            if self._claim:
+                await self.store.write(self._entry.release, self._claim.token)
+            return await self.refused(paused(self.call.tool))
 
     def _later(self, seconds: float) -> RetryLater:
         return RetryLater(seconds=seconds, spent=self.number - 1)
@@ -133,12 +149,12 @@ class WriteAttempt(Attempt):
             values = {**values, "result": await self.store.read(_result_of, self.call.undoes)}
         self._claiming, self._claimed_at = True, time.monotonic()
         self.runtime.watchdog.drop_lease(self._replaces)
-        self._claim = await self.store.write(
-            self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None
+        claim = await self.store.write(
+            self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None, operation=self.operation
         )
-        if self._claim is None:
+        if claim is None:
             raise _Overtaken
-        self._replaces = self._claim.token
+        self._claim, self._replaces = claim, claim.token
         self.runtime.watchdog.hold_lease(self.call.key, self._claim.token, self.call.timeout + _LONGEST_OVERRUN)
         if (settles_after := self.tool.policy.settles_after) is not None:
             deadline = datetime.fromtimestamp(self._claim.claimed_at + seconds("settles_after", settles_after), UTC)
@@ -239,7 +255,7 @@ class WriteAttempt(Attempt):
         """Asks the tool's own check. None means that the earlier attempt did not land, and never will."""
         policy = self.tool.policy
         if policy.check is None:
-            return await self._pause(effect, cause)
+            return await self._ask_people(effect, cause)
         age = await self.store.read(clock) - effect.claimed_at  # before the check, which must follow the deadline
         try:
             happened = await invoke(bind_hook(policy.check, self.ctx, self.checked.values), HOOK_SECONDS)
@@ -252,13 +268,13 @@ class WriteAttempt(Attempt):
             return settled
         await self.flush()
         if happened is not False:
-            return await self._pause(effect, cause)
+            return await self._ask_people(effect, cause)
         if policy.settles_after is None or not self._may_run_again(effect):
-            return await self._pause(effect, f"{cause} The tool's check finds no trace of it so far.")
+            return await self._ask_people(effect, f"{cause} The tool's check finds no trace of it so far.")
         left = seconds("settles_after", policy.settles_after) - age
         return RetryLater(seconds=left + 0.1, spent=self.number - (self._claim is None)) if left > 0 else None
 
-    async def _pause(self, effect: Effect, cause: str) -> InDoubt | RetryLater:
+    async def _ask_people(self, effect: Effect, cause: str) -> InDoubt | RetryLater:
         """Nobody is asked about a write that is known to be running."""
         if await self.store.read(ledger.is_running, effect.key):
             return self._still_running()

@@ -1,5 +1,6 @@
 """A call on its way through the checks."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 from surecall.activities.calls.arguments import Arguments
 from surecall.activities.runtime import Runtime
+from surecall.guards.operations import KeyHolder, Operation
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
@@ -20,8 +22,8 @@ from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import classify
 from surecall.tools.invoking import invoke
 
-# `resumed` is the last check of a write whose earlier attempt may have landed.
-Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed"]
+# `resumed` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
+Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed", "review"]
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Candidate:
     original: Call | None = None  # before an edit
     editor: str = ""
     grant: Grant | None = None
+    made_at: float = math.inf  # of a call under review: the policy sees only what had ended by then
 
     # Set by the steps.
     arguments: Arguments = field(init=False)
@@ -63,12 +66,20 @@ class Candidate:
     effects: list[Effect] | None = None  # the ledger's related rows, once they are read
     rule: ApprovalRule | None = None  # the tool's own
     demands: dict[str, ApprovalRule] = field(default_factory=dict)  # further approvals, by their reason
+    operation: Operation = field(default_factory=Operation)
+    holder: KeyHolder | None = None  # the write that has happened with the same key
     briefing: Briefing = field(default_factory=Briefing)
     preview_digest: str = ""
+    is_counted: bool = False  # its ledger key says which occurrence in the turn it is
     is_decided: bool = False  # the remaining steps have nothing to say
 
     def __post_init__(self) -> None:
         self.run, self.store = self.batch.work.run, self.batch.runtime.store
+
+    @property
+    def needs_people(self) -> bool:
+        asked_before = self.original.rules if self.original else self.call.rules
+        return bool(self.rule or self.demands or asked_before)
 
     async def related_effects(self) -> list[Effect]:
         if self.effects is None:
@@ -78,6 +89,10 @@ class Candidate:
 
 class NeedsPeople(Exception):
     """The last check found a reason to ask that those who approved the call, if anyone did, had not seen."""
+
+
+class MustWait(Exception):
+    """Another write on the same thing is running."""
 
 
 async def run_user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:

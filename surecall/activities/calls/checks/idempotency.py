@@ -14,7 +14,7 @@ from surecall.tools.delegation import Delegate
 from surecall.tools.shaping import preview
 
 
-async def _salt(candidate: Candidate) -> str:
+async def salt_for(candidate: Candidate) -> str:
     """Keeps a secret from being guessed from a digest in the history."""
     return await candidate.store.read(runs.salt, candidate.run.root_id) if candidate.tool.has_secrets else ""
 
@@ -29,9 +29,9 @@ def _digest(candidate: Candidate, salt: str) -> str:
 async def identify(candidate: Candidate) -> None:
     """Gives the call its arguments, its tool's settings, its intent and its digest."""
     call, tool, run, arguments = candidate.call, candidate.tool, candidate.run, candidate.arguments
-    policy, room, salt = tool.policy, candidate.batch.room, await _salt(candidate)
+    policy, room, salt = tool.policy, candidate.batch.room, await salt_for(candidate)
     call.timeout, call.retries, call.via = seconds("timeout", policy.timeout), policy.retries, run.via
-    call.serial = call.writes and policy.validate is not None
+    call.serial = call.writes and bool(policy.validate or candidate.batch.runtime.policies(run))
     call.hook_seconds = HOOK_SECONDS * candidate.batch.runtime.hook_count(tool, run)
     is_large = size(arguments.input) + size(arguments.runs_as) > room
     room //= 2 if is_large and arguments.runs_as is not None else 1
@@ -56,7 +56,7 @@ async def identify(candidate: Candidate) -> None:
 async def require_unchanged(candidate: Candidate) -> None:
     """A deployment may have come between the proposal and now."""
     call = candidate.call
-    candidate.digest = _digest(candidate, await _salt(candidate))
+    candidate.digest = _digest(candidate, await salt_for(candidate))
     if call.digest and candidate.digest != call.digest:
         raise Refusal(
             "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
@@ -117,10 +117,17 @@ async def assign_key(candidate: Candidate) -> None:
             call.key = effect.key if effect.in_doubt or is_repeat else call.key
             call.repeats = effect.call.id if is_repeat else call.repeats
     elif not call.key and (tool.policy.repeatable or isinstance(tool, Delegate)):
-        batch.occurrences[call.intent] += 1
-        batch.repeatable.append(call.intent)
-        call.key = digest(call.intent, run.turn, run.lineage, batch.occurrences[call.intent])
+        candidate.is_counted = True
+        call.key = digest(call.intent, run.turn, run.lineage, batch.occurrences[call.intent] + 1)
     elif call.writes:
         call.key = call.key or digest(call.intent, run.turn)
+
+
+async def remember(candidate: Candidate) -> None:
+    """The call has passed, so later calls of the turn can repeat it."""
+    call, batch = candidate.call, candidate.batch
+    if candidate.is_counted:
+        batch.occurrences[call.intent] += 1
+        batch.repeatable.append(call.intent)
     if call.writes:
         batch.writes[call.intent] = call.id

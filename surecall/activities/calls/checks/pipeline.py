@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import get_args
 
-from surecall.activities.calls.checks import idempotency, rules, values
+from surecall.activities.calls.checks import earlier_writes, idempotency, operations, policy, previews, rules, values
 from surecall.activities.calls.checks.candidate import Candidate, Occasion
 
 _ALWAYS = get_args(Occasion)
 _PLANNING: tuple[Occasion, ...] = ("proposal", "direct", "edit", "undo")
 _RUNNING: tuple[Occasion, ...] = ("last_check", "resumed")
+_NEW: tuple[Occasion, ...] = (*_PLANNING, "last_check")  # nothing of the write can have happened
 
 # An attempt that may have landed has changed the world, so a resumed write skips the business rules.
 STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]] = [
@@ -18,11 +19,21 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]]
     (idempotency.require_unchanged, _RUNNING),
     (idempotency.answer_repeat, ("proposal", "direct")),
     (values.ground, ("proposal", "direct", "edit")),
-    (rules.run_validate_hook, ("proposal", "direct", "edit", "last_check")),
-    (rules.find_approvers, (*_PLANNING, "last_check")),
-    (idempotency.hold_back_after_doubt, ("proposal", "direct", "edit", "last_check")),
-    (rules.require_approval, _RUNNING),
     (idempotency.assign_key, ("proposal", "direct", "edit")),
+    (operations.name_operation, _ALWAYS),
+    (operations.take_locks, _RUNNING),
+    (policy.ask_policies, (*_NEW, "review")),
+    (operations.measure_limits, (*_NEW, "review")),
+    (operations.require_room, _NEW),
+    (rules.run_validate_hook, _NEW),
+    (rules.find_approvers, (*_NEW, "review")),
+    (idempotency.hold_back_after_doubt, _NEW),
+    (operations.refuse_if_paused, _PLANNING),
+    (previews.compute_preview, _NEW),
+    (rules.stop_dry_run, (*_PLANNING, *_RUNNING)),
+    (earlier_writes.show_earlier_write, _PLANNING),
+    (rules.require_approval, _RUNNING),
+    (idempotency.remember, ("proposal", "direct", "edit")),
 ]
 
 

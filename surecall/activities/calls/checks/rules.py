@@ -1,5 +1,6 @@
 """The checks of who may make a call, and of the tool's own business rules."""
 
+from surecall._utils.text import clip, dumps
 from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, run_user_code
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
@@ -73,3 +74,15 @@ def put_to_people(candidate: Candidate, call: Call) -> None:
     call.digest = call.digest or (candidate.digest if rules else "")
     call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
     call.briefing = candidate.briefing if rules else Briefing()
+
+
+async def stop_dry_run(candidate: Candidate) -> None:
+    if not (candidate.run.dry_run and candidate.call.writes):
+        return
+    rules = [*filter(None, [candidate.rule]), *candidate.demands.values()]
+    people = dict.fromkeys(" or ".join(rule.approvers) or "the user" for rule in rules)
+    fate = f"wait for approval by {' and by '.join(people)}" if people else "run"
+    facts = f" Its preview: {clip(dumps(shown), 1000)}" if (shown := candidate.briefing.preview) else ""
+    raise Refusal(
+        "dry_run", f"This is a dry run, so nothing was changed. The call passed its checks, and would {fate}.{facts}"
+    )

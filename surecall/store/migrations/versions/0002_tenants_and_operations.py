@@ -1,4 +1,6 @@
-"""Tenants, and the lease of a running write. All that was stored before belongs to the default tenant."""
+"""Tenants, business operations and waits. All that was stored before belongs to the default tenant."""
+
+from typing import Any
 
 from alembic import op
 from sqlalchemy import Boolean, Column, Double, Text, false
@@ -18,6 +20,43 @@ def upgrade() -> None:
     _index("effects", "state", "root_id")
     _index("effects", "fingerprint", "recorded_at")
     _index("audiences", "tenant", "audience", "waits", "asked_at", "call_id", "barred")
+    _add_operations()
+
+
+def _add_operations() -> None:
+    op.add_column("surecall_effects", Column("holds", Text, nullable=False, server_default="null"))
+    _table("holds", 2, name=Text, effect_key=Text, amount=Text, at=Double, run_id=Text, call_id=Text, tenant=Text)
+    _table(
+        "limit_totals",
+        1,
+        scope=Text,
+        since=Double,
+        total=Text,
+        name=Text,
+        per=Text,
+        most=Text,
+        within=Double,
+        tenant=Text,
+    )
+    _table("freed_keys", 2, name=Text, at=Double, call_id=Text, operator=Text, reason=Text, tenant=Text)
+    _table("locks", 1, name=Text, effect_key=Text, token=Text, until=Double, tenant=Text)
+    _table("pauses", 4, agent=Text, tool=Text, tenant=Text, all_tenants=Boolean, operator=Text, reason=Text, at=Double)
+    _index("holds", "name", "at")
+    _index("holds", "effect_key")
+    _index("limit_totals", "name", "tenant")
+    _index("locks", "effect_key")
+
+
+def _table(table: str, key_length: int, /, **columns: Any) -> None:
+    """The first columns are its primary key."""
+    defaults: dict[str, Any] = {"tenant": "", "all_tenants": false()}
+    op.create_table(
+        f"surecall_{table}",
+        *(
+            Column(name, kind, primary_key=place < key_length, nullable=False, server_default=defaults.get(name))
+            for place, (name, kind) in enumerate(columns.items())
+        ),
+    )
 
 
 def _index(table: str, *columns: str) -> None:

@@ -1,0 +1,75 @@
+"""The calls that have ended in a run and its child agents, for a policy to look back on."""
+
+import json
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from surecall._utils.text import dumps
+from surecall.protocol.context import EndedCall
+from surecall.store.database import Store
+from surecall.store.tables import audit, messages, runs
+
+_KEPT_RUNS = 64
+_KINDS = ("proposed", "validated", "edited", "returned", "settled")
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    call: EndedCall
+    agent: str
+    at: float
+    has_returned: bool  # the tool itself answered
+
+
+@dataclass
+class _Reading:
+    """How far one family's audit has been read."""
+
+    lengths: dict[str, int] = field(default_factory=dict)  # by run id
+    arguments: dict[str, Any] = field(default_factory=dict)  # by call id
+    returned: set[str] = field(default_factory=set)
+    ended: dict[str, StoredCall] = field(default_factory=dict)
+
+
+class EndedCalls:
+    """Reads only what the audit has gained since the last look, so a long run's calls stay cheap."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._readings = OrderedDict[str, _Reading]()
+
+    async def of_family(self, root_id: str) -> list[StoredCall]:
+        """In the order in which they ended."""
+        reading = self._readings.pop(root_id, None) or _Reading()  # a look beside this one starts afresh
+        await self._store.read(_catch_up, root_id, reading)
+        self._readings[root_id] = reading
+        if len(self._readings) > _KEPT_RUNS:
+            self._readings.popitem(last=False)
+        return sorted(reading.ended.values(), key=lambda each: each.at)
+
+
+def _catch_up(connection: Connection, root_id: str, reading: _Reading) -> None:
+    members = select(runs.c.id, runs.c.agent, runs.c.audit_length).where(runs.c.root_id == root_id)
+    for run_id, agent, length in connection.execute(members).all():
+        if length == reading.lengths.get(run_id):
+            continue
+        new = (audit.c.run_id == run_id, audit.c.seq > reading.lengths.get(run_id, 0), audit.c.seq <= length)
+        settled = {}
+        for row in connection.execute(select(audit).where(*new, audit.c.kind.in_(_KINDS)).order_by(audit.c.seq)):
+            if row.kind == "settled":
+                settled[row.call_id] = row.at
+            elif row.kind == "returned":
+                reading.returned.add(row.call_id)
+            elif isinstance(shown := (data := json.loads(row.data)).get("runs_as", data.get("arguments")), dict):
+                reading.arguments[row.call_id] = shown
+        # A call's message is stamped just before its `settled` record, by the same process.
+        recent = (messages.c.root_id == root_id, messages.c.at > min(settled.values(), default=0) - 60)
+        for row in connection.execute(select(messages).where(*recent).order_by(messages.c.at)) if settled else ():
+            if row.call_id in settled:
+                call = EndedCall(row.tool, row.outcome, dumps(reading.arguments.get(row.call_id, {})), row.text)
+                has_returned = row.call_id in reading.returned
+                reading.ended[row.call_id] = StoredCall(call, agent, settled[row.call_id], has_returned)
+        reading.lengths[run_id] = length

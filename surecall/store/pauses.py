@@ -1,0 +1,66 @@
+"""The switch that stops an agent's writes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from surecall.store.database import clock, insert_new
+from surecall.store.tables import pauses
+
+_COVERING = select(pauses).where(
+    pauses.c.agent.in_(bindparam("paused_agents", expanding=True)),
+    pauses.c.tool.in_(["", bindparam("paused_tool", type_=pauses.c.tool.type)]),
+    pauses.c.all_tenants | (pauses.c.tenant == bindparam("paused_tenant")),
+)
+IS_PAUSED = _COVERING.exists()  # for the claim's own statement, with the values of `covering`
+
+
+@dataclass(frozen=True)
+class Pause:
+    agent: str
+    tool: str = ""  # empty for all
+    tenant: str | None = None  # None for all
+    operator: str = ""
+    reason: str = ""
+    at: float = 0
+
+
+def pause(connection: Connection, wanted: Pause) -> bool:
+    """Waits for the claims that have looked at the switch, so none commits after this. False if it was paused."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"LOCK TABLE {pauses.name} IN ACCESS EXCLUSIVE MODE")
+    row = {**_scope(wanted), "operator": wanted.operator, "reason": wanted.reason, "at": clock(connection)}
+    return insert_new(connection, pauses, row)
+
+
+def unpause(connection: Connection, wanted: Pause) -> bool:
+    """Lifts the pause of exactly this scope. False if there was none."""
+    same = (pauses.c[name] == value for name, value in _scope(wanted).items())
+    return connection.execute(pauses.delete().where(*same)).rowcount > 0
+
+
+def current(connection: Connection) -> list[Pause]:
+    return [
+        Pause(row.agent, row.tool, None if row.all_tenants else row.tenant, row.operator, row.reason, row.at)
+        for row in connection.execute(select(pauses).order_by(pauses.c.at))
+    ]
+
+
+def covering(agents: Collection[str], tool: str, tenant: str) -> dict[str, Any]:
+    """A tool's pause also covers its undo."""
+    return {"paused_agents": list(agents), "paused_tool": tool.removesuffix(".undo"), "paused_tenant": tenant}
+
+
+def is_paused(connection: Connection, scope: dict[str, Any]) -> bool:
+    return connection.execute(_COVERING.limit(1), scope).first() is not None
+
+
+def _scope(wanted: Pause) -> dict[str, Any]:
+    return {
+        "agent": wanted.agent,
+        "tool": wanted.tool,
+        "tenant": wanted.tenant or "",
+        "all_tenants": wanted.tenant is None,
+    }

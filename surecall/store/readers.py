@@ -1,0 +1,21 @@
+"""Who may read a run."""
+
+from sqlalchemy import Connection
+
+from surecall._utils.text import fold
+from surecall.store import audiences, inbox
+from surecall.store.accounts import Person
+from surecall.store.runs import StoredRun
+
+AUDITOR = "auditor"
+
+
+def is_auditor(person: Person) -> bool:
+    return any(fold(role) in (AUDITOR, audiences.ADMIN) for role in person.roles)
+
+
+def may_read(connection: Connection, person: Person, run: StoredRun) -> bool:
+    """Of a run in a tenant that the person can see. A run and the agents that work for it are read as one."""
+    return (
+        is_auditor(person) or person.is_user(run.user, run.tenant) or inbox.was_asked(connection, person, run.root_id)
+    )

@@ -1,0 +1,80 @@
+"""The parameters that a key, a limit or a lock names. A name with dots leads into a parameter, and through lists."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from surecall.guards.operations import USER
+from surecall.protocol.errors import DeclarationError
+from surecall.protocol.option_checks import seconds
+from surecall.tools.options import Limit, ToolPolicy
+from surecall.tools.schema.json_schema import Position, Schema
+
+_DEEPEST_LISTS = 8
+
+
+def value_at(arguments: Any, path: str) -> Any:
+    """None where there is none."""
+    if isinstance(arguments, list):
+        return [value_at(item, path) for item in arguments]
+    if not isinstance(arguments, Mapping):
+        return None
+    name, _, rest = (path, "", "") if path in arguments else path.partition(".")
+    return value_at(arguments.get(name), rest) if rest else arguments.get(name)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def require_parameters_exist(policy: ToolPolicy, schema: Schema) -> None:
+    named = [("key", path) for path in policy.key.parameters] if policy.key else []
+    named += [("lock", policy.lock)] if policy.lock is not None else []
+    for limit in policy.limits:
+        named += [(f"the limit {limit.name}", path) for path in limit.scope if path != USER]
+        named += [(f"the limit {limit.name}", limit.sum)] if limit.sum is not None else []
+    for option, path in named:
+        if not _places(schema, path):
+            raise DeclarationError(f"{option} names `{path}`, but the parameters are {list(schema['properties'])}")
+    for limit in policy.limits:
+        if limit.sum and not any({"number", "integer"} & place.by_type.keys() for place in _places(schema, limit.sum)):
+            raise DeclarationError(f"the limit {limit.name} sums `{limit.sum}`, which is not a number")
+    names = [limit.name for limit in policy.limits]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise DeclarationError(f"two of its limits are named {twice[0]}: rename one")
+
+
+def _places(schema: Schema, path: str) -> list[Position]:
+    places = [Position(schema)]
+    for name in [path] if path in schema["properties"] else path.split("."):
+        declaring = (each for each in places if any(name in option.get("properties", ()) for option in each.options))
+        places = [inner for place in declaring for inner in _through_lists(place.member(name))]
+    return places
+
+
+def _through_lists(place: Position) -> Iterator[Position]:
+    for _ in range(_DEEPEST_LISTS):
+        yield place
+        if "array" not in place.by_type or not any("items" in option for option in place.options):
+            return
+        place = place.by_type["array"].member(0)
+
+
+def require_consistent_limits(policies: Iterable[tuple[str, ToolPolicy]]) -> None:
+    """Tools that share a limit must measure the same thing. Each may have a ceiling of its own."""
+    first: dict[str, tuple[str, Limit]] = {}
+    for tool, limit in ((tool, limit) for tool, policy in policies for limit in policy.limits):
+        other, shared = first.setdefault(limit.name, (tool, limit))
+        if differing := [name for name, value in _measure(limit).items() if _measure(shared)[name] != value]:
+            raise DeclarationError(
+                f"{other} and {tool} share the limit {limit.name}, but differ in `{differing[0]}`: "
+                "make them agree, or rename one limit"
+            )
+
+
+def _measure(limit: Limit) -> dict[str, object]:
+    within = limit.within and seconds("within", limit.within)
+    return {"sum": limit.sum is None, "per": [name == USER for name in limit.scope], "within": within}

@@ -1,0 +1,97 @@
+import asyncio
+import threading
+
+from sqlalchemy import Engine, event
+
+from surecall import Agent, Approval, Key, Limit
+from surecall.store import pauses
+from surecall.store.database import Store
+from surecall.store.pauses import Pause
+from surecall.store.tenants import TenantStore
+from surecall.testing import ScriptedModel, approve, call
+from tests.operations.shop import Shop, ended, refund, start
+from tests.operations.test_policy import get_order
+from tests.support import on_both_databases, outcomes, scripted, unique, waiting
+
+
+async def test_a_dry_run_reads_and_checks_but_neither_writes_nor_asks(serve):
+    guards = {"key": Key("order_id"), "limits": [Limit("refunds", most=50, sum="amount")], "preview": lambda: "a lamp"}
+    shop = Shop("dangerous", approval=Approval(approvers=["finance"]), **guards)
+    child = Agent(name=unique(), tools=[shop.refund], model=ScriptedModel(call("refund", order_id="ORD9"), "No."))
+    calls = [call("get_order", order_id="ORD7"), *(call("refund", order_id="ORD7", amount=n) for n in (10, 60))]
+    tools = [shop.refund, get_order, child.as_tool("Refunds.", name="refunder")]
+    client = await serve(scripted(tools, calls, call("refunder", request="Go"), "Done."))
+    result = await (await client.start("Refund", dry_run=True)).wait()
+    assert outcomes(result) == ["ok", "dry_run", "over_limit", "ok"]
+    assert "approval by finance" in result.calls[1].error
+    assert result.failed_writes[-1].outcome == "dry_run"
+    assert not shop.entered
+    real = await start(client)
+    await approve(real)
+    assert (await ended(real)).outcome == "ok"
+
+
+@on_both_databases
+async def test_a_pause_stops_the_writes_of_its_scope_until_it_is_lifted(serve, store):
+    shop = Shop(key=Key("order_id"), limits=[Limit("refunds", most=1)])
+    agent = shop.agent(get_order)
+    client, acme = await serve(agent), TenantStore(store, "acme")
+    await store.write(pauses.pause, Pause(agent.name, "another_tool"))
+    await acme.write(pauses.pause, Pause(agent.name, "refund", "acme"))
+    assert (await refund(client, tenant="acme")).outcome == "paused"
+    assert (await refund(client)).outcome == "ok"
+    await store.write(pauses.pause, Pause(agent.name))
+    assert (await refund(client, tenant="other")).outcome == "paused"
+    assert (await ended(await client.call_tool("get_order", {"order_id": "ORD7"}))).outcome == "ok"
+    assert not await acme.write(pauses.unpause, Pause(agent.name))
+    assert await store.write(pauses.unpause, Pause(agent.name))
+    assert await acme.write(pauses.unpause, Pause(agent.name, "refund", "acme"))
+    assert (await refund(client, tenant="acme")).outcome == "ok"
+
+
+async def test_a_pause_covers_approved_calls_and_child_agents_and_asks_nobody(serve, store):
+    shop = Shop("dangerous")
+    child = Agent(name=unique(), tools=[shop.refund], model=ScriptedModel(call("refund", order_id="ORD9"), "No."))
+    agent = scripted([shop.refund, child.as_tool("Refunds.", name="refunder")], call("refunder", request="Go"), "Done.")
+    client = await serve(agent)
+    delegated = await client.start("Go")
+    await waiting(delegated)
+    await store.write(pauses.pause, Pause(agent.name))
+    await approve(delegated)
+    assert [each.outcome for each in (await delegated.wait()).failed_writes] == ["paused"]
+    assert (await refund(client)).outcome == "paused"
+    assert not shop.entered
+
+
+async def test_a_pause_returns_only_after_the_claims_that_missed_it(postgres_url):
+    looked, order = threading.Event(), []
+
+    def claim(connection):
+        assert not pauses.is_paused(connection, pauses.covering(["shop"], "refund", ""))
+        looked.set()
+        threading.Event().wait(0.5)
+        order.append("claimed")
+
+    async with Store(postgres_url) as store:
+        claiming = asyncio.create_task(store.write(claim))
+        await asyncio.to_thread(looked.wait, 30)
+        await store.write(pauses.pause, Pause("shop"))
+        order.append("paused")
+        await claiming
+    assert order == ["claimed", "paused"]
+
+
+async def test_a_tool_that_declares_nothing_makes_no_query_for_it(serve):
+    client, statements = await serve(Shop().agent()), []
+
+    def listen(connection, cursor, statement, *_):
+        statements.append(statement)
+
+    event.listen(Engine, "before_cursor_execute", listen)
+    try:
+        await refund(client)
+    finally:
+        event.remove(Engine, "before_cursor_execute", listen)
+    tables = ("surecall_holds", "surecall_locks", "surecall_limit_totals", "surecall_pauses")
+    (claim,) = [each for each in statements if any(table in each for table in tables)]
+    assert claim.startswith("UPDATE surecall_effects")
