@@ -1,9 +1,12 @@
 """Reaching Temporal, as `TEMPORAL_ADDRESS`, its kin and Temporal's own config file say."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Iterator
 from datetime import timedelta
 
+from sqlalchemy.exc import DBAPIError
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -11,6 +14,7 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
@@ -35,16 +39,27 @@ async def connect(address: str | None = None) -> Client:
             temporal = await Client.connect(**config)
             await pollers(temporal, "surecall")  # a wrong namespace or key shows here
     except RPCError as error:
-        raise refusal(error) from None
+        raise _refusal(error) from None
     except TimeoutError:
         raise SurecallError(f"no Temporal server answered at {address} within {_WITHIN.seconds} s: {_CURE}") from None
     except (RuntimeError, ValueError) as error:
         cause = "connection refused" if "ConnectionRefused" in str(error) else str(error)[:300]
         raise SurecallError(f"no Temporal server answers at {address} ({cause}): {_CURE}") from None
-    return temporal
+    return with_codec(temporal)
 
 
-def refusal(error: RPCError) -> SurecallError:
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Gives a failure of Temporal or of the database as one line, with its cure."""
+    try:
+        yield
+    except RPCError as error:
+        raise _refusal(error) from None
+    except DBAPIError as error:
+        raise SurecallError(f"the database failed ({error.orig}): check it with `surecall doctor`") from None
+
+
+def _refusal(error: RPCError) -> SurecallError:
     if error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
         cure = "mend TEMPORAL_API_KEY or the TEMPORAL_TLS_* settings"
     elif error.status == RPCStatusCode.NOT_FOUND and "namespace" in error.message.lower():

@@ -1,57 +1,89 @@
 """`surecall approve`, `reject` and `settle`."""
 
+import asyncio
 import contextlib
-import json
+from collections.abc import Awaitable
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from pydantic import ValidationError
+from sqlalchemy import Connection
 from temporalio.client import Client
 
 from surecall._utils.text import dumps
-from surecall.cli.connection import connect, require_worker
+from surecall.cli.connection import connect, explained, pollers
+from surecall.cli.editing import edited
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
-from surecall.cli.questions import described
+from surecall.cli.questions import described, if_queued
+from surecall.cli.tenants import Tenant, not_found
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
+from surecall.guards.secrets import MASK
 from surecall.guards.waits import objection
-from surecall.protocol.errors import SurecallError
-from surecall.protocol.packing import pack
+from surecall.protocol.errors import NotSent, SurecallError
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
-from surecall.store import pending
-from surecall.store.database import Store
+from surecall.store import inbox, pending, runs
 from surecall.store.executions import describe, is_running
-from surecall.tools.schema.json_schema import branches, member_branches
+from surecall.store.tenants import TenantStore
+from surecall.tools.schema.masking import has_secrets
 
 CallId = Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")]
 By = Annotated[str, typer.Option(help="Who decides. Your login name by default.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of theirs. May be repeated.")]
 Digest = Annotated[str, typer.Option(help="Decide only if the call is still the one with this digest.")]
-Edits = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change an argument. May be repeated.")
-]
 Reason = Annotated[str, typer.Option(help="For the audit, and for the model.")]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Change an argument, or a part such as items.0.price."),
+]
+Removals = Annotated[
+    list[str] | None, typer.Option("--unset", metavar="NAME", help="Leave out an argument, or a part such as items.0.")
+]
+
+_WAIT_SECONDS = 15
+_WAIT_WITH_NO_WORKER = 2  # one may be starting
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    temporal: Client
+    workflow_id: str
+    decision: Decision
+    call: Waiting | None  # None once it has stopped waiting
+    wait: float
 
 
 async def approve(
     call_id: CallId,
-    edits: Edits = None,
+    assignments: Assignments = None,
+    removals: Removals = None,
     by: By = "",
     roles: Roles = None,
     digest: Digest = "",
     reason: Reason = "",
+    tenant: Tenant = "",
     as_json: AsJson = False,
 ) -> None:
-    """Let a waiting call run, as it is or edited. An edit passes every check again, and voids earlier votes."""
-    await _decide(call_id, "approve", by, roles, digest, reason, as_json, edits)
+    """Let a waiting call run, as it is or edited. An edit passes every check again, and voids earlier votes.
+
+    Exits with 0 if the decision is counted, 3 if it is queued, and 1 if it was refused or not sent.
+    """
+    await _decide(_prepare(call_id, "approve", by, roles, digest, reason, tenant, assignments, removals), as_json)
 
 
 async def reject(
-    call_id: CallId, reason: Reason = "", by: By = "", roles: Roles = None, digest: Digest = "", as_json: AsJson = False
+    call_id: CallId,
+    reason: Reason = "",
+    by: By = "",
+    roles: Roles = None,
+    digest: Digest = "",
+    tenant: Tenant = "",
+    as_json: AsJson = False,
 ) -> None:
-    """Refuse a waiting call. The model is told the reason, and the run goes on."""
-    await _decide(call_id, "reject", by, roles, digest, reason, as_json)
+    """Refuse a call that has not started, even an approved one. The model is told the reason, and the run goes on."""
+    await _decide(_prepare(call_id, "reject", by, roles, digest, reason, tenant), as_json)
 
 
 async def settle(
@@ -61,91 +93,134 @@ async def settle(
     by: By = "",
     roles: Roles = None,
     digest: Digest = "",
+    tenant: Tenant = "",
     as_json: AsJson = False,
 ) -> None:
     """Say whether a write of unknown outcome happened. Look in the other system first."""
-    await _decide(call_id, verdict, by, roles, digest, reason, as_json)
+    await _decide(_prepare(call_id, verdict, by, roles, digest, reason, tenant), as_json)
 
 
-async def _decide(
-    call_id: str, verdict: Verdict, by: str, roles: Roles, digest: str, reason: str, as_json: bool, edits: Edits = None
+async def _prepare(
+    call_id: str,
+    verdict: Verdict,
+    by: str,
+    roles: Roles,
+    digest: str,
+    reason: str,
+    tenant: str,
+    assignments: Assignments = None,
+    removals: Removals = None,
+) -> _Prepared:
+    """The store only leads to the run. It may be behind, so whether the decision counts is for the run to say."""
+    temporal, call_id, arguments = await connect(), call_id.strip(), None
+    async with TenantStore.open(tenant) as store:
+        call = await store.read(pending.get, call_id)
+        workflow_id = call.workflow_id if call else await store.read(_workflow_of_call, call_id)
+        workflow = await describe(temporal, workflow_id) if workflow_id else None
+        if not workflow or not is_running(workflow):
+            if call:
+                raise SurecallError(f"run {call.workflow_id} is not open in this Temporal: see `surecall runs`")
+            raise not_found(store, f"no call {call_id} waits", "approvals")
+    if assignments or removals:
+        if call is None:
+            raise SurecallError(f"call {call_id} no longer waits: until it starts, `surecall reject` can stop it")
+        if digest and digest != call.digest:
+            raise SurecallError("the call has changed since this digest was taken: look at it again")
+        arguments = edited(call, assignments or (), removals or ())
+    fields = {"by": by or login_name(), "roles": roles, "reason": reason, "arguments": arguments, "tenant": tenant}
+    try:
+        decision = Decision.model_validate({"call_id": call_id, "verdict": verdict, "digest": digest, **fields})
+    except ValidationError as error:
+        raise SurecallError(f"refused: {explain(error)}") from None
+    if call and not digest:
+        decision.digest = await _digest_as_seen(call, decision)
+    wait = _WAIT_SECONDS if await pollers(temporal, workflow.task_queue) else _WAIT_WITH_NO_WORKER
+    return _Prepared(temporal, workflow.id, decision, call, wait)
+
+
+def _workflow_of_call(connection: Connection, call_id: str) -> str | None:
+    run_id = inbox.run_of_call(connection, call_id)
+    return runs.get(connection, run_id).workflow_id if run_id else None
+
+
+async def _digest_as_seen(call: Waiting, decision: Decision) -> str:
+    """An id names a call's first version. A later one is released only by someone who has seen it."""
+    if not call.digest_required or decision.verdict == "reject":
+        return call.digest
+    if not is_attended():
+        raise SurecallError(
+            f"call {call.call_id} was edited or is pending again: look at it with `surecall approvals`, "
+            "and pass the --digest that is shown there"
+        )
+    note(*described(call))
+    if not await yes_or_no(f"This call was edited or is pending again. Record {_in_words(call, decision)}?"):
+        raise SurecallError("you did not confirm it, and the call still waits")
+    return call.digest
+
+
+async def _decide(preparing: Awaitable[_Prepared], as_json: bool) -> None:
+    prepared = None
+    try:
+        with explained():
+            prepared = await preparing
+            run = Run(prepared.temporal, prepared.workflow_id)
+            reply = await run.decide(**prepared.decision.model_dump(exclude={"id"}), wait=prepared.wait)
+    except asyncio.CancelledError:
+        note("Stopped. The decision may have been sent." if prepared else "Stopped. The decision was not sent.")
+        raise
+    except SurecallError as error:
+        is_lost = prepared is None or isinstance(error, NotSent)
+        if as_json:
+            state = "not_sent" if is_lost else "unknown"
+            say_json({"state": state, "accepted": False if is_lost else None, "reason": str(error)})
+        raise (SurecallError(f"the decision was not sent: {error}") if prepared is None else error) from None
+    _report(prepared.call, prepared.decision, reply, as_json, await _still_waiting(prepared, reply))
+
+
+async def _still_waiting(prepared: _Prepared, reply: DecisionReply) -> Waiting | None:
+    """A store that fails now must not hide what became of the decision."""
+    if reply.state == "queued":
+        return prepared.call
+    if reply.accepted and reply.follows not in ("more_votes", "other_approvers", "conflict"):
+        return None
+    with contextlib.suppress(SurecallError), explained():
+        async with TenantStore.open(prepared.decision.tenant) as store:
+            return await store.read(pending.get, prepared.decision.call_id)
+    return prepared.call
+
+
+def _report(
+    call: Waiting | None, decision: Decision, reply: DecisionReply, as_json: bool, left: Waiting | None
 ) -> None:
-    temporal, call_id = await connect(), call_id.strip()
-    async with Store() as store:
-        item = await store.read(pending.get, call_id)
-        if item is None:
-            raise SurecallError(
-                f"no call {call_id} waits in {store.location}: see `surecall approvals`, or set SURECALL_DATABASE_URL"
-            )
-        if not is_running(await describe(temporal, item.workflow_id)):
-            raise SurecallError(f"run {item.workflow_id} is not open in this Temporal: see `surecall runs`")
-        changes = dict(_change(item, edit) for edit in edits or ())
-        try:
-            decision = Decision(
-                call_id=call_id,
-                verdict=verdict,
-                by=by or login_name(),
-                roles=roles or [],
-                reason=reason,
-                arguments=item.arguments | changes if changes else None,
-                digest=digest or await _digest_as_seen(item, verdict, changes),
-            )
-        except ValidationError as error:
-            raise SurecallError(f"refused: {explain(error)}") from None
-        reply = await _submit(temporal, item, decision, as_json)
-        left = await store.read(pending.get, call_id)
-    is_vote = left is not None and left.kind == item.kind and (bool(changes) or left.digest == item.digest)
     if as_json:
-        say_json({**reply.model_dump(), "still_waiting": is_vote})
-    if not reply.accepted:
+        accepted = None if reply.state == "queued" else reply.accepted
+        say_json({**reply.model_dump(), "accepted": accepted, "still_waiting": left is not None})
+    if reply.state == "refused":
         raise SurecallError(f"the decision did not count: {reply.reason}")
+    if reply.state == "queued":
+        doubt = call and objection(decision, call, call.user, datetime.now(UTC))
+        note(*if_queued(None if doubt else call, decision.verdict, reply))
+        if doubt:
+            note(f"As the call last stood, it will be refused: {doubt}.")
+        raise typer.Exit(UNFINISHED)
     if not as_json:
-        say(f"Recorded: {verdict} {item.tool} {dumps(item.arguments | changes)}")
-        if is_vote and left:
+        say(f"Recorded: {_in_words(call, decision)}")
+        say(reply.detail)
+        if left and reply.follows == "more_votes":
             say(f"It still waits. Votes: {len(left.votes)} of {left.quorum}.")
 
 
-async def _submit(temporal: Client, item: Waiting, decision: Decision, as_json: bool) -> DecisionReply:
-    """With no worker to answer, the decision waits in Temporal as a signal. Its digest keeps it to this very call."""
-    try:
-        await require_worker(temporal, item.agent)
-        return await Run(temporal, item.workflow_id).decide(**dict(decision))
-    except SurecallError as error:
-        if reason := objection(decision, item, item.user, datetime.now(UTC)):
-            return DecisionReply(accepted=False, reason=reason)
-        await temporal.get_workflow_handle(item.workflow_id).signal("decide", pack(decision))
-        note(f"The decision is queued, and will be checked by the next worker, since {error}.")
-    if as_json:
-        say_json({"accepted": None, "reason": "queued until a worker starts", "still_waiting": True})
-    raise typer.Exit(UNFINISHED)
+def _in_words(call: Waiting | None, decision: Decision) -> str:
+    if call is None or decision.digest != call.digest:
+        return f"{decision.verdict} {decision.call_id}"
+    arguments = call.arguments if decision.arguments is None else decision.arguments
+    shown = {
+        name: MASK if value != call.arguments.get(name) and _may_hold_a_secret(call, name) else value
+        for name, value in arguments.items()
+    }
+    return f"{decision.verdict} {call.tool} {dumps(shown)}"
 
 
-async def _digest_as_seen(item: Waiting, verdict: Verdict, changes: dict[str, Any]) -> str:
-    """An id names a call's first version. A later one is released only by someone who has seen it."""
-    if not item.digest_required or verdict == "reject":
-        return item.digest
-    if not is_attended():
-        raise SurecallError(
-            f"call {item.call_id} was edited or is pending again: look at it with `surecall approvals`, "
-            "and pass the --digest that is shown there"
-        )
-    note(*described(item))
-    edited = f", with {dumps(changes)}" if changes else ""
-    if not await yes_or_no(f"This call was edited or is pending again. Record {verdict}{edited}?"):
-        raise SurecallError("nothing was decided, and the call still waits")
-    return item.digest
-
-
-def _change(item: Waiting, edit: str) -> tuple[str, Any]:
-    """The value is text where the tool takes text, so that 007 stays 007. Elsewhere it is JSON."""
-    name, equals, text = edit.partition("=")
-    name, names = name.strip(), [*(item.parameters.get("properties", {}) | item.arguments)]
-    if not equals or not (name in names or item.parameters.get("additionalProperties")):
-        raise SurecallError(f"--set {name} names no argument: write NAME=VALUE, with one of {', '.join(names)}")
-    options = member_branches(branches(item.parameters, item.parameters), name, item.parameters)
-    declared = [option.get("type", []) for option in options]
-    types = {kind for each in declared for kind in ([each] if isinstance(each, str) else each)}
-    if "string" not in types or (text == "null" and "null" in types):
-        with contextlib.suppress(ValueError, RecursionError):  # the tool's own check will say what is wrong
-            return name, json.loads(text, parse_constant=str)
-    return name, text
+def _may_hold_a_secret(call: Waiting, name: str) -> bool:
+    declared = call.parameters.get("properties", {}).get(name, {})
+    return MASK in dumps(call.arguments.get(name)) or has_secrets(declared)

@@ -6,9 +6,10 @@ from surecall._utils.text import dumps
 from surecall.cli.output import local_time, note
 from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
-from surecall.guards.voting import unentitled
+from surecall.guards.voting import unentitled_to
 from surecall.guards.waits import WAIT_KINDS
-from surecall.protocol.payloads import Pending, Waiting
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import DecisionReply, Pending, Verdict, Waiting
 from surecall.workflows import ui_details
 
 
@@ -18,16 +19,43 @@ def described(item: Pending) -> Iterator[str]:
     origins = {}
     if isinstance(item, Waiting):
         origins = item.origins
-        yield f"  Run {item.workflow_id}, for {item.user or 'an unnamed user'}: {dumps(item.request)}"
+        tenant = f" of the tenant {item.tenant}" if item.tenant else ""
+        yield f"  Run {item.workflow_id}, for {item.user or 'an unnamed user'}{tenant}: {dumps(item.request)}"
     for name, value in item.arguments.items():
         yield f"    {name} = {dumps(value)}" + (f"  (from {origins[name]})" if name in origins else "")
-    if item.detail:
-        yield f"  {item.detail}"
+    if item.runs_as is not None:
+        yield "  The tool gets:"
+        yield from (f"    {name} = {dumps(value)}" for name, value in item.runs_as.items())
+    yield from _briefing(item)
+    if item.conflict:
+        sides = (f"{verdict}, by {', '.join(names)}" for verdict, names in item.conflict.items())
+        yield f"  People disagree: {'; '.join(sides)}."
+    if item.confirmer:
+        yield f"  {item.confirmer} must confirm it."
+    for each in item.requirements:
+        who = f"{each.quorum} with the role {' or '.join(each.approvers)}" if each.approvers else "the user's own"
+        yield f"  Approval {'given' if each.met else 'still needed'}: {who}."
     if item.approvers or item.quorum > 1:
         role = f" with the role {' or '.join(item.approvers)}" if item.approvers else ""
         yield f"  Votes needed: {item.quorum}{role}. So far: {', '.join(item.votes) or 'none'}."
     if item.expires_at:
         yield f"  Expires at {local_time(item.expires_at.timestamp())}."
+
+
+def _briefing(item: Pending) -> Iterator[str]:
+    for title, preview in (("Preview:", item.preview), ("When it was last approved:", item.previous_preview)):
+        if preview:
+            facts = (
+                preview.splitlines() if isinstance(preview, str) else [f"{k}: {dumps(v)}" for k, v in preview.items()]
+            )
+            yield from (f"  {title}", *(f"    | {fact}" for fact in facts))
+    if earlier := item.earlier:
+        run = f", in run {earlier.run_id}" if earlier.run_id else ""
+        yield f"  It already ran with the same {earlier.same} at {local_time(earlier.at.timestamp())}{run}."
+    for limit in item.limits:
+        yield f"  Limit {limit.name}: {limit.used:f} of {limit.most:f} is used, and this call adds {limit.amount:f}."
+    if item.detail:
+        yield f"  {item.detail}"
 
 
 def how_to_answer(item: Pending) -> Iterator[str]:
@@ -37,21 +65,41 @@ def how_to_answer(item: Pending) -> Iterator[str]:
         yield f"  {lead:<12} {command}"
 
 
-async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> bool | None:
-    """Sends the answer with the digest of what was shown. None if the person gave none."""
-    kind = WAIT_KINDS[item.kind]
-    answer = await yes_or_no(
-        f"Approve, as {by}?" if item.kind == "approval" else "Did it happen? If not, it runs again."
-    )
-    if answer is not None:
-        reply = await run.decide(item.call_id, kind.yes if answer else kind.no, by=by, roles=roles, digest=item.digest)
-        if not reply.accepted:
-            note(f"That did not count: {reply.reason}.")
-    return answer
+def if_queued(item: Pending | None, verdict: Verdict, reply: DecisionReply) -> Iterator[str]:
+    yield f"The decision is queued in Temporal, and is not counted yet: {reply.reason.rstrip('.')}."
+    yield "The next worker will check it, so do not send it again. Start one with `surecall worker module:agent`."
+    if verdict == "approve" and isinstance(item, Waiting):
+        _, reject = ui_details.commands(item)
+        yield f"Until the write starts, an edit with --set replaces it, and this stops it: {reject}"
+
+
+async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> DecisionReply | None:
+    """Sends the answer with the digest of what was shown, and says what became of it. None if none was sent."""
+    kind, reply = WAIT_KINDS[item.kind], None
+    question = f"Approve, as {by}?" if item.kind == "approval" else "Did it happen? If not, it runs again."
+    if (answer := await yes_or_no(question)) is not None:
+        reply = await send(run, item, kind.yes if answer else kind.no, by, roles)
+    if reply is None or reply.state == "refused":
+        note(*how_to_answer(item))
+    return reply
+
+
+async def send(run: Run, item: Pending, verdict: Verdict, by: str, roles: Sequence[str]) -> DecisionReply | None:
+    try:
+        reply = await run.decide(item.call_id, verdict, by=by, roles=roles, digest=item.digest)
+    except SurecallError as error:  # it says whether the decision was sent
+        note(f"error: {error}")
+        return None
+    if reply.state == "queued":
+        note(*if_queued(item, verdict, reply))
+    else:
+        note(f"Counted. {reply.detail}" if reply.accepted else f"That did not count: {reply.reason}.")
+    return reply
 
 
 async def ask_the_starter(run: Run, item: Pending, user: str, roles: Sequence[str]) -> None:
-    is_whole = isinstance(item, Waiting) or "… [cut from " not in dumps(item.arguments)
-    may_decide = is_attended() and is_whole and not unentitled(item.approvers, user, roles, starter=user)
-    if not may_decide or await ask(run, item, user, roles) is None:
+    is_whole = isinstance(item, Waiting) or "… [cut from " not in dumps([item.arguments, item.runs_as, item.preview])
+    if is_attended() and is_whole and not unentitled_to(item, user, roles, user):
+        await ask(run, item, user, roles)
+    else:
         note(*how_to_answer(item))

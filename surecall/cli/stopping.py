@@ -7,11 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import ParamSpec
 
 import typer
-from sqlalchemy.exc import DBAPIError
-from temporalio.service import RPCError
 
-from surecall.cli.connection import refusal
-from surecall.protocol.errors import SurecallError
+from surecall.cli.connection import explained
 from surecall.telemetry import core_logs
 
 P = ParamSpec("P")
@@ -25,12 +22,8 @@ def stoppable(command: Callable[P, Awaitable[None]]) -> Callable[P, None]:
     @functools.wraps(command)
     def blocking(*args: P.args, **kwargs: P.kwargs) -> None:
         core_logs.forward_to_python()
-        try:
+        with explained():
             asyncio.run(_until_signalled(command(*args, **kwargs)))
-        except RPCError as error:
-            raise refusal(error) from None
-        except DBAPIError as error:
-            raise SurecallError(f"the database failed ({error.orig}): check it with `surecall doctor`") from None
 
     return blocking
 

@@ -2,9 +2,14 @@
 
 import asyncio
 import os
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
+from typing import Annotated
 
-from surecall import Agent, Approval, OutcomeUnknown, ToolError, Undo, tool
+from pydantic import AfterValidator, BaseModel, SecretStr
+
+from surecall import Agent, Approval, OutcomeUnknown, ToolContext, ToolError, Undo, tool
 
 
 def record(line):
@@ -30,6 +35,32 @@ def refund(account: str, amount: int) -> str:
     """Refund an account."""
     record(f"refund {account} {amount}")
     return "refunded"
+
+
+class Payee(BaseModel):
+    name: str
+    card: SecretStr
+
+
+@tool(effect="dangerous")
+def payout(
+    payees: list[Payee],
+    cents: Annotated[int, AfterValidator(lambda whole: whole * 100)],
+    fee: Decimal,
+    at: datetime,
+    serial: int,
+    note: str = "none",
+) -> str:
+    """Pay several people."""
+    cards = [f"{payee.name}:{payee.card.get_secret_value()}" for payee in payees]
+    record(f"payout {note} {','.join(cards)} {cents} {fee} {at.isoformat()} {serial}")
+    return "paid"
+
+
+@tool(effect="read")
+def whoami(ctx: ToolContext) -> dict:
+    """Say whom the run is for."""
+    return {"tenant": ctx.tenant, **ctx.context}
 
 
 @tool(effect="write", undo=Undo(lambda room: record(f"release {room}")))
@@ -60,5 +91,6 @@ async def hold() -> str:
 
 
 name = os.environ["SHOP_NAME"]
-clerk = Agent(name=f"{name}-clerk", tools=[look])
-agent = Agent(name=name, tools=[look, pay, refund, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")])
+clerk = Agent(name=f"{name}-clerk", tools=[look, book])
+tools = [look, whoami, pay, refund, payout, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")]
+agent = Agent(name=name, tools=tools)

@@ -1,5 +1,8 @@
 import os
 import signal
+import socket
+
+import pytest
 
 from tests.cli.commands import request
 from tests.support import outcomes, unique, waiting
@@ -16,7 +19,7 @@ async def test_an_edit_is_merged_and_typed_by_the_tools_schema(shop):
     await shop.start("approve", call.call_id, "--set", "amount=many").refused("did not count", "amount")
     await shop.start("approve", call.call_id, "--digest", "other").refused("has changed")
     done = await shop.run("approve", call.call_id, "--set", "account=1007")
-    assert done.out == 'Recorded: approve pay {"account":"1007","amount":5}\n'
+    assert done.out.startswith('Recorded: approve pay {"account":"1007","amount":5}\n')
     assert outcomes(await run.wait()) == ["ok"] and shop.effects("pay 1007") == ["pay 1007 5"]
     await shop.start("approve", call.call_id).refused("no call", "surecall approvals")
 
@@ -70,13 +73,71 @@ async def test_the_lists_know_of_a_termination(shop, temporal):
     await alive.cancel()
 
 
-async def test_a_decision_waits_for_a_worker(place):
+async def test_an_edit_changes_only_what_it_names(shop):
+    note, payees = unique(), [{"name": "Ann", "card": "card-of-ann"}, {"name": "Ben", "card": "card-of-ben"}]
+    exact = {"cents": 50, "fee": "1.50", "at": "2027-01-01T07:00:00+08:00", "serial": 2**70 + 1}
+    run, call = await asking(shop, "payout", payees=payees, **exact)
+    listing = (await shop.run("approvals")).out
+    proposed, runs_as = listing.partition(call.call_id)[2].split("The tool gets:")[:2]
+    assert "cents = 50\n" in proposed and 'fee = "1.50"' in proposed and "07:00:00+08:00" in proposed
+    assert "cents = 5000\n" in runs_as
+    done = await shop.run("approve", call.call_id, "--set", f"note={note}", "--unset", "payees.0")
+    await run.wait()
+    assert shop.effects(note) == [f"payout {note} Ben:card-of-ben 5000 1.50 2027-01-01T07:00:00+08:00 {2**70 + 1}"]
+    assert "card-of" not in listing.partition("payees = ")[2].partition("Answer with")[0] + done.out
+
+
+async def test_a_new_secret_is_not_printed_back(shop):
+    note = unique()
+    exact = {"cents": 1, "fee": "0", "at": "2027-01-01T07:00:00Z", "serial": 1, "note": note}
+    run, call = await asking(shop, "payout", payees=[{"name": "Ann", "card": "card-of-ann"}], **exact)
+    done = await shop.run("approve", call.call_id, "--set", "payees.0.card=4111")
+    await run.wait()
+    assert "Ann:4111" in shop.effects(note)[0]
+    assert "4111" not in done.out.replace(note, "") + done.err
+
+
+async def test_a_counted_decision_says_what_follows(shop):
+    run, call = await asking(shop, "refund", account=unique(), amount=5)
+    approve = ("approve", call.call_id, "--role", "finance", "--json")
+    first = (await shop.run(*approve, "--by", "wang")).json
+    assert first.items() >= {"state": "counted", "follows": "more_votes", "still_waiting": True}.items()
+    again = (await shop.run(*approve, "--by", "wang", code=1)).json
+    assert again.items() >= {"state": "refused", "accepted": False, "still_waiting": True}.items()
+    last = (await shop.run(*approve, "--by", "sun")).json
+    assert last.items() >= {"state": "counted", "follows": "approved", "still_waiting": False}.items()
+    assert outcomes(await run.wait()) == ["ok"]
+
+
+@pytest.mark.slow
+async def test_with_no_worker_decisions_are_queued_and_the_last_word_wins(place):
     worker = await place.serve()
-    run, call = await asking(place, "pay", account="a")
+    asked = {name: await asking(place, "pay", account=name) for name in ("kept", "rejected", "edited", "both")}
+    ids = {name: call.call_id for name, (_, call) in asked.items()}
     os.kill(worker.pid, signal.SIGTERM)
     await worker.ended()
-    queued = await place.run("approve", call.call_id, code=3)
-    assert "queued" in queued.err and "surecall worker" in queued.err
+    for name, command in {name: place.start("approve", id) for name, id in ids.items()}.items():
+        await command.ended(3)
+        assert "queued" in command.err and "surecall worker" in command.err
+        assert f"surecall reject {ids[name]}" in command.err and command.out == ""
+    for command in [place.start("approve", ids[name], "--set", "amount=2") for name in ("edited", "both")]:
+        await command.ended(3)
+    for command in [place.start("reject", ids[name], "--json") for name in ("rejected", "both")]:
+        assert (await command.ended(3)).json.items() >= {"state": "queued", "accepted": None}.items()
+    assert "it will be refused" in (await place.run("settle", ids["kept"], "happened", code=3)).err
     await place.serve()
-    await run.wait()
-    assert place.effects() == ["pay a 1"]
+    for run, _ in asked.values():
+        await run.wait()
+    assert sorted(place.effects()) == ["pay edited 2", "pay kept 1"]
+
+
+async def test_with_no_temporal_a_decision_is_not_sent(shop):
+    run, call = await asking(shop, "pay", account=unique())
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        lost = await shop.run("approve", call.call_id, "--json", code=1, TEMPORAL_ADDRESS=address)
+    assert lost.json["state"] == "not_sent"
+    assert "was not sent" in lost.err and "queued" not in lost.err
+    assert (await waiting(run)).votes == []
+    await run.cancel()
