@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 
 from surecall.store import audit, runs, stream_chunks
-from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 
 _POLL_SECONDS = 0.1
 _ASK_TEMPORAL_SECONDS = 1
@@ -52,7 +52,7 @@ async def follow(handle: WorkflowHandle[Any, Any], database_url: str | None) -> 
     described = await handle.describe()
     run_id = described.raw_info.first_run_id or described.run_id
     cursor, asked, is_open = _Cursor(run_id), time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
-    async with Store(database_url) as store:
+    async with TenantStore.open(None, database_url) as store:  # it reads only the run that the handle names
         while True:
             events = await store.read(cursor.new_events)
             for event in events:

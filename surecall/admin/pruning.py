@@ -1,20 +1,23 @@
-"""Deleting old runs. The store cannot know of a reset or a termination, so Temporal has the last word."""
+"""Deleting ended runs. The store cannot know of a reset or a termination, so Temporal has the last word."""
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 from temporalio.client import Client, WorkflowExecutionDescription
 
-from surecall.store import runs
-from surecall.store.database import Store
+from surecall._utils.text import fold
+from surecall.store import runs, tables
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun
 from surecall.store.tables import audit
+from surecall.store.tenants import TenantStore
 
 Fate = Literal[
     "pruned",
@@ -25,30 +28,63 @@ Fate = Literal[
 _PAGE = 25  # runs that are asked about at once
 
 
-async def prune(
-    temporal: Client, store: Store, age: timedelta, *, dry_run: bool = False, unknown_too: bool = False
-) -> AsyncIterator[tuple[StoredRun, Fate]]:
-    """Deletes each run that ended more than `age` ago, with its child agents' runs, in one transaction."""
-    moment, after = time.time() - age.total_seconds(), ""
-    while page := await store.read(runs.started_before, moment, after, _PAGE):
-        fates = await asyncio.gather(*(_fate(temporal, store, run, moment, unknown_too) for run in page))
-        for run, fate in zip(page, fates, strict=True):
-            if fate == "pruned" and not dry_run:
-                await store.write(runs.delete_family, run.id)
-            yield run, fate
-        after = page[-1].id
+@dataclass(frozen=True)
+class Examined:
+    run: StoredRun
+    fate: Fate
+    histories: list[str]  # the workflow ids that Temporal still holds: the run's, its child agents' and its undos'
 
 
-async def _fate(temporal: Client, store: Store, run: StoredRun, moment: float, unknown_too: bool) -> Fate:
-    found: list[WorkflowExecutionDescription | None] = []
-    for member in await store.read(runs.family, run.id):
-        found.append(await last_execution(temporal, member.workflow_id, member.id))
-        if found[-1] is None and member.status == "open" and not unknown_too:
-            return "unknown"
-    found += [await describe(temporal, name) for name in await store.read(_undo_workflow_ids, run)]
-    if any(map(is_running, found)):
-        return "open"
-    return "recent" if any(it and it.close_time and it.close_time.timestamp() >= moment for it in found) else "pruned"
+@dataclass(frozen=True)
+class Pruner:
+    """Deletes each run with its child agents' runs, in one transaction."""
+
+    temporal: Client
+    store: TenantStore
+    dry_run: bool = False
+    unknown_too: bool = False
+
+    def older_than(self, age: timedelta) -> AsyncIterator[Examined]:
+        moment = time.time() - age.total_seconds()
+        return self._delete(moment, tables.runs.c.started_at < moment, tables.runs.c.ended_at < moment)
+
+    async def of_user(self, user: str) -> AsyncIterator[Examined]:
+        async for examined in self._delete(math.inf, tables.runs.c.user.in_(await self.store.read(_spellings, user))):
+            yield examined
+
+    async def _delete(self, ended_before: float, *which: ColumnElement[bool]) -> AsyncIterator[Examined]:
+        after = ""
+        while page := await self.store.read(_top_level_runs, after, *which):
+            for examined in await asyncio.gather(*(self._examine(run, ended_before) for run in page)):
+                if examined.fate == "pruned" and not self.dry_run:
+                    await self.store.write(runs.delete_family, examined.run.id)
+                yield examined
+            after = page[-1].id
+
+    async def _examine(self, run: StoredRun, ended_before: float) -> Examined:
+        found: list[WorkflowExecutionDescription | None] = []
+        for member in await self.store.read(runs.family, run.id):
+            found.append(await last_execution(self.temporal, member.workflow_id, member.id))
+            if found[-1] is None and member.status == "open" and not self.unknown_too:
+                return Examined(run, "unknown", [])
+        found += [await describe(self.temporal, name) for name in await self.store.read(_undo_workflow_ids, run)]
+        known = [each for each in found if each]
+        is_recent = any(each.close_time and each.close_time.timestamp() >= ended_before for each in known)
+        fate: Fate = "open" if any(map(is_running, known)) else "recent" if is_recent else "pruned"
+        return Examined(run, fate, [each.id for each in known])
+
+
+def _top_level_runs(connection: Connection, after: str, *which: ColumnElement[bool]) -> list[StoredRun]:
+    stored = tables.runs.c
+    query = select(*runs.COLUMNS).where(stored.id == stored.root_id, stored.id > after, *which)
+    return [StoredRun(*row) for row in connection.execute(query.order_by(stored.id).limit(_PAGE))]
+
+
+def _spellings(connection: Connection, user: str) -> list[str]:
+    """Names that differ only in letter case or width are one person, as they are in the console."""
+    return [
+        name for name in connection.execute(select(tables.runs.c.user).distinct()).scalars() if fold(name) == fold(user)
+    ]
 
 
 def _undo_workflow_ids(connection: Connection, run: StoredRun) -> set[str]:

@@ -6,8 +6,8 @@ from temporalio.client import Client
 
 from surecall.protocol.payloads import Seal
 from surecall.store import audit, executions, runs
-from surecall.store.database import Store
 from surecall.store.runs import StoredRun
+from surecall.store.tenants import TenantStore
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Finding:
     no_seal: str | None = None  # why none could be had
 
 
-async def verify(temporal: Client | None, store: Store, run: StoredRun) -> list[Finding]:
+async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) -> list[Finding]:
     """Children are looked for in Temporal too, so one that was deleted from the store shows."""
     stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.id)]}
     findings = [Finding(*ids) for ids in stored.items()]

@@ -29,6 +29,8 @@ COMMANDS = {
     "undo": ("running:undo", "Take back the writes of a run that has ended."),
     "audit": ("audit:audit", "Show, verify or export a run's record."),
     "prune": ("prune:prune", "Delete old runs from the store."),
+    "forget": ("prune:forget", "Delete one user's ended runs from the store."),
+    "migrate": ("migrate:migrate", "Bring the store's tables up to this release."),
     "doctor": ("doctor:doctor", "Check Temporal, the store, the model and the workers."),
     "init": ("init:init", "Write a small project."),
     "route": ("route:route", "Show which tools a request is offered, and why."),

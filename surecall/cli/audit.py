@@ -15,11 +15,12 @@ from surecall._utils.text import clip, dumps
 from surecall.admin import verification
 from surecall.cli.connection import connect
 from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json
+from surecall.cli.tenants import Tenant, not_found
 from surecall.protocol.errors import SurecallError
 from surecall.store import runs, transcript
 from surecall.store.audit import Record, records
-from surecall.store.database import Store
 from surecall.store.runs import StoredRun
+from surecall.store.tenants import TenantStore
 
 _PAGE = 500
 _VALUE_CHARS = 500
@@ -30,6 +31,7 @@ async def audit(
     run: Annotated[str, typer.Argument(help="The run's id, or the run_id of its result.")],
     verify: Annotated[bool, typer.Option("--verify", help="Check it against the seal that Temporal holds.")] = False,
     export: Annotated[Literal["jsonl", "csv"] | None, typer.Option(help="Print every record, whole.")] = None,
+    tenant: Tenant = "",
     as_json: AsJson = False,
 ) -> None:
     """Show what was proposed, validated, returned and told for each call of a run and of its child agents.
@@ -38,12 +40,10 @@ async def audit(
     """
     if export and (verify or as_json):
         raise SurecallError("--export prints the records alone: leave out --verify and --json")
-    async with Store() as store:
+    async with TenantStore.open(tenant) as store:
         found = await store.read(runs.find, run)
         if found is None:
-            raise SurecallError(
-                f"there is no run {run} in {store.location}: see `surecall runs`, or set SURECALL_DATABASE_URL"
-            )
+            raise not_found(store, f"there is no run {run}", "runs")
         if verify:
             await _verify(store, found, as_json)
         elif export == "csv":
@@ -62,7 +62,7 @@ async def audit(
                 _show(member, await store.read(records, member.id), requests)
 
 
-async def _rows(store: Store, run: StoredRun) -> AsyncIterator[dict[str, Any]]:
+async def _rows(store: TenantStore, run: StoredRun) -> AsyncIterator[dict[str, Any]]:
     requests = await store.read(transcript.requests, run.root_id)
     for member in await store.read(runs.family, run.id) or [run]:
         after = 0
@@ -113,7 +113,7 @@ def _fields(record: Record) -> str:
     return "  ".join(f"{name}={clip(_text(value), _VALUE_CHARS)}" for name, value in shown.items())
 
 
-async def _verify(store: Store, run: StoredRun, as_json: bool) -> None:
+async def _verify(store: TenantStore, run: StoredRun, as_json: bool) -> None:
     try:
         temporal = await connect()
     except SurecallError as error:

@@ -5,15 +5,17 @@ import contextlib
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 from sqlalchemy import Connection
 
+from surecall.cli.connection import connect, explained
 from surecall.cli.output import AsJson, note, say, say_json, say_table
+from surecall.cli.tenants import AllTenants, Tenant, scope
 from surecall.store import accounts
 from surecall.store.accounts import Person
-from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 
 T = TypeVar("T")
 
@@ -31,7 +33,6 @@ async def console(
     host: Annotated[str, typer.Option(help="To listen on. Other names need SURECALL_CONSOLE_URL.")] = "127.0.0.1",
 ) -> None:
     """Serve the web console, until stopped. People sign in with a token from `surecall accounts add`."""
-    from surecall.cli.connection import connect
     from surecall.console import running
 
     async with running(await connect(), port=port, host=host) as served:
@@ -41,25 +42,33 @@ async def console(
 
 
 @account_commands.command()
-def add(name: Name, roles: Roles = None, days: Days = None, as_json: AsJson = False) -> None:
+def add(
+    name: Name,
+    roles: Roles = None,
+    days: Days = None,
+    tenant: Tenant = "",
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="For the operator's own staff.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Make an account, and print its first token."""
-    person = _person(name, roles)
+    person = _person(name, roles, scope(tenant, all_tenants))
 
     def make(connection: Connection) -> tuple[str, str]:
         accounts.add(connection, person)
         return accounts.issue(connection, person.name, days and days * 86400)
 
-    _show_token(person.name, *_in_store(make), as_json)
+    _show_token(person.name, *_in_store(tenant, make), as_json)
 
 
 @account_commands.command()
-def token(name: Name, days: Days = None, as_json: AsJson = False) -> None:
+def token(name: Name, days: Days = None, tenant: Tenant = "", as_json: AsJson = False) -> None:
     """Print a further token for an account."""
-    _show_token(name, *_in_store(lambda connection: accounts.issue(connection, name, days and days * 86400)), as_json)
+    issued = _in_store(tenant, lambda connection: accounts.issue(connection, name, days and days * 86400))
+    _show_token(name, *issued, as_json)
 
 
 @account_commands.command("list")
-def list_accounts(as_json: AsJson = False) -> None:
+def list_accounts(tenant: Tenant = "", all_tenants: AllTenants = False, as_json: AsJson = False) -> None:
     """List the accounts, their roles and their tokens' ids."""
     listed = [
         {
@@ -68,53 +77,69 @@ def list_accounts(as_json: AsJson = False) -> None:
                 {"id": each.id, "created": _day(each.created_at), "expires": _day(each.expires_at)} for each in tokens
             ],
         }
-        for person, tokens in _in_store(accounts.everyone)
+        for person, tokens in _in_store(scope(tenant, all_tenants), accounts.everyone)
     ]
     if as_json:
         say_json(listed)
     elif listed:
         rows = (
-            (each["name"], ", ".join(each["roles"]), token.get("id", ""), token.get("expires") or "")
+            (
+                each["name"],
+                ", ".join(each["roles"]),
+                token.get("id", ""),
+                token.get("expires") or "",
+                _tenant_cell(each),
+            )
             for each in listed
             for token in each["tokens"] or [{}]
         )
-        say_table(("NAME", "ROLES", "TOKEN", "EXPIRES"), *rows)
+        say_table(("NAME", "ROLES", "TOKEN", "EXPIRES", "TENANT"), *rows)
     else:
         say("There are no accounts. Make one with `surecall accounts add NAME --role ROLE`.")
 
 
 @account_commands.command("roles")
-def set_roles(name: Name, roles: Roles = None) -> None:
+def set_roles(name: Name, roles: Roles = None, tenant: Tenant = "") -> None:
     """Replace an account's roles."""
-    person = _person(name, roles)
-    _in_store(lambda connection: accounts.set_roles(connection, person))
+    person = _person(name, roles, tenant)
+    _in_store(tenant, lambda connection: accounts.set_roles(connection, person))
     say(f"The roles of {person.name} are now: {', '.join(person.roles) or 'none'}.")
 
 
 @account_commands.command()
-def revoke(name: Name, token_id: Annotated[str | None, typer.Argument(help="Leave it out for all.")] = None) -> None:
+def revoke(
+    name: Name,
+    token_id: Annotated[str | None, typer.Argument(help="Leave it out for all.")] = None,
+    tenant: Tenant = "",
+) -> None:
     """Revoke an account's tokens, and sign out the browsers that used them."""
-    _in_store(lambda connection: accounts.revoke(connection, name, token_id))
+    _in_store(tenant, lambda connection: accounts.revoke(connection, name, token_id))
     say(f"Revoked the token {token_id} of {name}." if token_id else f"Revoked every token of {name}.")
 
 
 @account_commands.command()
-def remove(name: Name) -> None:
+def remove(name: Name, tenant: Tenant = "") -> None:
     """Delete an account and its tokens. Its decisions stay in the audit."""
-    _in_store(lambda connection: accounts.remove(connection, name))
+    _in_store(tenant, lambda connection: accounts.remove(connection, name))
     say(f"Removed {name}.")
 
 
-def _person(name: str, roles: list[str] | None) -> Person:
-    return accounts.person(name, [role for role in re.split("[,，]", ",".join(roles or ())) if role.strip()])
+def _person(name: str, roles: list[str] | None, tenant: str | None) -> Person:
+    listed = [role for role in re.split("[,，]", ",".join(roles or ())) if role.strip()]
+    return accounts.person(name, listed, tenant or "", all_tenants=tenant is None)
 
 
-def _in_store(work: Callable[[Connection], T]) -> T:
+def _tenant_cell(account: dict[str, Any]) -> str:
+    return "(all tenants)" if account["all_tenants"] else account["tenant"]
+
+
+def _in_store(tenant: str | None, work: Callable[[Connection], T]) -> T:
     async def run() -> T:
-        async with Store() as store:
+        async with TenantStore.open(tenant) as store:
             return await store.write(work)
 
-    return asyncio.run(run())
+    with explained():
+        return asyncio.run(run())
 
 
 def _show_token(name: str, token_id: str, secret: str, as_json: bool) -> None:

@@ -18,9 +18,10 @@ from temporalio.service import RPCError
 from surecall._utils.settings import Settings
 from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
-from surecall.cli.questions import ask, how_to_answer
+from surecall.cli.questions import ask, send
 from surecall.cli.serving import PORT, UI_PORT, open_console, say_received
 from surecall.cli.steps import as_plain_data, say_ending
+from surecall.cli.tenants import Tenant, flag
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run, RunFailed
@@ -35,7 +36,9 @@ REQUEST = "查一下2023-10-01到2023-10-07的订单总额，并发钉钉通知�
 _CANCEL_SECONDS = 10
 
 
-async def demo(request: Annotated[str, typer.Argument(help="What to do.")] = REQUEST, as_json: AsJson = False) -> None:
+async def demo(
+    request: Annotated[str, typer.Argument(help="What to do.")] = REQUEST, tenant: Tenant = "", as_json: AsJson = False
+) -> None:
     """Run one request against a sample shop. Starts Temporal unless TEMPORAL_ADDRESS is set, a worker and the model.
 
     The model is SURECALL_MODEL, or else a small one on this machine.
@@ -44,26 +47,26 @@ async def demo(request: Annotated[str, typer.Argument(help="What to do.")] = REQ
         raise SurecallError("the request is empty: say what to do, or give none for the sample request")
     logging.getLogger("temporalio").setLevel(logging.ERROR)  # the steps tell of what it warns of
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.redirect_stderr(sys.stdout):
-        ending = await _run_demo(request, stays_up=not as_json)
+        ending = await _run_demo(request, tenant, stays_up=not as_json)
     if as_json:
         say_json(as_plain_data(ending))
     exit_as(ending)
 
 
-async def _run_demo(request: str, stays_up: bool) -> RunResult | RunFailed:
+async def _run_demo(request: str, tenant: str, stays_up: bool) -> RunResult | RunFailed:
     async with contextlib.AsyncExitStack() as stack:
         temporal, ui_url = await _temporal(stack)
         name = f"demo-{secrets.token_hex(4)}"  # a queue of its own: no later demo can pick up what this one leaves
         shop = await stack.enter_async_context(demo_agent(name=name))
         say(f"Starting a worker, with the model {shop.agent.model}…")
         await stack.enter_async_context(Worker(temporal, shop.agent))
-        say(f"In the console: {await open_console(stack, temporal, ui_url, shop.user)}")
+        say(f"In the console: {await open_console(stack, temporal, ui_url, shop.user, tenant)}")
         if ui_url:
             say(f"In Temporal's web UI: {ui_url.rstrip('/')}/namespaces/{quote(temporal.namespace)}/workflows/{name}")
         say(f"Request: {request}")
         try:
-            run = await Client(temporal, name).start(request, id=name, user=shop.user, roles=shop.roles)
-            async with Watch(run, functools.partial(_answer, shop=shop)) as watch:
+            run = await Client(temporal, name).start(request, id=name, user=shop.user, roles=shop.roles, tenant=tenant)
+            async with Watch(run, tenant, functools.partial(_answer, shop=shop)) as watch:
                 ending = await watch.end()
         except BaseException:
             await _end(temporal, name)
@@ -71,7 +74,7 @@ async def _run_demo(request: str, stays_up: bool) -> RunResult | RunFailed:
         say_ending(ending)
         for message in shop.received:
             say_received(message)
-        say(f"The record of it all: surecall audit {name}")
+        say(f"The record of it all: surecall audit {name}{flag(tenant)}")
         if stays_up and is_attended():
             with contextlib.suppress(asyncio.CancelledError):
                 await read_line("The links above work until you press Enter. ")
@@ -105,15 +108,13 @@ async def _answer(run: Run, item: Pending, shop: Demo) -> None:
     votes, roles = range(len(item.votes) + 1, item.quorum + 1), item.approvers[:1]
     if is_attended():
         for vote in votes:
-            answer = await ask(run, item, f"{login_name()} (demo approver {vote})", roles)
-            if answer is None:
-                note(*how_to_answer(item))
-            if not answer:
+            reply = await ask(run, item, item.confirmer or f"{login_name()} (demo approver {vote})", roles)
+            if reply is None or reply.follows != "more_votes":
                 return
     elif shop.stays_local and item.kind == "approval":
         note("No terminal to ask in, and every effect stays on this machine: the demo approves by itself.")
         for vote in votes:
-            await run.decide(item.call_id, "approve", by=f"demo auto-approver {vote}", roles=roles, digest=item.digest)
+            await send(run, item, "approve", item.confirmer or f"demo auto-approver {vote}", roles)
     else:
         why = "only a person can tell" if shop.stays_local else "SURECALL_OPS_* settings point beyond the sample data"
         note(f"No terminal to ask in, and {why}: the demo approves nothing, and stops. Run it in a terminal.")

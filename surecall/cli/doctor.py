@@ -16,8 +16,8 @@ from surecall.models import load_model
 from surecall.models.local import LocalModel
 from surecall.protocol.errors import SurecallError
 from surecall.store import runs
-from surecall.store.database import Store
 from surecall.store.executions import is_open
+from surecall.store.tenants import TenantStore
 
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
 
@@ -45,7 +45,7 @@ async def doctor(
     async with check("temporal") as found:
         temporal = await connect()
         found += [temporal.service_client.config.target_host, f"namespace {temporal.namespace}"]
-    async with check("store") as found, Store() as store:
+    async with check("store") as found, TenantStore.open(None) as store:
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         found.append(store.location)
     if loaded or not agent:

@@ -41,11 +41,14 @@ async def evaluate(
     baseline: Annotated[Path | None, typer.Option(help="An earlier report.json to do no worse than.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Only look for mistakes in the cases.")] = False,
     from_run: Annotated[str | None, typer.Option(help="Only print this audited run as a case.")] = None,
+    tenant: Annotated[str, typer.Option(help="With --from-run, the run's tenant. A case gives its own.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Compare models on a file of cases. No tool is run. Exits with 1 on a regression, or if a case got no reply."""
     if from_run is not None:
-        return await _print_case(from_run, agent, as_json)
+        return await _print_case(from_run, agent, tenant, as_json)
+    if tenant:
+        raise SurecallError("--tenant goes with --from-run. For other cases, write `tenant` in the file.")
     from surecall.agent import open_tools
     from surecall.evaluation import ops
     from surecall.evaluation.baseline import Baseline
@@ -151,13 +154,13 @@ def _print_tables(report: "Report") -> None:
     say_lines(["In brackets: 95% confidence intervals. Latency is for one reply.", *report.against_baseline])
 
 
-async def _print_case(run: str, agent: str | None, as_json: bool) -> None:
+async def _print_case(run: str, agent: str | None, tenant: str, as_json: bool) -> None:
     from surecall.admin.loading import load_agent
     from surecall.evaluation.audited import as_yaml, case_of_run
-    from surecall.store.database import Store
+    from surecall.store.tenants import TenantStore
 
     zone = ZoneInfo(load_agent(agent).timezone) if agent else None
-    async with Store() as store:
+    async with TenantStore.open(tenant) as store:
         case = await store.read(case_of_run, run, zone)
     if as_json:
         say_json(case)

@@ -12,12 +12,13 @@ from surecall._utils.text import clip
 from surecall.cli.connection import connect
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines, say_table
 from surecall.cli.questions import described, how_to_answer
+from surecall.cli.tenants import AllTenants, Tenant, mention_other_tenants, place, scope
 from surecall.console.sweep import Sweep
 from surecall.protocol.payloads import Waiting
 from surecall.store import inbox, pending
-from surecall.store.database import Store
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun, family, latest
+from surecall.store.tenants import TenantStore
 
 Limit = Annotated[int, typer.Option(min=1, max=10_000, help="The most to list.")]
 
@@ -27,26 +28,33 @@ _AT_ONCE = 25  # questions to Temporal
 async def runs(
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     limit: Limit = 20,
+    tenant: Tenant = "",
+    all_tenants: AllTenants = False,
     as_json: AsJson = False,
 ) -> None:
     """List the latest runs, newest first."""
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
-    async with Store() as store:
+    async with TenantStore.open(scope(tenant, all_tenants)) as store:
+        await mention_other_tenants(store.tenant)
         found = await store.read(latest, limit, agent=agent)
         statuses = await asyncio.gather(*(_status(temporal, store, run, turns) for run in found))
     rows = list(zip(found, statuses, strict=True))
     if as_json:
         say_json([_as_plain_data(*row) for row in rows])
     elif rows:
-        say_table(("RUN", "STARTED", "STATUS", "USER", "REQUEST"), *(_as_cells(*row) for row in rows))
+        table = [("TENANT", "RUN", "STARTED", "STATUS", "USER", "REQUEST"), *(_as_cells(*row) for row in rows)]
+        say_table(*(cells if all_tenants else cells[1:] for cells in table))
     else:
-        say(f"No runs in {store.location}.")
+        say(f"No runs in {place(store)}.")
 
 
-async def approvals(limit: Limit = 100, as_json: AsJson = False) -> None:
+async def approvals(
+    limit: Limit = 100, tenant: Tenant = "", all_tenants: AllTenants = False, as_json: AsJson = False
+) -> None:
     """List the calls that wait for an approval, or to be told whether they happened. The oldest come first."""
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
-    async with Store() as store:
+    async with TenantStore.open(scope(tenant, all_tenants)) as store:
+        await mention_other_tenants(store.tenant)
         await Sweep(temporal, store).step()  # after a reset, it asks the run which calls still wait
         alive: list[Waiting] = []
         looked_at, found = 0, await store.read(pending.oldest, limit + 1)
@@ -61,7 +69,7 @@ async def approvals(limit: Limit = 100, as_json: AsJson = False) -> None:
         return say_json([item.model_dump(mode="json", exclude={"parameters"}) for item in alive[:limit]])
     for item in alive[:limit]:
         say_lines([*described(item), *how_to_answer(item), ""])
-    return None if alive else say(f"Nothing waits in {store.location}.")
+    return None if alive else say(f"Nothing waits in {place(store)}.")
 
 
 async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:
@@ -69,7 +77,7 @@ async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -
         return is_running(await describe(temporal, item.workflow_id))
 
 
-async def _status(temporal: Client, store: Store, run: StoredRun, turns: asyncio.Semaphore) -> str:
+async def _status(temporal: Client, store: TenantStore, run: StoredRun, turns: asyncio.Semaphore) -> str:
     async with turns:
         execution = await last_execution(temporal, run.workflow_id, run.id)
     if is_running(execution):
@@ -84,10 +92,11 @@ def _has_a_waiting_call(connection: Connection, root_id: str) -> bool:
 
 
 def _as_cells(run: StoredRun, status: str) -> tuple[str, ...]:
-    return run.workflow_id, local_time(run.started_at), status, run.user, clip(" ".join(run.request.split()), 60)
+    request = clip(" ".join(run.request.split()), 60)
+    return run.tenant, run.workflow_id, local_time(run.started_at), status, run.user, request
 
 
 def _as_plain_data(run: StoredRun, status: str) -> dict[str, str]:
     started_at = datetime.fromtimestamp(run.started_at, UTC).isoformat(timespec="seconds")
-    names = {"id": run.workflow_id, "run_id": run.id, "agent": run.agent, "user": run.user}
+    names = {"id": run.workflow_id, "run_id": run.id, "agent": run.agent, "user": run.user, "tenant": run.tenant}
     return {**names, "status": status, "started_at": started_at, "request": run.request}

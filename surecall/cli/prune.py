@@ -1,6 +1,7 @@
-"""`surecall prune`."""
+"""`surecall prune` and `surecall forget`."""
 
 import re
+import shlex
 from collections import Counter
 from datetime import timedelta
 from typing import Annotated, get_args
@@ -10,40 +11,90 @@ import typer
 from surecall._utils.text import fold
 from surecall.admin import pruning
 from surecall.cli.connection import connect
-from surecall.cli.output import AsJson, local_time, note, say, say_json
+from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines
+from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, place, scope
 from surecall.protocol.errors import SurecallError
-from surecall.store.database import Store
+from surecall.store import accounts
+from surecall.store.tenants import TenantStore
 
 # A bare "m" is left out: taking months for minutes would delete nearly everything.
 _UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_IF_UNKNOWN = "If TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are right, add --unknown-too."
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")]
+UnknownToo = Annotated[
+    bool, typer.Option("--unknown-too", help="Also runs with no recorded end that Temporal does not know.")
+]
 
 
 async def prune(
     older_than: Annotated[str, typer.Option(help="How long ago a run must have ended, such as 90d, 12h or 2w.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")] = False,
-    unknown_too: Annotated[
-        bool, typer.Option("--unknown-too", help="Also runs with no recorded end that Temporal does not know.")
-    ] = False,
+    dry_run: DryRun = False,
+    unknown_too: UnknownToo = False,
+    tenant: Tenant = "",
+    all_tenants: AllTenants = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete old runs from the store, with their transcripts, results and audit. An open run is never deleted."""
     age, temporal, fates = _age(older_than), await connect(), Counter[pruning.Fate]()
-    async with Store() as store:
-        async for run, fate in pruning.prune(temporal, store, age, dry_run=dry_run, unknown_too=unknown_too):
-            fates[fate] += 1
-            if dry_run and fate == "pruned" and not as_json:
-                say(f"{local_time(run.started_at)}  {run.workflow_id}")
+    async with TenantStore.open(scope(tenant, all_tenants)) as store:
+        await mention_other_tenants(store.tenant)
+        async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).older_than(age):
+            fates[each.fate] += 1
+            if dry_run and each.fate == "pruned" and not as_json:
+                say(f"{local_time(each.run.started_at)}  {each.run.workflow_id}")
             if fates.total() % 1000 == 0:
                 note(f"… looked at {fates.total():,} runs")
     if as_json:
         return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in get_args(pruning.Fate)}})
     say(f"{'Would prune' if dry_run else 'Pruned'}: {fates['pruned']}. Kept because open: {fates['open']}.")
     if fates["unknown"]:
-        say(
-            f"Kept because they have no recorded end and Temporal does not know them: {fates['unknown']}. "
-            "If TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are right, add --unknown-too."
-        )
+        say(f"Kept because they have no recorded end and Temporal does not know them: {fates['unknown']}.")
+        say(_IF_UNKNOWN)
     return None
+
+
+async def forget(
+    user: Annotated[str, typer.Option(help="As services give it in a run's `user`.")],
+    tenant: Tenant = "",
+    all_tenants: AllTenants = False,
+    dry_run: DryRun = False,
+    unknown_too: UnknownToo = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a user's ended runs from the store, list those still open, and say what remains elsewhere."""
+    if not fold(user):
+        raise SurecallError("--user is empty: name the user. Runs with no user are deleted by `surecall prune`")
+    temporal = await connect()
+    async with TenantStore.open(scope(tenant, all_tenants)) as store:
+        await mention_other_tenants(store.tenant)
+        examined = [each async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).of_user(user)]
+        people = [person for person, _ in await store.read(accounts.everyone) if fold(person.name) == fold(user)]
+    ids = {fate: [each.run.workflow_id for each in examined if each.fate == fate] for fate in get_args(pruning.Fate)}
+    histories = [name for each in examined if each.fate == "pruned" for name in each.histories]
+    if as_json:
+        kept = {"open": ids["open"], "unknown": ids["unknown"], "in_temporal": histories, "has_account": bool(people)}
+        return say_json({"dry_run": dry_run, "deleted": ids["pruned"], **kept})
+    verb = "Would delete" if dry_run else "Deleted"
+    say(f"{verb} {len(ids['pruned'])} of {len(examined)} runs of {user} in {place(store)}.")
+    lists = {
+        "They are:": ids["pruned"] if dry_run else [],
+        "These are still open. Cancel them or let them end, and then run this again:": ids["open"],
+        f"These have no recorded end, and Temporal does not know them. {_IF_UNKNOWN}": ids["unknown"],
+        (
+            "Temporal still holds these histories, with their requests, arguments and results, until the namespace's "
+            "retention passes or you run `temporal workflow delete -w ID`:"
+        ): histories,
+        "The user's console account remains. To delete it:": [
+            f"surecall accounts remove {shlex.quote(person.name)}{flag(person.tenant)}" for person in people
+        ],
+    }
+    for title, lines in lists.items():
+        if lines:
+            say_lines([title, *(f"  {line}" for line in lines)])
+    if ids["pruned"] and not histories:
+        say("Temporal's namespace holds no history of the deleted runs.")
+    return say("Decisions that the user made on other people's runs stay in the audit of those runs.")
 
 
 def _age(text: str) -> timedelta:

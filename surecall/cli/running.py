@@ -6,31 +6,43 @@ import functools
 import shlex
 import sys
 from collections.abc import AsyncIterator, Sequence
-from typing import Annotated
+from typing import Annotated, Any, TypedDict
 
+import pydantic_core
 import temporalio.client
 import typer
+from temporalio.client import WorkflowExecutionDescription
 
 from surecall.cli.connection import connect, no_worker, require_worker
 from surecall.cli.output import AsJson, note, say, say_json, say_text
 from surecall.cli.questions import ask_the_starter
-from surecall.cli.steps import as_plain_data, report_of, say_ending, say_what_went_wrong
+from surecall.cli.steps import as_plain_data, report_of, say_ending, say_writes
+from surecall.cli.tenants import Tenant, flag
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run
 from surecall.protocol.errors import SurecallError
 from surecall.store import runs
-from surecall.store.database import Store
 from surecall.store.executions import describe, is_running
+from surecall.store.tenants import TenantStore
 
 AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
 RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
 User = Annotated[str, typer.Option(help="Whom the run is for. Your login name by default.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of that user. May be repeated.")]
+Context = Annotated[
+    list[str] | None, typer.Option(help="For the tools' ctx.context: a JSON object, or NAME=TEXT. May be repeated.")
+]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
 
 _PICKUP_SECONDS = 10
 _CANCEL_SECONDS = 15
+
+
+class _Caller(TypedDict):
+    user: str
+    roles: list[str]
+    tenant: str
 
 
 async def run(
@@ -38,6 +50,8 @@ async def run(
     request: Annotated[str, typer.Argument(help="What to do.")],
     user: User = "",
     roles: Roles = None,
+    tenant: Tenant = "",
+    context: Context = None,
     id: Annotated[str | None, typer.Option(help="Starting twice with one id gives one run.")] = None,
     read_only: ReadOnly = False,
     undo_on_failure: Annotated[bool, typer.Option("--undo-on-failure", help="Or when it is cancelled.")] = False,
@@ -48,30 +62,36 @@ async def run(
 
     Exits with 0 if the run completed, 3 if it was cancelled or reached a limit, and 1 if it failed.
     """
-    user, roles = user or login_name(), roles or []
+    caller, facts = _caller(user, roles, tenant), _context(context or [])
+    options: dict[str, Any] = {"id": id, "read_only": read_only, "undo_on_failure": undo_on_failure}
     temporal, client = await _served(agent)
-    started = await client.start(
-        request, id=id, user=user, roles=roles, read_only=read_only, undo_on_failure=undo_on_failure
-    )
+    started = await client.start(request, **caller, context=facts, **options)
     await _require_pickup(temporal, started, withdraw=id is None)
     if not detach:
-        await _watch_to_the_end(started, user, roles, as_json)
+        await _watch_to_the_end(started, caller, as_json)
     elif as_json:
         say_json({"id": started.id})
     else:
         say(started.id)
 
 
-async def chat(agent: AgentName, user: User = "", roles: Roles = None, read_only: ReadOnly = False) -> None:
+async def chat(
+    agent: AgentName,
+    user: User = "",
+    roles: Roles = None,
+    tenant: Tenant = "",
+    context: Context = None,
+    read_only: ReadOnly = False,
+) -> None:
     """Talk with an agent that a worker serves: one message a line. Ctrl-D ends the conversation."""
-    user, roles = user or login_name(), roles or []
+    caller, facts = _caller(user, roles, tenant), _context(context or [])
     temporal, client = await _served(agent)
     if (message := await _next_message()) is None:
         return
     stream = is_attended() and sys.stdout.isatty()
-    started = await client.start(message, user=user, roles=roles, keep_open=True, read_only=read_only, stream=stream)
+    started = await client.start(message, **caller, context=facts, keep_open=True, read_only=read_only, stream=stream)
     await _require_pickup(temporal, started, withdraw=True)
-    async with _watching(started, user, roles) as watch:
+    async with _watching(started, caller) as watch:
         turn = 1
         while (answer := await watch.turn(turn)) is not None:
             if answer.strip() != watch.steps.streamed_text.strip():
@@ -84,18 +104,19 @@ async def chat(agent: AgentName, user: User = "", roles: Roles = None, read_only
             await started.say(message)
         ending = await watch.end()
     if getattr(ending, "status", None) == "completed":
-        say_what_went_wrong(report_of(ending))
+        say_writes(report_of(ending))
     else:
         say_ending(ending)
     exit_as(ending)
 
 
-async def cancel(run: RunName) -> None:
+async def cancel(run: RunName, tenant: Tenant = "") -> None:
     """Stop a run. A write that has begun is waited for, so that the result tells the truth about it."""
     temporal = await connect()
-    workflow = await _workflow(temporal, run)
+    workflow = await _workflow(temporal, run, tenant)
     if not is_running(workflow):
-        raise SurecallError(f"run {run} has already ended: see what it did with `surecall audit {shlex.quote(run)}`")
+        audit = f"surecall audit {shlex.quote(run)}{flag(tenant)}"
+        raise SurecallError(f"run {run} has already ended: see what it did with `{audit}`")
     stopping = Run(temporal, workflow.id)
     await stopping.cancel()
     note(f"Asked run {workflow.id} to stop.")
@@ -106,16 +127,37 @@ async def cancel(run: RunName) -> None:
         say("It has not ended yet: it waits for a write, an undo or a worker. `surecall runs` shows when it has.")
 
 
-async def undo(run: RunName, user: User = "", roles: Roles = None, as_json: AsJson = False) -> None:
+async def undo(
+    run: RunName, user: User = "", roles: Roles = None, tenant: Tenant = "", as_json: AsJson = False
+) -> None:
     """Take back the writes of a run that has ended, from the last to the first. Exits with 3 if one is left."""
-    user, roles = user or login_name(), roles or []
-    temporal = await connect()
-    stored = await _stored(run)
-    agent = stored.agent if stored else (await _workflow(temporal, run)).task_queue
+    caller, temporal = _caller(user, roles, tenant), await connect()
+    stored = await _stored(run, tenant)
+    agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
     await require_worker(temporal, agent)
-    started = await Client(temporal, agent).undo(run, user=user, roles=roles)
+    started = await Client(temporal, agent).undo(run, **caller)
     await _require_pickup(temporal, started, withdraw=True)
-    await _watch_to_the_end(started, user, roles, as_json)
+    await _watch_to_the_end(started, caller, as_json)
+
+
+def _caller(user: str, roles: list[str] | None, tenant: str) -> _Caller:
+    return {"user": user or login_name(), "roles": roles or [], "tenant": tenant}
+
+
+def _context(options: Sequence[str]) -> dict[str, Any]:
+    context: dict[str, Any] = {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        if option.lstrip().startswith("{"):
+            try:
+                context |= pydantic_core.from_json(option, allow_inf_nan=False)
+            except (ValueError, TypeError) as error:
+                raise SurecallError(f"--context is not a JSON object: {error}") from None
+        elif equals and name.strip():
+            context[name.strip()] = value
+        else:
+            raise SurecallError("""--context takes NAME=TEXT or a JSON object, such as '{"shop": "east"}'""")
+    return context
 
 
 async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
@@ -128,19 +170,20 @@ async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
     return temporal, Client(temporal, agent)
 
 
-async def _stored(name: str) -> runs.StoredRun | None:
+async def _stored(name: str, tenant: str) -> runs.StoredRun | None:
     with contextlib.suppress(SurecallError):  # Temporal may know the run all the same
-        async with Store() as store:
+        async with TenantStore.open(tenant) as store:
             return await store.read(runs.find, name)
     return None
 
 
-async def _workflow(temporal: temporalio.client.Client, name: str) -> temporalio.client.WorkflowExecutionDescription:
+async def _workflow(temporal: temporalio.client.Client, name: str, tenant: str) -> WorkflowExecutionDescription:
+    """Another tenant's run is as good as none."""
     workflow = await describe(temporal, name)
-    if workflow is None and (stored := await _stored(name)):
+    if workflow is None and (stored := await _stored(name, tenant)):
         workflow = await describe(temporal, stored.workflow_id)
-    if workflow is None:
-        raise SurecallError(f"Temporal has no run {name}: check its id with `surecall runs`")
+    if workflow is None or await Run(temporal, workflow.id).tenant() != tenant:
+        raise SurecallError(f"Temporal has no run {name}: check --tenant, and see `surecall runs{flag(tenant)}`")
     return workflow
 
 
@@ -157,18 +200,20 @@ async def _require_pickup(temporal: temporalio.client.Client, started: Run, *, w
 
 
 @contextlib.asynccontextmanager
-async def _watching(started: Run, user: str, roles: Sequence[str]) -> AsyncIterator[Watch]:
+async def _watching(started: Run, caller: _Caller) -> AsyncIterator[Watch]:
     note(f"Run {started.id}")
+    answer = functools.partial(ask_the_starter, user=caller["user"], roles=caller["roles"])
     try:
-        async with Watch(started, functools.partial(ask_the_starter, user=user, roles=roles)) as watch:
+        async with Watch(started, caller["tenant"], answer) as watch:
             yield watch
     except asyncio.CancelledError:
-        note(f"The run goes on without you. To stop it: surecall cancel {shlex.quote(started.id)}")
+        command = f"surecall cancel {shlex.quote(started.id)}{flag(caller['tenant'])}"
+        note(f"The run goes on without you. To stop it: {command}")
         raise
 
 
-async def _watch_to_the_end(started: Run, user: str, roles: Sequence[str], as_json: bool) -> None:
-    async with _watching(started, user, roles) as watch:
+async def _watch_to_the_end(started: Run, caller: _Caller, as_json: bool) -> None:
+    async with _watching(started, caller) as watch:
         ending = await watch.end()
     if as_json:
         say_json({"id": started.id, **as_plain_data(ending)})

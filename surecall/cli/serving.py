@@ -16,6 +16,7 @@ from surecall.agent import Agent
 from surecall.cli.connection import DEFAULT_ADDRESS, configured, connect
 from surecall.cli.output import note, say, say_text
 from surecall.cli.stopping import stoppable
+from surecall.cli.tenants import checked, flag
 from surecall.cli.terminal import login_name
 from surecall.local.process import listens
 from surecall.local.temporal import DevServer
@@ -42,11 +43,14 @@ def dev(
     ui_port: Annotated[int, typer.Option(help="The port of Temporal's web UI.")] = UI_PORT,
     console_port: Annotated[int, typer.Option(help="The console's port. A free one by default.")] = 0,
     roles: Annotated[list[str] | None, typer.Option("--role", help="Yours in the console. May be repeated.")] = None,
+    tenant: Annotated[
+        str | None, typer.Option(callback=checked, help="Yours in the console. Left out, you see every tenant.")
+    ] = None,
 ) -> None:
     """Run a Temporal dev server with its web UI, a worker and the console, until stopped."""
     loaded = _load(agent) if agent else None
     with telemetry.configured():
-        _develop(loaded, DevServer(Settings().home, port, ui_port), console_port, roles or [])
+        _develop(loaded, DevServer(Settings().home, port, ui_port), console_port, tenant, roles or [])
 
 
 def _load(spec: str) -> Agent:
@@ -62,7 +66,9 @@ async def _serve(agent: Agent) -> None:
 
 
 @stoppable
-async def _develop(agent: Agent | None, server: DevServer, console_port: int, roles: Sequence[str]) -> None:
+async def _develop(
+    agent: Agent | None, server: DevServer, console_port: int, tenant: str | None, roles: Sequence[str]
+) -> None:
     with contextlib.suppress(asyncio.CancelledError):
         async with server, contextlib.AsyncExitStack() as stack:
             temporal, received, flags = await connect(server.address), [], ""
@@ -71,13 +77,14 @@ async def _develop(agent: Agent | None, server: DevServer, console_port: int, ro
 
                 demo = await stack.enter_async_context(demo_agent())
                 agent, received, flags = demo.agent, demo.received, "".join(f" --role {role}" for role in demo.roles)
-            link = await open_console(stack, temporal, server.ui_url, login_name(), roles, console_port)
+            link = await open_console(stack, temporal, server.ui_url, login_name(), tenant, roles, console_port)
             await stack.enter_async_context(Worker(temporal, agent))
             stack.callback(note, "Stopping: calls that are running will finish.")
             say(f"Temporal:  {server.address}")
             say(f"Web UI:    {server.ui_url}")
             say(f"Console:   {link}")
             is_found = configured().get("target_host", DEFAULT_ADDRESS) == server.address
+            flags += flag(tenant or "")
             setting = "" if is_found else f"TEMPORAL_ADDRESS={server.address} "
             say(f'Serving {agent.name}. In another terminal: {setting}surecall run {agent.name} "…"{flags}')
             while await listens(server.port):
@@ -92,13 +99,14 @@ async def open_console(
     temporal: temporalio.client.Client,
     ui_url: str | None,
     user: str,
+    tenant: str | None,
     roles: Sequence[str] = (),
     port: int = 0,
 ) -> str:
     """Gives the link that signs this user in."""
     if ui_url:
         os.environ.setdefault("SURECALL_TEMPORAL_UI_URL", ui_url)  # for the console's links
-    running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]))
+    running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]), tenant=tenant)
     served = await stack.enter_async_context(running)
     os.environ.setdefault("SURECALL_CONSOLE_URL", served.url)  # for notifications' links
     return served.sign_in_url

@@ -15,6 +15,8 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import CallRecord, RunReport, RunResult
 
 _LINE_CHARS = 400
+_FAILED = "Writes that did not succeed"
+_SECTIONS = {"outcome_unknown": "Writes that may have happened", "dry_run": "Writes that the dry run left out"}
 
 
 class Steps:
@@ -91,6 +93,8 @@ def _line(event: Event) -> str:
             return f"{data['by']} edited {tool}: {dumps(data['arguments'])}"
         case {"kind": "decision", "accepted": True}:
             return f"Decision on {tool or data['call_id']}: {data['verdict']}, by {data['by']}"
+        case {"kind": "decision", "accepted": False, "by": by, "verdict": verdict}:
+            return f"! A decision did not count: {verdict}, by {by}"
         case {"kind": "returned", "result": result}:
             return f"← {tool} {result}"
         case {"kind": "returned"}:
@@ -101,23 +105,36 @@ def _line(event: Event) -> str:
 
 
 def call_line(call: CallRecord) -> str:
-    return f"{call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}: {call.outcome}. {call.error}".rstrip()
+    outcome = f"a repeat of {call.repeat_of}" if call.repeat_of else call.outcome
+    return f"{call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}: {outcome}. {call.error}".rstrip()
 
 
 def say_ending(ending: RunResult | RunFailed) -> None:
     if isinstance(ending, RunResult):
         say("Answer:" if ending.status == "completed" else f"Not completed ({ending.status}):")
         say_text(ending.answer)
-    say_what_went_wrong(report_of(ending))
+    say_writes(report_of(ending))
 
 
-def say_what_went_wrong(report: RunReport | None) -> None:
+def say_writes(report: RunReport | None) -> None:
     """Whatever the answer claims."""
     if report is None:
         return
-    for title, calls in (("Writes that did not succeed", report.failed_writes), ("Not undone", report.not_undone)):
-        if calls:
-            say_lines([f"{title}:", *(f"  ✗ {call_line(call)}" for call in calls)])
+    happened = [f"✓ {call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}" for call in report.writes]
+    if report.writes_omitted:
+        happened.append(f"… and {report.writes_omitted} more, which `surecall audit` shows")
+    sections = {
+        "Writes that happened": happened,
+        "Repeats, which did not run again": [f"= {call_line(call)}" for call in report.calls if call.repeat_of],
+        **{title: [] for title in (*_SECTIONS.values(), _FAILED)},
+        "Not undone": [f"✗ {call_line(call)}" for call in report.not_undone],
+    }
+    for call in report.failed_writes:
+        title = _SECTIONS.get(call.outcome, _FAILED)
+        sections[title].append(f"{'✗' if title == _FAILED else '?'} {call_line(call)}")
+    for title, lines in sections.items():
+        if lines:
+            say_lines([f"{title}:", *(f"  {line}" for line in lines)])
 
 
 def report_of(ending: RunResult | RunFailed) -> RunReport | None:

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import typer
 
+from surecall.cli.connection import explained
 from surecall.cli.output import UNFINISHED, note
 from surecall.cli.questions import described
 from surecall.cli.steps import Steps, call_line, report_of
@@ -15,7 +16,7 @@ from surecall.client import Run, RunFailed
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Pending, RunResult, Status
 from surecall.store import pending
-from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 
 T = TypeVar("T")
 
@@ -26,10 +27,10 @@ _BUSY = {"routing": "choosing tools", "thinking": "the model is thinking", "runn
 class Watch:
     """`answer` gets each waiting call once it has been shown, and is cancelled if the call is decided elsewhere."""
 
-    def __init__(self, run: Run, answer: Callable[[Run, Pending], Awaitable[None]]) -> None:
+    def __init__(self, run: Run, tenant: str, answer: Callable[[Run, Pending], Awaitable[None]]) -> None:
         self.steps = Steps()
-        self._run, self._answer = run, answer
-        self._asked: set[tuple[str, str]] = set()
+        self._run, self._tenant, self._answer = run, tenant, answer
+        self._asked: set[tuple[str, str, bool]] = set()
 
     async def __aenter__(self) -> Self:
         self._showing = asyncio.create_task(self.steps.show(self._run))
@@ -96,8 +97,8 @@ class Watch:
     async def _in_full(self, item: Pending) -> Pending:
         """Temporal has only a preview of long arguments."""
         if not self.steps.store_failed:
-            with contextlib.suppress(SurecallError):
-                async with Store() as store:
+            with contextlib.suppress(SurecallError), explained():
+                async with TenantStore.open(self._tenant) as store:
                     waiting = await store.read(pending.get, item.call_id)
                 if waiting and waiting.digest == item.digest:
                     return waiting
@@ -124,8 +125,8 @@ def exit_as(ending: RunResult | RunFailed) -> None:
         raise typer.Exit(UNFINISHED)
 
 
-def _key(item: Pending) -> tuple[str, str]:
-    return item.call_id, item.digest
+def _key(item: Pending) -> tuple[str, str, bool]:
+    return item.call_id, item.digest, bool(item.conflict)
 
 
 async def _unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | None:

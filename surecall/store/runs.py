@@ -101,14 +101,6 @@ def _newest(connection: Connection, limit: int, *which: ColumnElement[bool]) -> 
     return [StoredRun(*row) for row in connection.execute(query)]
 
 
-def started_before(connection: Connection, moment: float, after_id: str, limit: int) -> list[StoredRun]:
-    """One page of the top-level runs that had not been recorded as ending since."""
-    old = (runs.c.started_at < moment, runs.c.ended_at < moment, runs.c.id == runs.c.root_id, runs.c.id > after_id)
-    return [
-        StoredRun(*row) for row in connection.execute(select(*COLUMNS).where(*old).order_by(runs.c.id).limit(limit))
-    ]
-
-
 def salt(connection: Connection, run_id: str) -> str:
     found = connection.execute(select(runs.c.salt).where(runs.c.id == run_id)).scalar()
     if found is None:

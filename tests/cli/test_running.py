@@ -23,6 +23,30 @@ async def test_a_repeated_write_is_shown_as_not_run(shop):
     done = await shop.run("run", shop.name, request(*[("book", {"room": room})] * 2))
     assert (done.err.count("→ book"), done.err.count("← book is not run again")) == (2, 1)
     assert shop.effects(room) == [f"book {room}"]
+    assert done.out.count("✓ book") == 1
+    assert f'Repeats, which did not run again:\n  = book {{"room":"{room}"}}: a repeat of c_' in done.out
+
+
+async def test_the_end_of_a_run_lists_a_child_agents_writes(shop):
+    room = unique()
+    done = await shop.run("run", shop.name, request(("clerk", {"request": request(("book", {"room": room}))})))
+    assert f'✓ book {{"room":"{room}"}}' in done.out.partition("Writes that happened:")[2]
+
+
+async def test_run_and_chat_pass_on_the_tenant_and_the_context(shop):
+    options = ("--tenant", "东方", "--context", '{"shop": "east", "floor": 2}', "--context", "shop=007")
+    seen = '← whoami {"tenant":"东方","shop":"007","floor":2}'
+    assert seen in (await shop.run("run", shop.name, request(("whoami", {})), *options)).err
+    assert seen in (await shop.run("chat", shop.name, *options, stdin=request(("whoami", {})))).err
+
+
+@pytest.mark.parametrize(
+    ("context", "cause"),
+    [("east", "NAME=TEXT"), ("{'a': 1}", "not a JSON object"), ("a=" + "x" * 17000, "16 KB")],
+    ids=["no name", "not JSON", "too large"],
+)
+async def test_a_context_that_cannot_be_used(shop, context, cause):
+    await shop.start("run", shop.name, "hello", "--context", context).refused(cause)
 
 
 async def test_json_is_alone_on_standard_output_and_one_id_gives_one_run(shop):
