@@ -17,6 +17,7 @@ from surecall.telemetry.settings import TelemetrySettings
 # What could steer a terminal, begin a line, or turn the text around.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_IN_PLAIN_LINES = ("tenant", "workflow_id", "call_id", "repeat_of", "error")
 _STDLIB = sysconfig.get_path("stdlib")
 
 
@@ -98,7 +99,7 @@ class _Json(_Formatter):
 class _Plain(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = self.fields(record)
-        named = "".join(f" {name}={fields[name]}" for name in ("workflow_id", "call_id", "error") if name in fields)
+        named = "".join(f" {name}={fields[name]}" for name in _IN_PLAIN_LINES if name in fields)
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
         first = f"{time} {record.levelname} {record.name}: {step.masked(record.getMessage())}{named}"
         return "\n    ".join(map(_escaped, [first, *self.traceback(record).splitlines()]))

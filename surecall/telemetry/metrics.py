@@ -38,6 +38,10 @@ class Metrics:
         self._model_seconds = self._histogram("model_duration_seconds", "Time for a request to a model", "model")
         self._tokens = self._counter("model_tokens", "Tokens, as the provider counted them", "model", "type")
         self._decisions = self._counter("decisions", "Decisions that counted", "tool", "verdict")
+        self._refusals = self._counter("refused_decisions", "Decisions that did not count")
+        self._edits = self._counter("edits", "Calls whose arguments a person changed", "tool")
+        self._repeats = self._counter("repeats", "Calls that got an earlier call's result, and did not run", "tool")
+        self._notices = self._counter("notifications", "Attempts to tell people of a waiting call", "outcome")
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"surecall_{name}", meaning, ["agent", *labels], registry=self.registry)
@@ -50,12 +54,20 @@ class Metrics:
             match event.kind:
                 case "settled":
                     self._calls.labels(agent, event.tool, event.data["outcome"]).inc()
+                    if event.data.get("repeat_of"):
+                        self._repeats.labels(agent, event.tool).inc()
                 case "returned":
                     self._attempts.labels(agent, event.tool, event.data["outcome"]).inc()
                     self._tool_seconds.labels(agent, event.tool).observe(event.data["seconds"])
                 # A parent only passes a decision on, and records it with no tool.
                 case "decision" if event.data["accepted"] and event.tool:
                     self._decisions.labels(agent, event.tool, event.data["verdict"]).inc()
+                    if event.data.get("edit"):
+                        self._edits.labels(agent, event.tool).inc()
+                case "decision" if not event.data["accepted"]:
+                    self._refusals.labels(agent).inc()
+                case "notified":
+                    self._notices.labels(agent, event.data["outcome"]).inc()
                 case "ended":
                     self._runs.labels(agent, event.data["status"]).inc()
 

@@ -108,6 +108,8 @@ class Observer(worker.Interceptor):
         for event in events:
             if event.kind == "returned" and event.call_id == settled.call_id:
                 fields |= {"attempt": event.data["attempt"], "seconds": event.data["seconds"]}
+        if repeat_of := settled.data.get("repeat_of"):
+            fields["repeat_of"] = repeat_of
         if stage := failed_stage(settled, events):
             fields["stage"] = stage
             if self._with_content:

@@ -16,7 +16,17 @@ from surecall.telemetry.headers import RunTrace
 from surecall.telemetry.run_span import RunSpan
 from surecall.telemetry.step import Step
 
-_FACTS = {"asked": ("question", "quorum"), "decision": ("verdict", "accepted", "edit"), "notified": ("outcome",)}
+_IDS = {
+    "agent": "gen_ai.agent.name",
+    "workflow_id": "gen_ai.conversation.id",
+    "run_id": "surecall.run.id",
+    "tenant": "surecall.tenant",
+}
+_FACTS = {
+    "asked": ("question", "quorum"),
+    "decision": ("verdict", "accepted", "edit", "follows"),
+    "notified": ("outcome",),
+}
 
 
 class StepSpans:
@@ -115,6 +125,8 @@ class StepSpans:
     def _conclude(self, span: Span, event: Event, stage: str) -> None:
         outcome = event.data["outcome"]
         span.set_attribute("surecall.outcome", outcome)
+        if repeat_of := event.data.get("repeat_of"):
+            span.set_attribute("surecall.repeat_of", repeat_of)
         self._set_content(span, "gen_ai.tool.call.result", event.data.get("result"))
         if outcome != "ok":
             span.set_attribute("surecall.stage", stage)
@@ -137,8 +149,7 @@ class StepSpans:
         return {"gen_ai.operation.name": operation, **self._ids()}
 
     def _ids(self) -> dict[str, str]:
-        names = {"agent": "gen_ai.agent.name", "workflow_id": "gen_ai.conversation.id", "run_id": "surecall.run.id"}
-        return {names[name]: value for name, value in self._step.ids.items() if name in names}
+        return {_IDS[name]: value for name, value in self._step.ids.items() if name in _IDS}
 
     def _fail(self, span: Span, error_type: str, message: str | None = None) -> None:
         span.set_attribute("error.type", error_type)

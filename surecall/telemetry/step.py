@@ -44,6 +44,7 @@ class Step:
             "agent": self.agent,
             "workflow_id": self.info.workflow_id,
             "run_id": run.id if run else None,
+            "tenant": run.tenant if run else None,
             "call_id": call.id if call else self.subject.call_id,
         }
         return {name: value for name, value in ids.items() if value}

@@ -27,7 +27,7 @@ async def test_lines_carry_the_ids_of_their_run_and_call(export, collector, serv
 
     export(SURECALL_LOG_FORMAT="JSON")
     agent = scripted([blocking, waits], [call("blocking", pin="4711-pin"), call("waits"), call("made_up")], "done")
-    run = await (await serve(agent)).start("go")
+    run = await (await serve(agent)).start("go", tenant="acme")
     result = await run.wait()
     first, second, third = (each.call_id for each in result.calls)
     lines = [line for line in json_lines() if line["logger"] in ("shop", "surecall.calls")]
@@ -40,6 +40,8 @@ async def test_lines_carry_the_ids_of_their_run_and_call(export, collector, serv
     ]
     ids = {(line["agent"], line["workflow_id"], line["run_id"], line["trace_id"]) for line in lines}
     assert ids == {(agent.name, run.id, result.run_id, collector.spans[0].trace.hex())}
+    assert {line["tenant"] for line in lines} == {"acme"}
+    assert {span.attributes["surecall.tenant"] for span in collector.spans} == {"acme"}
 
 
 @pytest.mark.parametrize("form", ["plain", "json"])

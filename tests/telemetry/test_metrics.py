@@ -7,7 +7,7 @@ from surecall import ToolError, tool
 from surecall.local.process import usable_port
 from surecall.models import AssistantMessage, Reply
 from surecall.testing import call
-from tests.support import scripted, waiting
+from tests.support import eventually, scripted, waiting
 
 
 @pytest.fixture
@@ -76,3 +76,22 @@ async def test_calls_errors_latency_tokens_and_what_waits(port, serve):
 def test_metrics_listen_on_loopback(port):
     listening = [each.laddr for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN]
     assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
+
+
+async def test_edits_refused_decisions_repeats_and_notices(port, serve):
+    @tool(effect="dangerous")
+    def refund(amount: int) -> str:
+        """Refund."""
+        return "paid"
+
+    told = []
+    agent = scripted([refund], call("refund", amount=9), call("refund", amount=5), "done", notify=[told.append])
+    run = await (await serve(agent)).start("go")
+    item = await waiting(run)
+    await eventually(lambda: told)
+    await run.decide(item.call_id, "happened", by="li")
+    await run.decide(item.call_id, "approve", by="li", arguments={"amount": 5})
+    await run.wait()
+    counted = await scrape(port)
+    expected = [("edits_total", "refund"), ("refused_decisions_total",), ("repeats_total", "refund")]
+    assert [counted[key] for key in [*expected, ("notifications_total", "ok")]] == [1, 1, 1, 1]
