@@ -62,16 +62,26 @@ async def store(database_url):
 
 
 @pytest.fixture
-async def serve(temporal, database_url):
+def worker(temporal, database_url):
+    """`async with worker(agent) as client` serves an agent for the length of the block."""
+
+    @contextlib.asynccontextmanager
+    async def serving(agent, **options):
+        options.setdefault("graceful_shutdown_timeout", timedelta(0))
+        async with Worker(temporal, agent, database_url=database_url, **options):
+            yield Client(temporal, agent.name)
+
+    return serving
+
+
+@pytest.fixture
+async def serve(worker):
     """Starts a worker for an agent, until the test ends, and gives its client."""
     workers = []
 
     async def start(agent, **options):
-        options.setdefault("graceful_shutdown_timeout", timedelta(0))
-        stack = contextlib.AsyncExitStack()
-        await stack.enter_async_context(Worker(temporal, agent, database_url=database_url, **options))
-        workers.append(stack)
-        return Client(temporal, agent.name)
+        workers.append(contextlib.AsyncExitStack())
+        return await workers[-1].enter_async_context(worker(agent, **options))
 
     yield start
     await asyncio.gather(*(stack.aclose() for stack in workers))

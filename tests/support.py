@@ -9,6 +9,7 @@ import uuid
 import pytest
 
 from surecall import Agent
+from surecall.contract import DecisionReply
 from surecall.models import ToolMessage
 from surecall.testing import ScriptedModel
 
@@ -46,6 +47,11 @@ async def all_waiting(run, count, kind=None):
 async def waiting(run, kind=None):
     """The one call that waits for a decision."""
     return (await all_waiting(run, 1, kind))[0]
+
+
+async def answer_to(temporal, run, id):
+    """The answer to the decision that was sent with this id, once it is judged."""
+    return DecisionReply(**await eventually(lambda: temporal.get_workflow_handle(run.id).query("decision", id)))
 
 
 async def idle(run, turns):

@@ -10,7 +10,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowHandle, WorkflowQ
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall.protocol.errors import NotSent, SurecallError
+from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.messages import DECIDE_SIGNAL, DECISION_QUERY
 from surecall.protocol.payloads import DecisionReply
 
@@ -52,7 +52,11 @@ async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str,
 
 
 async def _answer(handle: WorkflowHandle[Any, Any], id: str, seconds: float) -> DecisionReply | None:
-    with contextlib.suppress(RPCError, WorkflowQueryFailedError):  # no worker, or a busy one
-        if reply := await handle.query(DECISION_QUERY, id, rpc_timeout=timedelta(seconds=seconds)):
-            return DecisionReply.model_validate(reply)
-    return None
+    try:
+        reply = await handle.query(DECISION_QUERY, id, rpc_timeout=timedelta(seconds=seconds))
+    except (RPCError, WorkflowQueryFailedError):  # no worker, or a busy one
+        return None
+    except UnreadablePayload as error:  # the run began before its workers had a codec
+        reason = f"Temporal holds the decision, but its answer cannot be read: {error}"
+        return DecisionReply(accepted=False, state="queued", reason=reason)
+    return DecisionReply.model_validate(reply) if reply else None

@@ -18,6 +18,7 @@ from surecall.workflows.scheduler import Scheduler
 
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
 _AUDITED = {"digest", "approvers", "quorum", "expires_at", "detail"}
+_FOR_APPROVERS_ONLY = {"earlier": {"arguments", "result"}}  # whoever started the run can read its audit
 
 
 class Approvals:
@@ -46,7 +47,7 @@ class Approvals:
             item = self.shown(each, wait)
             asked = item.model_dump(mode="json", include=_AUDITED)
             if kind == "approval":
-                asked |= each.call.briefing.model_dump(mode="json", exclude_defaults=True)
+                asked |= each.call.briefing.model_dump(mode="json", exclude=_FOR_APPROVERS_ONLY, exclude_defaults=True)
             if (await self._scheduler.note("asked", {"question": kind, **asked}, each.call, item)).outdated:
                 each.question, each.versions = None, each.versions - 1
                 return

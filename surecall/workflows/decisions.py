@@ -104,7 +104,7 @@ class Decisions:
         reason = objection(decision, item, starter, now)
         if reason and holds and item.digest != seen.digest and item.kind == seen.kind:
             reason = objection(decision, seen, starter, now)  # an edit got in ahead of it, unknown to its author
-        if reason is None and decision.tenant not in (None, self._state.run.tenant):
+        if decision.tenant not in (None, self._state.run.tenant):
             reason = "the call belongs to another tenant"
         if reason or self._scheduler.stopping:
             return refused(reason or "the run is stopping")
@@ -134,7 +134,8 @@ class Decisions:
     async def _edit(self, each: OpenCall, decision: Decision, is_reopened: bool) -> str | None:
         wait = each.question
         assert wait is not None
-        if is_reopened:  # whatever becomes of the edit, the call that it was to replace must not just run
+        votes = wait.votes
+        if is_reopened:  # if the edit is refused, the call that it was to replace must not just run
             wait.votes = without(wait.votes[:-1], decision.by)
         request = CheckEdit(run=self._state.run, call=each.call, arguments=decision.arguments or {}, by=decision.by)
         checked: Call | Refused = await self._scheduler.local(request, Call | Refused)
@@ -145,6 +146,7 @@ class Decisions:
                 ". The approval before it is withdrawn, so the call waits again" if is_reopened else ""
             )
         if checked.digest == each.call.digest:
+            wait.votes = without(votes, decision.by) if is_reopened else votes
             return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
         each.call, each.versions = checked, each.versions + 1
         each.question = self._approvals.new_wait(checked, "approval")
