@@ -7,3 +7,7 @@ frontend.enableServerVersionCheck:
 # The width of the id columns in the SQL schema.
 limit.maxIDLength:
   - value: 255
+
+# Tenants take turns at the workers, so that one tenant's burst does not hold up the others.
+matching.enableFairness:
+  - value: true

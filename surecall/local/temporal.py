@@ -18,6 +18,7 @@ DYNAMIC_CONFIG = (
     # At the stock rate, each activity waits for the server's next poll of its own queue.
     "history.transferProcessorMaxPollRPS=10000",
     "system.enableActivityEagerExecution=true",
+    "matching.enableFairness=true",  # tenants take turns
 )
 
 

@@ -9,12 +9,16 @@ import time
 import httpx
 import psutil
 import pytest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest, PollWorkflowTaskQueueRequest
 from temporalio.client import Client
 
+import surecall
 from surecall.local import temporal as dev
 from surecall.local.process import Child, start_server, usable_port
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
+from tests.support import eventually, unique
 
 PARENT = """
 import os, pathlib, signal, sys, time
@@ -132,3 +136,20 @@ def test_children_miss_ctrl_c_and_die_with_their_parent(tmp_path):
     while any(map(alive, family)):
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+async def test_one_tenants_burst_does_not_hold_up_another(temporal):
+    client, service = surecall.Client(temporal, name := unique()), temporal.workflow_service
+    queue = {"namespace": temporal.namespace, "task_queue": TaskQueue(name=name)}
+    burst = [await client.start("go", tenant="busy") for _ in range(32)]
+    quiet = [await client.start("go", tenant=f"quiet {number}") for number in range(6)]
+
+    async def all_are_queued():
+        described = await service.describe_task_queue(DescribeTaskQueueRequest(**queue, report_stats=True))
+        return described.stats.approximate_backlog_count == len(burst + quiet)
+
+    await eventually(all_are_queued)
+    served = [await service.poll_workflow_task_queue(PollWorkflowTaskQueueRequest(**queue)) for _ in range(12)]
+    for run in burst + quiet:
+        await temporal.get_workflow_handle(run.id).terminate()
+    assert {task.workflow_execution.workflow_id for task in served} & {run.id for run in quiet}
