@@ -11,15 +11,14 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import fold
 from surecall.console.site import Site, ThisSite
-from surecall.guards.voting import unentitled_to
+from surecall.guards import voting
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Waiting
-from surecall.store import accounts, audiences, inbox, runs
+from surecall.store import accounts, audiences, readers, runs
 from surecall.store.accounts import Person
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
-AUDITOR = "auditor"
 _BEARER = HTTPBearer(auto_error=False, description="A token from `surecall accounts`.")
 
 
@@ -89,10 +88,6 @@ def _header(request: Request, name: str) -> str:
     return first.encode("latin-1").decode(errors="surrogateescape")
 
 
-def is_auditor(person: Person) -> bool:
-    return any(fold(role) in (AUDITOR, audiences.ADMIN) for role in person.roles)
-
-
 def may_decide(person: Person, call: Waiting) -> bool:
     asked = audiences.of_call(call, call.user)
     if audiences.of_user(person.name) in asked and person.tenant == call.tenant:
@@ -100,12 +95,26 @@ def may_decide(person: Person, call: Waiting) -> bool:
     if call.confirmer and fold(call.confirmer) == fold(person.name):  # the run would take a namesake for its user
         return False
     has_role = not asked.isdisjoint(audiences.of_roles(person.roles))
-    return has_role and not unentitled_to(call, person.name, person.roles, call.user)
+    return has_role and not voting.unentitled_to(call, person.name, person.roles, call.user)
+
+
+def may_object(person: Person, call: Waiting) -> bool:
+    """Someone whose part of several approvals is complete can still reject or edit the call."""
+    is_namesake = fold(person.name) == fold(call.user) and person.tenant != call.tenant
+    return may_decide(person, call) or (
+        not is_namesake and voting.may_object(call, person.name, person.roles, call.user)
+    )
 
 
 def readable_run(connection: Connection, person: Person, name: str) -> StoredRun | None:
-    """A run and the agents that work for it are read as one."""
     run = runs.find(connection, name)
-    if run is None or is_auditor(person) or person.is_user(run.user, run.tenant):
-        return run
-    return run if inbox.was_asked(connection, person, run.root_id) else None
+    return run if run and readers.may_read(connection, person, run) else None
+
+
+def as_seen_by(connection: Connection, person: Person, call: Waiting) -> Waiting:
+    """An earlier write may be another user's. Of that, approvers see what it was, and anyone else only its time."""
+    if call.earlier is None or readable_run(connection, person, call.earlier.run_id):
+        return call
+    is_approver = may_object(person, call) and not person.is_user(call.user, call.tenant)
+    hidden = {"run_id": "", "call_id": "", **({} if is_approver else {"arguments": None, "result": None})}
+    return call.model_copy(update={"earlier": call.earlier.model_copy(update=hidden)})

@@ -51,7 +51,7 @@ async def me(visit: SignedIn) -> Person:
 @router.get("/api/inbox", responses=_problems(401, 422), operation_id="listInbox")
 async def list_inbox(visit: SignedIn, after: Cursor = "") -> inbox.Page:
     """The calls that wait for this person, oldest first, 25 to a page."""
-    return await visit.store.read(inbox.page, visit.person, after)
+    return await visit.store.read(deciding.inbox_of, visit.person, after)
 
 
 @router.get("/api/calls/{call_id}", responses=_problems(401, 404, 409, 422), operation_id="getCall")

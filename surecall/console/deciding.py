@@ -1,5 +1,6 @@
 """Finding a call and deciding it: one set of rules for the pages and the API."""
 
+import dataclasses
 import json
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
-from surecall.console.access import Visit, may_decide, readable_run
+from surecall.console.access import Visit, as_seen_by, may_decide, may_object, readable_run
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
 from surecall.protocol.payloads import DecisionReply, Incoming, Verdict, Waiting
@@ -72,7 +73,12 @@ def find_call(connection: Connection, person: Person, call_id: str) -> Waiting:
         run_of_call(connection, person, call_id)
     if call is None:
         raise Settled
-    return call
+    return as_seen_by(connection, person, call)
+
+
+def inbox_of(connection: Connection, person: Person, after: str) -> inbox.Page:
+    page = inbox.page(connection, person, after)
+    return dataclasses.replace(page, calls=[as_seen_by(connection, person, call) for call in page.calls])
 
 
 def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
@@ -87,9 +93,9 @@ def find_version(connection: Connection, person: Person, call_id: str, digest: s
     call = pending.get(connection, call_id)
     if (call is None or call.digest != digest) and (run_id := inbox.run_of_call(connection, call_id)):
         call = audiences.as_asked(connection, run_id, call_id, digest)
-    if call and may_decide(person, call):
-        return call
-    if may_decide(person, find_call(connection, person, call_id)):
+    if call and may_object(person, call):
+        return as_seen_by(connection, person, call)
+    if may_object(person, find_call(connection, person, call_id)):
         raise HTTPException(409, CHANGED)
     raise HTTPException(403, NOT_YOURS)
 

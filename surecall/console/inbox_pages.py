@@ -50,7 +50,7 @@ class Fate:
 
 @router.get("/")
 async def inbox_page(visit: SignedIn, after: Cursor = "", done: str = "") -> Response:
-    page = await visit.store.read(inbox.page, visit.person, after)
+    page = await visit.store.read(deciding.inbox_of, visit.person, after)
     return render(visit.request, "inbox.html", page=page, after=after, fate=done and Fate("counted", done))
 
 

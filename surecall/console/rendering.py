@@ -12,10 +12,12 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
-from surecall._utils.text import clip, encodable, fold, size
+from surecall._utils.text import clip, dumps, encodable, fold, size
 from surecall.console import access
 from surecall.console.visible import as_json, visible
-from surecall.store.tool_stats import MISTAKES
+from surecall.guards.operations import plain_number
+from surecall.store.readers import is_auditor
+from surecall.store.tool_stats import HELD_BACK, MISTAKES
 
 Language = Literal["en", "zh"]
 LANGUAGE_COOKIE = "surecall_language"
@@ -54,10 +56,10 @@ def _environment(language: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(_=translate, language=language, MISTAKES=MISTAKES)
-    environment.globals.update(is_auditor=access.is_auditor, may_decide=access.may_decide)
-    environment.filters.update(visible=visible, json=as_json, clip=clip, size=size, fold=fold)
-    environment.filters.update(time=_time, duration=_duration, seconds_left=_seconds_left)
+    environment.globals.update(_=translate, language=language, MISTAKES=MISTAKES, HELD_BACK=HELD_BACK)
+    environment.globals.update(is_auditor=is_auditor, may_decide=access.may_decide, may_object=access.may_object)
+    environment.filters.update(visible=visible, json=as_json, compact=dumps, clip=clip, size=size, fold=fold)
+    environment.filters.update(time=_time, duration=_duration, seconds_left=_seconds_left, amount=plain_number)
     return environment
 
 

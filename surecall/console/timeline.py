@@ -25,12 +25,12 @@ class CallRecords:
     @property
     def failed_at(self) -> str:
         """The stage at which it went wrong, if it did."""
-        if self.outcome in ("", "ok"):
+        if self.outcome in ("", "ok", "dry_run"):
             return ""
         if self.outcome in ("rejected", "expired") and self.of("asked"):
             return "decided"
         refused = any(record.data.get("outcome") != "ok" for record in self.of("validated")[-1:])
-        return "validated" if refused else "returned"
+        return "validated" if refused or self.outcome in ("duplicate", "over_limit", "paused") else "returned"
 
 
 def timeline(records: Iterable[Record]) -> list[Record | CallRecords]:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, case, func, literal_column, select
 from surecall.store.tables import messages
 
 MISTAKES = ("invalid_arguments", "ungrounded", "unknown_tool")  # the model's, which a better description can cure
+HELD_BACK = ("rejected", "duplicate", "over_limit", "paused", "dry_run")  # a guard did its work
 
 
 @dataclass
@@ -25,6 +26,10 @@ class ToolStats:
     @property
     def mistakes(self) -> int:
         return sum(self.outcomes[outcome] for outcome in MISTAKES)
+
+    @property
+    def held_back(self) -> int:
+        return sum(self.outcomes[outcome] for outcome in HELD_BACK)
 
 
 def since(connection: Connection, moment: float) -> list[ToolStats]:

@@ -1,5 +1,7 @@
 """Tools whose calls wait for people."""
 
+import html
+import re
 from typing import Annotated, Any
 
 from pydantic import Field, SecretStr
@@ -61,6 +63,12 @@ class Shop:
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+async def words(visitor, path, language="en"):
+    """A page's text, with single spaces."""
+    page = (await visitor.get(path, headers={"Accept-Language": language})).raise_for_status().text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page)).split())
 
 
 async def inbox_of(visitor):
