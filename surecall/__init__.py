@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from surecall.guards.parameter_guards import Grounded as Grounded
     from surecall.guards.parameter_guards import Guard as Guard
     from surecall.guards.rate_limit import RateLimit as RateLimit
+    from surecall.protocol.attachments import Attachment as Attachment
     from surecall.protocol.context import ProposedCall as ProposedCall
     from surecall.protocol.context import ToolContext as ToolContext
     from surecall.protocol.errors import DeclarationError as DeclarationError
@@ -44,6 +45,7 @@ _EXPORTS = {
     "client": ("Client", "Run", "RunFailed"),
     "guards.parameter_guards": ("Allow", "Deny", "Grounded", "Guard"),
     "guards.rate_limit": ("RateLimit",),
+    "protocol.attachments": ("Attachment",),
     "protocol.context": ("ProposedCall", "ToolContext"),
     "protocol.errors": ("DeclarationError", "NotSent", "OutcomeUnknown", "SurecallError", "ToolError"),
     "protocol.payloads": ("RunResult",),

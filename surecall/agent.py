@@ -17,7 +17,7 @@ from surecall.guards.rate_limit import RateLimit, as_rate_limit
 from surecall.models.types import Model
 from surecall.protocol.context import ProposedCall, ToolContext
 from surecall.protocol.errors import DeclarationError
-from surecall.protocol.option_checks import Duration, require_count, seconds
+from surecall.protocol.option_checks import Duration, require_count, require_number, seconds
 from surecall.protocol.payloads import Waiting
 from surecall.routing import Router
 from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
@@ -49,6 +49,7 @@ class Agent:
     max_steps: int = 50
     max_tool_calls: int | None = None
     max_tokens: int | None = None
+    max_cost: float | None = None  # in US dollars
     max_time: Duration | None = None
     context_tokens: int | None = None  # None takes the model's
     model_timeout: Duration = 300
@@ -112,6 +113,8 @@ class Agent:
         for name in ("max_tool_calls", "max_tokens", "context_tokens"):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), 1)
+        if self.max_cost is not None:
+            require_number("max_cost", self.max_cost, 0.000001, 10**9)
         for name in ("max_time", "model_timeout", "idle_timeout", "unknown_outcome_timeout"):
             if getattr(self, name) is not None or name != "max_time":
                 seconds(name, getattr(self, name))

@@ -25,6 +25,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.packing import fair_share, pack
 from surecall.protocol.payloads import (
+    Attachment,
     Decision,
     DecisionReply,
     OutputRequest,
@@ -42,6 +43,8 @@ from surecall.protocol.payloads import (
 
 if TYPE_CHECKING:
     from surecall.admin.following import Event
+
+Attachments = Sequence[Attachment | Mapping[str, Any]]
 
 _ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
 
@@ -73,12 +76,14 @@ class Client:
         tenant: str = "",
         context: Mapping[str, Any] | None = None,
         history: Sequence[Mapping[str, str]] = (),
+        attachments: Attachments = (),
         dry_run: bool = False,
     ) -> "Run":
         """Starting twice with one `id` gives one run, even after it has ended."""
         who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
         flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
-        request = _payload(RunRequest, message=message, history=history, tool_choice=tool_choice, **who, **flags)
+        said = {"message": message, "attachments": attachments, "history": history, "tool_choice": tool_choice}
+        request = _payload(RunRequest, **said, **who, **flags)
         return await self._start("AgentRun", request, id, message, tenant)
 
     async def call_tool(
@@ -224,10 +229,12 @@ class Run:
         decision = _payload(Decision, **fields, arguments=to_jsonable_python(arguments), tenant=tenant, id=id)
         return await deliver(self._handle, decision, id, wait)
 
-    async def say(self, message: str, *, tool_choice: str = "auto") -> None:
+    async def say(self, message: str, *, tool_choice: str = "auto", attachments: Attachments = ()) -> None:
         """The next turn of a run that is kept open."""
         async with self._checked():
-            await self._handle.signal("say", _payload(Say, message=message, tool_choice=tool_choice))
+            await self._handle.signal(
+                "say", _payload(Say, message=message, tool_choice=tool_choice, attachments=attachments)
+            )
 
     async def close(self) -> None:
         """Ends a conversation, once all that was said has its answer."""
@@ -291,5 +298,6 @@ def _payload(kind: type[BaseModel], **fields: Any) -> RawValue:
     except ValueError as error:
         raise SurecallError(f"refused: {explain(error) if isinstance(error, ValidationError) else error}") from None
     if len(packed.payload.data) > MAX_REQUEST_BYTES:
-        raise SurecallError("refused: the request is larger than the limit of 1 MB")
+        advice = ". Give a large attachment by its `url`" if fields.get("attachments") else ""
+        raise SurecallError(f"refused: the request is larger than the limit of 1 MB{advice}")
     return packed

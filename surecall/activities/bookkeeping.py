@@ -1,5 +1,6 @@
 """The short activities that a workflow runs locally: they cost one history event and no round trip."""
 
+from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
 
@@ -40,7 +41,7 @@ from surecall.protocol.messages import (
     Withdrawn,
     principal_of,
 )
-from surecall.protocol.payloads import OutputPage, OutputRequest, Pending, Waiting
+from surecall.protocol.payloads import Attachment, OutputPage, OutputRequest, Pending, Waiting
 from surecall.store import pending, runs, transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
@@ -57,10 +58,13 @@ def _once(request: Note | Settle) -> str:
     return request.once and digest(request.model_dump(mode="json"))
 
 
-def _store_message(work: UnitOfWork, text: str, *, trusted: bool = True) -> str:
+def _store_message(work: UnitOfWork, text: str, attachments: Sequence[Attachment], *, trusted: bool = True) -> str:
     """The audit gets only its id: which of its words are secret is not known yet."""
     message_id = work.request(text, trusted=trusted)
-    work.event("message", message_id=message_id, characters=len(text))
+    if attachments:
+        work.artifact(*transcript.attachments_artifact(message_id, attachments))
+    listed = [{"media_type": each.media_type, **({"bytes": each.size} if each.data else {})} for each in attachments]
+    work.event("message", message_id=message_id, characters=len(text), **({"attachments": listed} if listed else {}))
     return message_id
 
 
@@ -88,14 +92,15 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
             ids = [work.earlier_line(line) for line in request.history if line.text.strip()]
             work.event("history", message_ids=ids)
         if request.kind == "agent":
-            _store_message(work, text, trusted=parent is None)
+            _store_message(work, text, request.attachments, trusted=parent is None)
             if runtime.router is None:
                 work.event("routed", offered=dict.fromkeys(runtime.permitted(run), "all tools fit"))
         work.save(connection)
         return work.messages
 
     messages = await runtime.store.write(save)
-    runtime.windows.expect(messages)
+    if not request.attachments:  # those are read from the store
+        runtime.windows.expect(messages)
     *history, message_id = [message.id for message in messages] or [""]
     run_id = run.id if request.kind == "undo" else ""
     return Opened(policy=runtime.policy, message_id=message_id, run_id=run_id, inherited=inherited, history=history)
@@ -123,7 +128,7 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         asks_what_happened = request.kind == "asked" and request.pending and request.pending.kind == "unknown_outcome"
         if call and asks_what_happened and not ledger_entry(runtime, request.run, call).still_in_doubt(connection):
             return Noted(outdated=True)
-        message_id = _store_message(work, request.message) if request.message else ""
+        message_id = _store_message(work, request.message, request.attachments) if request.message else ""
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
             work.event(request.kind, call, **scrub(request.data, secrets))

@@ -72,6 +72,11 @@ class Runtime:
         for model in self.models:
             cleanup.push_async_callback(model.close)
             await model.open()
+            if agent.max_cost is not None and not model.has_price:
+                raise DeclarationError(
+                    f"agent {agent.name} has a max_cost, but the price of {model.name} is not known: "
+                    "give it, as in load_model(…, price=(2.5, 10))"
+                )
         self.models = list(map(observed, self.models))
         self.tools = await cleanup.enter_async_context(open_tools(agent, self._origins))
         tools = self.tools.values()
@@ -111,7 +116,11 @@ class Runtime:
         writes = ((name, tool.policy.effect) for name, tool in self.tools.items() if tool.policy.effect != "read")
         return RunSettings(
             budget=Budget(
-                steps=agent.max_steps, tool_calls=agent.max_tool_calls, tokens=agent.max_tokens, seconds=max_time
+                steps=agent.max_steps,
+                tool_calls=agent.max_tool_calls,
+                tokens=agent.max_tokens,
+                seconds=max_time,
+                cost=agent.max_cost,
             ),
             routes=self.router is not None,
             models=len(self.models),

@@ -9,11 +9,15 @@ from sqlalchemy import Connection
 
 from surecall.guards.refusal import tool_error_text
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from surecall.protocol.attachments import Attachment
+from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
 from surecall.store import transcript
 from surecall.store.database import Store
-from surecall.store.transcript import StoredMessage
+from surecall.store.transcript import ATTACHED_NOTE, AttachedMessage, StoredMessage
 
 _REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
+_DETACHED = "[Its attachments were removed to save space.]"
+_ATTACHMENT_TOKENS = 1500  # about what providers count for an image, or for a page
 _LONG_ARGUMENTS = 2000
 _MOST_STUBBED_STEPS = 500  # more would fill the context with handles, and slow each step
 _CACHED_TOKENS = 8_000_000
@@ -25,6 +29,10 @@ _UNREAD_CHARS = 20_000
 def estimate_tokens(text: str) -> int:
     """A rough figure is enough: a provider that finds the conversation too long says so, and it is cut further."""
     return 4 + (len(text) if text.isascii() else len(text.encode())) // 4
+
+
+def _attachment_tokens(attachment: Attachment) -> int:
+    return attachment.size // 4 if attachment.media_type.startswith("text/") else _ATTACHMENT_TOKENS
 
 
 def result_text(message: StoredMessage, repeating: bool) -> str:
@@ -53,7 +61,21 @@ class _Step:
             if isinstance(message, AssistantMessage):
                 self.tokens += sum(estimate_tokens(call.name + call.arguments) for call in message.calls)
                 self.tokens += estimate_tokens(str(message.extra)) if message.extra else 0
+            else:
+                self.tokens += sum(map(_attachment_tokens, message.attachments))
         return self.tokens - before
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [each for message in self.messages for each in getattr(message, "attachments", ())]
+
+    def detach(self) -> int:
+        """Drops the attachments of the first message that has any."""
+        for index, message in enumerate(self.messages):
+            if not isinstance(message, AssistantMessage) and message.attachments:
+                self.messages[index] = replace(message, text=f"{message.text}\n\n{_DETACHED}", attachments=())
+                break
+        return self.measure()
 
     def shrink(self, keep: int = 0) -> int:
         reply, *results = self.messages
@@ -63,9 +85,9 @@ class _Step:
                 index >= keep
                 and isinstance(result, ToolMessage)
                 and not result.is_error
-                and len(result.text) > len(stub)
+                and (len(result.text) > len(stub) or result.attachments)
             ):
-                results[index], self.stubbed = replace(result, text=stub), True
+                results[index], self.stubbed = replace(result, text=stub, attachments=()), True
         if isinstance(reply, AssistantMessage) and not keep:
             calls = (replace(call, arguments=_shortened(call.arguments)) for call in reply.calls)
             reply = replace(reply, calls=tuple(calls))
@@ -90,12 +112,18 @@ class Window:
         self.occurrences: Counter[str] = Counter()  # of this turn's repeatable writes
         self._steps: list[_Step] = []
         self._pinned_tokens = 0
+        self._attached: list[_Step] = []  # the steps that have attachments
 
     @property
     def messages(self) -> list[Message]:
         messages = [message for step in self._steps for message in step.messages]
         starts_with_reply = messages and isinstance(messages[0], AssistantMessage)  # which some providers refuse
         return [UserMessage("[The conversation so far:]"), *messages] if starts_with_reply else messages
+
+    @property
+    def weight(self) -> int:
+        """The memory that it takes, in tokens."""
+        return self.tokens + sum(each.size for step in self._attached for each in step.attachments) // 3
 
     def add_messages(self, stored: Sequence[StoredMessage], correction: str = "", repeating: bool = False) -> None:
         for message in stored:
@@ -104,8 +132,10 @@ class Window:
                     _Step([UserMessage(message.text) if message.role == "user" else AssistantMessage(message.text)])
                 )
                 continue
+            attachments = message.attachments if isinstance(message, AttachedMessage) else ()
             if message.role == "user":
-                self._add(_Step([UserMessage(message.text)], pinned=True))
+                self._add(_Step([UserMessage(message.text, attachments)], pinned=True))
+                self._attached += self._steps[-1:] if attachments else ()
                 self.occurrences.clear()
                 self.request = message.text if message.trusted else ""
                 continue
@@ -113,13 +143,17 @@ class Window:
             reply = step.messages[0]
             assert isinstance(reply, AssistantMessage)
             call = reply.calls[len(step.handles)]
-            step.messages.append(
-                ToolMessage(call.id, call.name, result_text(message, repeating), message.outcome != "ok")
-            )
+            if attachments and not step.attachments:
+                self._attached.append(step)
+            text = result_text(message, repeating)
+            step.messages.append(ToolMessage(call.id, call.name, text, message.outcome != "ok", attachments))
             step.handles.append(message.id)
             self.has_handles |= "read_result(" in message.note
         if stored:
             self.tokens += self._steps[-1].measure()
+        if self._holds_more_than(1):
+            while self._holds_more_than(0.5) and self._detach_oldest():  # seldom, which keeps prompt caches warm
+                pass
         if correction:
             self._add(_Step([UserMessage(correction)]))
 
@@ -158,6 +192,7 @@ class Window:
                 self.tokens -= step.tokens
                 gone.add(id(step))
         self._steps = [step for step in self._steps if id(step) not in gone]
+        self._attached = [step for step in self._attached if id(step) not in gone and step.attachments]
         self.has_gaps |= bool(gone)
         if self.tokens - self._pinned_tokens > room:
             self.tokens += last.shrink(keep=max(1, len(last.handles) * room // (2 * last.tokens)))
@@ -167,7 +202,23 @@ class Window:
         before = self.tokens
         self.ceiling = self._pinned_tokens + (before - self._pinned_tokens) * 2 // 3
         self.fit(self.ceiling)
-        return self.tokens < before
+        return self.tokens < before or self._detach_oldest()
+
+    def _holds_more_than(self, share: float) -> bool:
+        """Of the attachments that one request may carry."""
+        sizes = [each.size for step in self._attached for each in step.attachments]
+        return len(sizes) > share * MAX_ATTACHMENTS or sum(sizes) > share * MAX_ATTACHED_BYTES
+
+    def _detach_oldest(self) -> bool:
+        """False where only the newest message has attachments left."""
+        self._attached = [step for step in self._attached if step.attachments]
+        if sum(bool(getattr(each, "attachments", ())) for step in self._attached for each in step.messages) < 2:
+            return False
+        step = self._attached[0]
+        grown = step.detach()
+        self.tokens += grown
+        self._pinned_tokens += grown if step.pinned else 0
+        return True
 
     def _add(self, step: _Step) -> None:
         self._steps.append(step)
@@ -186,7 +237,8 @@ class Windows:
 
     def expect(self, stored: Sequence[StoredMessage]) -> None:
         """The next step is likely to run on this worker too, and then need not read these back."""
-        self._unread.update({message.id: message for message in stored if len(message.text) <= _UNREAD_CHARS})
+        whole = (each for each in stored if len(each.text) <= _UNREAD_CHARS and ATTACHED_NOTE not in each.note)
+        self._unread.update({message.id: message for message in whole})
         while len(self._unread) > _UNREAD_MESSAGES:
             self._unread.popitem(last=False)
 
@@ -209,13 +261,13 @@ class Windows:
     def keep(self, run_id: str, window: Window) -> None:
         self.drop(run_id)
         self._kept[run_id] = window
-        self._tokens += window.tokens
+        self._tokens += window.weight
         while self._tokens > _CACHED_TOKENS or len(self._kept) > _CACHED_RUNS:
             self.drop(next(iter(self._kept)))
 
     def drop(self, run_id: str) -> Window | None:
         window = self._kept.pop(run_id, None)
-        self._tokens -= window.tokens if window else 0
+        self._tokens -= window.weight if window else 0
         return window
 
 

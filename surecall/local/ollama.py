@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import shutil
 import sys
@@ -18,6 +19,20 @@ from surecall.local.programs import SETUP_SECONDS, find_program, report, setting
 from surecall.protocol.errors import SurecallError
 
 PROGRESS_SECONDS = 10
+CONVERTED = "converted.gguf"
+# SmolLM3's chat format. An empty thought before each reply tells it not to think aloud, which would take minutes.
+SMOLLM3_MODELFILE = '''FROM ./converted.gguf
+TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ if eq .Role "assistant" }}<think>
+
+</think>
+{{ end }}{{ .Content }}<|im_end|>
+{{ end }}<|im_start|>assistant
+<think>
+
+</think>
+"""
+'''
 
 
 class OllamaServer:
@@ -83,11 +98,17 @@ class OllamaServer:
         }
 
     async def _import(self, program: Path, repository: str, name: str) -> None:
-        download = await _download(repository, self._folder / "download.log")
+        download = _download_folder(repository)
+        converted = download / CONVERTED
+        if not converted.exists():
+            await _download(repository, self._folder / "download.log")
+            if _is_smollm3(download):
+                await _convert(repository, converted, self._folder / "convert.log")
         report(f"Importing {repository} into Ollama (once; this takes a minute or two)…")
         modelfile = download / "Modelfile"
-        modelfile.write_text("FROM .\n", encoding="utf-8")
-        command = [str(program), "create", name, "--quantize", "q8_0", "--file", str(modelfile)]
+        modelfile.write_text(SMOLLM3_MODELFILE if converted.exists() else "FROM .\n", encoding="utf-8")
+        command = [str(program), "create", name, "--file", str(modelfile)]
+        command += () if converted.exists() else ("--quantize", "q8_0")
         try:
             await self._start(program)
             job = Child(f"The import of {repository}", command, self._folder / "import.log", self._environment())
@@ -106,8 +127,28 @@ class OllamaServer:
                 blob.unlink()
 
 
-async def _download(repository: str, log: Path) -> Path:
-    folder = cache_folder() / "downloads" / repository.replace("/", "--")
+def _download_folder(repository: str) -> Path:
+    return cache_folder() / "downloads" / repository.replace("/", "--")
+
+
+def _is_smollm3(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / "config.json").read_bytes())["model_type"] == "smollm3")
+    except (OSError, ValueError, LookupError):  # Ollama will say what is wrong with it
+        return False
+
+
+async def _convert(repository: str, target: Path, log: Path) -> None:
+    report(f"Converting {repository} to 8 bits (once; this takes a minute or two)…")
+    command = [sys.executable, "-P", str(Path(__file__).with_name("convert.py")), str(target.parent), str(target)]
+    job = Child(f"The conversion of {repository}", command, log, os.environ)
+    await _follow(job, job.last_line)
+    for weights in target.parent.glob("*.safetensors"):  # makes room for Ollama's copy
+        weights.unlink()
+
+
+async def _download(repository: str, log: Path) -> None:
+    folder = _download_folder(repository)
     report(f"Downloading {repository} from Hugging Face into {folder} (once)…")
     command = [sys.executable, "-P", str(Path(__file__).with_name("download.py")), repository, str(folder)]
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -116,7 +157,6 @@ async def _download(repository: str, log: Path) -> Path:
         await _follow(job, lambda: f"{_megabytes(folder):,} MB here. {job.last_line()}")
     except SurecallError as error:
         raise SurecallError(f"{error}. Check the model's name, the network and the free disk space.") from None
-    return folder
 
 
 async def _follow(job: Child, progress: Callable[[], str]) -> None:

@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from typing import Any
 
-from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
-from surecall.models.failures import ProviderError
-from surecall.models.hosted import Hosted, Json, OnText
+from surecall.models.adapter import as_text, filled, sendable, stop_of, token_count
+from surecall.models.attachments import PDF
+from surecall.models.hosted import CutStream, Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
+from surecall.protocol.attachments import Attachment
 from surecall.protocol.errors import SurecallError
 
 OUTPUT_TOKENS = 16_384
 THINKING = ("thinking", "redacted_thinking")
 DROP_STALE_THINKING = {"type": "adaptive", "block_binding": {"prefix_mismatch_behavior": "drop_block"}}
 BINDING_BETA = {"anthropic-beta": "thinking-binding-controls-2026-08-01"}
+CACHE_MARK = {"type": "ephemeral"}
 DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 
 
@@ -29,29 +30,17 @@ class AnthropicMessages(Hosted):
         return AsyncAnthropic(base_url=url, api_key=key, **options)
 
     async def _ask(self, request: ModelRequest) -> Reply:
-        dropping = self.quirks.binds_thinking
-        try:
-            return await self._send(request)
-        except Exception as error:
-            refusal = ProviderError.within(error)
-            if dropping or not refusal or "prefix_mismatch_behavior" not in refusal.text:
-                raise
-        self.quirks = replace(self.quirks, binds_thinking=True)  # a model newer than the table, or an alias
-        return await self._send(request)
-
-    async def _send(self, request: ModelRequest) -> Reply:
-        body: Json = {"model": self.model, "max_tokens": OUTPUT_TOKENS, "messages": self._messages(request)}
-        if request.system.strip():
-            body["system"] = request.system
+        body: Json = {"model": self.model, "messages": self._messages(request), **self._settings()}
+        parts = request.system[: request.shared_chars], request.system[request.shared_chars :]
+        if system := [{"type": "text", "text": part} for part in parts if part.strip()]:
+            body["system"] = system
         if request.tools:
             body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": {"type": "object", **tool.parameters},
-                }
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
+        if not self.quirks.refuses_cache_marks:
+            _mark_for_caching(body)
         if request.forced_tool:
             body["tool_choice"] = {"type": "tool", "name": request.forced_tool}
         elif request.tool_choice != "auto":
@@ -61,7 +50,18 @@ class AnthropicMessages(Hosted):
         if self.quirks.binds_thinking:  # the router changes the tools between steps, and old results are trimmed
             body["thinking"] = DROP_STALE_THINKING
         headers = BINDING_BETA if self.quirks.binds_thinking else None
-        return await self._post("/v1/messages", body, request.on_text, headers)
+        return await self._post("/v1/messages", body, request.on_text, self._reply, self._assemble, headers)
+
+    def _settings(self) -> Json:
+        settings, effort = self.settings, self.settings.reasoning_effort
+        chosen: Json = {"max_tokens": settings.max_output_tokens or OUTPUT_TOKENS}
+        if settings.temperature is not None:
+            chosen["temperature"] = settings.temperature
+        if effort == "none" and not self.quirks.binds_thinking:  # those models always think
+            chosen["thinking"] = {"type": "disabled"}
+        elif effort:
+            chosen["output_config"] = {"effort": "low" if effort in ("none", "minimal") else effort}
+        return chosen
 
     def _messages(self, request: ModelRequest) -> list[Json]:
         sent: list[Json] = []
@@ -69,10 +69,15 @@ class AnthropicMessages(Hosted):
             if isinstance(message, AssistantMessage):
                 role, blocks = "assistant", self._blocks(message)
             elif isinstance(message, ToolMessage):
-                result = {"type": "tool_result", "tool_use_id": message.call_id, "content": filled(message.text)}
+                text, files = filled(message.text), list(map(_block, message.attachments))
+                content = [{"type": "text", "text": text}, *files] if files else text
+                result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
                 role, blocks = "user", [result | {"is_error": True} if message.is_error else result]
             else:
-                role, blocks = "user", [{"type": "text", "text": filled(message.text)}]
+                role, blocks = (
+                    "user",
+                    [*map(_block, message.attachments), {"type": "text", "text": filled(message.text)}],
+                )
             if sent and sent[-1]["role"] == role:
                 sent[-1]["content"] += blocks
             else:
@@ -117,9 +122,11 @@ class AnthropicMessages(Hosted):
         usage = body.get("usage")
         return Reply(
             AssistantMessage("".join(texts), tuple(calls), extra),
-            cut_off=body.get("stop_reason") in STOPPED_EARLY,
             input_tokens=token_count(usage, "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"),
             output_tokens=token_count(usage, "output_tokens"),
+            cached_tokens=token_count(usage, "cache_read_input_tokens"),
+            cache_write_tokens=token_count(usage, "cache_creation_input_tokens"),
+            **stop_of([body.get("stop_reason")], has_calls=bool(calls)),
         )
 
     async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
@@ -140,7 +147,24 @@ class AnthropicMessages(Hosted):
             if delta.get("text"):
                 await on_text(delta["text"])
         if not stop_reason:
-            raise ValueError("the stream ended before the reply did")
+            raise CutStream
         for (index, field), parts in pieces.items():
             blocks[index][field] = (blocks[index].get(field) or "") + "".join(parts)
         return {"content": list(blocks.values()), "stop_reason": stop_reason, "usage": usage}
+
+
+def _block(attachment: Attachment) -> Json:
+    data = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
+    source = {"type": "url", "url": attachment.url} if attachment.url else data
+    return {"type": "document" if attachment.media_type == PDF else "image", "source": source}
+
+
+def _mark_for_caching(body: Json) -> None:
+    """Nothing is cached without a mark, and a request may have four.
+
+    The tools and the start of the system prompt serve other runs too. The last message serves the next step. The end
+    of the step before is marked again, since the provider looks only 20 blocks back from a mark.
+    """
+    asked = [message["content"][-1] for message in body["messages"] if message["role"] == "user"]
+    for block in [*body.get("tools", [])[-1:], *body.get("system", [])[:1], *asked[-2:]]:
+        block["cache_control"] = CACHE_MARK

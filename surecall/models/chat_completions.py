@@ -1,25 +1,28 @@
 """OpenAI's chat completions, as spoken by OpenAI, DeepSeek, Gemini, Ollama, vLLM and llama.cpp."""
 
 import math
-import os
 from collections.abc import AsyncIterator, Iterable
 from statistics import fmean
 from typing import Any
 
-from surecall.models.adapter import STOPPED_EARLY, as_text, filled, sendable, token_count
+from surecall.models.adapter import as_text, filled, sendable, stop_of, token_count
+from surecall.models.attachments import PDF, as_url, with_results_attachments_apart
 from surecall.models.failures import ProviderError
-from surecall.models.hosted import Hosted, Json, OnText
-from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage, ToolSchema
-from surecall.protocol.errors import SurecallError
+from surecall.models.hosted import CutStream, Hosted, Json, OnText
+from surecall.models.settings import Effort
+from surecall.models.streamed_calls import SENT_BACK, StreamedCalls, merge_kept
+from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage, ToolSchema, UserMessage
+from surecall.protocol.attachments import Attachment
 
-SENT_BACK = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+PATH = "/chat/completions"
+FILLER = "(I have the results.)"
+CACHE_HITS = ("prompt_cache_hit_tokens", "cached_tokens")  # DeepSeek, Kimi
+AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3", "audio/mp3": "mp3"}
 JSON_HEADERS: Json = {"Accept": "application/json", "Content-Type": "application/json"}
 FOREIGN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class ChatCompletions(Hosted):
-    default_url = "https://api.openai.com/v1"
-
     def _connect(self, url: str, key: str, **options: Any) -> Any:
         from openai import AsyncOpenAI
 
@@ -31,42 +34,76 @@ class ChatCompletions(Hosted):
         return client
 
     async def _ask(self, request: ModelRequest) -> Reply:
-        body: Json = {"model": self.model, "messages": self._messages(request)}
+        body: Json = {"model": self.model, "messages": self._messages(request), **self._settings()}
         if request.tools:
             body["tools"] = [function_schema(tool) for tool in request.tools]
         if request.forced_tool:
             body["tool_choice"] = {"type": "function", "function": {"name": request.forced_tool}}
         elif request.tool_choice != "auto":
             body["tool_choice"] = request.tool_choice
-        if request.on_text:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return await self._post("/chat/completions", body, request.on_text)
+        if on_text := request.on_text or (_ignore if self.quirks.needs_stream else None):
+            usage = {} if self.quirks.refuses_stream_options else {"stream_options": {"include_usage": True}}
+            try:
+                return await self._post(PATH, body | {"stream": True} | usage, on_text, self._reply, self._assemble)
+            except CutStream as cut:
+                if not cut.looks_whole:
+                    raise
+        return await self._post(PATH, body, None, self._reply, self._assemble)
+
+    def _settings(self) -> Json:
+        settings = self.settings
+        chosen = {"temperature": settings.temperature, self.quirks.output_limit_field: settings.max_output_tokens}
+        effort = self._effort(settings.reasoning_effort) if settings.reasoning_effort else {}
+        return {name: value for name, value in chosen.items() if value is not None} | effort
+
+    def _effort(self, effort: Effort) -> Json:
+        return {"reasoning_effort": effort}
 
     def _messages(self, request: ModelRequest) -> list[Json]:
         sent: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        for message in sendable(request.messages, self.quirks.call_id):
+        for message in with_results_attachments_apart(sendable(request.messages, self.quirks.call_id)):
             if isinstance(message, ToolMessage):
                 sent.append({"role": "tool", "tool_call_id": message.call_id, "content": filled(message.text)})
             elif isinstance(message, AssistantMessage):
                 sent.append(self._assistant(message))
             else:
-                sent.append({"role": "user", "content": filled(message.text)})
+                self._add_user(sent, message)
         return sent
 
+    def _add_user(self, sent: list[Json], message: UserMessage) -> None:
+        content: Any = filled(message.text)
+        if message.attachments:
+            content = [*_parts(content), *map(self._part, message.attachments)]
+        last_role = sent[-1]["role"] if sent and self.quirks.alternates else ""
+        if last_role == "tool":
+            sent.append(self._assistant(AssistantMessage(FILLER)))
+        elif last_role == "user":
+            content = [*_parts(sent.pop()["content"]), *_parts(content)]
+        sent.append({"role": "user", "content": content})
+
+    def _takes(self, attachment: Attachment) -> bool:
+        return super()._takes(attachment) or bool(attachment.data and attachment.media_type in AUDIO_FORMATS)
+
+    def _part(self, attachment: Attachment) -> Json:
+        if audio_format := AUDIO_FORMATS.get(attachment.media_type):
+            return {"type": "input_audio", "input_audio": {"data": attachment.data, "format": audio_format}}
+        if attachment.media_type == PDF:
+            return {"type": "file", "file": {"filename": "attachment.pdf", "file_data": as_url(attachment)}}
+        return {"type": "image_url", "image_url": {"url": as_url(attachment)}}
+
     def _assistant(self, message: AssistantMessage) -> Json:
-        sent: Json = {"role": "assistant", "content": message.text or None}
-        if self.quirks.needs_reasoning:
-            sent["reasoning_content"] = ""
-        if message.extra:
-            sent.update(message.extra.get(self._origin, ()))
+        quirks = self.quirks
+        origin = "" if quirks.refuses_reasoning else self._origin
+        sent: Json = {"role": "assistant", "content": message.text or ("" if quirks.needs_content else None)}
+        sent.update(message.extra.get(origin, ()))
+        if quirks.foreign_reasoning is not None and not quirks.refuses_reasoning:
+            sent["reasoning_content"] = sent.get("reasoning_content") or quirks.foreign_reasoning
         if message.calls:
             calls = sent["tool_calls"] = []
             for call in message.calls:
                 function = {"name": call.name, "arguments": call.arguments}
-                calls.append({"id": call.id, "type": "function", "function": function})
-                if call.extra:
-                    calls[-1].update(call.extra.get(self._origin, ()))
-            if self.quirks.needs_signature:
+                calls.append({"id": call.id, "type": "function", "function": function, **call.extra.get(origin, {})})
+            if quirks.needs_signature and not quirks.refuses_reasoning:
                 calls[0].setdefault("extra_content", FOREIGN_SIGNATURE)
         return sent
 
@@ -78,12 +115,19 @@ class ChatCompletions(Hosted):
             raise ProviderError(choice)
         message = choice.get("message") or {}
         calls = tuple(self._call(call or {}) for call in message.get("tool_calls") or ())
+        usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
+        read, details = token_count(usage, "prompt_tokens"), usage.get("prompt_tokens_details")
         return Reply(
             AssistantMessage(_text(message), calls, self._kept(message)),
-            cut_off=as_text(choice.get("finish_reason")).lower() in STOPPED_EARLY,
-            input_tokens=token_count(body.get("usage"), "prompt_tokens"),
-            output_tokens=token_count(body.get("usage"), "completion_tokens"),
+            input_tokens=read,
+            # Gemini and xAI count the tokens of thinking only in the total, and charge for them as output.
+            output_tokens=max(
+                token_count(usage, "completion_tokens"), read and token_count(usage, "total_tokens") - read
+            ),
+            cached_tokens=token_count(details, "cached_tokens") or token_count(usage, *CACHE_HITS),
+            cache_write_tokens=token_count(details, "cache_write_tokens"),
             confidence=mean_probability(_logprobs(choice)),
+            **stop_of([choice.get("finish_reason")], has_calls=bool(calls)),
         )
 
     def _call(self, call: Json) -> ToolCall:
@@ -97,7 +141,7 @@ class ChatCompletions(Hosted):
 
     async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
         message: Json = {}
-        calls = _StreamedCalls()
+        calls = StreamedCalls()
         texts, logprobs = [], []
         finish_reason, usage, done = None, None, False
         async for event in events:
@@ -108,71 +152,25 @@ class ChatCompletions(Hosted):
                 if text := _text(delta):
                     texts.append(text)
                     await on_text(text)
-                _merge_kept(message, delta)
+                merge_kept(message, delta)
                 for piece in delta.get("tool_calls") or ():
                     calls.add(piece)
                 logprobs += _logprobs(choice)
+                usage = choice.get("usage") or usage  # where Kimi puts it
                 finish_reason = choice.get("finish_reason") or finish_reason
         if not finish_reason and (calls.pieces or not done):  # a proxy may close a broken stream with [DONE]
-            raise ValueError("the stream ended before the reply did")
+            raise CutStream(looks_whole=done and calls.look_whole)
         message |= {"content": "".join(texts), "tool_calls": calls.whole()}
         choice = {"message": message, "finish_reason": finish_reason, "logprobs": {"content": logprobs}}
         return {"choices": [choice], "usage": usage}
 
 
-class DeepSeek(ChatCompletions):
-    default_url = "https://api.deepseek.com"
+async def _ignore(text: str) -> None:
+    pass
 
 
-class Ollama(ChatCompletions):
-    """An Ollama server that the user runs, found by Ollama's own variables."""
-
-    default_url = ""
-
-    async def open(self) -> None:
-        length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "").strip() or "0"
-        if not length.isdecimal():
-            raise SurecallError(f"OLLAMA_CONTEXT_LENGTH is {length!r}. Set it to a number of tokens, such as 32768.")
-        self.context_tokens = int(length) or self.context_tokens
-        await super().open()
-
-    def _address(self) -> tuple[str, str]:
-        host = os.environ.get("OLLAMA_HOST", "").strip().rstrip("/").removesuffix("/v1") or "127.0.0.1"
-        if "://" not in host:
-            host = "127.0.0.1" + host if host.startswith(":") else host
-            host = f"http://{host}" if ":" in host.rpartition("]")[2] else f"http://{host}:11434"
-        return "OLLAMA_HOST", f"{host}/v1"
-
-
-class _StreamedCalls:
-    """Joins the pieces of calls. Some servers give every call the index 0, or no index at all."""
-
-    def __init__(self) -> None:
-        self.pieces: list[tuple[Json, list[str]]] = []
-        self._by_index: dict[int | None, tuple[Json, list[str]]] = {}
-
-    def add(self, piece: Json) -> None:
-        index, function = piece.get("index"), piece.get("function") or {}
-        call_id, name = as_text(piece.get("id")), as_text(function.get("name"))
-        known = self._by_index.get(index)
-        if not known or (name and known[0]["name"] and (index is None or call_id not in ("", known[0]["id"]))):
-            known = self._by_index[index] = ({"id": "", "name": ""}, [])
-            self.pieces.append(known)
-        call, arguments = known
-        call["id"] = call["id"] or call_id
-        if name != call["name"]:  # some servers repeat the name in every piece
-            call["name"] += name
-        arguments.append(as_text(function.get("arguments")))
-        _merge_kept(call, piece)
-
-    def whole(self) -> list[Json]:
-        return [call | {"function": {"name": call["name"], "arguments": "".join(text)}} for call, text in self.pieces]
-
-
-def _merge_kept(whole: Json, piece: Json) -> None:
-    for field in SENT_BACK:
-        if (value := piece.get(field)) is not None:
-            whole[field] = whole[field] + value if field in whole and isinstance(value, str | list) else value
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _text(message: Json) -> str:
@@ -196,8 +194,5 @@ def mean_probability(tokens: Iterable[Any]) -> float | None:
 
 
 def function_schema(tool: ToolSchema) -> Json:
-    parameters = {"type": "object", "properties": {}, **tool.parameters}
-    return {
-        "type": "function",
-        "function": {"name": tool.name, "description": tool.description, "parameters": parameters},
-    }
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}

@@ -10,7 +10,14 @@ from surecall._utils.text import one_line
 from surecall.models.types import Kind, ModelError
 
 MESSAGE_LENGTH = 600
-OUT_OF_CREDIT = re.compile(r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)", re.I)
+OUT_OF_CREDIT = re.compile(
+    r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)|exceeded_current_quota", re.I
+)
+# Alibaba Cloud says insufficient_quota for too many tokens in a minute. Only its own words tell that from OpenAI's.
+THROTTLED = re.compile(r"(?<!free )allocated quota exceeded|throttling\.|(aliyun|alibabacloud)\.com", re.I)
+FREE_QUOTA_SPENT = re.compile(r"free (allocated quota|tier .{0,30}exhausted)|arrearage", re.I)
+MALFORMED_CALL = re.compile(r"tool_use_failed|output_parse_failed|error parsing tool call")  # Groq, Ollama
+RETRY_DELAY = re.compile(r'retryDelay\\?"\s*:\s*\\?"(\d{1,9}(?:\.\d+)?)s')  # in Gemini's RetryInfo
 OVERFLOW = re.compile(
     "|".join(
         (
@@ -21,6 +28,9 @@ OVERFLOW = re.compile(
             r"input token count.{0,30}exceeds",  # Gemini
             r"reduce the length of the (messages|input)",  # Groq
             r"(longer|greater) than the .{0,10}context length",  # SGLang, LM Studio
+            r"range of input length should be|input length.{0,30}exceed",  # Qwen
+            r"exceeded model token limit|total message (size|token length).{0,30}exceed",  # Kimi
+            r"prompt exceeds max length|too large for model with|context window exceeds limit",  # GLM, Mistral, MiniMax
         )
     ),
     re.I,
@@ -28,6 +38,7 @@ OVERFLOW = re.compile(
 LOOKS_SECRET = re.compile(r"\b(sk-|AIza)[\w*.-]{6,}|(?<=Bearer )[\w.~+/=-]{12,}|(?<=://)[^/\s@]+(?=@)|(?<=key=)[^&\s]+")
 # An error inside a 200 reply or a stream has a type where it would have had a status.
 STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+STATUS_OF_TYPE |= {"invalid_prompt": 400, "invalid_image": 400, "invalid_image_url": 400}
 ADVICE = {
     401: "Check the API key.",
     403: "Check that the API key may use this model.",
@@ -44,7 +55,7 @@ class ProviderError(Exception):
         error = _error_object(self.text)
         code = str(error.get("code"))
         self.status = status or (int(code) if re.fullmatch(r"[45]\d\d", code) else None)
-        self.status = self.status or STATUS_OF_TYPE.get(str(error.get("type")))
+        self.status = self.status or STATUS_OF_TYPE.get(str(error.get("type"))) or STATUS_OF_TYPE.get(code)
         labels = [label for label in (error.get("type"), error.get("code")) if label and isinstance(label, str)]
         message = str(error.get("message") or self.text or "no reason given")
         super().__init__(f"{message} ({', '.join(dict.fromkeys(labels))})" if labels else message)
@@ -63,9 +74,17 @@ class ProviderError(Exception):
         except (AttributeError, RuntimeError):  # no response, or a streamed one that was not read
             return cls(getattr(error, "body", None) or str(error), status if status >= 300 else None)
 
-    def classify(self) -> tuple[Kind, str]:
+    @property
+    def is_malformed_call(self) -> bool:
+        """The provider could not read what the model wrote, which is no fault of the request."""
+        return bool(MALFORMED_CALL.search(self.text))
+
+    def classify(self, quota_is_a_rate: bool = False) -> tuple[Kind, str]:
         """The kind of failure, and advice for an operator."""
-        if self.status == 402 or OUT_OF_CREDIT.search(self.text):
+        is_spent = self.status == 402 or FREE_QUOTA_SPENT.search(self.text)
+        if not is_spent and self.status in (429, None) and THROTTLED.search(self.text):
+            return "transient", ""
+        if is_spent or (OUT_OF_CREDIT.search(self.text) and not (quota_is_a_rate and self.status == 429)):
             return "permanent", "The account is out of credit or quota."
         if self.status == 413 or OVERFLOW.search(self.text):
             return "overflow", ""
@@ -73,10 +92,12 @@ class ProviderError(Exception):
             return "transient", ""
         return "permanent", ADVICE.get(self.status, "")
 
-    def as_error(self, model: str, secrets: Iterable[str]) -> ModelError:
-        kind, advice = self.classify()
+    def as_error(self, model: str, secrets: Iterable[str], *, quota_is_a_rate: bool = False) -> ModelError:
+        kind, advice = self.classify(quota_is_a_rate)
         message = f"{model} answered {self.status or 'with an error'}: {printable(str(self), secrets)} {advice}"
-        return ModelError(message.strip(), kind, retry_after(self.headers) if kind == "transient" else None)
+        if (wait := retry_after(self.headers)) is None and (delay := RETRY_DELAY.search(self.text)):
+            wait = float(delay[1])
+        return ModelError(message.strip(), kind, wait if kind == "transient" else None)
 
 
 def _error_object(text: str) -> Mapping[str, Any]:

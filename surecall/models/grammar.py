@@ -7,9 +7,9 @@ import json
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
-Schema = dict[str, Any]
+from surecall.models.schemas import Schema as Schema
+from surecall.models.schemas import follow
 
 MAX_DEPTH = 8
 MAX_REFERENCES = 200
@@ -30,7 +30,7 @@ def reduced(schema: Mapping[str, Any]) -> Schema:
         kept: Schema = {key: node[key] for key in ("type", "enum", "const", "description") if key in node}
         if "$ref" in node:
             references -= 1
-            return reduce(_follow(schema, node["$ref"]), depth + 1) | kept
+            return reduce(follow(schema, node["$ref"]), depth + 1) | kept
         if len(node.get("allOf", ())) == 1:
             return reduce(node["allOf"][0], depth + 1) | kept
         if options := node.get("anyOf") or node.get("oneOf"):
@@ -47,15 +47,6 @@ def reduced(schema: Mapping[str, Any]) -> Schema:
     arguments = reduce({"type": "object", **schema}, 0)
     takes_nothing = "properties" not in arguments and not schema.get("additionalProperties")
     return {"const": {}} if takes_nothing else arguments
-
-
-def _follow(root: Any, reference: str) -> Any:
-    try:
-        for step in unquote(reference).split("/")[1:]:
-            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
-    except (LookupError, TypeError, ValueError):
-        return {}
-    return root
 
 
 def _string_rule(node: Mapping[str, Any]) -> Schema:

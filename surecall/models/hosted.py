@@ -2,44 +2,59 @@
 
 import json
 import os
+import socket
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
 
 from surecall.models.adapter import Adapter, encode
+from surecall.models.facts import Facts, find_facts
 from surecall.models.failures import ProviderError
+from surecall.models.proxy import proxy_for
+from surecall.models.settings import DEFAULTS, ModelSettings
 from surecall.models.types import ModelError, ModelRequest, Reply
 from surecall.protocol.errors import SurecallError
 
 Json = dict[str, Any]
 OnText = Callable[[str], Awaitable[None]]
+Assemble = Callable[[AsyncIterator[Json], OnText], Awaitable[Json]]
 
 CONNECT_SECONDS = 10
+CONNECTIONS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+# Without probes, a router on the way may forget a connection while the model thinks.
+KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+KEEP_ALIVE += [(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)] if hasattr(socket, "TCP_KEEPIDLE") else []
+
+
+class CutStream(ValueError):
+    def __init__(self, *, looks_whole: bool = False) -> None:
+        super().__init__("the stream ended before the reply did")
+        self.looks_whole = looks_whole
 
 
 class Hosted(Adapter):
     default_url: str  # the provider's own API, which always needs a key
+    # The provider's own names for its settings. `PREFIX_BASE_URL` and `PREFIX_API_KEY` are read as well.
+    url_variables: tuple[str, ...] = ()
+    key_variables: tuple[str, ...] = ()
 
-    def __init__(self, provider: str, model: str) -> None:
-        super().__init__(f"{provider}:{model}")
+    def __init__(self, provider: str, model: str, settings: ModelSettings = DEFAULTS) -> None:
+        super().__init__(f"{provider}:{model}", settings)
         self.provider, self.model = provider, model
         self._client: Any = None
         self._origin = provider  # the key in `extra` of what this provider needs back, and no other may see
 
+    @cached_property
+    def facts(self) -> Facts | None:
+        return find_facts(self.provider, self.model, self._address()[1])
+
     @abstractmethod
     def _connect(self, url: str, key: str, **options: Any) -> Any:
         """Makes the library's client."""
-
-    @abstractmethod
-    async def _assemble(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
-        """Builds from a stream the body that would have come without streaming."""
-
-    @abstractmethod
-    def _reply(self, body: Json) -> Reply:
-        """Reads a reply's body. It may raise anything when the body is garbled."""
 
     async def open(self) -> None:
         if self._client:
@@ -52,11 +67,14 @@ class Hosted(Adapter):
             valid = False
         if not valid:
             raise SurecallError(f"{variable} is not a URL. It should look like http://localhost:8000/v1.")
-        key = self._key(required=parts.hostname == urlsplit(self.default_url).hostname)
+        key = self._key(required=self._needs_key(url))
         self._origin = f"{self.provider}@{parts.hostname}"
         self._secrets = [key, parts.password or "", parts.query]
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)  # each request brings its own deadline
-        self._client = self._connect(url, key or "none", timeout=timeout, max_retries=0)
+        transport = httpx2.AsyncHTTPTransport(proxy=proxy_for(url), limits=CONNECTIONS, socket_options=KEEP_ALIVE)
+        http = httpx2.AsyncClient(transport=transport, timeout=timeout, follow_redirects=True)
+        self._client = self._connect(url, key or "none", timeout=timeout, max_retries=0, http_client=http)
+        _ = self.facts  # the list of models takes a moment to load, which no request should wait for
 
     async def close(self) -> None:
         client, self._client = self._client, None
@@ -65,12 +83,14 @@ class Hosted(Adapter):
 
     def _address(self) -> tuple[str, str]:
         """The variable that sets the base URL, and that URL."""
-        variable = f"{self.provider.upper()}_BASE_URL"
-        return variable, os.environ.get(variable, "").strip() or self.default_url
+        variable, url = _setting(*self.url_variables, f"{self.provider.upper()}_BASE_URL")
+        return variable, url or self.default_url
+
+    def _needs_key(self, url: str) -> bool:
+        return urlsplit(url).hostname == urlsplit(self.default_url).hostname
 
     def _key(self, required: bool) -> str:
-        variable = f"{self.provider.upper()}_API_KEY"
-        key = os.environ.get(variable, "").strip()
+        variable, key = _setting(*self.key_variables, f"{self.provider.upper()}_API_KEY")
         if required and not key:
             raise SurecallError(f"{self.name} needs a key. Set {variable}, or use the model `local`, which needs none.")
         if not (key.isascii() and key.isprintable()):
@@ -85,8 +105,15 @@ class Hosted(Adapter):
         return super()._explain(error, request)
 
     async def _post(
-        self, path: str, body: Json, on_text: OnText | None, headers: Mapping[str, str] | None = None
+        self,
+        path: str,
+        body: Json,
+        on_text: OnText | None,
+        read: Callable[[Json], Reply],
+        assemble: Assemble,
+        headers: Mapping[str, str] | None = None,
     ) -> Reply:
+        """`assemble` makes of a stream the body that would have come without streaming. `read` may raise anything."""
         response: httpx2.Response = await self._client.post(
             path,
             content=encode(body),
@@ -96,13 +123,19 @@ class Hosted(Adapter):
         )
         try:
             if on_text and response.headers.get("content-type", "").startswith("text/event-stream"):
-                return self._reply(await self._assemble(_events(response), on_text))
-            reply = self._reply(parse_body(await response.aread(), response.headers))
+                return read(await assemble(_events(response), on_text))
+            reply = read(parse_body(await response.aread(), response.headers))
         finally:
             await response.aclose()
         if on_text and reply.message.text:  # the server would not stream
             await on_text(reply.message.text)
         return reply
+
+
+def _setting(*variables: str) -> tuple[str, str]:
+    """The first of these variables that is set, with its value."""
+    values = ((name, os.environ.get(name, "").strip()) for name in variables)
+    return next((each for each in values if each[1]), (variables[0], ""))
 
 
 async def _events(response: httpx2.Response) -> AsyncIterator[Json]:

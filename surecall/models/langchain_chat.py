@@ -14,29 +14,49 @@ from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
-from surecall.models.adapter import STOPPED_EARLY, Adapter, as_text, filled, sendable, token_count
+from surecall.models.adapter import Adapter, as_text, filled, sendable, stop_of, token_count
+from surecall.models.anthropic_messages import BINDING_BETA, CACHE_MARK, DROP_STALE_THINKING
+from surecall.models.attachments import PDF, with_results_attachments_apart
 from surecall.models.chat_completions import function_schema, mean_probability
+from surecall.models.facts import Facts, find_facts, prefix_of
 from surecall.models.failures import OVERFLOW
+from surecall.models.quirks import NINE_CHARACTERS
+from surecall.models.settings import ModelSettings
 from surecall.models.types import AssistantMessage, Kind, ModelRequest, Reply, ToolCall, ToolMessage
+from surecall.protocol.attachments import Attachment
 from surecall.protocol.errors import SurecallError
 
 PORTABLE_CALL_ID = r"[a-zA-Z0-9_-]{1,40}"
+PASS_URLS_ON = ("openai", "azure", "anthropic")  # other integrations may fetch a URL themselves
 CALL_BLOCKS = ("tool_use", "tool_call", "tool_call_chunk", "invalid_tool_call", "function_call")
 FINISH_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 TRANSIENT_ERRORS = ("Connect", "Timeout", "Transport", "RateLimit", "Throttl", "Unavailable", "JSONDecode")
 
 
 class LangChainModel(Adapter):
-    def __init__(self, chat: BaseChatModel) -> None:
+    def __init__(self, chat: BaseChatModel, settings: ModelSettings) -> None:
         model = getattr(chat, "model_name", None) or getattr(chat, "model", None)
-        super().__init__(f"{type(chat).__name__}:{model}" if isinstance(model, str) else type(chat).__name__)
-        self.context_tokens = (chat.profile or {}).get("max_input_tokens") or self.context_tokens
+        name = f"{type(chat).__name__}:{model}" if isinstance(model, str) else type(chat).__name__
+        # A user's subclass speaks the protocol of the integration that it comes from.
+        integration = next(kind for kind in type(chat).__mro__ if kind.__module__.startswith("langchain"))
+        self._prefix, self._model = prefix_of(integration.__name__), name.partition(":")[2]
+        super().__init__(name, settings, f"{self._prefix}:{self._model}")
+        if tokens := (chat.profile or {}).get("max_input_tokens"):
+            self.context_tokens = tokens
         self._chat = _without_retries(chat)
         self._origin = f"langchain@{chat._llm_type}"  # despite its name, every chat model must define it
         self._secrets = [value.get_secret_value() for value in vars(chat).values() if isinstance(value, SecretStr)]
 
+    @cached_property
+    def facts(self) -> Facts | None:
+        url = getattr(self._chat, "openai_api_base", None) or ""
+        return find_facts(self._prefix, self._model, str(url)) if self._model else None
+
+    def _takes(self, attachment: Attachment) -> bool:
+        return super()._takes(attachment) and bool(attachment.data or self._prefix in PASS_URLS_ON)
+
     async def _ask(self, request: ModelRequest) -> Reply:
-        runnable, messages = self._bound(request), list(self._messages(request))
+        runnable, messages = self._bound(request).bind(**self._claude_options()), list(self._messages(request))
         # A model may stream even when it is invoked, and LangChain then completes cut-off arguments by guessing.
         recorder = _ChunkRecorder()
         if not request.on_text:
@@ -58,10 +78,22 @@ class LangChainModel(Adapter):
         except NotImplementedError:
             raise SurecallError(f"{self.name} cannot call tools: it has no bind_tools. Use a model that has.") from None
 
+    def _claude_options(self) -> dict[str, Any]:
+        if self._prefix != "anthropic":
+            return {}
+        options: dict[str, Any] = {} if self.quirks.refuses_cache_marks else {"cache_control": CACHE_MARK}
+        if self.quirks.binds_thinking:
+            options["thinking"] = DROP_STALE_THINKING | (getattr(self._chat, "thinking", None) or {})
+            options["betas"] = list(
+                dict.fromkeys([*(getattr(self._chat, "betas", None) or ()), *BINDING_BETA.values()])
+            )
+        return options
+
     def _messages(self, request: ModelRequest) -> Iterator[lc.BaseMessage]:
         if request.system.strip():
             yield lc.SystemMessage(request.system)
-        for message in sendable(request.messages, PORTABLE_CALL_ID):
+        call_id = NINE_CHARACTERS if self.quirks.call_id == NINE_CHARACTERS else PORTABLE_CALL_ID
+        for message in with_results_attachments_apart(sendable(request.messages, call_id)):
             if isinstance(message, ToolMessage):
                 status = "error" if message.is_error else "success"
                 yield lc.ToolMessage(
@@ -72,6 +104,10 @@ class LangChainModel(Adapter):
                     {"id": call.id, "name": call.name, "args": json.loads(call.arguments)} for call in message.calls
                 ]
                 yield lc.AIMessage(**{"content": message.text, **message.extra.get(self._origin, {})}, tool_calls=calls)
+            elif message.attachments:
+                yield lc.HumanMessage(
+                    [{"type": "text", "text": filled(message.text)}, *map(_block, message.attachments)]
+                )
             else:
                 yield lc.HumanMessage(filled(message.text))
 
@@ -82,12 +118,16 @@ class LangChainModel(Adapter):
             raise ConnectionError("the stream ended before the reply did")
         text = str(message.text) or as_text(message.additional_kwargs.get("refusal"))
         logprobs = metadata.get("logprobs")
+        calls, details = _raw_calls(message, chunks), dict(message.usage_metadata or {}).get("input_token_details")
         return Reply(
-            AssistantMessage(text, _raw_calls(message, chunks), self._kept(message)),
-            cut_off=not reasons.isdisjoint(STOPPED_EARLY),
+            AssistantMessage(text, calls, self._kept(message)),
+            cached_tokens=token_count(details, "cache_read"),
+            cache_write_tokens=token_count(details, "cache_creation")
+            or token_count(details, "ephemeral_5m_input_tokens"),
             input_tokens=token_count(message.usage_metadata, "input_tokens"),
             output_tokens=token_count(message.usage_metadata, "output_tokens"),
             confidence=mean_probability(logprobs.get("content") or ()) if isinstance(logprobs, dict) else None,
+            **stop_of(reasons, has_calls=bool(calls)),
         )
 
     def _kept(self, message: lc.AIMessage) -> dict[str, Any]:
@@ -121,6 +161,12 @@ class _ChunkRecorder(AsyncCallbackHandler):
     async def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         if isinstance(chunk, ChatGenerationChunk) and isinstance(chunk.message, lc.AIMessageChunk):
             self.chunks.append(chunk.message)
+
+
+def _block(attachment: Attachment) -> dict[str, Any]:
+    kind = {"type": "file", "filename": "attachment.pdf"} if attachment.media_type == PDF else {"type": "image"}
+    source = {"url": attachment.url} if attachment.url else {"base64": attachment.data}
+    return {**kind, **source, "mime_type": attachment.media_type}
 
 
 def _raw_calls(message: lc.AIMessage, chunks: list[lc.AIMessageChunk]) -> tuple[ToolCall, ...]:

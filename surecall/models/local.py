@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -13,6 +14,7 @@ from surecall.models.chat_completions import mean_probability
 from surecall.models.constrained import answer_so_far, chat_messages, read_output, reply_schema
 from surecall.models.failures import ProviderError
 from surecall.models.hosted import parse_body
+from surecall.models.settings import DEFAULTS, ModelSettings
 from surecall.models.types import ModelRequest, Reply
 from surecall.protocol.errors import SurecallError
 
@@ -20,21 +22,25 @@ DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CONTEXT_TOKENS = 8192
 OUTPUT_TOKENS = 400
 OPTIONS = {
-    "temperature": 0,
     "repeat_penalty": 1,  # a penalty would keep the model from copying dates and figures
     "num_ctx": CONTEXT_TOKENS,
-    "num_predict": OUTPUT_TOKENS,
     # Ollama's threads spin while they wait for each other: on all cores, any other work slows it many times over.
     "num_thread": min(8, max(1, (os.cpu_count() or 1) // 2)),
 }
 
 
 class LocalModel(Adapter):
-    def __init__(self, provider: str = "local", repository: str = "") -> None:
+    def __init__(self, provider: str = "local", repository: str = "", settings: ModelSettings = DEFAULTS) -> None:
         if repository and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repository, re.ASCII):
             raise SurecallError(f"{repository!r} does not name a Hugging Face model. Use local or local:ORG/NAME.")
-        super().__init__(f"{provider}:{repository}" if repository else provider)
-        self.context_tokens = CONTEXT_TOKENS - OUTPUT_TOKENS
+        if settings.reasoning_effort not in (None, "none") or (settings.max_output_tokens or 0) > CONTEXT_TOKENS // 2:
+            raise SurecallError(f"A local model does no reasoning, and writes at most {CONTEXT_TOKENS // 2} tokens.")
+        super().__init__(
+            f"{provider}:{repository}" if repository else provider, replace(settings, price=settings.price or (0, 0))
+        )
+        output_tokens = settings.max_output_tokens or OUTPUT_TOKENS
+        self.context_tokens = CONTEXT_TOKENS - output_tokens
+        self._options = OPTIONS | {"temperature": settings.temperature or 0, "num_predict": output_tokens}
         self._repository = repository or DEFAULT_REPOSITORY
         self._server = OllamaServer()
         self._opening = asyncio.Lock()
@@ -55,7 +61,7 @@ class LocalModel(Adapter):
             "format": reply_schema(request),
             "logprobs": True,
             "truncate": False,  # or Ollama would drop the oldest messages without a word
-            "options": OPTIONS,
+            "options": self._options,
         }
         output, shown = "", 0
         logprobs: list[Any] = []

@@ -5,6 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from surecall.protocol.attachments import Attachment
+from surecall.protocol.payloads import Usage
+
 Kind = Literal["transient", "overflow", "permanent"]
 
 
@@ -32,6 +35,7 @@ class ToolCall:
 @dataclass(frozen=True, slots=True)
 class UserMessage:
     text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +53,7 @@ class ToolMessage:
     name: str
     text: str
     is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -68,6 +73,7 @@ class ModelRequest:
     forced_tool: str | None = None
     timeout: float = 300
     on_text: Callable[[str], Awaitable[None]] | None = None  # when set, stream, and pass on each piece of the text
+    shared_chars: int = 0  # how much of the start of `system` other runs have too, and so is worth caching apart
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +83,16 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     confidence: float | None = None  # mean token probability, where the provider gives one
+    cached_tokens: int = 0  # the part of `input_tokens` that was read from the provider's cache
+    cache_write_tokens: int = 0  # the part that was written to it, which some providers charge more for
+    cost: float | None = None  # in US dollars
+    refused: bool = False  # the model or its provider declined the request
+    malformed: bool = False  # the provider could not read the call that the model wrote
+
+    @property
+    def usage(self) -> Usage:
+        counts = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
+        return Usage(**counts, cached_tokens=self.cached_tokens, cost=self.cost)
 
 
 class ModelError(Exception):
@@ -101,6 +117,7 @@ class ModelError(Exception):
 class Model(ABC):
     name: str
     context_tokens: int = 128_000
+    has_price: bool = True  # False, once it is open, for one whose replies will have no `cost`
 
     @abstractmethod
     async def complete(self, request: ModelRequest) -> Reply:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import (
+    Attachment,
     Briefing,
     CallRecord,
     Decision,
@@ -82,6 +83,7 @@ class Budget(HistoryModel):
     tool_calls: int | None = None
     tokens: int | None = None
     seconds: float | None = None
+    cost: float | None = None
 
 
 class RunSettings(HistoryModel):
@@ -215,6 +217,7 @@ class OpenRun(HistoryModel):
     parent: Parent | None = None
     history: list[Utterance] = []
     any_tenant: bool = False  # an undo that names none
+    attachments: list[Attachment] = []
 
 
 class Opened(HistoryModel):
@@ -249,6 +252,14 @@ class Think(HistoryModel):
     calls_left: int | None = None
     stream: bool = False
     closes: Usage | None = None  # an answer ends the run, which has used this much so far
+    attempts: int = 4  # at a model that is unavailable
+
+
+class ModelFailure(HistoryModel):
+    """The detail of a `ModelFailed` error."""
+
+    outage: bool = False  # the same request may work later
+    retry_after: float | None = None  # the seconds that the provider asked for
 
 
 class Closed(Seal):
@@ -261,6 +272,15 @@ class Closed(Seal):
 
 class Thought(HistoryModel):
     tokens: tuple[int, int] = (0, 0)
+    cached_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def usage(self) -> Usage:
+        read, written = self.tokens
+        return Usage(
+            steps=1, input_tokens=read, output_tokens=written, cached_tokens=self.cached_tokens, cost=self.cost
+        )
 
 
 class Answered(Thought):
@@ -277,6 +297,7 @@ class Proposed(Thought):
 
 class Unusable(Thought):
     problem: str
+    refused: bool = False  # the model declined, so it is not asked again
 
     @property
     def correction(self) -> str:
@@ -370,6 +391,7 @@ class Note(HistoryModel):
     call: Call | None = None
     pending: Pending | None = None
     message: str = ""  # a user's, to be stored
+    attachments: list[Attachment] = []
 
 
 class Noted(HistoryModel):

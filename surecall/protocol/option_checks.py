@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from decimal import Decimal
 
 from surecall.protocol.errors import DeclarationError
 
@@ -20,6 +21,12 @@ def seconds(name: str, duration: Duration) -> float:
 def require_count(name: str, value: int, least: int, most: int = 10**12) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise DeclarationError(f"{name}={value!r}: give a whole number from {least} to {most:,}")
+
+
+def require_number(name: str, value: float, least: float, most: float) -> None:
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    if not is_number or not least <= float(value) <= most:
+        raise DeclarationError(f"{name}={value!r}: give a number from {Decimal(str(least)):f} to {most:,}")
 
 
 def require_names(name: str, values: Sequence[str]) -> None:

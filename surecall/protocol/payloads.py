@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 from pydantic_core import to_json
 
-from surecall.protocol.limits import MAX_CONTEXT_BYTES, MAX_HISTORY_LINES, MAX_RESULT_BYTES
+from surecall.protocol.attachments import Attachment as Attachment
+from surecall.protocol.limits import MAX_ATTACHMENTS, MAX_CONTEXT_BYTES, MAX_HISTORY_LINES, MAX_RESULT_BYTES
 
 Effect = Literal["read", "write", "dangerous"]
 ErrorType = Literal[
@@ -78,6 +79,7 @@ class Utterance(Incoming):
 class Say(Incoming):
     message: str = Field(pattern=r"\S")
     tool_choice: Name = "auto"
+    attachments: list[Attachment] = Field(default=[], max_length=MAX_ATTACHMENTS)
 
 
 class RunRequest(Caller, Say):
@@ -229,8 +231,17 @@ class Usage(BaseModel):
     tool_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0  # the part of the input that the provider read from its cache
+    cost: float | None = None  # in US dollars. None once a model with no known price has been used
+
+    @property
+    def is_unpriced(self) -> bool:
+        return self.cost is None and self.input_tokens + self.output_tokens > 0
 
     def add(self, other: "Usage") -> None:
+        costs = [] if self.is_unpriced or other.is_unpriced else [c for c in (self.cost, other.cost) if c is not None]
+        self.cost = round(sum(costs), 12) if costs else None
+        self.cached_tokens += other.cached_tokens
         self.steps += other.steps
         self.tool_calls += other.tool_calls
         self.input_tokens += other.input_tokens

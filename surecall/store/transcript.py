@@ -4,16 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import TypeAdapter
 from sqlalchemy import Connection, LargeBinary, Text, bindparam, func, select, type_coerce
 
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
-from surecall.protocol.payloads import Outcome, OutputRequest
+from surecall.protocol.payloads import Attachment, Outcome, OutputRequest
 from surecall.store.audit import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
 
 OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
 HISTORY_NOTE = "history"  # marks a line that was said before the run began
+ATTACHED_NOTE = "[The result has attachments.]"
+_ATTACHMENTS_PREFIX = "f"  # before a message's id, in the id of the artifact that holds its attachments
 _BATCH = 200
 
 
@@ -31,6 +34,11 @@ class StoredMessage:
 
 
 @dataclass(frozen=True, slots=True)
+class AttachedMessage(StoredMessage):
+    attachments: tuple[Attachment, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     id: str
     parent_id: str
@@ -39,12 +47,30 @@ class Entry:
 
 
 _MESSAGES = select(*(messages.c[name] for name in StoredMessage.__annotations__))
-_BY_IDS = _MESSAGES.where(messages.c.id.in_(bindparam("ids", expanding=True)))
+_BY_IDS = (
+    _MESSAGES.add_columns(artifacts.c.body)
+    .outerjoin_from(messages, artifacts, artifacts.c.id == _ATTACHMENTS_PREFIX + messages.c.id)
+    .where(messages.c.id.in_(bindparam("ids", expanding=True)))
+)
+_ATTACHMENTS = TypeAdapter(tuple[Attachment, ...])
+
+
+def attachments_artifact(message_id: str, attachments: Sequence[Attachment]) -> tuple[str, bytes]:
+    """Its id and body. They are kept apart from the message's text, so they ground nothing."""
+    return _ATTACHMENTS_PREFIX + message_id, _ATTACHMENTS.dump_json(tuple(attachments), exclude_none=True)
+
+
+def _message(*columns: Any) -> StoredMessage:
+    *fields, attached = columns
+    if attached is None:
+        return StoredMessage(*fields)
+    fields.append(_ATTACHMENTS.validate_json(attached))
+    return AttachedMessage(*fields)
 
 
 def load_messages(connection: Connection, run_id: str, ids: Sequence[str]) -> list[StoredMessage]:
     found = {
-        row.id: StoredMessage(*row)
+        row.id: _message(*row)
         for start in range(0, len(ids), _BATCH)
         for row in connection.execute(_BY_IDS, {"ids": ids[start : start + _BATCH]})
     }
@@ -93,7 +119,7 @@ def load_result(connection: Connection, run_id: str, handle: str) -> tuple[Store
 def requests(connection: Connection, root_id: str) -> dict[str, str]:
     """The users' messages by id, fit to show: the audit holds only their ids, since they may hold secrets."""
     asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user").order_by(messages.c.at)
-    secrets = _secrets(connection, root_id)
+    secrets = known_secrets(connection, root_id)
     return {row.id: scrub(row.text, secrets) for row in connection.execute(asked)}
 
 
@@ -101,11 +127,11 @@ def latest_request(connection: Connection, root_id: str) -> str:
     """The last few things that the user said, fit to show. The last alone may be just "yes"."""
     asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user", messages.c.trusted)
     texts = [row.text for row in connection.execute(asked.order_by(messages.c.at.desc()).limit(3))]
-    secrets = _secrets(connection, root_id)
+    secrets = known_secrets(connection, root_id)
     return "\n".join(clip(scrub(text, secrets), 2000) for text in reversed(texts))
 
 
-def _secrets(connection: Connection, root_id: str) -> set[str]:
+def known_secrets(connection: Connection, root_id: str) -> set[str]:
     family = select(runs.c.id).where(runs.c.root_id == root_id)
     has_some = type_coerce(entries.c.body, Text).contains('"secrets":')
     bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), has_some)).scalars()

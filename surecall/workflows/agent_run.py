@@ -14,6 +14,8 @@ from surecall.protocol.messages import (
     MODEL_FAILED,
     SAY_SIGNAL,
     Answered,
+    Note,
+    Noted,
     Offered,
     Proposed,
     Route,
@@ -46,7 +48,7 @@ class AgentRun(BaseRun[RunRequest]):
         state = self.state
         state.keep_open, state.stream = request.keep_open, request.stream
         state.undo_on_failure = request.undo_on_failure
-        opened = await self.open_in_store(request.message, history=request.history)
+        opened = await self.open_in_store(request.message, history=request.history, attachments=request.attachments)
         state.queued.append(self._queued(opened.message_id, request, opened.history))
 
     async def work(self) -> Ending:
@@ -122,7 +124,9 @@ class AgentRun(BaseRun[RunRequest]):
             return "the run is not kept open"
         if len(self.state.queued) >= _MOST_QUEUED:
             return f"{_MOST_QUEUED} messages are waiting already"
-        noted = await self.scheduler.note("", {}, message=say.message)
+        once = self.scheduler.once()
+        note = Note(run=self.state.run, kind="", once=once, message=say.message, attachments=say.attachments)
+        noted = await self.scheduler.local(note, Noted)
         self.state.queued.append(self._queued(noted.message_id, say))
         return None
 

@@ -16,6 +16,11 @@ _REASONS = {
     "steps": ("Stopped at the limit of {} steps.", "已达到 {} 步的上限，运行停止。"),
     "tool_calls": ("Stopped at the limit of {} tool calls.", "已达到 {} 次工具调用的上限，运行停止。"),
     "tokens": ("Stopped at the limit of {} tokens.", "已达到 {} 个 token 的上限，运行停止。"),
+    "cost": ("Stopped at the cost limit of ${:g}.", "已达到 {:g} 美元的费用上限，运行停止。"),
+    "unpriced": (
+        "Stopped: the cost limit of ${:g} cannot be kept, since a model's price is not known.",
+        "模型的价格未知，无法遵守 {:g} 美元的费用上限，运行停止。",
+    ),
     "seconds": ("Stopped at the time limit of {:g} seconds.", "已达到 {:g} 秒的时间上限，运行停止。"),
     "stale": (
         "Stopped: the model kept making the same call, with the same result.",
@@ -36,10 +41,13 @@ def limit(state: RunState, which: str, amount: float | None = None) -> Ending:
 def reached(state: RunState, turn: Turn) -> Ending | None:
     """Asked before each step. A run that has made just its allowance of calls may still answer."""
     budget, usage = state.policy.budget, state.usage
+    if budget.cost is not None and usage.is_unpriced:
+        return limit(state, "unpriced", budget.cost)
     for which, used, most in (
         ("steps", usage.steps, budget.steps),
         ("tool_calls", usage.tool_calls - 1, budget.tool_calls),
         ("tokens", usage.input_tokens + usage.output_tokens, budget.tokens),
+        ("cost", usage.cost or 0, budget.cost),
         ("stale", turn.stale, _STALE_STEPS),
         ("invalid", turn.invalid, _INVALID_STEPS),
         ("failed_writes", len(state.records.failed_writes), MAX_FAILED_WRITES),
@@ -69,6 +77,7 @@ def share(budget: Budget, usage: Usage, fraction: float) -> Budget:
         steps=part(budget.steps, usage.steps) or 0,
         tool_calls=part(budget.tool_calls, usage.tool_calls),
         tokens=part(budget.tokens, usage.input_tokens + usage.output_tokens),
+        cost=None if budget.cost is None else max(0, (budget.cost - (usage.cost or 0)) * fraction),
     )
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import UNUSABLE_REPLIES, Answered, Offered, Proposed, Route, Think, Unusable
-from surecall.protocol.payloads import Usage
 from surecall.workflows import budget
 from surecall.workflows.state import Ending, Queued, RunState, Turn
 
@@ -46,8 +45,10 @@ def take_offer(state: RunState, turn: Turn, offered: Offered) -> None:
 
 def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusable) -> Ending | None:
     """An answer ends the turn, and proposals become the run's open calls."""
-    state.usage.add(Usage(steps=1, input_tokens=reply.tokens[0], output_tokens=reply.tokens[1]))
+    state.usage.add(reply.usage)
     if isinstance(reply, Unusable):
+        if reply.refused:
+            return fall_back(state, turn, reply.problem)
         turn.unusable, turn.correction = turn.unusable + 1, reply.correction
         if turn.unusable < UNUSABLE_REPLIES:
             return None

@@ -102,12 +102,9 @@ class Scheduler:
         data: dict[str, Any],
         call: Call | None = None,
         pending: Pending | None = None,
-        message: str = "",
     ) -> Noted:
         """With a `call`, the list of what waits is made to agree with `pending`."""
-        note = Note(
-            run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending, message=message
-        )
+        note = Note(run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending)
         if workflow.current_update_info() is None:
             return await self.local(note, Noted)
         # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.

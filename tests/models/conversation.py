@@ -1,10 +1,12 @@
 """Requests for the tests of the adapters."""
 
+import base64
 import json
 from dataclasses import asdict
 
 import pytest
 
+from surecall import Attachment
 from surecall.models import AssistantMessage, ModelError, ModelRequest, ToolCall, ToolMessage, ToolSchema, UserMessage
 
 PAY = ToolSchema("pay", "Pay someone.", {"type": "object", "properties": {"amount": {"type": "number"}}})
@@ -37,3 +39,9 @@ async def failure_of(model, request=None):
     with pytest.raises(ModelError) as caught:
         await model.complete(request or ask())
     return caught.value
+
+
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+IMAGE = Attachment(media_type="image/png", data=PNG)

@@ -5,7 +5,7 @@ import pytest
 
 from surecall.models import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from tests.models.conversation import CUT_ARGUMENTS, PAY, answered, ask, failure_of
-from tests.standins.provider_rules import signature
+from tests.standins.provider_rules import signature, unmarked
 from tests.standins.providers import MODELS, Call, Raw, Says, failure, stream
 
 every_dialect = pytest.mark.parametrize("dialect", MODELS)
@@ -62,7 +62,7 @@ async def test_foreign_and_repeated_ids_and_empty_messages_are_made_acceptable(s
     provider, model = await serve("Fine.", "Fine.", dialect=dialect)
     await model.complete(ask(*history[:6]))
     await model.complete(ask(*history))
-    shorter, longer = (request["messages"] for request in provider.requests)
+    shorter, longer = (unmarked(request["messages"]) for request in provider.requests)
     assert longer[: len(shorter)] == shorter
 
 

@@ -73,9 +73,16 @@ def _check_call(call, place, dialect):
         require(signed in (f"signed:{name}", "skip_thought_signature_validator"), "Missing a thought_signature")
 
 
+def unmarked(value):
+    """Cache marks may move without changing what is cached, or what thinking is bound to."""
+    if isinstance(value, dict):
+        return {key: unmarked(item) for key, item in value.items() if key != "cache_control"}
+    return list(map(unmarked, value)) if isinstance(value, list) else value
+
+
 def signature(body, earlier_messages, thinking):
     """Covers the thinking, and after the dot all that came before it."""
-    parts = (thinking, [body.get("system"), body.get("tools"), earlier_messages])
+    parts = (thinking, unmarked([body.get("system"), body.get("tools"), earlier_messages]))
     return ".".join(hashlib.sha256(json.dumps(part, sort_keys=True).encode()).hexdigest()[:16] for part in parts)
 
 

@@ -24,13 +24,15 @@ from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.operations import Operation
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.attachments import Attachment
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled
 from surecall.store.database import new_id
 from surecall.store.ledger import Effect
-from surecall.store.transcript import OUTPUT_PREFIX
+from surecall.store.transcript import ATTACHED_NOTE, OUTPUT_PREFIX, attachments_artifact
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
+from surecall.tools.attachments import take_attachments
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import Fault, classify
 from surecall.tools.invoking import Ended, Invocation
@@ -54,6 +56,7 @@ class Returned:
     whole: bytes | None = None
     echoes: Any = None
     loaded: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Attempt:
@@ -196,15 +199,16 @@ class Attempt:
             data = as_json(value.data, self.tool.returns, self.secrets)
             if self.call.direct:
                 return self._for_code(data)
+            data, files = take_attachments(data)
             shaped = shape(data, handle, policy.max_chars, policy.max_items)
         except Refusal as refusal:
             happened = " The write did happen: do not repeat it." if self.call.writes else ""
             return Returned(
                 CallResult(outcome="invalid_result", text=scrub(refusal.message, self.secrets) + happened), handle
             )
-        note = shaped.note or value.note
+        note = f"{shaped.note or value.note} {ATTACHED_NOTE if files else ''}".strip()
         result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
-        return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded)
+        return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded, files)
 
     def _for_code(self, data: Any) -> Returned:
         """The limits that spare a model do not apply. What is too large for a payload is read from the store."""
@@ -218,6 +222,8 @@ class Attempt:
     def record_returned(self, returned: Returned, ends_call: bool = True) -> Settled:
         if returned.whole is not None:
             self.work.artifact(returned.handle, returned.whole)
+        if returned.attachments:
+            self.work.artifact(*attachments_artifact(returned.handle, returned.attachments))
         settled = record_result(
             self.work,
             self.call,

@@ -14,9 +14,13 @@ _RULES = (
 )
 
 
+def shared_start(instructions: str) -> str:
+    return f"{instructions.strip()}\n\n{_RULES}".lstrip()
+
+
 def system_prompt(instructions: str, asked_at: float, zone: ZoneInfo, user: str, has_gaps: bool) -> str:
     """What changes least comes first, for providers' prompt caches. "Today" is the day on which the user asked."""
-    parts = [instructions.strip(), _RULES, _calendar(datetime.fromtimestamp(asked_at, zone).date(), zone)]
+    parts = [shared_start(instructions), _calendar(datetime.fromtimestamp(asked_at, zone).date(), zone)]
     if user:
         parts.append(f"The user is {dumps(user)}.")
     if has_gaps:

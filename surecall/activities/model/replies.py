@@ -1,5 +1,6 @@
 """Judging a model's reply as a whole, before any of its calls is looked at."""
 
+import itertools
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,11 @@ from surecall.protocol.payloads import explain
 from surecall.tools.schema.decoding import decode_arguments
 
 FINAL_ANSWER = "final_answer"
-_CALL_IN_TEXT = re.compile(r"\s*(<tool_call>|<function[=_]|<｜tool▁call|<｜DSML｜|\[TOOL_CALLS\])")
+_CALL_MARKUP = re.compile(
+    r"<(?:\w{1,20}:)?tool_calls?>|<function[=_]|<invoke name=|<[|｜](?:tool[_▁]call|DSML|python_tag)|\[TOOL_CALLS\]"
+)
+_CALL_FOLLOWS = re.compile(r"\s*(?:[\[{<]|[\w.-]+\s*[({<\n])")  # and not a sentence about the tag
+_CALL_AS_JSON = re.compile(r'(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"')
 _ONLY_THOUGHTS = re.compile(r"\s*(<think>(?:(?!</think>).)*(</think>)?\s*)?", re.DOTALL)
 
 
@@ -34,6 +39,10 @@ class Answer:
 def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -> Answer | None:
     """The answer, or None where there are calls to plan."""
     text, calls = encodable(reply.message.text), reply.message.calls
+    if reply.refused:
+        raise UnusableReply("refused the request: its provider reports a refusal on grounds of safety or policy.")
+    if reply.malformed:
+        raise UnusableReply("its tool call was malformed. Call one of the tools as its schema says, or answer")
     if len(calls) > MAX_CALLS_IN_REPLY:
         raise UnusableReply(f"it had {len(calls)} calls, and the limit is {MAX_CALLS_IN_REPLY}. None of them ran")
     if request.forced_tool and {call.name for call in calls} != {request.forced_tool}:
@@ -48,9 +57,23 @@ def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -
         raise UnusableReply("it was cut off. Be shorter")
     if _ONLY_THOUGHTS.fullmatch(text):
         raise UnusableReply("it was empty. Call a tool, or answer")
-    if _CALL_IN_TEXT.match(text):
+    if _writes_a_call(text, [tool.name for tool in request.tools if tool.name != FINAL_ANSWER]):
         raise UnusableReply("it had a tool call written as text, which does not run. Make a real call, or answer")
     return _typed_answer(text, output) if output else Answer(text)
+
+
+def _writes_a_call(text: str, tools: list[str]) -> bool:
+    """An answer may speak of such markup, or show some as code. It is a call there only if it names a tool."""
+    said = text.rpartition("</think>")[2].lstrip()
+    if _CALL_MARKUP.match(said) or ((bare := _CALL_AS_JSON.match(said)) and bare[1] in tools):
+        return True
+    for found in itertools.islice(_CALL_MARKUP.finditer(text), 100):
+        after, line_start = text[found.end() : found.end() + 200], text.rfind("\n", 0, found.start()) + 1
+        is_code = text.count("```", 0, found.start()) % 2 or text.count("`", line_start, found.start()) % 2
+        opens_a_call = not found[0].endswith((">", "]")) or _CALL_FOLLOWS.match(after)
+        if opens_a_call and (not is_code or not set(re.findall(r"[\w-]+", after)[:4]).isdisjoint(tools)):
+            return True
+    return False
 
 
 def _typed_answer(text: str, output: type[BaseModel]) -> Answer:

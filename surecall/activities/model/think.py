@@ -17,7 +17,7 @@ from surecall.activities.calls.planning import plan
 from surecall.activities.calls.report import with_writes
 from surecall.activities.model import replies
 from surecall.activities.model.instructions import instructions_for
-from surecall.activities.model.prompt import system_prompt
+from surecall.activities.model.prompt import shared_start, system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
 from surecall.activities.model.streaming import ChunkWriter
 from surecall.activities.runtime import Runtime, activity_error
@@ -27,16 +27,25 @@ from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
-from surecall.protocol.messages import MODEL_FAILED, Answered, Call, Closed, Proposed, Think, Unusable
+from surecall.protocol.messages import (
+    MODEL_FAILED,
+    Answered,
+    Call,
+    Closed,
+    ModelFailure,
+    Proposed,
+    Think,
+    Thought,
+    Unusable,
+)
 from surecall.protocol.option_checks import seconds
-from surecall.protocol.payloads import Usage
 from surecall.store import runs
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.json_schema import tidy
 
-_MODEL_ATTEMPTS = 4
 _LONGEST_RETRY_AFTER = 600
 _SQUEEZES = 6
+_STREAMED_ATTEMPTS = 2
 
 
 async def think(runtime: Runtime, request: Think) -> Answered | Proposed | Unusable:
@@ -62,14 +71,16 @@ class _Step:
         asked, reply = await self._ask()
         self._seconds = round(time.monotonic() - began, 4)
         tokens = (reply.input_tokens, reply.output_tokens)
+        spent = Thought(tokens=tokens, cached_tokens=reply.cached_tokens, cost=reply.cost)
         try:
             answer = replies.judge(reply, asked, runtime.agent.output)
         except UnusableReply as problem:
             self._log_reply(reply, unusable=str(problem))
             await runtime.store.write(self._work.save)
-            return Unusable(problem=scrub(str(problem), self._window.secrets), tokens=tokens)
+            told = f"{self._model.name} {problem}" if reply.refused else str(problem)
+            return Unusable(problem=scrub(told, self._window.secrets), refused=reply.refused, **dict(spent))
         if answer is not None:
-            return await self._answer(reply, answer, tokens)
+            return await self._answer(reply, answer, spent)
         window, room = self._window, min(INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES // len(reply.message.calls))
         batch = Batch(
             runtime, self._work, room, window.request, {*window.secrets}, occurrences=window.occurrences.copy()
@@ -80,7 +91,7 @@ class _Step:
         self._work.hide(found)
         message = replies.sendable(reply.message, calls, keep_arguments=not replies.blanket_refusal(reply, True))
         head, _ = await self._save(message, secrets=sorted(found), repeatable=batch.repeatable)
-        return Proposed(head=head, calls=calls, tokens=tokens)
+        return Proposed(head=head, calls=calls, **dict(spent))
 
     async def _load(self) -> None:
         request = self._request
@@ -135,13 +146,15 @@ class _Step:
             "auto" if choice == "auto" else "none" if choice == "none" else "required",
             forced,
             seconds("model_timeout", agent.model_timeout),
+            shared_chars=len(shared_start(self._instructions)),
         )
 
     async def _ask(self) -> tuple[ModelRequest, Reply]:
         for squeezes_left in range(_SQUEEZES, -1, -1):
             asked = self._model_request()
             try:
-                if not self._request.stream or self._window.secrets:  # a secret could be split across pieces
+                # A secret could be split across pieces. And a server may fail only at streaming.
+                if not self._request.stream or self._window.secrets or activity.info().attempt > _STREAMED_ATTEMPTS:
                     return asked, await self._model.complete(asked)
                 async with ChunkWriter(self._runtime.store, self._run.id) as on_text:
                     return asked, await self._model.complete(dataclasses.replace(asked, on_text=on_text))
@@ -156,9 +169,10 @@ class _Step:
         work.event("model_failed", model=self._model.name, attempt=attempt, message=message)
         await self._runtime.store.write(work.save)
         wait = error.retry_after
-        final = not error.transient or attempt >= _MODEL_ATTEMPTS or (wait or 0) > _LONGEST_RETRY_AFTER
+        final = not error.transient or attempt >= self._request.attempts or (wait or 0) > _LONGEST_RETRY_AFTER
         delay = timedelta(seconds=wait) if wait and not final else None
-        return activity_error(message, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
+        failure = ModelFailure(outage=error.transient, retry_after=wait).model_dump()
+        return activity_error(message, failure, type=MODEL_FAILED, non_retryable=final, next_retry_delay=delay)
 
     async def _plan(self, batch: Batch, reply: Reply) -> list[Call]:
         blanket, left = replies.blanket_refusal(reply, self._request.tool_choice != "none"), self._request.calls_left
@@ -174,13 +188,13 @@ class _Step:
                 settled.result = abridged(settled.result)
         return calls
 
-    async def _answer(self, reply: Reply, answer: Answer, tokens: tuple[int, int]) -> Answered:
+    async def _answer(self, reply: Reply, answer: Answer, spent: Thought) -> Answered:
         text = scrub(answer.text, self._window.secrets)
         self._log_reply(reply, text="")
         self._work.event("answered", answer=text)
         typed = bool(reply.message.calls)
         if usage := self._request.closes:
-            usage.add(Usage(steps=1, input_tokens=tokens[0], output_tokens=tokens[1]))
+            usage.add(spent.usage)
             self._work.event("ended", status="completed", reason="", usage=usage.model_dump())
         message = AssistantMessage(answer.text, (), {} if typed else reply.message.extra)
         head, seal = await self._save(message, closes=usage is not None)
@@ -188,7 +202,7 @@ class _Step:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
             text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]"
         output = scrub(answer.output, self._window.secrets)
-        return Answered(head=head, answer=text, output=output, tokens=tokens, seal=seal)
+        return Answered(head=head, answer=text, output=output, seal=seal, **dict(spent))
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
         data = {
@@ -196,6 +210,8 @@ class _Step:
             "text": clip(scrub(encodable(reply.message.text), self._window.secrets), 100_000),
             "input_tokens": reply.input_tokens,
             "output_tokens": reply.output_tokens,
+            "cached_tokens": reply.cached_tokens,
+            "cost": reply.cost,
             "confidence": reply.confidence,
             "attempt": activity.info().attempt,
             "seconds": self._seconds,

@@ -1,0 +1,59 @@
+"""Files that go with a user's message, or with a tool's result."""
+
+import base64
+import re
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+_MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,60}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
+_URL = re.compile(r"https?://[^\s/?#]+\S*", re.IGNORECASE)
+_URL_SAFE_ALPHABET = str.maketrans("-_", "+/")
+
+
+class Attachment(BaseModel):
+    """Has either `data`, as Base64 or as bytes, or a `url`, which only the model's provider fetches."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    media_type: str
+    data: str | None = Field(default=None, repr=False)
+    url: str | None = Field(default=None, max_length=8192, repr=False)
+
+    @field_validator("media_type")
+    @classmethod
+    def _names_a_type(cls, media_type: str) -> str:
+        media_type = media_type.partition(";")[0].strip().lower()
+        if not _MEDIA_TYPE.fullmatch(media_type):
+            raise ValueError("give a media type, such as image/png or application/pdf")
+        return "image/jpeg" if media_type == "image/jpg" else media_type
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _as_plain_base64(cls, data: Any) -> Any:
+        """Encoders differ in line breaks, padding and alphabet. Providers take only one form."""
+        if isinstance(data, str):
+            text = "".join(data.split()).rstrip("=").translate(_URL_SAFE_ALPHABET)
+            try:
+                data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+            except ValueError:
+                raise ValueError("it is not Base64. Give the encoded bytes alone, with no data: prefix") from None
+        return base64.b64encode(data).decode() or None if isinstance(data, bytes | bytearray) else data
+
+    @field_validator("url")
+    @classmethod
+    def _is_on_the_web(cls, url: str | None) -> str | None:
+        if url and not (_URL.fullmatch(url) and url.isprintable()):
+            raise ValueError("give an http or https address, or the file's content as `data`")
+        return url or None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.data is None) == (self.url is None):
+            raise ValueError("give either `data` or `url`")
+        return self
+
+    @property
+    def size(self) -> int:
+        """In bytes. It is 0 for a URL."""
+        return 0 if self.data is None else len(self.data) * 3 // 4 - self.data[-2:].count("=")
