@@ -232,6 +232,7 @@ class Route(HistoryModel):
     run: RunRef
     head: str = ""
     fresh: list[str] = []
+    offered: list[str] = []  # at the end of the last turn
 
 
 class Offered(HistoryModel):

@@ -20,7 +20,7 @@ def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
     if ending := budget.reached(state, turn):
         return ending
     if state.policy.routes and not turn.routed:
-        return Route(run=state.run, head=state.head, fresh=state.fresh)
+        return Route(run=state.run, head=state.head, fresh=state.fresh, offered=state.offered)
     most_calls = state.policy.budget.tool_calls
     return Think(
         run=state.run,
@@ -55,7 +55,7 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
         return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
     state.head, state.fresh, turn.unusable, turn.correction = reply.head, [], 0, ""
     if isinstance(reply, Answered):
-        state.seal = reply.seal
+        state.seal, state.offered = reply.seal, turn.offered or []
         state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
     else:
         turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # forcing holds for one step

@@ -99,6 +99,7 @@ class RunState(HistoryModel):
     fresh: list[str] = []
     queued: list[Queued] = []
     turn: Turn | None = None
+    offered: list[str] = []  # the tools that the last turn ended with
     turns: int = 0
     idle_until: datetime | None = None
     answer: str = ""
