@@ -18,7 +18,7 @@ from pydantic import (
 
 from surecall._utils.text import digest, fold
 from surecall.evaluation.matching import as_list, require_sound
-from surecall.protocol.payloads import Outcome
+from surecall.protocol.payloads import Outcome, Tenant
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(as_list)]
@@ -107,6 +107,8 @@ class Shared(_Written):
     today: date | None = None
     user: str = ""
     roles: Several[str] = []
+    tenant: Tenant = ""
+    context: dict[str, JsonValue] = {}
     instructions: str = ""  # after the agent's own
     results: dict[str, JsonValue] = {}  # by tool
     check_ending: bool = True  # False asks nothing more of the model once the expected calls are made

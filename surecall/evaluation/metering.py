@@ -13,7 +13,7 @@ case_usage: ContextVar[CaseUsage] = ContextVar("case_usage")
 
 
 class Metered(Model):
-    """The router's own requests pass through here too. Time usage waiting for a turn is not latency."""
+    """The router's own requests pass through here too. Time spent waiting for a turn is not latency."""
 
     def __init__(self, model: Model, limit: RateLimit) -> None:
         self.name, self._model = model.name, model
@@ -44,4 +44,7 @@ class Metered(Model):
         usage.seconds.append(round(time.monotonic() - began, 3))
         usage.input_tokens += reply.input_tokens
         usage.output_tokens += reply.output_tokens
+        usage.cached_tokens += reply.cached_tokens
+        if reply.cost is not None:
+            usage.cost = (usage.cost or 0) + reply.cost
         return reply

@@ -96,6 +96,8 @@ def model_scores(name: str, results: list[Result], cases: int, price: Price | No
 def _score(results: list[Result], price: Price | None) -> Score:
     seconds = sorted(each for result in results for each in result.seconds)
     read, written = sum(each.input_tokens for each in results), sum(each.output_tokens for each in results)
+    costs = [each.cost for each in results if each.cost is not None]
+    known_cost = sum(costs) if len(costs) == len(results) else None
     blamed = Counter(result.blame for result in results)
     return Score(
         cases=len(results),
@@ -108,7 +110,7 @@ def _score(results: list[Result], price: Price | None) -> Score:
         latency_p95=_percentile(seconds, 95),
         input_tokens=read,
         output_tokens=written,
-        cost=(read * price.input + written * price.output) / 1e6 if price else None,
+        cost=(read * price.input + written * price.output) / 1e6 if price else known_cost,
     )
 
 

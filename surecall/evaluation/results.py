@@ -27,6 +27,8 @@ class CaseUsage(BaseModel):
     seconds: list[float] = []  # of each reply
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None  # in US dollars, where the model's price is known
 
 
 class Result(Verdict, CaseUsage):

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import copy
+import functools
+import inspect
 import random
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from surecall._utils.text import digest
 from surecall.activities.runtime import Runtime
@@ -17,9 +20,13 @@ from surecall.evaluation.results import CaseUsage, Result, ResultLog, label
 from surecall.evaluation.trial import ModelFailed, Trial
 from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model
+from surecall.models.adapter import Adapter
+from surecall.protocol.context import ToolContext
+from surecall.protocol.limits import HOOK_SECONDS
 from surecall.routing import Router
 from surecall.store.database import Store
 from surecall.tools.declaration import AnyTool
+from surecall.tools.invoking import invoke
 
 MOST_TOOLS = 120  # in one request
 FAILURES_IN_A_ROW = 3
@@ -37,10 +44,13 @@ class Runner:
 
     def __post_init__(self) -> None:
         agent, router = self.agent, self.agent.router
+        instructions = agent.instructions if isinstance(agent.instructions, str) else _source_of(agent.instructions)
+        settings = [repr(agent.model.settings)] if isinstance(agent.model, Adapter) else []
         self._digest = digest(
-            [agent.instructions, agent.timezone, agent.max_tools, agent.max_steps, agent.context_tokens],
+            [instructions, agent.timezone, agent.max_tools, agent.max_steps, agent.context_tokens],
             [router.embeddings is None, router.restate, router.choose_groups, router.choose_tools],
             [[repr(tool.schema), repr(tool.card)] for tool in self.tools.values()],
+            *settings,
         )
 
     def finished(self, model: Model, routing: bool) -> list[Result]:
@@ -82,6 +92,7 @@ class Runner:
     @contextlib.asynccontextmanager
     async def _runtime(self, model: Model, routing: bool) -> AsyncIterator[Runtime]:
         agent = replace(self.agent, model=Metered(model, self.rate), fallbacks=(), tools=list(self.tools.values()))
+        agent = replace(agent, max_cost=None)  # the models that are compared need not have a price
         if not routing:
             agent = replace(agent, max_tools=MOST_TOOLS, router=Router(embeddings=None))
         async with contextlib.AsyncExitStack() as cleanup:
@@ -93,7 +104,7 @@ class Runner:
     async def _play(self, shared: Runtime, case: Case, routing: bool) -> Result:
         runtime, usage = copy.copy(shared), CaseUsage()
         if case.instructions:
-            runtime.agent = replace(shared.agent, instructions=f"{shared.agent.instructions}\n\n{case.instructions}")
+            runtime.agent = replace(shared.agent, instructions=_extended(shared.agent.instructions, case.instructions))
         if not routing and len(self.tools) > MOST_TOOLS:
             runtime.tools, runtime.router = self._hand_picked(case), None
         case_usage.set(usage)
@@ -118,3 +129,22 @@ class Runner:
         names = needed + dice.sample(others, max(0, self.agent.max_tools - len(needed)))
         dice.shuffle(names)
         return {name: self.tools[name] for name in names}
+
+
+def _extended(instructions: str | Callable[[ToolContext], Any], more: str) -> str | Callable[[ToolContext], Any]:
+    if isinstance(instructions, str):
+        return f"{instructions}\n\n{more}"
+
+    async def extended(ctx: ToolContext) -> Any:
+        text = await invoke(functools.partial(instructions, ctx), HOOK_SECONDS)
+        return f"{text}\n\n{more}" if isinstance(text, str) else text
+
+    return extended
+
+
+def _source_of(function: Callable[..., Any]) -> str:
+    """So that a resumed run notices a change to it."""
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return str(getattr(function, "__qualname__", type(function).__qualname__))

@@ -50,7 +50,9 @@ class Trial:
     def __init__(self, runtime: Runtime, case: Case) -> None:
         self.played: list[TurnResult] = []
         self._runtime, self._case, self._judge = runtime, case, Judge(case)
-        self._run = RunRef(id=new_id("eval"), user=case.user, roles=case.roles)
+        self._run = RunRef(
+            id=new_id("eval"), user=case.user, roles=case.roles, tenant=case.tenant, context=case.context
+        )
         self._state = RunState(run=self._run, policy=runtime.policy, keep_open=True)
         self._secrets: set[str] = set()
         today = case.today or datetime.now(runtime.timezone).date()

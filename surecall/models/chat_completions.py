@@ -96,14 +96,14 @@ class ChatCompletions(Hosted):
         origin = "" if quirks.refuses_reasoning else self._origin
         sent: Json = {"role": "assistant", "content": message.text or ("" if quirks.needs_content else None)}
         sent.update(message.extra.get(origin, ()))
-        if quirks.foreign_reasoning is not None and not quirks.refuses_reasoning:
+        if quirks.foreign_reasoning is not None:
             sent["reasoning_content"] = sent.get("reasoning_content") or quirks.foreign_reasoning
         if message.calls:
             calls = sent["tool_calls"] = []
             for call in message.calls:
                 function = {"name": call.name, "arguments": call.arguments}
                 calls.append({"id": call.id, "type": "function", "function": function, **call.extra.get(origin, {})})
-            if quirks.needs_signature and not quirks.refuses_reasoning:
+            if quirks.needs_signature:
                 calls[0].setdefault("extra_content", FOREIGN_SIGNATURE)
         return sent
 

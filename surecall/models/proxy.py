@@ -33,6 +33,6 @@ def _is_exempt(host: str, port: int | None, no_proxy: str) -> bool:
         with suppress(ValueError):
             if entry == "*" or ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
                 return True
-        if urllib.request.proxy_bypass_environment(f"{host}:{port}", {"no": entry.lstrip("*")}):  # type: ignore[attr-defined]
+        if urllib.request.proxy_bypass_environment(f"{host}:{port or 0}", {"no": entry.lstrip("*")}):  # type: ignore[attr-defined]
             return True
     return bool(urllib.request.proxy_bypass(host))  # the system's own list, on macOS and Windows

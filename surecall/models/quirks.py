@@ -14,7 +14,7 @@ class Quirks:
     needs_responses: bool = False  # it calls tools only through the Responses API
     encrypts_reasoning: bool = True  # the Responses API may be asked for its reasoning
     foreign_reasoning: str | None = None  # the `reasoning_content` of an assistant message that has none of its own
-    refuses_reasoning: bool = False  # an assistant message may have no field beyond OpenAI's
+    refuses_reasoning: bool = False  # it refuses the reasoning of another model behind the same address
     needs_signature: bool = False  # the first call of every assistant message must carry a thought signature
     binds_thinking: bool = False  # thinking is valid only after the very prompt, tools and messages that led to it
     alternates: bool = False  # a user's message may follow only the assistant's
@@ -74,7 +74,7 @@ REFUSALS: Rows = (
     (
         r"(unknown|unrecognized|extra_forbidden|not permitted).{0,80}\b(reasoning(_content|_details)?|extra_content)\b"
         r"|\b(reasoning(_content|_details)?|extra_content)\b(?!\.).{0,60}(is unsupported|not permitted)",
-        {"refuses_reasoning": True},
+        {"refuses_reasoning": True, "foreign_reasoning": None, "needs_signature": False},
     ),
     (r"missing a thought_signature", {"needs_signature": True}),
     (r"content.{0,80}(got|not be) null", {"needs_content": True}),

@@ -161,10 +161,10 @@ class _Adaptation:
 
     def _simple(self, node: Schema, nested: int) -> Schema:
         """One type to a schema, no references, and only the keywords in `_SIMPLE`."""
-        nested += "$ref" in node
+        followed, node = self._followed, self._folded(node)
+        nested += self._followed > followed
         if nested > _MOST_NESTED_REFERENCES:
             return {"type": "object", "description": "Of the same form as the object that holds it."}
-        node = self._folded(node)
         rest = {key: value for key, value in node.items() if key not in _UNIONS}
         if branches := node.get("anyOf") or node.get("oneOf"):
             options = [self._simple(_both(each, rest), nested) for each in branches if _types_of(each) != ["null"]]

@@ -1,3 +1,4 @@
+import contextlib
 import time
 
 import pytest
@@ -6,10 +7,11 @@ from surecall import Tool
 from surecall.evaluation import ops
 from surecall.evaluation.matching import matcher
 from surecall.evaluation.reading import read_cases
+from surecall.evaluation.report import model_scores
 from surecall.evaluation.results import ResultLog
 from surecall.evaluation.runner import Runner
 from surecall.guards.rate_limit import RateLimit
-from surecall.models import ModelError
+from surecall.models import AssistantMessage, ModelError, Reply
 from surecall.testing import ScriptedModel, call
 from tests.evaluation import shop
 
@@ -125,3 +127,43 @@ async def test_the_runtime_s_checks_accept_what_the_shipped_cases_expect(tmp_pat
     runner = Runner(agent, tools, cases, ResultLog(tmp_path / "results.jsonl", resume=False), print)
     await runner.run(model := ScriptedModel(*script), False)
     assert [result.why for result in runner.finished(model, False)] == [""] * 40
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_instructions_and_checks_get_the_cases_context_and_the_lifespan(play, is_async):
+    life = []
+
+    @contextlib.asynccontextmanager
+    async def lifespan():
+        life.append("opened")
+        yield {"most": 10}
+        life.append("closed")
+
+    def plain(ctx):
+        return f"Serve {ctx.context['shop']} of {ctx.tenant}, up to {ctx.deps['most']}."
+
+    async def awaited(ctx):
+        return plain(ctx)
+
+    def policy(ctx, proposed):
+        if proposed.arguments["amount"] > ctx.deps["most"]:
+            raise PermissionError(f"too much for {ctx.context['shop']}")
+
+    case = """
+    - {id: x, say: Refund 20 on ORD5, tenant: acme, context: {shop: east}, instructions: Be kind.,
+       expect: {tool: refund, outcome: permission}}
+    """
+    turns = call("refund", order_id="ORD5", amount=20), "I may not."
+    result, requests = await play(
+        case, *turns, instructions=awaited if is_async else plain, lifespan=lifespan, policy=policy
+    )
+    assert result.whole_case and life == ["opened", "closed"]
+    assert requests[0].system.startswith("Serve east of acme, up to 10.\n\nBe kind.")
+    assert "too much for east" in requests[1].messages[-1].text
+
+
+async def test_a_cases_cost_is_its_replies(play):
+    reply = Reply(AssistantMessage("Hello."), input_tokens=9, cached_tokens=4, cost=0.25)
+    result, _ = await play("{id: x, turns: [{say: Hi, expect: no_call}, {say: Hi}]}", reply, reply, max_cost=0.1)
+    assert (result.whole_case, result.cached_tokens) == (True, 8)
+    assert model_scores("scripted", [result] * 2, 2, None).overall.cost == 1

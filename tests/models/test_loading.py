@@ -94,6 +94,6 @@ async def test_ollamas_context_is_small_unless_set(serve, monkeypatch):
 def test_quirks_apply_to_their_models_only():
     assert quirks_of("openai:qwen3") == Quirks()
     assert quirks_of("openai:gemini-2.5-flash") == Quirks(simple_schemas=True)
-    assert quirks_of("openai:deepseek-chat") == quirks_of("deepseek:anything") != Quirks()
+    assert quirks_of("openai:deepseek-v4") == quirks_of("deepseek:anything") != Quirks()
     names = ["opus-5-5", "haiku-5-5", "fable-5-2", "opus-5", "fable-5", "opus-4-5-20251101", "fable-5-20260609"]
     assert [quirks_of(f"anthropic:claude-{name}").binds_thinking for name in names] == [True] * 3 + [False] * 4

@@ -14,7 +14,9 @@ both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "st
 
 def thoughtful(dialect):
     calls = [Call("pay", {"amount": 5, "to": "张三"}), Call("clock")]
-    return Says("One moment.", calls, thinking=None if dialect == "openai" else "private thoughts")
+    return Says(
+        "One moment.", calls, thinking=None if dialect in ("openai", "azure", "mistral") else "private thoughts"
+    )
 
 
 @every_dialect
@@ -34,19 +36,27 @@ async def test_a_tool_loop_is_accepted(serve, dialect, streamed):
     assert request.on_text == (["已付款 5", " 元"] if streamed else None)
     assert ("stream" in provider.requests[1]) == streamed
     sent_back = json.dumps(provider.requests[1])
-    assert first.message.calls[0].id in sent_back
-    assert {"openai": "", "gemini": "signed:pay"}.get(dialect, "private thoughts") in sent_back
+    assert (first.message.calls[0].id in sent_back) == (dialect != "mistral")
+    assert ("signed:pay" if dialect == "gemini" else thoughtful(dialect).thinking or "") in sent_back
+    assert (first.cached_tokens, provider.refusals) == (6, [])
 
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [("anthropic", "deepseek"), ("deepseek", "gemini"), ("gemini", "anthropic"), ("ollama", "openai")],
+    [
+        ("anthropic", "deepseek"),
+        ("deepseek", "gemini"),
+        ("gemini", "anthropic"),
+        ("ollama", "openai"),
+        ("anthropic", "kimi"),
+        ("qwen", "mistral"),
+    ],
 )
 async def test_what_one_provider_needs_back_never_reaches_another(serve, first, second):
     _, model = await serve(thoughtful(first), dialect=first)
     history = answered((await model.complete(ask())).message)
     provider, fallback = await serve("Paid.", dialect=second)
-    assert (await fallback.complete(ask(*history))).message.text == "Paid."
+    assert (await fallback.complete(ask(*history, UserMessage("Well?")))).message.text == "Paid."
     sent = json.dumps(provider.requests)
     assert "private thoughts" not in sent
     assert "signed:" not in sent

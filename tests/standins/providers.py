@@ -14,17 +14,22 @@ import uuid
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.standins.provider_rules import Refused, check_anthropic, check_chat, signature
+from tests.standins.provider_rules import OWN_FIELDS, Refused, check_anthropic, check_chat, check_responses, signature
 
 MODELS = {
     "openai": "openai:gpt-4o",
     "compatible": "openai:qwen3",  # vLLM or llama.cpp, with no key
-    "gemini": "openai:gemini-3-pro",
+    "gemini": "gemini:gemini-3-pro",
+    "azure": "azure:gpt-4o",
+    "qwen": "qwen:qwen-plus",
+    "kimi": "openai:kimi-k2.6",
+    "mistral": "openai:mistral-large-latest",
     "deepseek": "deepseek:deepseek-v4",
     "ollama": "ollama:qwen3",
     "anthropic": "anthropic:claude-sonnet-4-6",
 }
 KEY = "standin-key-0123456789"
+CACHED = {"cached_tokens": 6}
 
 
 @dataclass
@@ -85,6 +90,8 @@ class Provider:
         """The variables that lead `self.model` here."""
         if self.dialect == "ollama":
             return {"OLLAMA_HOST": self.url}
+        if self.dialect == "azure":
+            return {"AZURE_OPENAI_ENDPOINT": f"{self.url}/", "AZURE_OPENAI_API_KEY": KEY}
         prefix = self.model.partition(":")[0].upper()
         url = self.url if self.dialect == "anthropic" else f"{self.url}/v1"
         return {f"{prefix}_BASE_URL": url, f"{prefix}_API_KEY": "" if self.dialect == "compatible" else KEY}
@@ -111,17 +118,23 @@ class Provider:
         if isinstance(turn, Raw):
             return turn
         says = Says(turn) if isinstance(turn, str) else turn
-        whole, events = _anthropic(says, body) if self.dialect == "anthropic" else self._chat(says, body)
+        speak = _anthropic if self.dialect == "anthropic" else _responses if "input" in body else self._chat
+        whole, events = speak(says, body)
         return stream(*events[: len(events) - says.dropped_events]) if body.get("stream") else Raw(whole)
 
     def _check(self, path, headers, body):
-        if path.partition("?")[0] != ("/v1/messages" if self.dialect == "anthropic" else "/v1/chat/completions"):
+        ends = ["messages"] if self.dialect == "anthropic" else ["chat/completions"]
+        ends += ["responses"] if self.dialect in ("openai", "azure") else []
+        path = path.partition("?")[0]
+        if path not in [f"{'/openai' if self.dialect == 'azure' else ''}/v1/{end}" for end in ends]:
             raise Refused(f"Unknown path {path}", 404)
         key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
         if self.dialect not in ("ollama", "compatible") and key != KEY:
             raise Refused(f"Incorrect API key provided: {key}.", 401)
         if self.dialect == "anthropic":
             check_anthropic(body, headers)
+        elif path.endswith("responses"):
+            check_responses(body)
         else:
             check_chat(body, self.dialect, self._reasoning)
         if not self._turns:
@@ -136,12 +149,13 @@ class Provider:
         if self.dialect == "gemini" and calls:
             calls[0]["extra_content"] = {"google": {"thought_signature": f"signed:{calls[0]['function']['name']}"}}
         elif says.thinking is not None:
-            thought = {"reasoning_content" if self.dialect == "deepseek" else "reasoning": says.thinking}
+            thought = dict.fromkeys(OWN_FIELDS.get(self.dialect, ["reasoning"]), says.thinking)
             self._reasoning.update({call.id: says.thinking for call in says.calls})
         message = {"role": "assistant", "content": says.text or None, **thought}
         finish = says.finish or ("tool_calls" if calls else "stop")
         head = {"id": "chatcmpl-1", "created": 1, "model": body["model"]}
         usage = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+        usage |= {"prompt_cache_hit_tokens": 6} if self.dialect == "deepseek" else {"prompt_tokens_details": CACHED}
         choice = {"index": 0, "message": message | ({"tool_calls": calls} if calls else {}), "finish_reason": finish}
 
         deltas = [{"role": "assistant", "content": ""}]
@@ -157,6 +171,29 @@ class Provider:
         if body.get("stream_options", {}).get("include_usage"):
             events.append(chunk | {"choices": [], "usage": usage})
         return head | {"object": "chat.completion", "choices": [choice], "usage": usage}, [*events, "[DONE]"]
+
+
+def _responses(says, body):
+    items = []
+    if says.thinking is not None:
+        is_asked_for = "reasoning.encrypted_content" in body.get("include", ())
+        encrypted = f"{body['model']}:{says.thinking}" if is_asked_for else None
+        items.append({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": encrypted})
+    if says.text:
+        content, phase = [{"type": "output_text", "text": says.text}], "commentary" if says.calls else "final_answer"
+        items.append({"type": "message", "id": "msg_1", "role": "assistant", "content": content, "phase": phase})
+    for call in says.calls:
+        items.append(
+            {"type": "function_call", "id": "fc_1", "call_id": call.id, "name": call.name, "arguments": call.text}
+        )
+    status = "incomplete" if says.finish else "completed"
+    whole = {"id": "resp_1", "object": "response", "status": status, "error": None, "output": items}
+    whole["incomplete_details"] = says.finish and {"reason": says.finish}
+    whole["usage"] = {"input_tokens": 11, "input_tokens_details": CACHED, "output_tokens": 7}
+    events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}]
+    events += [{"type": "response.output_text.delta", "delta": piece} for piece in _pieces(says.text)]
+    events += [{"type": "response.output_item.done", "item": item} for item in items]
+    return whole, [*events, {"type": f"response.{status}", "response": whole}]
 
 
 def _anthropic(says, body):

@@ -132,7 +132,8 @@ async def test_a_model_may_correct_itself_a_bounded_number_of_times(provide, sta
         Says(" \n"),
         Says("<think>hm</think>"),
         Says("The total is 1", finish="length"),
-        Says('<tool_call>{"name": "pay"}</tool_call>'),
+        Says('<think>hm</think>I will pay.\n<tool_call>{"name": "pay"}</tool_call>'),
+        failure(400, "Failed to call a function.", "invalid_request_error", "tool_use_failed"),
         Says(calls=[Call("pay", {"to": "a", "amount": n}) for n in range(129)]),
     ],
 )
