@@ -58,13 +58,22 @@ def _once(request: Note | Settle) -> str:
     return request.once and digest(request.model_dump(mode="json"))
 
 
-def _store_message(work: UnitOfWork, text: str, attachments: Sequence[Attachment], *, trusted: bool = True) -> str:
-    """The audit gets only its id: which of its words are secret is not known yet."""
+def _store_message(
+    connection: Connection, work: UnitOfWork, text: str, attachments: Sequence[Attachment], *, trusted: bool = True
+) -> str:
+    """The audit gets only its id and a salted digest: which of its words are secret is not known yet."""
     message_id = work.request(text, trusted=trusted)
     if attachments:
         work.artifact(*transcript.attachments_artifact(message_id, attachments))
     listed = [{"media_type": each.media_type, **({"bytes": each.size} if each.data else {})} for each in attachments]
-    work.event("message", message_id=message_id, characters=len(text), **({"attachments": listed} if listed else {}))
+    salted = digest(runs.salt(connection, work.run.id), text)
+    work.event(
+        "message",
+        message_id=message_id,
+        characters=len(text),
+        digest=salted,
+        **({"attachments": listed} if listed else {}),
+    )
     return message_id
 
 
@@ -92,7 +101,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
             ids = [work.earlier_line(line) for line in request.history if line.text.strip()]
             work.event("history", message_ids=ids)
         if request.kind == "agent":
-            _store_message(work, text, request.attachments, trusted=parent is None)
+            _store_message(connection, work, text, request.attachments, trusted=parent is None)
             if runtime.router is None:
                 work.event("routed", offered=dict.fromkeys(runtime.permitted(run), "all tools fit"))
         work.save(connection)
@@ -128,7 +137,7 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         asks_what_happened = request.kind == "asked" and request.pending and request.pending.kind == "unknown_outcome"
         if call and asks_what_happened and not ledger_entry(runtime, request.run, call).still_in_doubt(connection):
             return Noted(outdated=True)
-        message_id = _store_message(work, request.message, request.attachments) if request.message else ""
+        message_id = _store_message(connection, work, request.message, request.attachments) if request.message else ""
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
             work.event(request.kind, call, **scrub(request.data, secrets))

@@ -1,11 +1,11 @@
-"""Checking a run's audit, and its child agents', against the seals that Temporal holds."""
+"""Checking a run's audit, messages and stored results, and its child agents', against the seals that Temporal holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
 from surecall.protocol.payloads import Seal
-from surecall.store import audit, executions, runs
+from surecall.store import audit, executions, runs, sealed_rows
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
@@ -18,12 +18,16 @@ class Finding:
     sealed: int = 0  # how many of the records a seal vouches for
     problem: str | None = None
     no_seal: str | None = None  # why none could be had
+    changed: int = 0  # the first record that is not as it was written
+    not_covered: list[int] = field(default_factory=list)  # records whose message or stored result no seal covers
 
 
 async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) -> list[Finding]:
-    """Children are looked for in Temporal too, so one that was deleted from the store shows."""
-    stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.id)]}
+    """Of the run's whole family. Children are looked for in Temporal too, so one that was deleted shows."""
+    stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.root_id)]}
     findings = [Finding(*ids) for ids in stored.items()]
+    if run.root_id not in stored:
+        findings[0].problem = "the run that it worked for was removed"
     for finding in findings:
         seals, children = await _seals_and_children(temporal, finding)
         known = {each.run_id for each in findings}
@@ -35,7 +39,9 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
         for seal in list[Seal | None](seals) or [None]:
             checked = await store.read(audit.verify, finding.run_id, seal)
             finding.records, finding.sealed = checked.records, max(finding.sealed, checked.sealed)
-            finding.problem = finding.problem or checked.problem
+            finding.problem, finding.changed = finding.problem or checked.problem, checked.changed
+        problem, finding.not_covered = await store.read(sealed_rows.check, finding.run_id)
+        finding.problem = finding.problem or problem
     return findings
 
 

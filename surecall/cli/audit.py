@@ -139,4 +139,6 @@ def _verdict(finding: verification.Finding) -> str:
             f"not verified. Its {finding.records} records form a chain, but no seal could be had "
             f"({finding.no_seal}), so a rewrite of the whole chain would not show."
         )
-    return f"verified. The seal in Temporal vouches for {finding.sealed} of {finding.records} records."
+    later = " The others came after it, and are not covered." if finding.sealed < finding.records else ""
+    older = " Its messages and stored results are from release 0.1, and are not covered." if finding.not_covered else ""
+    return f"verified. The seal in Temporal vouches for {finding.sealed} of {finding.records} records.{later}{older}"

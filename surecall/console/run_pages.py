@@ -15,12 +15,12 @@ from surecall.console.access import SignedIn, Visit, readable_run
 from surecall.console.deciding import NOT_FOUND, PathId
 from surecall.console.rendering import render
 from surecall.console.site import Site
-from surecall.console.timeline import timeline
 from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.payloads import Seal
 from surecall.store import audit, executions, inbox, runs, tool_stats, transcript
 from surecall.store.readers import is_auditor
 from surecall.store.runs import StoredRun
+from surecall.store.timeline import timeline
 
 AUDITORS_ONLY = "This page needs the role auditor or admin."
 

@@ -16,8 +16,9 @@ from surecall.store.tables import audit, runs
 
 _HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindparam("run"))
 _LOCKED_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run"))
+_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run")).values(is_indexed=False)
 _INSERT = audit.insert()
+_LATEST_TIME = 2.5e11  # near the end of the year 9999
 
 
 class RunNotFound(SurecallError):
@@ -54,11 +55,17 @@ class Verification:
     records: int
     sealed: int  # how many of them the run's result vouches for
     problem: str | None
+    changed: int = 0  # the first record that is not as it was written
 
 
 def _link(previous: str, run_id: str, seq: int, event: Event) -> str:
     header = dumps([previous, run_id, seq, event.at, event.kind, event.call_id, event.tool])
     return hashlib.sha256(f"{header}\n{event.data}".encode()).hexdigest()
+
+
+def whole_digest(body: bytes) -> str:
+    """Puts a result that is too large for a record under the seal."""
+    return hashlib.sha256(body).hexdigest()
 
 
 def append(connection: Connection, run_id: str, events: Sequence[Event], once: str = "") -> Seal:
@@ -82,16 +89,23 @@ def append(connection: Connection, run_id: str, events: Sequence[Event], once: s
     return Seal(records=length, hash=last)
 
 
-def _rows(connection: Connection, run_id: str, after: int, limit: int | None) -> Iterator[Any]:
+def _rows(connection: Connection, run_id: str, after: int, limit: int | None, call_id: str = "") -> Iterator[Any]:
     query = select(audit).where(audit.c.run_id == run_id, audit.c.seq > after).order_by(audit.c.seq).limit(limit)
-    return iter(connection.execute(query))
+    return iter(connection.execute(query.where(audit.c.call_id == call_id) if call_id else query))
 
 
-def records(connection: Connection, run_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
+def records(
+    connection: Connection, run_id: str, after: int = 0, limit: int | None = None, *, call_id: str = ""
+) -> list[Record]:
     return [
-        Record(row.seq, row.at, row.kind, row.call_id, row.tool, _data(row.data), row.hash)
-        for row in _rows(connection, run_id, after, limit)
+        Record(row.seq, _time(row.at), row.kind, row.call_id, row.tool, _data(row.data), row.hash)
+        for row in _rows(connection, run_id, after, limit, call_id)
     ]
+
+
+def _time(stored: object) -> float:
+    """0 for one that was tampered with, and is no time at all."""
+    return stored if isinstance(stored, float) and 0 < stored < _LATEST_TIME else 0.0
 
 
 def _data(stored: str) -> dict[str, Any]:
@@ -107,9 +121,9 @@ def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verificati
     sealed, length, last = seal.records if seal else 0, 0, ""
     for row in _rows(connection, run_id, 0, None):
         length += 1
-        last = _link(last, run_id, length, Event(row.at, row.kind, row.call_id, row.tool, row.data))
+        last = _link(last, run_id, length, Event(_time(row.at), row.kind, row.call_id, row.tool, row.data))
         if row.seq != length or row.hash != last:
-            return Verification(length, sealed, f"record {length} was changed or removed")
+            return Verification(length, sealed, f"record {length} was changed or removed", length)
         if seal and length == sealed and last != seal.hash:
             return Verification(length, sealed, "the records were rewritten: they do not match the run's seal")
     expected = max(sealed, head.audit_length if head else 1)

@@ -117,7 +117,8 @@ def delete_family(connection: Connection, root_id: str) -> None:
     members = select(runs.c.id).where(runs.c.root_id == root_id)
     for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.audiences, tables.drafts):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
-    for table in (tables.messages, tables.effects, runs):
+    connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer
+    for table in (tables.messages, tables.effects, tables.search, tables.calls, runs):
         connection.execute(table.delete().where(table.c.root_id == root_id))
 
 

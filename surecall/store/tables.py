@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     Dialect,
@@ -17,6 +18,7 @@ from sqlalchemy import (
     TypeDecorator,
     false,
 )
+from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
@@ -54,6 +56,7 @@ metadata = MetaData()
 _DEFAULTS: dict[str, Any] = {
     "tenant": "",
     "all_tenants": false(),
+    "is_indexed": false(),
     "context": "{}",
     "alive_until": "0",
     "fingerprint": "",
@@ -77,7 +80,13 @@ def _table(name: str, /, *key: str, indexes: tuple[tuple[str, ...], ...] = (), *
 runs = _table(
     "runs",
     "id",
-    indexes=(("workflow_id", "started_at"), ("root_id",), ("started_at",), ("tenant", "started_at")),
+    indexes=(
+        ("workflow_id", "started_at"),
+        ("root_id",),
+        ("started_at",),
+        ("tenant", "started_at"),
+        ("is_indexed", "started_at"),
+    ),
     id=Text,
     root_id=Text,  # the run at the top of a hierarchy; its own id if there is none
     workflow_id=Label,
@@ -93,6 +102,7 @@ runs = _table(
     audit_hash=Text,
     tenant=Label,
     context=Json,  # the request's, for an undo to inherit
+    is_indexed=Boolean,  # `search` and `calls` have all of its audit
 )
 
 # The transcript. An entry is one model step: the messages that were new to it, and its reply.
@@ -253,6 +263,34 @@ audiences = _table(
     run_id=Text,
     waits=Boolean,
     asked_at=Double,
+    tenant=Label,
+)
+
+# Readers derive these two from the audit: see `indexing.py`. The migration puts the text index on `terms`.
+TEXT_INDEX = "surecall_search_text"
+search = _table(
+    "search",
+    "position",
+    indexes=(("root_id",),),
+    position=BigInteger().with_variant(Integer, "sqlite"),  # the run's start, in microseconds
+    root_id=Text,
+    terms=Text().with_variant(TSVECTOR, "postgresql"),
+    tenant=Label,
+)
+
+calls = _table(
+    "calls",
+    "call_id",
+    indexes=(("root_id",), ("at",)),
+    call_id=Text,
+    root_id=Text,
+    agent=Text,
+    tool=Label,
+    outcome=Text,
+    is_write=Boolean,
+    is_direct=Boolean,  # code made it, and no model
+    seconds=Double,  # negative if it has no timing
+    at=Double,
     tenant=Label,
 )
 

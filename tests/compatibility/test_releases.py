@@ -99,7 +99,8 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
 @on_both_databases
 async def test_the_migrations_make_the_tables_that_the_code_uses(store):
     def differences(connection):
-        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        declared = {"include_name": lambda name, *_: not (name or "").startswith(tables.TEXT_INDEX)}
+        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE, **declared})
         return compare_metadata(context, tables.metadata)
 
     assert await store.read(differences) == []

@@ -27,6 +27,7 @@ from surecall.guards.secrets import scrub
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled
+from surecall.store.audit import whole_digest
 from surecall.store.database import new_id
 from surecall.store.ledger import Effect
 from surecall.store.transcript import ATTACHED_NOTE, OUTPUT_PREFIX, attachments_artifact
@@ -175,6 +176,8 @@ class Attempt:
             )
             returned = self._shape(value) if is_small else await asyncio.to_thread(self._shape, value)
             result = returned.result
+            if returned.whole is not None:
+                facts["whole_digest"] = await asyncio.to_thread(whole_digest, returned.whole)
             self.work.event(
                 "returned", self.call, outcome=result.outcome, result=result.text, handle=result.handle, **facts
             )

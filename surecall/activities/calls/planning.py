@@ -30,7 +30,7 @@ async def plan(batch: Batch, occasion: Occasion, name: str, text: str, refusal: 
         direct=occasion == "direct",
     )
     proposal = _showable(batch, tool, text)
-    batch.work.event("proposed", call, arguments=proposal)
+    batch.work.event("proposed", call, arguments=proposal, effect=call.effect)
     call.arguments = preview(proposal, batch.room) if isinstance(proposal, dict) else {}
     if refusal or tool is None:
         _refuse(batch, call, refusal or _unknown(batch, name))
@@ -40,7 +40,7 @@ async def plan(batch: Batch, occasion: Occasion, name: str, text: str, refusal: 
 
 
 async def plan_compensation(batch: Batch, call: Call, tool: AnyTool, write: Arguments) -> None:
-    batch.work.event("proposed", call, arguments=write.masked, undoes=call.undoes)
+    batch.work.event("proposed", call, arguments=write.masked, effect=call.effect, undoes=call.undoes)
     batch.secrets.update(write.secrets)
     await _admit(
         Candidate(batch, "undo", call, tool, batch.runtime.context(batch.work.run, call.id), dumps(write.input), write)

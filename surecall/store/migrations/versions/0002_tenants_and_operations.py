@@ -3,7 +3,8 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text, false
+from sqlalchemy.dialects.postgresql import TSVECTOR
 
 revision = "0002"
 down_revision = "0001"
@@ -21,6 +22,7 @@ def upgrade() -> None:
     _index("effects", "fingerprint", "recorded_at")
     _index("audiences", "tenant", "audience", "waits", "asked_at", "call_id", "barred")
     _add_operations()
+    _add_search()
 
 
 def _add_operations() -> None:
@@ -45,6 +47,28 @@ def _add_operations() -> None:
     _index("holds", "effect_key")
     _index("limit_totals", "name", "tenant")
     _index("locks", "effect_key")
+
+
+def _add_search() -> None:
+    op.add_column("surecall_runs", Column("is_indexed", Boolean, nullable=False, server_default=false()))
+    position, terms = BigInteger().with_variant(Integer, "sqlite"), Text().with_variant(TSVECTOR, "postgresql")
+    _table("search", 1, position=position, root_id=Text, terms=terms, tenant=Text)
+    names = {"call_id": Text, "root_id": Text, "agent": Text, "tool": Text, "outcome": Text}
+    _table("calls", 1, **names, is_write=Boolean, is_direct=Boolean, seconds=Double, at=Double, tenant=Text)
+    _index("runs", "is_indexed", "started_at")
+    _index("search", "root_id")
+    _index("calls", "root_id")
+    _index("calls", "at")
+    index = "surecall_search_text"
+    if op.get_bind().dialect.name != "sqlite":
+        op.execute(f"CREATE INDEX {index} ON surecall_search USING gin (terms) WITH (fastupdate = off)")
+        return
+    options = "content=surecall_search, content_rowid=position, detail=none, columnsize=0, tokenize=ascii"
+    op.execute(f"CREATE VIRTUAL TABLE {index} USING fts5(terms, {options})")
+    add = f"INSERT INTO {index} (rowid, terms) VALUES (new.position, new.terms);"
+    drop = f"INSERT INTO {index} ({index}, rowid, terms) VALUES ('delete', old.position, old.terms);"
+    for change, steps in (("insert", add), ("delete", drop), ("update", drop + add)):
+        op.execute(f"CREATE TRIGGER {index}_{change} AFTER {change} ON surecall_search BEGIN {steps} END")
 
 
 def _table(table: str, key_length: int, /, **columns: Any) -> None:

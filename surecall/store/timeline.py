@@ -1,0 +1,133 @@
+"""A run's audit as a timeline: each call's records stand together, and each message with its answer.
+
+Someone may have tampered with a record, so nothing here relies on the shape of its data.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from surecall.protocol.payloads import HAPPENED
+from surecall.store.audit import Record
+
+CANCELLED = "cancelled"  # shown in place of `failed`, for a call that its run's stop cut short
+NO_FAILURE = ("", "ok", "dry_run")
+_STOPPED = "The run was stopped before this call had a result."
+
+
+@dataclass
+class CallRecords:
+    call_id: str
+    tool: str
+    at: float
+    records: list[Record] = field(default_factory=list)
+    kind = "call"
+
+    def of(self, *kinds: str) -> list[Record]:
+        return [record for record in self.records if record.kind in kinds]
+
+    def last(self, kind: str) -> dict[str, Any]:
+        return next((record.data for record in reversed(self.records) if record.kind == kind), {})
+
+    @property
+    def outcome(self) -> str:
+        """Empty while it is not settled."""
+        settled = self.last("settled")
+        return CANCELLED if settled.get("message") == _STOPPED else str(settled.get("outcome", ""))
+
+    @property
+    def is_write(self) -> bool:
+        """Release 0.1 recorded no effect, but said of each write that passed its checks whether it needs approval."""
+        if "effect" in (proposed := self.last("proposed")):
+            return proposed["effect"] in ("write", "dangerous")
+        return any("needs_approval" in record.data for record in self.of("validated"))
+
+    @property
+    def is_repeat(self) -> bool:
+        return bool(self.last("settled").get("repeat_of") or self.last("validated").get("repeat"))
+
+    @property
+    def arguments(self) -> Any:
+        """After every edit."""
+        versions = (record.data.get("arguments") for record in reversed(self.of("proposed", "edited")))
+        return next(versions, None)
+
+    @property
+    def decisions(self) -> list[Record]:
+        """Those that counted, since an edit or a changed preview last voided the votes."""
+        counted: list[Record] = []
+        for record in self.records:
+            if record.kind == "edited" or (record.kind == "asked" and record.data.get("question") == "approval"):
+                is_no_change = record.kind == "edited" and record.data.get("before") == record.data.get("arguments")
+                counted = counted if is_no_change else []
+            elif record.kind == "decision" and record.data.get("accepted"):
+                counted.append(record)
+        return counted
+
+    @property
+    def failed_at(self) -> str:
+        """The stage at which it went wrong, if it did."""
+        if self.outcome in (*NO_FAILURE, CANCELLED):
+            return ""
+        if self.outcome in ("rejected", "expired") and self.of("asked"):
+            return "decided"
+        refused = any(record.data.get("outcome") != "ok" for record in self.of("validated")[-1:])
+        return "validated" if refused or self.outcome in ("duplicate", "over_limit", "paused") else "returned"
+
+    def handed_to(self, workflow_id: str) -> bool:
+        """Whether that child agent's run is this call's."""
+        return workflow_id.rsplit("-", 2)[-2:-1] == [self.call_id]
+
+
+Step = Record | CallRecords
+
+
+def did_not_succeed(outcome: str) -> bool:
+    """Of a write: it did not happen, or may not have."""
+    return outcome not in (*NO_FAILURE, *HAPPENED)
+
+
+def timeline(records: Iterable[Record]) -> list[Step]:
+    steps: list[Step] = []
+    calls: dict[str, CallRecords] = {}
+    for record in _in_turns(records):
+        call_id = record.call_id or str(record.data.get("call_id"))  # a late decision names its call only there
+        if record.call_id and call_id not in calls:
+            calls[call_id] = CallRecords(call_id, record.tool, record.at)
+            steps.append(calls[call_id])
+        if call_id in calls:
+            calls[call_id].records.append(record)
+        else:
+            steps.append(record)
+    return steps
+
+
+def calls_in(records: Iterable[Record]) -> list[CallRecords]:
+    return [step for step in timeline(records) if isinstance(step, CallRecords)]
+
+
+def _in_turns(records: Iterable[Record]) -> list[Record]:
+    """A message that came during a turn is moved to where its own turn begins."""
+    ordered: list[Record] = []
+    queued: list[Record] = []
+    is_in_turn = False
+    for record in records:
+        if record.kind in ("started", "ended"):
+            ordered, queued, is_in_turn = [*ordered, *queued], [], False
+        (queued if record.kind == "message" and not record.call_id else ordered).append(record)
+        is_in_turn = is_in_turn and record.kind != "answered"
+        if queued and not is_in_turn:
+            ordered.append(queued.pop(0))
+            is_in_turn = True
+    return [*ordered, *queued]
+
+
+def ending(records: Sequence[Record]) -> Record | None:
+    """The run's own last end. An undo writes on in the same audit, and a reset can open the run again."""
+    found, undos = None, 0
+    for record in records:
+        if record.kind == "started":
+            found, undos = (found, undos + 1) if record.data.get("type") == "undo" else (None, 0)
+        elif record.kind == "ended":
+            found, undos = (found, undos - 1) if undos else (record, 0)
+    return found
