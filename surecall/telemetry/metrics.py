@@ -37,6 +37,8 @@ class Metrics:
         self._requests = self._counter("model_requests", "Requests to a model", "model", "outcome")
         self._model_seconds = self._histogram("model_duration_seconds", "Time for a request to a model", "model")
         self._tokens = self._counter("model_tokens", "Tokens, as the provider counted them", "model", "type")
+        self._cached = self._counter("model_cached_tokens", "Input tokens that came from the provider's cache", "model")
+        self._cost = self._counter("model_cost_dollars", "What the requests cost, where the price is known", "model")
         self._decisions = self._counter("decisions", "Decisions that counted", "tool", "verdict")
         self._refusals = self._counter("refused_decisions", "Decisions that did not count")
         self._edits = self._counter("edits", "Calls whose arguments a person changed", "tool")
@@ -77,6 +79,10 @@ class Metrics:
         if reply:
             self._tokens.labels(agent, model, "input").inc(max(reply.input_tokens, 0))
             self._tokens.labels(agent, model, "output").inc(max(reply.output_tokens, 0))
+            if reply.cached_tokens > 0:
+                self._cached.labels(agent, model).inc(reply.cached_tokens)
+            if reply.cost is not None:
+                self._cost.labels(agent, model).inc(max(reply.cost, 0))
 
 
 class _Waiting(Collector):

@@ -9,6 +9,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from temporalio.api.common.v1 import Payload
 
+from surecall.models.facts import opentelemetry_provider
 from surecall.models.types import Reply
 from surecall.telemetry import content
 from surecall.telemetry.events import Event, failed_stage
@@ -62,10 +63,9 @@ class StepSpans:
     @contextlib.contextmanager
     def chat(self, model: str) -> Iterator[None]:
         """The span is kept until the activity ends, since its content comes from the audit."""
-        provider, _, name = model.partition(":")
-        provider = provider.removeprefix("Chat").lower()  # a LangChain model goes by its class, such as ChatOpenAI
-        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": name or model}
-        span = self._start("chat", name or model, attributes, SpanKind.CLIENT)
+        name = model.partition(":")[2] or model
+        attributes = {"gen_ai.provider.name": opentelemetry_provider(model), "gen_ai.request.model": name}
+        span = self._start("chat", name, attributes, SpanKind.CLIENT)
         try:
             with _current(span):
                 yield
@@ -78,9 +78,13 @@ class StepSpans:
             self._fail(span, outcome)
             return
         reason = "length" if reply.cut_off else "tool_call" if reply.message.calls else "stop"
-        span.set_attribute("gen_ai.response.finish_reasons", [reason])
+        span.set_attribute("gen_ai.response.finish_reasons", ["content_filter" if reply.refused else reason])
         span.set_attribute("gen_ai.usage.input_tokens", reply.input_tokens)
         span.set_attribute("gen_ai.usage.output_tokens", reply.output_tokens)
+        span.set_attribute("gen_ai.usage.cache_read.input_tokens", reply.cached_tokens)
+        span.set_attribute("gen_ai.usage.cache_creation.input_tokens", reply.cache_write_tokens)
+        if reply.cost is not None:
+            span.set_attribute("surecall.usage.cost", reply.cost)
 
     def record(self, events: Sequence[Event]) -> None:
         if self._with_content and self._chats:

@@ -3,7 +3,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from surecall import ToolError, tool
+from surecall import Key, Limit, ToolError, tool
 from surecall.local.process import usable_port
 from surecall.models import AssistantMessage, Reply
 from surecall.testing import call
@@ -95,3 +95,17 @@ async def test_edits_refused_decisions_repeats_and_notices(port, serve):
     counted = await scrape(port)
     expected = [("edits_total", "refund"), ("refused_decisions_total",), ("repeats_total", "refund")]
     assert [counted[key] for key in [*expected, ("notifications_total", "ok")]] == [1, 1, 1, 1]
+
+
+async def test_the_outcomes_of_business_rules_and_the_models_cost(port, serve):
+    @tool(effect="write", key=Key("order"), limits=[Limit("refunds", most=1)])
+    def refund(order: str, note: str = "") -> str:
+        """Refund."""
+        return "paid"
+
+    calls = [call("refund", order="A"), call("refund", order="A", note="again"), call("refund", order="B")]
+    answer = Reply(AssistantMessage("done"), input_tokens=11, cached_tokens=8, cost=0.25)
+    await (await (await serve(scripted([refund], *calls, answer))).start("go")).wait()
+    counted = await scrape(port)
+    assert [counted["tool_calls_total", each, "refund"] for each in ("ok", "duplicate", "over_limit")] == [1, 1, 1]
+    assert [counted[f"model_{each}_total", "scripted"] for each in ("cached_tokens", "cost_dollars")] == [8, 0.25]
