@@ -1,4 +1,4 @@
-"""What makes a model choose a tool badly, or fill in its arguments badly."""
+"""What makes a model choose a tool badly, or fill in its arguments badly, and what lets it do harm twice."""
 
 import math
 import re
@@ -31,6 +31,7 @@ Rule = Literal[
     "too-alike",
     "bad-example",
     "unusable-schema",
+    "no-key",
 ]
 RULES = get_args(Rule)
 _MOST_PARAMETERS = 20
@@ -73,7 +74,9 @@ def find_problems(tools: Sequence[AnyTool | ToolCard]) -> list[Finding]:
     cards = [tool if isinstance(tool, ToolCard) else tool.card for tool in tools]
     findings = []
     for tool, card, twin in zip(tools, cards, _twins(cards), strict=True):
-        problems = [*_of_purpose(card), *_of_schema(card), *(() if isinstance(tool, ToolCard) else _of_examples(tool))]
+        problems = [*_of_purpose(card), *_of_schema(card)]
+        if not isinstance(tool, ToolCard):
+            problems += [*_of_examples(tool), *_of_guards(tool)]
         if twin:
             problems.append(("too-alike", f"it reads almost like {twin}", "Merge them, or say in each when to use it"))
         findings += [Finding(card.name, *problem) for problem in problems]
@@ -86,6 +89,13 @@ def _of_purpose(card: ToolCard) -> _Problems:
         yield "when-to-use", problem, 'Add a sentence such as "Use when the user …" or "当用户…时使用"'
     if found := words.ANYTHING.search(card.description):
         yield "does-everything", f'its description says "{found[0]}"', "Split it into one tool for each job"
+
+
+def _of_guards(tool: AnyTool) -> _Problems:
+    policy = tool.policy
+    if policy.effect == "dangerous" and not (policy.key or policy.repeatable):
+        problem = "it is dangerous and has no key, so a second run can do the same thing again"
+        yield "no-key", problem, 'Name the parameters that make it one operation, as with key=Key("order_id")'
 
 
 def _of_schema(card: ToolCard) -> _Problems:

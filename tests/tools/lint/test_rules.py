@@ -8,7 +8,7 @@ import typer
 from pydantic import Field
 from typer.testing import CliRunner
 
-from surecall import Example, Meanings, Unit, tool
+from surecall import Example, Key, Meanings, Unit, tool
 from surecall.cli.lint import lint
 from surecall.routing import ToolCard
 from surecall.tools.lint.rules import find_problems
@@ -98,7 +98,7 @@ def test_a_parameter_may_be_described_in_the_tool_s_own_text():
 
 
 def test_only_a_declared_tool_s_bad_example_is_found():
-    @tool(effect="dangerous", examples=[Example("退 5 元", {"amount": 5}), Example("退一点", {"amount": -1})])
+    @tool(effect="write", examples=[Example("退 5 元", {"amount": 5}), Example("退一点", {"amount": -1})])
     def refund(
         amount: Annotated[float, Field(gt=0), Unit("CNY")],
         route: Annotated[Literal["A", "B"], Meanings({"A": "to the card", "B": "as credit"})] = "A",
@@ -138,3 +138,19 @@ def test_the_command_opens_an_agent_s_sources(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     assert run("linted:agent").output.startswith("s__find: undescribed-parameter: `q`")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"effect": "dangerous"}, ["no-key"]),
+        ({"effect": "dangerous", "key": Key("order")}, []),
+        ({"effect": "dangerous", "repeatable": True}, []),
+        ({"effect": "write"}, []),
+    ],
+)
+def test_a_dangerous_tool_needs_a_key(options, expected):
+    def cancel(order: Annotated[str, "The order's id."]) -> None:
+        """Cancel an order. Use when the user asks for that."""
+
+    assert rules(tool(**options)(cancel)) == expected
