@@ -66,7 +66,7 @@ class Runtime:
 
     async def open(self, cleanup: contextlib.AsyncExitStack, observed: Callable[[Model], Model] = lambda m: m) -> None:
         agent = self.agent
-        await self._enter_lifespan(cleanup)
+        await self.open_tools(cleanup)
         if named := agent.model or Settings().model:
             self.models = [load_model(each) for each in (named, *agent.fallbacks)]
         for model in self.models:
@@ -78,13 +78,18 @@ class Runtime:
                     "give it, as in load_model(…, price=(2.5, 10))"
                 )
         self.models = list(map(observed, self.models))
-        self.tools = await cleanup.enter_async_context(open_tools(agent, self._origins))
+        if len(self.tools) > agent.max_tools:
+            cards = [tool.card for tool in self.tools.values()]
+            self.router = await agent.router.compile(cards, next(iter(self.models), None))
+
+    async def open_tools(self, cleanup: contextlib.AsyncExitStack) -> None:
+        """All that checking a call needs."""
+        await self._enter_lifespan(cleanup)
+        self.tools = await cleanup.enter_async_context(open_tools(self.agent, self._origins))
         tools = self.tools.values()
         self._undo_tools = {f"{tool.name}.undo": undo_tool(tool) for tool in tools if tool.policy.undo}
         if unused := sorted(self.limits.keys() - {tool.policy.api for tool in tools}):
             raise DeclarationError(f'rate_limits names "{unused[0]}", but no tool has api="{unused[0]}"')
-        if len(tools) > agent.max_tools:
-            self.router = await agent.router.compile([tool.card for tool in tools], next(iter(self.models), None))
 
     async def _enter_lifespan(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Agents that name the same lifespan share what it yields, and a child that names none has its parent's."""

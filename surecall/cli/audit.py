@@ -15,7 +15,7 @@ from surecall._utils.text import clip, dumps
 from surecall.admin import verification
 from surecall.cli.connection import connect
 from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json
-from surecall.cli.tenants import Tenant, not_found
+from surecall.cli.tenants import Tenant, not_found, scope
 from surecall.protocol.errors import SurecallError
 from surecall.store import runs, transcript
 from surecall.store.audit import Record, records
@@ -28,16 +28,29 @@ _COLUMNS = ("run_id", "agent", "seq", "time", "kind", "call_id", "tool", "data",
 
 
 async def audit(
-    run: Annotated[str, typer.Argument(help="The run's id, or the run_id of its result.")],
+    run: Annotated[str | None, typer.Argument(help="The run's id, or the run_id of its result.")] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Check it against the seal that Temporal holds.")] = False,
     export: Annotated[Literal["jsonl", "csv"] | None, typer.Option(help="Print every record, whole.")] = None,
+    against: Annotated[
+        str | None, typer.Option(help="module:agent. List the stored calls that its rules now stop or put to people.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(help="With --against: only runs as young as this, such as 7d.")] = None,
     tenant: Tenant = "",
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="With --against: cover every tenant.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what was proposed, validated, returned and told for each call of a run and of its child agents.
 
     --verify exits with 1 if the record was changed, and with 3 if no seal could be had.
     """
+    if against and not (export or verify):
+        from surecall.cli import review
+
+        return await review.against(against, run, since, scope(tenant, all_tenants), as_json)
+    if run is None or against or since or all_tenants:
+        raise typer.BadParameter(
+            "give RUN with --verify, --export or neither; or --against with --since and --all-tenants"
+        )
     if export and (verify or as_json):
         raise SurecallError("--export prints the records alone: leave out --verify and --json")
     async with TenantStore.open(tenant) as store:
@@ -60,6 +73,7 @@ async def audit(
             requests = await store.read(transcript.requests, found.root_id)
             for member in await store.read(runs.family, found.id) or [found]:
                 _show(member, await store.read(records, member.id), requests)
+    return None
 
 
 async def _rows(store: TenantStore, run: StoredRun) -> AsyncIterator[dict[str, Any]]:

@@ -1,24 +1,21 @@
 """`surecall prune` and `surecall forget`."""
 
-import re
 import shlex
 from collections import Counter
-from datetime import timedelta
 from typing import Annotated, get_args
 
 import typer
 
 from surecall._utils.text import fold
-from surecall.admin import pruning
+from surecall.admin import operations, pruning
 from surecall.cli.connection import connect
+from surecall.cli.options import age
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines
 from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, place, scope
 from surecall.protocol.errors import SurecallError
 from surecall.store import accounts
 from surecall.store.tenants import TenantStore
 
-# A bare "m" is left out: taking months for minutes would delete nearly everything.
-_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _IF_UNKNOWN = "If TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are right, add --unknown-too."
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, and delete nothing.")]
@@ -36,10 +33,10 @@ async def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete old runs from the store, with their transcripts, results and audit. An open run is never deleted."""
-    age, temporal, fates = _age(older_than), await connect(), Counter[pruning.Fate]()
+    old, temporal, fates = age("--older-than", older_than), await connect(), Counter[pruning.Fate]()
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
-        async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).older_than(age):
+        async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).older_than(old):
             fates[each.fate] += 1
             if dry_run and each.fate == "pruned" and not as_json:
                 say(f"{local_time(each.run.started_at)}  {each.run.workflow_id}")
@@ -69,6 +66,8 @@ async def forget(
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
         examined = [each async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).of_user(user)]
+        if not dry_run:
+            await store.write(operations.forget_user, user)
         people = [person for person, _ in await store.read(accounts.everyone) if fold(person.name) == fold(user)]
     ids = {fate: [each.run.workflow_id for each in examined if each.fate == fate] for fate in get_args(pruning.Fate)}
     histories = [name for each in examined if each.fate == "pruned" for name in each.histories]
@@ -95,11 +94,3 @@ async def forget(
     if ids["pruned"] and not histories:
         say("Temporal's namespace holds no history of the deleted runs.")
     return say("Decisions that the user made on other people's runs stay in the audit of those runs.")
-
-
-def _age(text: str) -> timedelta:
-    if found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) *([a-z]+)", fold(text)):
-        for short, unit in _UNITS.items():
-            if found[2] in (short, unit, unit.removesuffix("s")):
-                return timedelta(**{unit: float(found[1])})
-    raise SurecallError(f"--older-than {text!r} is not an age: give a number and s, min, h, d or w, such as 90d")

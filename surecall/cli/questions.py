@@ -52,6 +52,8 @@ def _briefing(item: Pending) -> Iterator[str]:
     if earlier := item.earlier:
         run = f", in run {earlier.run_id}" if earlier.run_id else ""
         yield f"  It already ran with the same {earlier.same} at {local_time(earlier.at.timestamp())}{run}."
+        if earlier.result is not None:
+            yield f"    {dumps(earlier.arguments)} gave {dumps(earlier.result)}"
     for limit in item.limits:
         yield f"  Limit {limit.name}: {limit.used:f} of {limit.most:f} is used, and this call adds {limit.amount:f}."
     if item.detail:

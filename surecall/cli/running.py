@@ -14,6 +14,7 @@ import typer
 from temporalio.client import WorkflowExecutionDescription
 
 from surecall.cli.connection import connect, no_worker, require_worker
+from surecall.cli.options import AgentName, RunName, agent_name, attachment
 from surecall.cli.output import AsJson, note, say, say_json, say_text
 from surecall.cli.questions import ask_the_starter
 from surecall.cli.steps import as_plain_data, report_of, say_ending, say_writes
@@ -26,14 +27,13 @@ from surecall.store import runs
 from surecall.store.executions import describe, is_running
 from surecall.store.tenants import TenantStore
 
-AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
-RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
 User = Annotated[str, typer.Option(help="Whom the run is for. Your login name by default.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of that user. May be repeated.")]
 Context = Annotated[
     list[str] | None, typer.Option(help="For the tools' ctx.context: a JSON object, or NAME=TEXT. May be repeated.")
 ]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the writes, but run none and ask nobody.")]
 
 _PICKUP_SECONDS = 10
 _CANCEL_SECONDS = 15
@@ -53,7 +53,11 @@ async def run(
     tenant: Tenant = "",
     context: Context = None,
     id: Annotated[str | None, typer.Option(help="Starting twice with one id gives one run.")] = None,
+    attach: Annotated[
+        list[str] | None, typer.Option(metavar="FILE_OR_URL", help="An image or a document. May be repeated.")
+    ] = None,
     read_only: ReadOnly = False,
+    dry_run: DryRun = False,
     undo_on_failure: Annotated[bool, typer.Option("--undo-on-failure", help="Or when it is cancelled.")] = False,
     detach: Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")] = False,
     as_json: AsJson = False,
@@ -64,6 +68,7 @@ async def run(
     """
     caller, facts = _caller(user, roles, tenant), _context(context or [])
     options: dict[str, Any] = {"id": id, "read_only": read_only, "undo_on_failure": undo_on_failure}
+    options |= {"dry_run": dry_run, "attachments": [attachment(each) for each in attach or ()]}
     temporal, client = await _served(agent)
     started = await client.start(request, **caller, context=facts, **options)
     await _require_pickup(temporal, started, withdraw=id is None)
@@ -82,6 +87,7 @@ async def chat(
     tenant: Tenant = "",
     context: Context = None,
     read_only: ReadOnly = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Talk with an agent that a worker serves: one message a line. Ctrl-D ends the conversation."""
     caller, facts = _caller(user, roles, tenant), _context(context or [])
@@ -89,7 +95,8 @@ async def chat(
     if (message := await _next_message()) is None:
         return
     stream = is_attended() and sys.stdout.isatty()
-    started = await client.start(message, **caller, context=facts, keep_open=True, read_only=read_only, stream=stream)
+    options: dict[str, Any] = {"keep_open": True, "read_only": read_only, "dry_run": dry_run, "stream": stream}
+    started = await client.start(message, **caller, context=facts, **options)
     await _require_pickup(temporal, started, withdraw=True)
     async with _watching(started, caller) as watch:
         turn = 1
@@ -128,14 +135,19 @@ async def cancel(run: RunName, tenant: Tenant = "") -> None:
 
 
 async def undo(
-    run: RunName, user: User = "", roles: Roles = None, tenant: Tenant = "", as_json: AsJson = False
+    run: RunName,
+    user: User = "",
+    roles: Roles = None,
+    tenant: Tenant = "",
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
 ) -> None:
     """Take back the writes of a run that has ended, from the last to the first. Exits with 3 if one is left."""
     caller, temporal = _caller(user, roles, tenant), await connect()
     stored = await _stored(run, tenant)
     agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
     await require_worker(temporal, agent)
-    started = await Client(temporal, agent).undo(run, **caller)
+    started = await Client(temporal, agent).undo(run, **caller, dry_run=dry_run)
     await _require_pickup(temporal, started, withdraw=True)
     await _watch_to_the_end(started, caller, as_json)
 
@@ -161,11 +173,7 @@ def _context(options: Sequence[str]) -> dict[str, Any]:
 
 
 async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
-    if ":" in agent:
-        from surecall.admin.loading import load_agent
-
-        agent = (await asyncio.to_thread(load_agent, agent)).name
-    temporal = await connect()
+    agent, temporal = await agent_name(agent), await connect()
     await require_worker(temporal, agent)
     return temporal, Client(temporal, agent)
 

@@ -16,7 +16,11 @@ from surecall.protocol.payloads import CallRecord, RunReport, RunResult
 
 _LINE_CHARS = 400
 _FAILED = "Writes that did not succeed"
-_SECTIONS = {"outcome_unknown": "Writes that may have happened", "dry_run": "Writes that the dry run left out"}
+_SECTIONS = {
+    "outcome_unknown": "Writes that may have happened",
+    "dry_run": "Writes that the dry run left out",
+    "duplicate": "Writes that had happened before, and did not run again",
+}
 
 
 class Steps:
@@ -113,7 +117,9 @@ def say_ending(ending: RunResult | RunFailed) -> None:
     if isinstance(ending, RunResult):
         say("Answer:" if ending.status == "completed" else f"Not completed ({ending.status}):")
         say_text(ending.answer)
-    say_writes(report_of(ending))
+    say_writes(report := report_of(ending))
+    if report and report.usage.cost:
+        note(f"The model cost ${report.usage.cost:.4f}.")
 
 
 def say_writes(report: RunReport | None) -> None:
@@ -131,7 +137,7 @@ def say_writes(report: RunReport | None) -> None:
     }
     for call in report.failed_writes:
         title = _SECTIONS.get(call.outcome, _FAILED)
-        sections[title].append(f"{'✗' if title == _FAILED else '?'} {call_line(call)}")
+        sections[title].append(f"{'?' if call.outcome == 'outcome_unknown' else '✗'} {call_line(call)}")
     for title, lines in sections.items():
         if lines:
             say_lines([f"{title}:", *(f"  {line}" for line in lines)])

@@ -90,6 +90,8 @@ class Watch:
         self._asked.add(_key(item))
         await self.steps.catch_up("asked", item.call_id)
         item = await self._in_full(item)
+        if item.earlier and item.approvers:  # what that write did is for them, and not for whoever started this run
+            item.earlier.arguments = item.earlier.result = None
         async with self.steps.screen:
             note(*described(item))
             await _unless(self._until_decided(item), self._answer(self._run, item))

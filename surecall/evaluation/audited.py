@@ -63,6 +63,7 @@ def case_of_run(connection: Connection, name: str, zone: tzinfo | None) -> dict[
         "today": str(datetime.fromtimestamp(run.started_at, zone).date()),
         "user": run.user,
         "roles": run.roles,
+        **({"tenant": run.tenant} if run.tenant else {}),
         **(turns[0] if len(turns) == 1 else {"turns": turns}),
     }
 

@@ -20,7 +20,7 @@ from tests.support import eventually
 
 # Importing takes most of a command's time, so the commands are forked from a process that has done it.
 _FORKS = get_context("forkserver")
-_PRELOADED = ["demo", "running", "listing", "deciding", "audit", "prune", "doctor"]
+_PRELOADED = ["demo", "running", "listing", "deciding", "audit", "prune", "doctor", "operations", "pausing", "review"]
 
 
 def request(*calls, answer="Done."):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, SecretStr
 
-from surecall import Agent, Approval, OutcomeUnknown, ToolContext, ToolError, Undo, tool
+from surecall import Agent, Approval, Key, Limit, OutcomeUnknown, ToolContext, ToolError, Undo, tool
 
 
 def record(line):
@@ -35,6 +35,20 @@ def refund(account: str, amount: int) -> str:
     """Refund an account."""
     record(f"refund {account} {amount}")
     return "refunded"
+
+
+@tool(
+    effect="write",
+    key=Key("order"),
+    preview=lambda order: {"status": "delivered"},
+    limits=[Limit("credits", 100, sum="amount", per="ctx.user", within=86400, beyond=Approval(approvers=["finance"]))],
+)
+def credit(order: str, amount: Decimal) -> str:
+    """Credit an order."""
+    if order == "lost":
+        raise OutcomeUnknown("The bank hung up.")
+    record(f"credit {order} {amount}")
+    return "credited"
 
 
 class Payee(BaseModel):
@@ -92,5 +106,5 @@ async def hold() -> str:
 
 name = os.environ["SHOP_NAME"]
 clerk = Agent(name=f"{name}-clerk", tools=[look, book])
-tools = [look, whoami, pay, refund, payout, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")]
-agent = Agent(name=name, tools=tools)
+tools = [look, whoami, pay, refund, credit, payout, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")]
+agent = Agent(name=name, tools=tools, max_tools=20)

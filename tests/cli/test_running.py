@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from surecall.cli.options import attachment
 from tests.cli.commands import request
 from tests.support import unique, waiting
 
@@ -142,3 +143,10 @@ async def test_chat_streams_an_answer_once_in_a_terminal(shop):
     await chat.shows(r"  First line\r\n  second \\u001b line\r\n> ")
     chat.type("\x04")
     assert (await chat.ended()).out.count("  First line") == 1
+
+
+async def test_an_attachment_is_a_file_or_a_url_of_a_known_type(place):
+    (path := place.folder / "Receipt.PNG").write_bytes(b"\x89PNG")
+    assert attachment(str(path)) == {"media_type": "image/png", "data": b"\x89PNG"}
+    assert attachment("https://shop.example/a.pdf?v=2")["media_type"] == "application/pdf"
+    await place.start("run", place.name, "Look", "--attach", "missing.png").refused("missing.png", "cannot be read")

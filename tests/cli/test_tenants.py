@@ -21,11 +21,14 @@ WITHOUT_A_TENANT = {
     "migrate": "changes the tables, which all tenants share",
     "doctor": "prints only agents' names",
 }
-NOT_WALKED = {"demo": "makes a run of its own", "dev": "passes the tenant on to the console, which is walked itself"}
+NOT_WALKED = dict.fromkeys(("pause", "unpause", "pauses"), "covers all tenants by default; see test_operations") | {
+    "demo": "makes a run of its own",
+    "dev": "passes the tenant on to the console, which is walked itself",
+}
 WHO = ("--by", "wang", "--role", "finance")
 
 
-def attempts(agent, ended, open_run, approval, doubt):
+def attempts(agent, ended, open_run, approval, doubt, done):
     """Each command's arguments, and the code that it must exit with in another tenant."""
     return {
         "runs": [((), 0)],
@@ -35,7 +38,17 @@ def attempts(agent, ended, open_run, approval, doubt):
         "settle": [((doubt, "happened", *WHO), 1)],
         "cancel": [((open_run,), 1), ((ended,), 1)],
         "undo": [((ended,), 1)],
-        "audit": [((ended,), 1), ((ended, "--verify"), 1), ((ended, "--export", "csv"), 1)],
+        "audit": [
+            ((ended,), 1),
+            ((ended, "--verify"), 1),
+            ((ended, "--export", "csv"), 1),
+            ((ended, "--against", "shop:agent"), 1),
+            (("--against", "shop:agent"), 0),
+        ],
+        "key": [(("credit", "order=A1"), 0)],
+        "free-key": [(("credit", "order=A1", "--reason", "x"), 1)],
+        "free-call": [((ended, done, "not_happened", "--reason", "x"), 1)],
+        "limits": [((), 0)],
         "eval": [(("--from-run", ended), 1)],
         "run": [((agent, "hello", "--id", ended), 1), ((agent, "hello", "--id", open_run, "--detach"), 1)],
         "chat": [((agent,), 0)],
@@ -63,7 +76,7 @@ def test_every_command_has_a_scope_or_a_reason_for_none():
     commands = dict(every_command())
     scoped = {name for name, command in commands.items() if "tenant" in inspect.signature(command).parameters}
     assert commands.keys() - scoped == WITHOUT_A_TENANT.keys()
-    assert scoped == attempts(*"abcde").keys() | NOT_WALKED.keys()
+    assert scoped == attempts(*"abcdef").keys() | NOT_WALKED.keys()
 
 
 def contents(place):
@@ -78,22 +91,32 @@ async def test_a_member_of_another_tenant_finds_nothing_and_changes_nothing(plac
     await place.serve()
     private = unique("private")
     calls = [("book", {"room": private}), ("refund", {"account": private, "amount": 5}), ("ship", {"parcel": "lost"})]
-    ended, approving, doubting = [await place.client.start(request(call), user="li", tenant=owner) for call in calls]
-    await ended.wait()
+    asked = [request(("credit", {"order": "A1", "amount": 5}), calls[0]), request(calls[1]), request(calls[2])]
+    ended, approving, doubting = [await place.client.start(each, user="li", tenant=owner) for each in asked]
+    credited = (await ended.wait()).calls[0].call_id
     approval, doubt = await waiting(approving), await waiting(doubting)
     await place.run("accounts", "add", "wang", "--role", "finance", "--role", private, "--tenant", owner)
     assert private in (await place.run("approvals", "--tenant", owner)).out
     before = contents(place)
 
-    for name, tries in attempts(place.name, ended.id, approving.id, approval.call_id, doubt.call_id).items():
+    for name, tries in attempts(place.name, ended.id, approving.id, approval.call_id, doubt.call_id, credited).items():
         for arguments, code in tries:
             done = await place.run(*name.split(), *arguments, *stranger, code=code)
-            unknown = {private, ended.id, approving.id, approval.call_id, doubt.call_id, "already ended"} - {*arguments}
+            unknown = {
+                private,
+                ended.id,
+                approving.id,
+                approval.call_id,
+                doubt.call_id,
+                credited,
+                "credits",
+                "already ended",
+            } - {*arguments}
             assert not [word for word in unknown if word in done.out + done.err], name
 
     assert contents(place) == before
     assert [await waiting(approving), await waiting(doubting)] == [approval, doubt]
-    assert place.effects() == [f"book {private}"]
+    assert place.effects() == ["credit A1 5", f"book {private}"]
 
 
 async def test_a_tenants_own_commands_work_as_they_are_printed(place):
