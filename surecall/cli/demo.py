@@ -20,7 +20,7 @@ from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
 from surecall.cli.questions import ask, send
 from surecall.cli.serving import PORT, UI_PORT, open_console, say_received
-from surecall.cli.steps import as_plain_data, say_ending
+from surecall.cli.steps import as_plain_data, report_of, say_ending
 from surecall.cli.tenants import Tenant, flag
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
@@ -75,6 +75,8 @@ async def _run_demo(request: str, tenant: str, stays_up: bool) -> RunResult | Ru
         for message in shop.received:
             say_received(message)
         say(f"The record of it all: surecall audit {name}{flag(tenant)}")
+        if (report := report_of(ending)) and any(write.tool == "refund_order" for write in report.writes):
+            say("Run this command again to see a second refund being stopped.")
         if stays_up and is_attended():
             with contextlib.suppress(asyncio.CancelledError):
                 await read_line("The links above work until you press Enter. ")

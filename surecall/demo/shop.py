@@ -1,8 +1,10 @@
 """The sample shop. Everyone and everything in it is made up."""
 
 import random
+import sqlite3
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -59,14 +61,22 @@ TABLES = {table.name: [column.name for column in table.columns] for table in _me
 
 
 def create_shop(folder: Path, today: date) -> None:
-    """Write `shop.db` and `files/` anew. A demo that is running meanwhile never sees half a database."""
+    """Write `shop.db` and `files/` anew, but for the refunds. A demo that runs meanwhile never sees half of it."""
     (folder / "files").mkdir(parents=True, exist_ok=True)
     for name, text in FILES.items():
         (folder / "files" / name).write_text(text, encoding="utf-8")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         fresh = Path(scratch, "shop.db")
         fill(sa.URL.create("sqlite", database=str(fresh)), today)
+        _keep_refunds(folder / "shop.db", fresh)
         fresh.replace(folder / "shop.db")
+
+
+def _keep_refunds(old: Path, fresh: Path) -> None:
+    """The store remembers that they were made, so the shop must too."""
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(fresh)) as connection, connection:
+        connection.execute("ATTACH ? AS old", [str(old)])
+        connection.execute("INSERT INTO refunds SELECT * FROM old.refunds")
 
 
 def fill(url: sa.URL | str, today: date) -> None:

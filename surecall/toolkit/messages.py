@@ -1,5 +1,6 @@
 """send_notification and send_email."""
 
+from datetime import timedelta
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,10 +11,11 @@ from surecall.toolkit.dingtalk import DingTalk, body
 from surecall.toolkit.mail import MAX_SUBJECT_CHARACTERS, Address, Mail, require_body, require_subject
 from surecall.toolkit.section import requests
 from surecall.tools.declaration import Tool, tool
-from surecall.tools.options import Routing
+from surecall.tools.options import Approval, Key, Routing
 from surecall.tools.schema.annotations import Meanings
 
 SPARE_SECONDS = 10  # the senders' own timeouts come first, since they know whether anything was sent
+_RECENTLY = timedelta(days=1)
 
 
 def notification_tool(robot: DingTalk | None, mail: Mail | None, needs_approval: bool) -> Tool[..., Any]:
@@ -31,6 +33,7 @@ def notification_tool(robot: DingTalk | None, mail: Mail | None, needs_approval:
         timeout=max(robot.timeout if robot else 0, 2 * mail.timeout if mail else 0) + SPARE_SECONDS,
         api="dingtalk" if robot else None,
         idempotent=mail is None,  # DingTalk drops a repeated msgUuid; SMTP has nothing like it
+        key=Key("channel", "message", within=_RECENTLY, again=Approval()) if needs_approval else None,
         validate=sendable,
         trusted=False,
         examples=requests(
@@ -76,6 +79,7 @@ def email_tool(mail: Mail, *, can_look_up: bool) -> Tool[..., Any]:
     @tool(
         effect="dangerous",
         timeout=2 * mail.timeout + SPARE_SECONDS,
+        key=Key("to", "subject", "body", within=_RECENTLY, again=Approval()),
         validate=sendable,
         trusted=False,
         routing=Routing(needs=["find_user"] if can_look_up else []),

@@ -1,7 +1,7 @@
 """refund_order."""
 
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from surecall.protocol.context import ToolContext
 from surecall.toolkit.section import requests
 from surecall.toolkit.shop import CENT, OrderId, ShopDatabase
 from surecall.tools.declaration import Tool, tool
-from surecall.tools.options import Approval
+from surecall.tools.options import Approval, Key, Limit
 from surecall.tools.schema.annotations import Unit
 
 # Exact inside, and a plain number to the model.
@@ -32,8 +32,16 @@ def refund_tool(shop: ShopDatabase) -> Tool[..., Any]:
         with shop.transaction() as connection:
             _require_within(amount, left_to_refund(connection, ctx, order_id))
 
+    def describe(ctx: ToolContext, order_id: str) -> dict[str, Any]:
+        with shop.transaction() as connection:
+            order = shop.order(connection, shop.table(connection, "orders"), order_id, ctx)
+            paid, left = shop.money(order.parts), left_to_refund(connection, ctx, order_id)
+        return shop.with_currency({"customer": order.user_id, "paid": f"{paid:.2f}", "left_to_refund": f"{left:.2f}"})
+
+    two_approvers = Approval(settings.refund_approvers, quorum=2)
+
     def approval(amount: Decimal) -> Approval | None:
-        return Approval(settings.refund_approvers, quorum=2) if amount > settings.large_refund else None
+        return two_approvers if amount > settings.large_refund else None
 
     @tool(
         effect="dangerous",
@@ -41,6 +49,11 @@ def refund_tool(shop: ShopDatabase) -> Tool[..., Any]:
         roles=shop.staff_roles,
         validate=refundable,
         approval=approval,
+        key=Key("order_id", "amount", within=timedelta(days=1)),  # an order may be refunded in parts
+        lock="order_id",
+        preview=describe,
+        # A large refund that is split into small ones still needs its approvers.
+        limits=[Limit("order_refunds", settings.large_refund, sum="amount", per="order_id", beyond=two_approvers)],
         trusted=False,
         examples=requests(
             "Refund 20 on order ORD1",

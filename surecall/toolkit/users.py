@@ -10,7 +10,7 @@ from surecall.guards.parameter_guards import Grounded
 from surecall.toolkit.section import requests
 from surecall.toolkit.shop import MAX_LISTED, ShopDatabase, Table, has_id, is_called, listing, sanitized
 from surecall.tools.declaration import Tool, tool
-from surecall.tools.options import Routing, Undo
+from surecall.tools.options import Approval, Key, Routing, Undo
 
 
 def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
@@ -52,6 +52,12 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             if deleted_at(connection, shop.table(connection, "users"), user_id) is not None:
                 raise ValueError(f"User {user_id} is deleted already.")
 
+    def describe(user_id: int) -> dict[str, Any]:
+        with shop.transaction() as connection:
+            users = shop.table(connection, "users")
+            query = sa.select(users["name"], users["email"], users["role"]).where(has_id(users["id"], str(user_id)))
+            return dict(zip(("name", "email", "role"), connection.execute(query).one(), strict=True))
+
     def restore_user(user_id: int) -> str:
         with shop.transaction(writes=True) as connection:
             _set_deleted_at(connection, shop.table(connection, "users"), user_id, None)
@@ -62,6 +68,9 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
         idempotent=True,
         roles=shop.staff_roles,
         validate=deletable,
+        key=Key("user_id", again=Approval()),  # someone may have restored the user since
+        lock="user_id",
+        preview=describe,
         undo=Undo(restore_user, idempotent=True),
         trusted=False,
         routing=Routing(needs=["find_user"] if "find_user" in shop.settings.tools else []),

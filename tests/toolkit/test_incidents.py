@@ -176,6 +176,16 @@ async def test_a_large_refund_waits_for_two_approvers(ops):
     assert execute(ops.url, "SELECT sum(amount) FROM refunds") == 617.91
 
 
+async def test_a_large_refund_in_parts_waits_for_the_approvers_too(ops):
+    parts = [call("refund_order", order_id=ORDER, amount=amount) for amount in (300, 250)]
+    run, _ = await ops.start(f"Refund {ORDER}", *parts)
+    await approve(run)
+
+    second = await waiting(run)
+    assert (second.approvers, second.preview["left_to_refund"]) == (["finance"], "317.91")
+    await run.cancel()
+
+
 async def test_a_deletion_is_undone(ops):
     run, _ = await ops.start("Delete Bob", call("find_user", name="Bob"), call("delete_user", user_id=7))
     await approve(run)
