@@ -7,6 +7,8 @@ import time
 import uuid
 
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from surecall import Agent
 from surecall.contract import DecisionReply
@@ -88,3 +90,20 @@ def scheduled(events):
         for event in events
         if event.HasField("activity_task_scheduled_event_attributes")
     ]
+
+
+async def reset(temporal, run, after_activities):
+    """To the first workflow task after that many activities had ended."""
+    ended = 0
+    for event in (await history(temporal, run)).events:
+        ended += event.HasField("activity_task_completed_event_attributes")
+        if ended == after_activities and event.HasField("workflow_task_completed_event_attributes"):
+            break
+    await temporal.workflow_service.reset_workflow_execution(
+        ResetWorkflowExecutionRequest(
+            namespace=temporal.namespace,
+            workflow_execution=WorkflowExecution(workflow_id=run.id),
+            workflow_task_finish_event_id=event.event_id,
+            request_id=str(uuid.uuid4()),
+        )
+    )

@@ -9,6 +9,7 @@ from temporalio.converter import DataConverter
 
 from surecall import Client, RunFailed, ToolError, Worker, tool
 from surecall.activities.dispatch import Activities
+from surecall.activities.runtime import Runtime
 from surecall.admin.verification import verify
 from surecall.codec import AESGCMCodec, UnreadablePayload, with_codec
 from surecall.codec.connection import for_worker
@@ -194,8 +195,9 @@ async def test_a_call_outwaits_a_worker_that_cannot_read_it(encrypting, keys, ef
 
 
 def activity_worker(temporal, queue):
-    """It never gets as far as needing an agent."""
-    return temporalio.worker.Worker(temporal, task_queue=queue, activities=[Activities(None).dispatch])
+    """It never gets as far as needing a tool or the store."""
+    activities = Activities(Runtime(scripted([]), store=None, family={}))
+    return temporalio.worker.Worker(temporal, task_queue=queue, activities=[activities.dispatch])
 
 
 async def test_an_encrypted_decision_is_not_lost_on_a_worker_without_the_codec(encrypting, working, temporal, refund):

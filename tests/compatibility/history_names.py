@@ -14,14 +14,20 @@ from surecall.workflows.state import Checkpoint
 FAILURE_TYPES = (names.MODEL_FAILED, names.MISCONFIGURED, names.RUN_FAILED, names.BAD_REQUEST)
 
 
-def history_names():
+def history_names(known=None):
+    """With the `known` lines of a release, it leaves out the kinds of result that the release did not have."""
     lines = {f"workflow {each.__name__}" for each in WORKFLOWS} | {f"failure {each}" for each in FAILURE_TYPES}
     for constant, name in vars(names).items():
         if constant.endswith(("_SIGNAL", "_QUERY", "_UPDATE")):
             lines.add(f"{constant.rpartition('_')[2].lower()} {name}")
     for name, (request, handler) in {**_HANDLERS, "TOOL": (RunCall, call_tool)}.items():
         lines |= set(_fields(f"activity {name} input", request))
-        lines |= set(_fields(f"activity {name} output", get_type_hints(handler)["return"]))
+        path, returns = f"activity {name} output", get_type_hints(handler)["return"]
+        for kind in get_args(returns) or [returns]:
+            fields = set(_fields(path, kind))
+            required = {f"{path}.{key} is required" for key, field in kind.model_fields.items() if field.is_required()}
+            if known is None or kind is returns or required & known:  # its required fields tell a kind from the others
+                lines |= fields
     lines |= set(_fields("continue-as-new input", Checkpoint))
     return lines | set(_fields(f"signal {names.CHILD_PENDING_SIGNAL} input", ChildPending))
 

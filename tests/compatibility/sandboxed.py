@@ -4,7 +4,7 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from surecall.workflows.agent_run import AgentRun
-from surecall.workflows.fixed_runs import ToolRun, UndoRun
+from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 from surecall.workflows.parsing import NOTHING
 
 
@@ -39,3 +39,13 @@ class SandboxedUndoRun(UndoRun):
     @workflow.run
     async def run(self, request: RawValue = NOTHING) -> RawValue:
         return await super().run(request)
+
+
+@workflow.defn(name="ReadOutput")
+class SandboxedReadOutput(ReadOutput):
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await super().run(request)
+
+
+WORKFLOWS = [SandboxedAgentRun, SandboxedToolRun, SandboxedUndoRun, SandboxedReadOutput]

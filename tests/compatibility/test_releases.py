@@ -13,8 +13,9 @@ from temporalio.worker import Replayer
 
 from surecall import RunResult
 from surecall.activities.window import Windows
-from surecall.store import audit, pending, runs, tables
+from surecall.store import accounts, audit, pending, runs, tables
 from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 from surecall.worker import WORKFLOWS
 from tests.compatibility import agents, sandboxed
 from tests.compatibility.history_names import history_names
@@ -23,7 +24,6 @@ from tests.support import on_both_databases, outcomes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
-SANDBOXED = [sandboxed.SandboxedAgentRun, sandboxed.SandboxedToolRun, sandboxed.SandboxedUndoRun]
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -41,9 +41,11 @@ def test_the_api_has_lost_nothing_and_demands_nothing_new(release):
 
 @each_release
 def test_the_names_in_temporals_history_are_unchanged(release):
-    then, now = set((release / "history-names.txt").read_text(encoding="utf-8").splitlines()), history_names()
-    assert then - now == set()
-    assert {line for line in now - then if line.endswith(" is required") and _holder(line) in then} == set()
+    then = set((release / "history-names.txt").read_text(encoding="utf-8").splitlines())
+    assert then - history_names() == set()
+    assert {
+        line for line in history_names(then) - then if line.endswith(" is required") and _holder(line) in then
+    } == set()
 
 
 def _holder(line):
@@ -51,7 +53,7 @@ def _holder(line):
 
 
 @pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")
-@pytest.mark.parametrize("workflows", [WORKFLOWS, SANDBOXED], ids=["as-served", "in-the-sandbox"])
+@pytest.mark.parametrize("workflows", [WORKFLOWS, sandboxed.WORKFLOWS], ids=["as-served", "in-the-sandbox"])
 async def test_a_recorded_history_replays(path, workflows):
     recorded = json.loads(path.read_text(encoding="utf-8"))
     history = WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
@@ -80,20 +82,38 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
     result, old = RunResult(**recorded["result"]), Store(database_url)
     await old.write(_restore, recorded)
     await old.close()
-    async with Store(database_url, migrate=True) as store:
+    async with Store(database_url, migrate=True) as whole:
+        store = TenantStore(whole, "")
+        assert await TenantStore(whole, "acme").read(pending.oldest, 9) == []
         for row in recorded["tables"]["surecall_runs"]:
             assert (await store.read(runs.get, row["id"])).workflow_id == row["workflow_id"]
             assert (
                 await store.read(audit.verify, row["id"], result.seal if row["id"] == result.run_id else None)
             ).problem is None
         for entry in recorded["tables"]["surecall_entries"]:
-            window, _ = await Windows(store).take(entry["run_id"], entry["id"], [], 100_000)
+            window, _ = await Windows(whole).take(entry["run_id"], entry["id"], [], 100_000)
             assert window.depth == entry["depth"]
         assert sorted(each.tool for each in await store.read(pending.oldest, 9)) == ["refund"] * 3 + ["send"]
     agents.EFFECTS.clear()
     client = await serve(agents.shop())
     assert outcomes(await (await client.undo(result.run_id)).wait()) == ["ok"]
     assert (outcomes(await (await client.undo("undone")).wait()), agents.EFFECTS) == ([], [-4])
+
+
+@on_both_databases
+async def test_an_account_of_the_first_release_signs_in_to_the_default_tenant(database_url):
+    token = {"hash": accounts.hashed("secret"), "id": "t1", "is_session": False, "created_at": 1, "expires_at": 0}
+    rows = {
+        "surecall_accounts": [{"id": "ann", "name": "Ann", "roles": '["finance"]'}],
+        "surecall_tokens": [token | {"account": "ann"}],
+    }
+    old = Store(database_url)
+    await old.write(_restore, {"revision": "0001", "tables": rows})
+    await old.close()
+    async with Store(database_url, migrate=True) as store:
+        person = await store.read(accounts.holder, "secret")
+        assert (person.name, person.roles, person.tenant, person.all_tenants) == ("Ann", ["finance"], "", False)
+        assert [await TenantStore(store, name).read(accounts.find, "ANN") for name in ("", "acme")] == [person, None]
 
 
 @on_both_databases

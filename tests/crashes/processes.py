@@ -28,11 +28,15 @@ asyncio.run(main())
 
 
 class WorkerProcess(Child):
-    """Serves the agent that `factory`, a `module:function`, makes of `arguments`. `stop` is `kill -9`."""
+    """Serves the agent that `factory`, a `module:function`, makes of `arguments`. `stop` is `kill -9`.
 
-    def __init__(self, factory, *arguments, address, database_url, log, **options):
-        settings = {"TEMPORAL_ADDRESS": address, "SURECALL_DATABASE_URL": database_url, "PYTHONPATH": str(_CHECKOUT)}
-        command = [sys.executable, "-c", _PROGRAM, json.dumps([factory, arguments, options], default=str)]
+    `source` is a folder with another version of the package.
+    """
+
+    def __init__(self, factory, *arguments, address, database_url, log, source=_CHECKOUT, **options):
+        path = f"{source}{os.pathsep}{_CHECKOUT}"
+        settings = {"TEMPORAL_ADDRESS": address, "SURECALL_DATABASE_URL": database_url, "PYTHONPATH": path}
+        command = [sys.executable, "-P", "-c", _PROGRAM, json.dumps([factory, arguments, options], default=str)]
         super().__init__("The worker", command, log, {**os.environ, **settings})
         self.frozen_at, self._frozen_for = None, 0.0
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 import temporalio.client
 
-from surecall import Client, RunFailed, Worker
+from surecall import Client, NotSent, RunFailed, Worker
 from surecall.local.temporal import DevServer
 from surecall.store import audit, pending
 from tests.crashes.processes import WorkerProcess
@@ -52,21 +52,28 @@ async def settle(run, verdict):
 
 
 async def test_an_approval_outlives_the_worker_and_the_server(agent, process, books, database_url, tmp_path):
+    async def approve(run):
+        return (await run.decide(call_ids[run.id], "approve", by="ann", wait=0.2)).state
+
     async with DevServer(tmp_path, ui=False) as server:
         temporal = await temporalio.client.Client.connect(server.address)
         with process(server) as worker:
             await worker.serving()
-            runs = [await Client(temporal, agent.name).call_tool("dangerous", {"order": order}) for order in "ab"]
-            decisions = [{"call_id": (await waiting(run)).call_id, "verdict": "approve", "by": "ann"} for run in runs]
-        await temporal.get_workflow_handle(runs[0].id).signal("decide", decisions[0])  # with no worker alive
-        await server.start()  # kills the one that is running
+            runs = [await Client(temporal, agent.name).call_tool("dangerous", {"order": order}) for order in "abc"]
+            call_ids = {run.id: (await waiting(run)).call_id for run in runs}
+        before, during, after = runs
+        assert await approve(before) == "queued"
+        await server.stop()
+        with pytest.raises(NotSent):
+            await approve(during)
+        await server.start()
         temporal = await temporalio.client.Client.connect(server.address)
-        await temporal.get_workflow_handle(runs[1].id).signal("decide", decisions[1])
-        assert books.lines("paid") == []
+        before, during, after = (Client(temporal, agent.name).run(run.id) for run in runs)
+        assert (await approve(after), books.lines("paid")) == ("queued", [])
         async with Worker(temporal, agent, database_url=database_url):
-            for run in runs:
-                assert outcomes(await Client(temporal, agent.name).run(run.id).wait()) == ["ok"]
-    assert books.lines("paid") == ["a", "b"]
+            assert [outcomes(await run.wait()) for run in (before, after)] == [["ok"]] * 2
+            assert (await waiting(during)).votes == []
+    assert books.lines("paid") == ["a", "c"]
 
 
 async def test_a_decision_that_left_the_inbox_outlives_the_server(agent, books, database_url, tmp_path, monkeypatch):
@@ -110,6 +117,9 @@ async def test_a_frozen_worker_that_wakes_late_pays_nothing_twice(
     async def both_plain_ones_ask():
         return len(await store.read(pending.oldest, 10)) == 2  # a query could be handed to the frozen worker
 
+    async def nobody_is_asked():
+        return not await store.read(pending.oldest, 10)
+
     # With its places full it polls for no further call, each of which would be lost for a heartbeat timeout.
     with process(server, max_concurrent_activities=6, max_concurrent_workflow_task_polls=2) as worker:
         await worker.serving()
@@ -123,9 +133,9 @@ async def test_a_frozen_worker_that_wakes_late_pays_nothing_twice(
         for order in ("plain-before", "plain-after"):
             await eventually(lambda order=order: has_recorded(order))
         await eventually(lambda: len(books.lines("ended")) == 3 + 6)
+        await eventually(nobody_is_asked)
     for order in ("plain-before", "plain-after"):
-        await settle(runs[order], "not_happened")  # wrongly, but by now the ledger knows better
-        assert (await runs[order].wait()).output == "receipt of attempt 1"
+        assert (await runs[order].wait()).output == "receipt of attempt 1"  # so its question was withdrawn
     assert [outcomes(await run.wait()) for run in runs.values()] == [["ok"]] * 6
     assert books.lines("paid") == sorted(runs)
 

@@ -1,15 +1,12 @@
 """A reset forgets part of a run's history, and applies its old signals again. The ledger forgets nothing."""
 
 import asyncio
-import uuid
 
 import pytest
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from surecall import OutcomeUnknown, tool
 from surecall.testing import call
-from tests.support import eventually, history, on_both_databases, outcomes, scripted, told, waiting
+from tests.support import eventually, history, on_both_databases, outcomes, reset, scripted, told, waiting
 
 PAY = call("pay", amount=5)
 
@@ -23,23 +20,6 @@ def paying(paid, then=lambda: asyncio.sleep(0), effect="write", **options):
         return f"receipt {len(paid)}"
 
     return [pay]
-
-
-async def reset(temporal, run, after_activities):
-    """To the first workflow task after that many activities had ended."""
-    ended = 0
-    for event in (await history(temporal, run)).events:
-        ended += event.HasField("activity_task_completed_event_attributes")
-        if ended == after_activities and event.HasField("workflow_task_completed_event_attributes"):
-            break
-    await temporal.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace=temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=run.id),
-            workflow_task_finish_event_id=event.event_id,
-            request_id=str(uuid.uuid4()),
-        )
-    )
 
 
 @on_both_databases
@@ -66,14 +46,17 @@ async def test_a_reset_counts_a_repeatable_write_from_where_it_was(serve, tempor
     assert (outcomes(await run.wait()), paid) == (["ok"] * 3, [5] * 3)
 
 
-async def test_a_reset_during_a_write_pauses_rather_than_run_it_beside_itself(serve, temporal):
+async def test_a_reset_during_a_write_waits_for_it_and_asks_nobody(serve, temporal):
+    async def waits_on_a_timer():
+        return any(each.HasField("timer_started_event_attributes") for each in (await history(temporal, run)).events)
+
     paid, go_on = [], asyncio.Event()
     run = await (await serve(scripted(paying(paid, go_on.wait), PAY, PAY, "Done."))).start("Pay")
     await eventually(lambda: paid)
     await reset(temporal, run, 0)
-    item = await waiting(run, "unknown_outcome")
+    await eventually(waits_on_a_timer)
+    assert (await run.status()).pending == []
     go_on.set()
-    await run.decide(item.call_id, "happened", by="ann")
     assert (outcomes(await run.wait()), paid) == (["ok"], [5])
 
 
@@ -91,9 +74,9 @@ async def test_an_old_approval_does_not_release_what_is_proposed_after_a_reset(s
     await run.wait()
     await reset(temporal, run, 0)
     await signal(temporal, run, await waiting(run), "reject")
+    assert (outcomes(await run.wait()), paid) == (["rejected"], [5])
     events = (await history(temporal, run)).events
     assert sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events) == 2
-    assert (outcomes(await run.wait()), paid) == (["rejected"], [5])
 
 
 @pytest.mark.parametrize("point", [1, 2], ids=["before the write", "at the question"])

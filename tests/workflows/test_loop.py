@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import httpx
 import pytest
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 from temporalio.worker import Replayer
 
 from surecall import RunFailed, ToolError, tool
@@ -225,3 +225,13 @@ async def test_a_run_without_a_model_fails_and_names_the_setting(serve):
     object.__setattr__(agent, "model", None)
     with pytest.raises(RunFailed, match="SURECALL_MODEL"):
         await (await (await serve(agent)).start("go")).wait()
+
+
+async def test_an_output_model_whose_validator_breaks_fails_the_run_once(serve):
+    class Total(BaseModel):
+        currency: Annotated[str, AfterValidator(lambda code: {"EUR": "€"}[code])]
+
+    agent = scripted([], call("final_answer", currency="USD"), output=Total)
+    with pytest.raises(RunFailed, match="Total raised KeyError"):
+        await (await (await serve(agent)).start("How much?")).wait()
+    agent.model.assert_finished()

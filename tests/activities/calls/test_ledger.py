@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import threading
+import time
 from datetime import UTC, datetime
 
 import httpx
@@ -11,10 +12,22 @@ import pytest
 from surecall import Approval, OutcomeUnknown, ToolContext, ToolError, tool
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import REPEAT_NOTE
-from surecall.protocol.messages import HEARTBEAT_SECONDS
+from surecall.protocol.limits import HOOK_SECONDS
+from surecall.protocol.messages import CALL_SLACK_SECONDS, HEARTBEAT_SECONDS
 from surecall.store import audit
 from surecall.testing import call
-from tests.support import eventually, idle, on_both_databases, outcomes, scripted, told, tool_error, waiting
+from tests.support import (
+    eventually,
+    history,
+    idle,
+    on_both_databases,
+    outcomes,
+    scheduled,
+    scripted,
+    told,
+    tool_error,
+    waiting,
+)
 
 PAY = call("pay", amount=5)
 LOST = OutcomeUnknown("the line went dead")
@@ -120,25 +133,47 @@ async def test_a_write_in_doubt_pauses_and_is_not_run_again(start, fate):
 
 
 @on_both_databases
-async def test_a_thread_that_outlives_its_timeout_is_recorded_late_and_overrules_a_wrong_verdict(start, store):
-    paid, go_on = [], threading.Event()
+async def test_nobody_is_asked_about_a_thread_that_outlives_its_timeout_and_its_result_is_recorded(start, store):
+    paid = []
 
     @tool(effect="write", timeout=0.3)
-    def pay(ctx: ToolContext, amount: float) -> str:
+    def pay(amount: float) -> str:
         """Pay."""
-        paid.append(ctx.run_id)
-        go_on.wait(30)
+        paid.append(amount)
+        time.sleep(2)
         return "late receipt"
 
-    async def recorded_late():
-        return [record for record in await store.read(audit.records, paid[0]) if record.data.get("late")]
-
     run, model = await start(pay)
-    await waiting(run, "unknown_outcome")
-    go_on.set()
-    await eventually(recorded_late)
-    await answer(run, "not_happened")
-    assert (outcomes(await run.wait()), told(model), len(paid)) == (["ok"], ["late receipt"], 1)
+    result = await run.wait()
+    assert (outcomes(result), told(model)[0].startswith("late receipt"), paid) == (["ok"], True, [5])
+    assert (result.calls[0].repeat_of, len(result.writes)) == ("", 1)
+    assert "asked" not in [record.kind for record in await store.read(audit.records, result.run_id)]
+
+
+async def test_a_tool_that_blocks_the_event_loop_puts_no_write_in_doubt_and_is_named(serve, caplog):
+    blocks, unblocked = [], asyncio.Event()
+
+    @tool(effect="read")
+    async def look_up() -> None:
+        """Look something up, with a library that blocks."""
+        blocks.append(time.sleep(HEARTBEAT_SECONDS + 2))
+        unblocked.set()
+
+    pay, attempts = payer(unblocked.wait, idempotent=True)  # so that a doubt would show as a second attempt
+    client = await serve(scripted([pay, look_up]))
+    runs = [await client.call_tool("pay", {"amount": 5})]
+    await eventually(lambda: attempts)
+    runs.append(await client.call_tool("look_up"))
+    assert ([outcomes(await run.wait()) for run in runs], len(attempts), len(blocks)) == ([["ok"]] * 2, 1, 1)
+    assert "look_up blocks the worker's event loop" in caplog.text
+
+
+async def test_the_time_allowed_for_an_attempt_follows_from_its_hooks(start, temporal):
+    pay, _ = payer(timeout=1, validate=lambda: None, approval=lambda: None, check=lambda: None)
+    run, _ = await start(pay)
+    await run.wait()
+    (attempt,) = [each for each in scheduled((await history(temporal, run)).events) if each.activity_type.name == "pay"]
+    assert attempt.start_to_close_timeout.seconds >= 1 + 4 * HOOK_SECONDS + CALL_SLACK_SECONDS
 
 
 async def test_a_call_far_longer_than_the_heartbeat_timeout_runs_once(serve):
