@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live test-lowest check chaos bench
+.PHONY: setup demo test test-live test-lowest check chaos operations bench
 
 setup: .venv/dev
 
@@ -46,6 +46,9 @@ check: .venv/dev
 
 chaos: .venv/dev
 	$(BIN)/python -m benchmarks.chaos
+
+operations: .venv/dev
+	$(BIN)/python -m benchmarks.operations
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers

@@ -5,8 +5,6 @@ The seed fixes the payments, the service's failures and the order of the faults.
 
 import argparse
 import asyncio
-import contextlib
-import json
 import random
 import shutil
 import sys
@@ -16,14 +14,14 @@ from pathlib import Path
 
 import temporalio.client
 from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import RPCError
 
 from benchmarks.chaos.agent import KINDS, NAME
 from benchmarks.chaos.approver import Approver
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.findings import examine
 from benchmarks.chaos.payments import Payments
-from surecall import Client, RunFailed, SurecallError
+from benchmarks.chaos.runs import see_through
+from surecall import Client
 from surecall.local.temporal import DevServer
 from surecall.store.database import Store
 from tests.postgres import Postgres
@@ -34,33 +32,12 @@ EVERY_FAULT = [
 ]
 PAYMENTS_A_RUN = 5
 MOST_OPEN_RUNS = 20
-LOST_AFTER_SECONDS = 300
 
 
 def script(id, dice):
     """The model's replies. Now and then it repeats a payment, in the same reply or the next."""
     calls = [(kind, f"{id}-{place}-{kind}") for place, kind in enumerate(dice.choices(KINDS, k=PAYMENTS_A_RUN))]
     return dice.choices([[calls], [[*calls, calls[0]]], [calls[:3], calls[2:]]], [2, 1, 1])[0]
-
-
-async def see_through(client, id, replies):
-    """The run's result, or None if it is lost."""
-    with contextlib.suppress(TimeoutError, RunFailed):
-        async with asyncio.timeout(LOST_AFTER_SECONDS):
-            while True:
-                with contextlib.suppress(RPCError):  # Temporal is restarting
-                    await client.start(json.dumps(replies), id=id, user="customer")
-                    break
-                await asyncio.sleep(0.5)
-            while True:
-                try:
-                    return await client.run(id).wait()
-                except RunFailed as failure:
-                    print(failure)
-                    raise
-                except (RPCError, SurecallError):
-                    await asyncio.sleep(0.5)
-    return None
 
 
 async def trial(server, postgres, factory, faults, runs_a_fault, seed):
@@ -73,7 +50,8 @@ async def trial(server, postgres, factory, faults, runs_a_fault, seed):
     quiet = Runtime(telemetry=TelemetryConfig(logging=None))
     client = Client(await temporalio.client.Client.connect(server.address, runtime=quiet), NAME)
     with Payments(seed) as payments:
-        async with Cluster(server, postgres, payments, factory, dice) as cluster, Store(cluster.database_url) as store:
+        cluster = Cluster(server, postgres, payments, f"benchmarks.chaos.agent:{factory}", dice)
+        async with cluster, Store(cluster.database_url) as store:
             approver, runs = Approver(client, store, cluster, payments, to_reject), {}
             async with asyncio.TaskGroup() as group:
                 approving = group.create_task(approver.work())

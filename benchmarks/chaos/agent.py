@@ -16,7 +16,7 @@ TIMEOUT = 3
 
 
 class Replaying(Model):
-    """The request is a list of replies, each a list of `[tool, reference]`. Any worker can play the next."""
+    """The request lists replies, each a list of `[tool, reference, other arguments]`. Any worker can play the next."""
 
     name = "replaying"
 
@@ -25,11 +25,11 @@ class Replaying(Model):
         step = sum(isinstance(message, AssistantMessage) for message in request.messages)
         if step == len(replies):
             return Reply(AssistantMessage("All paid."))
-        calls = (ToolCall("", kind, json.dumps({"reference": reference})) for kind, reference in replies[step])
+        calls = (ToolCall("", kind, json.dumps(dict(*more, reference=id))) for kind, id, *more in replies[step])
         return Reply(AssistantMessage("", tuple(calls)))
 
 
-def _receipt(response):
+def receipt(response):
     if response.status_code != 200:
         raise ToolError(f"the service said {response.status_code}", retryable=response.status_code == 503)
     return "paid"
@@ -45,22 +45,22 @@ def paying(url):
     @tool(effect="write", timeout=TIMEOUT)
     def plain(reference: str) -> str:
         """Pay, with no help from the service."""
-        return _receipt(blocking.post(reference, json=body))
+        return receipt(blocking.post(reference, json=body))
 
     @tool(effect="write", timeout=TIMEOUT, idempotent=True)
     async def idempotent(ctx: ToolContext, reference: str) -> str:
         """Pay under a key."""
-        return _receipt(await http.post(reference, json=body, headers={"Idempotency-Key": ctx.idempotency_key}))
+        return receipt(await http.post(reference, json=body, headers={"Idempotency-Key": ctx.idempotency_key}))
 
     @tool(effect="write", timeout=TIMEOUT, check=is_paid, settles_after=TIMEOUT)
     def checked(ctx: ToolContext, reference: str) -> str:
         """Pay by a deadline, in a way that can be looked up."""
-        return _receipt(blocking.post(reference, json={**body, "deadline": ctx.deadline.timestamp()}))
+        return receipt(blocking.post(reference, json={**body, "deadline": ctx.deadline.timestamp()}))
 
     @tool(effect="dangerous", timeout=TIMEOUT, approval=Approval(approvers=["finance"]))
     async def dangerous(reference: str) -> str:
         """Pay, once finance agrees."""
-        return _receipt(await http.post(reference, json=body))
+        return receipt(await http.post(reference, json=body))
 
     return Agent(name=NAME, model=Replaying(), tools=[plain, idempotent, checked, dangerous])
 
@@ -72,5 +72,5 @@ def paying_without_ledger(url):
         granted = {"token": token, "claimed_at": ledger.clock(connection), "attempts": 1}
         return dataclasses.replace(entry._lock(connection), **granted)
 
-    ledger.get, ledger.Entry.claim = lambda *_: None, claim
+    ledger.related, ledger.Entry.claim = lambda *_: [], claim
     return paying(url)

@@ -8,6 +8,7 @@ from collections import Counter
 from tests.crashes.processes import WorkerProcess
 
 WORKERS = 3
+_numbers = itertools.count(1)
 
 
 class Cluster:
@@ -16,7 +17,6 @@ class Cluster:
         self.workers, self.suffered = [], Counter()
         self._server, self._postgres, self._payments = server, postgres, payments
         self._factory, self._dice = factory, dice
-        self._numbers = itertools.count(1)
 
     async def __aenter__(self):
         await self._refill()
@@ -92,9 +92,9 @@ class Cluster:
 
     async def _refill(self):
         place = {"address": self._server.address, "database_url": self.database_url}
-        logs = (self._server.folder / f"{self._factory}-{number}.log" for number in self._numbers)
+        logs = (self._server.folder / f"worker-{number}.log" for number in _numbers)
         new = [
-            WorkerProcess(f"benchmarks.chaos.agent:{self._factory}", self._payments.url, log=next(logs), **place)
+            WorkerProcess(self._factory, self._payments.url, log=next(logs), **place)
             for _ in range(WORKERS - len(self.workers))
         ]
         self.workers += new

@@ -18,13 +18,13 @@ TOO_SLOW_SECONDS = 3.5
 class Payments(ThreadingHTTPServer):
     request_queue_size = 512
 
-    def __init__(self, seed):
+    def __init__(self, seed, fates=_FATES):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.books = defaultdict(list)  # reference: when it was paid, each time
         self.under_way = Counter()
         self.trap = None  # called once with a worker's pid, between a payment with no key and its answer
-        self._seed, self._requests, self._keys = seed, Counter(), set()
+        self._seed, self._fates, self._requests, self._keys = seed, fates, Counter(), set()
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -49,7 +49,7 @@ class Payments(ThreadingHTTPServer):
             self._requests[reference] += 1
             dice = random.Random(f"{self._seed} {reference} {self._requests[reference]}")
         try:
-            (fate,) = dice.choices(list(_FATES), list(_FATES.values()))
+            (fate,) = dice.choices(list(self._fates), list(self._fates.values()))
             time.sleep(TOO_SLOW_SECONDS if fate == "pay too slowly" else dice.random() / 4)
             if not fate.startswith("pay"):
                 return 200 if key in self._keys else {"busy": 503, "decline": 402, "hang up": None}[fate]

@@ -1,0 +1,1 @@
+"""Keys and limits under load: `make operations`."""
