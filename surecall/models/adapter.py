@@ -92,6 +92,8 @@ class Adapter(Model):
             raise self._explain(error, request) from None  # the cause may quote a key
 
     def _cost(self, reply: Reply) -> float | None:
+        if not reply.input_tokens + reply.output_tokens:  # the server does not count
+            return None
         if price := self.settings.price:
             return (reply.input_tokens * float(price[0]) + reply.output_tokens * float(price[1])) / 1_000_000
         return self.facts.cost(reply) if self.facts else None
@@ -134,8 +136,8 @@ class Adapter(Model):
         return reply
 
     async def _ask_with_quirks(self, request: ModelRequest, left_out: Sequence[Attachment]) -> Reply:
-        """A refusal that names a quirk is answered by asking again with that quirk, from then on."""
-        tries_left = _MOST_QUIRKS_AT_ONCE
+        """A refusal that names a quirk is answered by asking again with that quirk. It is kept if that helps."""
+        known, tries_left = self.quirks, _MOST_QUIRKS_AT_ONCE
         while True:
             quirks, tries_left = self.quirks, tries_left - 1
             try:
@@ -146,6 +148,8 @@ class Adapter(Model):
                 if refusal and refusal.is_malformed_call:
                     return Reply(AssistantMessage(""), malformed=True)
                 if not refusal or not tries_left or after_refusal(quirks, refusal.text) == quirks:
+                    if quirks != known:  # a refusal may quote the request, and so a user's words
+                        self.quirks = known
                     raise
                 self.quirks = after_refusal(self.quirks, refusal.text)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,8 +23,13 @@ class OpenAI(ChatCompletions):
 
     default_url = "https://api.openai.com/v1"
 
+    async def open(self) -> None:
+        if not self._client and not os.environ.get(self._address()[0], "").strip():
+            self.quirks = replace(self.quirks, needs_responses=True)
+        await super().open()
+
     async def _ask(self, request: ModelRequest) -> Reply:
-        if not (self.quirks.needs_responses or self._address()[1] is self.default_url):
+        if not self.quirks.needs_responses:
             return await super()._ask(request)
         origin = f"responses:{self._origin}"
         try:

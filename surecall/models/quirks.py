@@ -50,8 +50,6 @@ TABLE: Rows = (
     (r"openai:(kimi|moonshot)-", {"simple_schemas": True}),
     # Mistral's own 400s: "must be a-z, A-Z, 0-9, with a length of 9", and "Unexpected role 'user' after role 'tool'".
     (r"mistral:|.*(mi[sx]|minis|magis|devs|codes|pix)tral", {"call_id": NINE_CHARACTERS, "alternates": True}),
-    # docs.ollama.com/api/openai-compatibility and /context-length: no `tool_choice`, and a small context by default.
-    (r"ollama:", {"refused_choices": ("required", "none"), "context_tokens": 4096}),
     # platform.claude.com/docs/en/api/messages
     (
         r"anthropic:|.*claude-",
@@ -61,6 +59,8 @@ TABLE: Rows = (
     (r"anthropic:claude-((fable|mythos)-5-[1-9]|\w+-5-[5-9])\b", {"binds_thinking": True}),
     # platform.claude.com/docs, "What's new in Opus 5.5"
     (r"anthropic:claude-((fable|mythos)-5-[1-9]|(opus|sonnet)-5-[5-9])\b", {"refused_choices": ("required",)}),
+    # docs.ollama.com/api/openai-compatibility and /context-length: no `tool_choice`, and a small context by default.
+    (r"ollama:", {"refused_choices": ("required", "none"), "context_tokens": 4096}),
 )
 
 # A name says little of a new model, an alias or a gateway. These words in a refusal show the quirk all the same.
@@ -82,7 +82,10 @@ REFUSALS: Rows = (
     (r"stream_options", {"refuses_stream_options": True}),
     (r"cache_control", {"refuses_cache_marks": True}),
     (r"use .{0,3}max_completion_tokens", {"output_limit_field": "max_completion_tokens"}),
-    (r"function_declarations|flavored json schema|invalid (function )?schema", {"simple_schemas": True}),
+    (
+        r"function_declarations|flavored json schema|invalid (function )?schema|json schema is invalid",
+        {"simple_schemas": True},
+    ),
     (r"property keys should match", {"plain_parameter_names": True}),
     (
         r"not a multimodal model|unknown variant .image_url|image_url is only supported|required for image input"

@@ -11,7 +11,7 @@ from surecall.models import AssistantMessage, Reply, ToolCall, ToolMessage, User
 from surecall.models.failures import ProviderError
 from tests.models.conversation import IMAGE, PAY, answered, ask, failure_of
 from tests.models.test_langchain import chat
-from tests.standins.providers import KEY, Call, Raw, Says, failure, stream
+from tests.standins.providers import KEY, MODELS, Call, Raw, Says, failure, stream
 
 WHOLE = '{"amount": 5}'
 LINK = Attachment(media_type="image/png", url="https://files.invalid/a.png")
@@ -88,15 +88,11 @@ async def test_claudes_refusal_is_one(serve, library):
 async def test_a_strict_server_behind_an_unknown_name_is_learnt_once(serve, dialect):
     _, first = await serve(Says(calls=[Call("pay")], thinking="hm"), dialect="compatible")
     history = [*answered((await first.complete(ask())).message), UserMessage("Again"), UserMessage("Well?")]
-    provider, model = await serve("One.", "Two.", dialect=dialect, model=f"{provider_prefix(dialect)}:house-model")
+    provider, model = await serve("One.", "Two.", dialect=dialect, model=f"{MODELS[dialect].split(':')[0]}:house-model")
     assert (await model.complete(ask(*history))).message.text == "One."
     refusals = len(provider.refusals)
     assert (await model.complete(ask(*history))).message.text == "Two."
     assert 0 < refusals == len(provider.refusals)
-
-
-def provider_prefix(dialect):
-    return "gemini" if dialect == "gemini" else "openai"
 
 
 @pytest.mark.parametrize(
@@ -111,6 +107,12 @@ async def test_a_refused_field_is_sent_otherwise(serve, words, check):
     provider, model = await serve(failure(422, words), "Fine.", dialect="compatible", max_output_tokens=9)
     await model.complete(ask(*answered(AssistantMessage("", (ToolCall("a", "pay", "{}"),))), streamed=True))
     assert check(provider.requests[1])
+
+
+async def test_a_quirk_that_does_not_help_is_forgotten(serve):
+    _, model = await serve(failure(400, "Bad input: 'tell me of the Responses API'"), "Fine.", dialect="compatible")
+    assert (await failure_of(model)).kind == "final"
+    assert (await model.complete(ask())).message.text == "Fine."
 
 
 async def test_a_model_that_only_streams_is_read_all_the_same(serve):
