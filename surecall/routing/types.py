@@ -16,6 +16,8 @@ class ToolCard:
     group: str | None = None
     needs: Sequence[str] = ()  # tools to offer along with this one
     pinned: bool = False
+    is_read: bool = False  # known to change nothing
+    sources: Sequence[str] = ()  # tools that its arguments may come from
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,7 @@ class RouteQuery:
     earlier: Sequence[str] = ()  # the conversation before this request, oldest first
     recent_tools: Sequence[str] = ()  # tools called in earlier turns, oldest first
     allowed: Set[str] | None = None  # what this run may use; None is everything
+    offered: Sequence[str] = ()  # the list that the model had last, in its order
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +38,11 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Routed:
-    offers: list[Offer]  # best first
+    offers: list[Offer]  # best first, unless the query had `offered`: then those keep their order
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +52,5 @@ class Intent:
     text: str
     weight: float = 1.0  # how much its best tools count beside the other intents'
     label: str = "the request"  # names it in the audit, where a quotation might hold a secret
+    is_past: bool = False  # said before this turn, so no reason to change the list
+    is_clause: bool = False  # read along with the clauses beside it

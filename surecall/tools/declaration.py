@@ -14,14 +14,14 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from surecall._utils.text import dumps
 from surecall.guards.canonical import canonical
-from surecall.guards.parameter_guards import AnyGuard
+from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.models.types import ToolSchema
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
 from surecall.tools.docstrings import split_docstring
-from surecall.tools.operations import require_parameters_exist
+from surecall.tools.operations import named_parameters, require_parameters_exist
 from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
@@ -73,6 +73,8 @@ class Tool(Generic[P, R]):
             raise DeclarationError("add a docstring that says what it does and when to use it: the model reads it")
         self._require_hooks_fit()
         require_parameters_exist(policy, parameters.schema)
+        parameters.send_defaults(path for _, path in named_parameters(policy))
+        parameters.send_defaults(inspect.signature(policy.preview).parameters if policy.preview else ())
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -120,8 +122,17 @@ class Tool(Generic[P, R]):
     def card(self) -> ToolCard:
         """What the router sees."""
         routing, requests = self.policy.routing, [example.request for example in self.policy.examples]
+        guards = [guard for _, guard in self.parameters.declared_guards if isinstance(guard, Grounded)]
         return ToolCard(
-            self.name, self.description, self.parameters.schema, requests, routing.group, routing.needs, routing.pinned
+            self.name,
+            self.description,
+            self.parameters.schema,
+            requests,
+            routing.group,
+            routing.needs,
+            routing.pinned,
+            is_read=self.policy.effect == "read",
+            sources=[source.partition(".")[0] for guard in guards for source in guard.sources],
         )
 
     def _effect_in_words(self) -> str:

@@ -30,13 +30,18 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def require_parameters_exist(policy: ToolPolicy, schema: Schema) -> None:
+def named_parameters(policy: ToolPolicy) -> list[tuple[str, str]]:
+    """Each path, after the option that names it."""
     named = [("key", path) for path in policy.key.parameters] if policy.key else []
     named += [("lock", policy.lock)] if policy.lock is not None else []
     for limit in policy.limits:
         named += [(f"the limit {limit.name}", path) for path in limit.scope if path != USER]
         named += [(f"the limit {limit.name}", limit.sum)] if limit.sum is not None else []
-    for option, path in named:
+    return named
+
+
+def require_parameters_exist(policy: ToolPolicy, schema: Schema) -> None:
+    for option, path in named_parameters(policy):
         if not _places(schema, path):
             raise DeclarationError(f"{option} names `{path}`, but the parameters are {list(schema['properties'])}")
     for limit in policy.limits:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from surecall.guards.canonical import canonical
-from surecall.guards.parameter_guards import AnyGuard, Guard
+from surecall.guards.parameter_guards import AnyGuard
 from surecall.protocol.errors import DeclarationError
 from surecall.tools.schema.json_schema import Position, Schema, branches, member_branches
 from surecall.tools.schema.masking import has_secrets
@@ -217,14 +217,6 @@ class NamedGuards:
             if not has_path(schema, path):
                 raise DeclarationError(f"guards name {path!r}, but the parameters are {list(schema['properties'])}")
         self._guards, self._schema = guards, schema
-        # Leaving an argument out must not be a way round a guard.
-        self.defaults = {
-            name: part["default"]
-            for name, part in schema["properties"].items()
-            if any(isinstance(guard, Guard) for guard in guards.get(name, ()))
-            and isinstance(part, dict)
-            and part.get("default") is not None
-        }
 
     def values(self, name: str, value: Any) -> Found:
         if self._guards:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from types import UnionType
@@ -42,6 +42,9 @@ class Parameters(ABC):
     @abstractmethod
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         """The path, the guard and the value, for each guarded value in one argument."""
+
+    def send_defaults(self, names: Iterable[str]) -> None:  # noqa: B027 - pydantic fills in every default
+        """Have `validate` give these parameters their defaults, so that leaving one out makes no other operation."""
 
 
 def type_hints(function: Callable[..., Any]) -> dict[str, Any]:
@@ -161,10 +164,18 @@ class SchemaParameters(Parameters):
             raise UnusableSchema("the schema is nested too deeply") from None
         self._guards = NamedGuards(guards, self.schema)
         self.declared_guards = [(path, guard) for path, listed in guards.items() for guard in listed]
+        self._defaults: dict[str, Any] = {}
+        # Leaving an argument out must not be a way round a guard.
+        self.send_defaults(path for path, guard in self.declared_guards if not isinstance(guard, Grounded))
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         self._checker.require_valid(arguments)
-        return {**self._guards.defaults, **arguments}
+        return {**self._defaults, **arguments}
+
+    def send_defaults(self, names: Iterable[str]) -> None:
+        for name in names:
+            if isinstance(part := self.schema["properties"].get(name), dict) and part.get("default") is not None:
+                self._defaults[name] = part["default"]
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return self._guards.values(name, value)

@@ -9,6 +9,7 @@ from mcp import types
 
 from surecall._utils.text import dumps, structured
 from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.tools.attachments import media_type_of, take_attachments
 from surecall.tools.schema.decoding import unique_keys
 
 # A server reports every exception as `isError`, in words alone. These are no refusals.
@@ -34,7 +35,7 @@ def plain_result(result: types.CallToolResult) -> Any:
         copies = {_spelling(copy) for copy in (result.structured_content, data, *members)}
         parts = [data, *(part for part in parts if _spelling(part) not in copies)]
     if result.is_error:
-        text = "\n".join(part if isinstance(part, str) else dumps(part) for part in parts)
+        text = "\n".join(part if isinstance(part, str) else dumps(part) for part in take_attachments(parts)[0])
         doubt = OutcomeUnknown(text) if _MAY_HAVE_RUN.search(text[:_READ_CHARS]) else None
         raise ToolError(text or "The tool failed and gave no reason.") from doubt
     if not parts or parts == [""]:
@@ -55,6 +56,10 @@ def _plain_part(block: types.ContentBlock) -> Any:
             return block.model_dump(include={"type", "uri", "name", "description", "mime_type"}, exclude_none=True)
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
             return {"type": "resource", "uri": resource.uri, "content": _parsed(resource.text)}
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob) if kind := media_type_of(blob.blob):
+            return {"type": "file", "mime_type": kind, "data": blob.blob}  # the runtime makes an attachment of it
+        case types.ImageContent() if kind := media_type_of(block.data):
+            return {"type": "image", "mime_type": kind, "data": block.data}
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
             return {"type": "resource", "uri": blob.uri, **_left_out(blob.mime_type, blob.blob)}
         case types.ImageContent() | types.AudioContent():

@@ -156,6 +156,10 @@ RESULTS = [
         ["See", {"type": "image", "mime_type": "image/png", "bytes": 4, "note": "binary content is not shown"}],
     ),
     (
+        {"content": [{"type": "image", "mimeType": "image/jpeg", "data": "iVBORw0KGgoAAAAA"}]},
+        {"type": "image", "mime_type": "image/png", "data": "iVBORw0KGgoAAAAA"},
+    ),
+    (
         {"content": [{"type": "resource", "resource": {"uri": "file:///a", "text": "hello"}}]},
         {"type": "resource", "uri": "file:///a", "content": "hello"},
     ),
