@@ -10,11 +10,13 @@ from langsmith import tracing_context
 
 from surecall.models.types import Model
 from surecall.protocol.errors import DeclarationError
+from surecall.protocol.payloads import Usage
 from surecall.routing import model_nodes, nodes
 from surecall.routing.embedder import default_embedder
 from surecall.routing.index import KeywordIndex, MeaningIndex
 from surecall.routing.options import RouterOptions
 from surecall.routing.state import Catalogue, RoutingState
+from surecall.routing.suppliers import Suppliers
 from surecall.routing.types import Routed, RouteQuery, ToolCard
 
 # The nodes of one stage run side by side.
@@ -26,6 +28,7 @@ STAGES: list[list[Callable[..., Any]]] = [
     [nodes.fuse],
     [model_nodes.choose_tools],
     [nodes.complete],
+    [nodes.keep],
 ]
 
 
@@ -56,7 +59,8 @@ class CompiledRouter:
             twin = next(card.name for card in cards if by_name.pop(card.name, None) is None)
             raise DeclarationError(f"Two tools are named {twin!r}.")
         embeddings = default_embedder() if isinstance(router.embeddings, str) else router.embeddings
-        self._catalogue = Catalogue(by_name, KeywordIndex(cards), MeaningIndex(cards, embeddings), model)
+        keywords, meanings = KeywordIndex(cards), MeaningIndex(cards, embeddings)
+        self._catalogue = Catalogue(by_name, keywords, meanings, Suppliers(cards, keywords), model)
 
     async def route(self, query: RouteQuery) -> Routed:
         """LangGraph runs each plain function in a thread, so the event loop stays free."""
@@ -68,4 +72,8 @@ class CompiledRouter:
             for offer in result["offers"]
             if offer.tool in self._catalogue.cards and (query.allowed is None or offer.tool in query.allowed)
         }
-        return Routed(list(offers.values())[: max(0, query.limit)], result["input_tokens"], result["output_tokens"])
+        limit = len(offers) if list(offers) == list(query.offered) else query.limit  # the model may have added some
+        usage = Usage(input_tokens=result["input_tokens"], output_tokens=result["output_tokens"])
+        for each in result["usages"]:
+            usage.add(each)
+        return Routed(list(offers.values())[: max(0, limit)], **usage.model_dump(exclude={"steps", "tool_calls"}))

@@ -61,7 +61,8 @@ async def choose_tools(state: RoutingState, runtime: Runtime[Catalogue]) -> Upda
         runtime.context.model, state, task + _describe(state.permitted[name] for name in candidates), "tools"
     )
     picks = [Offer(name, f"chosen by the model; {candidates.pop(name).why}") for name in chosen if name in candidates]
-    return usage | {"candidates": [*picks, *candidates.values()]}
+    demand = [*state.demand, *({pick.tool: 1.0} for pick in picks)]
+    return usage | {"candidates": [*picks, *candidates.values()], "demand": demand}
 
 
 def _describe(cards: Iterable[ToolCard]) -> str:
@@ -90,7 +91,7 @@ async def _ask(model: Model | None, state: RoutingState, task: str, key: str) ->
     except (ModelError, TimeoutError) as error:
         logger.warning("Routing without the model's %s: %s", key, str(error) or "it did not answer in time")
         return [], {}
-    return _strings(reply, key), {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+    return _strings(reply, key), {"usages": [reply.usage]}
 
 
 def _strings(reply: Reply, key: str) -> list[str]:

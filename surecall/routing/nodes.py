@@ -1,6 +1,7 @@
 """The nodes that need no model, in the order in which they run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from langgraph.runtime import Runtime
 
 from surecall.routing.index import Scores
 from surecall.routing.state import Catalogue, RoutingState
+from surecall.routing.suppliers import ids_taken
 from surecall.routing.text import clauses, shorten
 from surecall.routing.types import Intent, Offer, ToolCard
 
@@ -24,6 +26,12 @@ PAST_WEIGHT = 0.5  # each step back in the conversation multiplies by this
 MEANING_SHARE = 0.6  # keywords get the rest
 REQUEST_SHARE = 0.2  # of the whole request in each other intent's scores, since a clause loses its subject
 TEMPERATURE = 0.75  # in standard deviations
+SUPPLIER_SHARE = 0.7  # of a tool's chance, for the look-ups that lead up to it
+SUPPLIER_STEPS = 3
+LEAST_SUPPLIED = 0.02  # a tool with less of a chance brings no look-ups
+LEAST_GAIN = 0.15  # in one intent's chance of finding its tool, for the list to change
+WORTH_A_CHANGE = 2  # how much likelier than the whole list the tools that it lacks must be
+MOST_ADDED = 5  # tools that the model has added, and that stay for later turns
 
 
 def permit(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
@@ -37,12 +45,19 @@ def split(state: RoutingState) -> Update:
     request = shorten(state.query.request, MAX_REQUEST_CHARACTERS)
     intents = [Intent(request)]
     if len(parts := clauses(request, MAX_CLAUSES)) > 1:
-        intents += [Intent(part, PART_WEIGHT, f"clause {number}") for number, part in enumerate(parts, 1)]
+        intents += [
+            Intent(part, PART_WEIGHT, f"clause {number}", is_clause=True) for number, part in enumerate(parts, 1)
+        ]
     earlier = [shorten(text, MAX_EARLIER_CHARACTERS) for text in reversed(state.query.earlier[-REMEMBERED:])]
     if earlier:
         in_context = " ".join([shorten(request, MAX_EARLIER_CHARACTERS), *earlier])
         intents.append(Intent(in_context, PART_WEIGHT, "the request in context"))
-        intents += [Intent(text, PAST_WEIGHT**age, "an earlier message") for age, text in enumerate(earlier, 1)]
+        intents += [
+            Intent(text, PAST_WEIGHT**age, "an earlier message", is_past=True) for age, text in enumerate(earlier, 1)
+        ]
+    if opening := state.query.earlier[:-REMEMBERED][:2]:  # the user's goal, before or after a greeting
+        text = " ".join(shorten(each, MAX_EARLIER_CHARACTERS) for each in opening)
+        intents.append(Intent(text, PAST_WEIGHT, "the start of the conversation", is_past=True))
     return {"intents": intents}
 
 
@@ -69,36 +84,81 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
     if not columns or not state.intents:
         return {"candidates": []}
     names = [cards[column].name for column in columns]
+    places = {name: at for at, name in enumerate(names)}
     chances = _chances(state, columns)
     best = chances.max(axis=0)
+    supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools)
+    recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in places][:REMEMBERED]
+    for age, name in enumerate(recent, 1):
+        best[places[name]] += PAST_WEIGHT**age
     if chances[0].any():
         # First place goes to the request's own best match. Between close ones, the other intents decide.
         close = chances[0] >= chances[0].max() / 2
         best[(close * chances.sum(axis=0)).argmax()] = np.inf
-    recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in names][:REMEMBERED]
-    for age, name in enumerate(recent, 1):
-        best[names.index(name)] += PAST_WEIGHT**age
 
     def offer(at: int) -> Offer:
         if names[at] in recent:
             return Offer(names[at], "used earlier in the conversation")
-        return Offer(names[at], _why(state, int(chances[:, at].argmax()), columns[at]))
+        return Offer(names[at], supplied.get(at) or _why(state, int(chances[:, at].argmax()), columns[at]))
 
     order = np.argsort(-best, kind="stable")[: state.query.limit * CANDIDATES_PER_PLACE]
-    return {"candidates": [offer(at) for at in order]}
+    rows = [row for row, intent in zip(chances, state.intents, strict=True) if not intent.is_past]
+    demand = [{names[at]: float(row[at]) for at in order} for row in rows]
+    return {"candidates": [offer(at) for at in order], "demand": demand}
+
+
+def _add_suppliers(
+    best: Scores, places: Mapping[str, int], catalogue: Catalogue, used: Sequence[str]
+) -> dict[int, str]:
+    """Passes a share of each likely tool's chance on to its look-ups, and says why for those that gain by it.
+
+    A kind of id that the conversation has used already need not be found again.
+    """
+    names, own, reasons = list(places), best.copy(), {}
+    known = {thing for name in {*used} & places.keys() for thing in ids_taken(catalogue.cards[name])}
+    for _ in range(SUPPLIER_STEPS):
+        total, most = np.zeros_like(best), np.zeros_like(best)
+        likely = sorted(np.flatnonzero(best >= LEAST_SUPPLIED), key=lambda at: best[at])
+        for at in likely:
+            for name, weight, why, finds in catalogue.suppliers.of(catalogue.cards[names[at]]):
+                if (place := places.get(name)) is not None and finds not in known:
+                    total[place] += best[at] * weight
+                    most[place], reasons[place] = best[at], why
+        # Several tools may need one look-up, yet it never comes before the likeliest of them.
+        best[:] = np.maximum(own, SUPPLIER_SHARE * np.minimum(total, most))
+    return {place: why for place, why in reasons.items() if best[place] > own[place]}
 
 
 def _chances(state: RoutingState, columns: list[int]) -> Scores:
-    # The floor under the keywords' spread keeps one stray word from counting as a great match.
-    keywords, meanings = _standardise(state.keyword_scores, floor=1), _standardise(state.meaning_scores, floor=1e-6)
-    trust = MEANING_SHARE * state.readable.reshape(-1, 1)
-    scores = (trust * meanings + (1 - trust) * keywords)[:, columns]
+    shape = (len(state.intents), max(state.keyword_scores.shape[1], state.meaning_scores.shape[1], columns[-1] + 1))
+    keywords, meanings = np.broadcast_to(state.keyword_scores, shape), np.broadcast_to(state.meaning_scores, shape)
+    context = _neighbours(state.intents, _mixed(state, keywords, meanings))
+    lengths = np.sqrt(
+        [len(intent.text) for intent in state.intents], dtype=np.float32
+    )  # a vector does not grow with its text
+    scores = _mixed(state, context @ keywords, (context * lengths) @ meanings)[:, columns]
     informative = np.ptp(scores, axis=1, keepdims=True) > 0
     scores = (1 - REQUEST_SHARE) * scores + REQUEST_SHARE * scores[0]
     odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / TEMPERATURE)
     weights = np.array([[intent.weight] for intent in state.intents]) * informative
     chances: Scores = weights * odds / odds.sum(axis=1, keepdims=True)
     return chances
+
+
+def _mixed(state: RoutingState, keywords: Scores, meanings: Scores) -> Scores:
+    # The floor under the keywords' spread keeps one stray word from counting as a great match.
+    trust = MEANING_SHARE * state.readable.reshape(-1, 1)
+    mixed: Scores = trust * _standardise(meanings, floor=1e-6) + (1 - trust) * _standardise(keywords, floor=1)
+    return mixed
+
+
+def _neighbours(intents: Sequence[Intent], scores: Scores) -> Scores:
+    """How much each intent counts towards each. Clauses side by side that like the same tools are one wish."""
+    standard, weights = _standardise(scores, floor=1e-6), np.eye(len(intents), dtype=np.float32)
+    for at, (left, right) in enumerate(pairwise(intents)):
+        if left.is_clause and right.is_clause:
+            weights[at, at + 1] = weights[at + 1, at] = max(0, np.mean(standard[at] * standard[at + 1]))
+    return weights
 
 
 def _standardise(scores: Scores, floor: float) -> Scores:
@@ -141,3 +201,31 @@ def _with_needs(offer: Offer, permitted: Mapping[str, ToolCard], offered: Mappin
                 found[needed] = Offer(needed, f"needed by {name}")
                 waiting.append(needed)
     return {name: each for name, each in found.items() if name not in offered}
+
+
+def keep(state: RoutingState) -> Update:
+    """Leave the last turn's list as it is, unless this turn needs a tool that it lacks.
+
+    Tools come first in a prompt, so any change to them loses a provider's cache of the whole conversation.
+    """
+    last, fresh = state.query.offered, {offer.tool: offer for offer in state.offers}
+    if not last:
+        return {}
+    if _suffices(state, fresh):
+        return {"offers": [fresh.get(name) or Offer(name, "kept from the last turn") for name in last]}
+    staying = [fresh.pop(name) for name in last if name in fresh]
+    return {"offers": [*staying, *fresh.values()]}
+
+
+def _suffices(state: RoutingState, fresh: Mapping[str, Offer]) -> bool:
+    last, permitted = set(state.query.offered), state.permitted
+    if not len(fresh) <= len(last) <= len(fresh) + MOST_ADDED or not last <= permitted.keys():
+        return False
+    declared = {name for name in fresh if permitted[name].pinned}
+    declared |= {needed for name in last & fresh.keys() for needed in permitted[name].needs if needed in fresh}
+    return declared <= last and not any(_is_better_served(wish, fresh.keys() - last, last) for wish in state.demand)
+
+
+def _is_better_served(wish: Mapping[str, float], lacking: Set[str], last: Set[str]) -> bool:
+    gain, held = (sum(wish.get(name, 0) for name in names) for names in (lacking, last))
+    return gain > max(LEAST_GAIN, WORTH_A_CHANGE * held)

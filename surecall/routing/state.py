@@ -8,7 +8,9 @@ from typing import Annotated
 import numpy as np
 
 from surecall.models.types import Model
+from surecall.protocol.payloads import Usage
 from surecall.routing.index import KeywordIndex, MeaningIndex, Scores
+from surecall.routing.suppliers import Suppliers
 from surecall.routing.types import Intent, Offer, RouteQuery, ToolCard
 
 
@@ -28,8 +30,10 @@ class RoutingState:
     meaning_scores: Scores = field(default_factory=_no_scores)
     readable: Scores = field(default_factory=_no_scores)  # the share of each intent that the embedder could read
     candidates: Sequence[Offer] = ()  # best first
+    demand: Sequence[Mapping[str, float]] = ()  # for each intent of this turn, its chance of needing each candidate
     offers: Sequence[Offer] = ()
-    input_tokens: Annotated[int, operator.add] = 0
+    usages: Annotated[list[Usage], operator.add] = field(default_factory=list)  # of each call to the model
+    input_tokens: Annotated[int, operator.add] = 0  # for a node that calls a model of its own, at no known price
     output_tokens: Annotated[int, operator.add] = 0
 
 
@@ -40,4 +44,5 @@ class Catalogue:
     cards: Mapping[str, ToolCard]
     keywords: KeywordIndex
     meanings: MeaningIndex
+    suppliers: Suppliers
     model: Model | None

@@ -41,9 +41,9 @@ async def test_the_model_sees_and_chooses_only_allowed_tools(cards):
 
 
 async def test_tokens_add_up_even_for_useless_replies(cards):
-    model = ScriptedModel(*[Reply(AssistantMessage("Hm."), input_tokens=100, output_tokens=7)] * 3)
+    model = ScriptedModel(*[Reply(AssistantMessage("Hm."), input_tokens=100, output_tokens=7, cost=0.25)] * 3)
     routed = await (await EVERYTHING.compile(cards, model)).route(RouteQuery("weather"))
-    assert (routed.input_tokens, routed.output_tokens) == (300, 21)
+    assert (routed.input_tokens, routed.output_tokens, routed.cost) == (300, 21, 0.75)
 
 
 @pytest.mark.parametrize(

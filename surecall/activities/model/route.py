@@ -28,10 +28,11 @@ async def route(runtime: Runtime, request: Route) -> Offered:
             call.name for message in recent if isinstance(message, AssistantMessage) for call in message.calls
         ],
         allowed=set(permitted),
+        offered=[name for name in request.offered if name in runtime.tools],
     )
     routed = await runtime.router.route(query)
     work = UnitOfWork(run, runtime.agent.name)
     work.event("routed", offered={offer.tool: offer.why for offer in routed.offers}, out_of=len(permitted))
     await runtime.store.write(work.save)
-    usage = Usage(input_tokens=routed.input_tokens, output_tokens=routed.output_tokens)
+    usage = Usage.model_validate(routed, from_attributes=True)
     return Offered(tools=[offer.tool for offer in routed.offers], usage=usage)

@@ -52,3 +52,17 @@ async def test_with_few_tools_there_is_no_routing_activity(serve, temporal):
     await run.wait()
     names = [each.activity_type.name for each in scheduled((await history(temporal, run)).events)]
     assert names == ["surecall.think", "weather", "surecall.think"]
+
+
+async def test_the_list_changes_only_for_a_turn_that_needs_a_tool_which_it_lacks(serve, monkeypatch):
+    monkeypatch.setenv("SURECALL_EMBEDDER", "none")
+    agent = scripted(TOOLS, call("calendar"), "Sunny.", "Welcome.", "Rain.", "Done.", max_tools=3)
+    run = await (await serve(agent)).start("the weather", keep_open=True)
+    for turn, text in enumerate(["thanks", "the forecast again", "translate this"], 1):
+        await idle(run, turn)
+        await run.say(text)
+    await idle(run, 4)
+    await run.close()
+    first, grown, *later, last = offered(agent)
+    assert (grown, later) == ([*first, "calendar"], [grown, grown])
+    assert (last[0], last[-1], len(last)) == ("search_tools", "translate", 3)
