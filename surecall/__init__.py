@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from surecall.protocol.attachments import Attachment as Attachment
     from surecall.protocol.context import ProposedCall as ProposedCall
     from surecall.protocol.context import ToolContext as ToolContext
+    from surecall.protocol.deferred import Deferred as Deferred
     from surecall.protocol.errors import DeclarationError as DeclarationError
     from surecall.protocol.errors import NotSent as NotSent
     from surecall.protocol.errors import OutcomeUnknown as OutcomeUnknown
@@ -47,6 +48,7 @@ _EXPORTS = {
     "guards.rate_limit": ("RateLimit",),
     "protocol.attachments": ("Attachment",),
     "protocol.context": ("ProposedCall", "ToolContext"),
+    "protocol.deferred": ("Deferred",),
     "protocol.errors": ("DeclarationError", "NotSent", "OutcomeUnknown", "SurecallError", "ToolError"),
     "protocol.payloads": ("RunResult",),
     "routing": ("Router",),

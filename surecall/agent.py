@@ -18,7 +18,7 @@ from surecall.models.types import Model
 from surecall.protocol.context import ProposedCall, ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, require_number, seconds
-from surecall.protocol.payloads import Waiting
+from surecall.protocol.payloads import RunEnded, Waiting
 from surecall.routing import Router
 from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
+TIMEOUTS = ("model_timeout", "idle_timeout", "unknown_outcome_timeout", "question_timeout", "outage_timeout")
 BUILT_IN_TOOLS = ("read_result", "search_tools", "final_answer")
 
 
@@ -55,8 +56,11 @@ class Agent:
     model_timeout: Duration = 300
     idle_timeout: Duration = 86400
     unknown_outcome_timeout: Duration = 86400
+    question_timeout: Duration = 86400
+    outage_timeout: Duration = 900
     policy: Callable[[ToolContext, ProposedCall], Approval | Awaitable[Approval | None] | None] | None = None
     notify: Sequence[Callable[[Waiting], Any]] = ()
+    on_end: Sequence[Callable[[RunEnded], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
 
     def __post_init__(self) -> None:
@@ -115,9 +119,10 @@ class Agent:
                 require_count(name, getattr(self, name), 1)
         if self.max_cost is not None:
             require_number("max_cost", self.max_cost, 0.000001, 10**9)
-        for name in ("max_time", "model_timeout", "idle_timeout", "unknown_outcome_timeout"):
-            if getattr(self, name) is not None or name != "max_time":
-                seconds(name, getattr(self, name))
+        for name in [*TIMEOUTS, *(["max_time"] if self.max_time is not None else [])]:
+            seconds(name, getattr(self, name))
+        if not isinstance(self.on_end, Sequence) or not all(map(callable, self.on_end)):
+            raise DeclarationError("give a list of functions: on_end=[tell_the_service]")
         for limit in self.rate_limits.values():
             as_rate_limit(limit)
         try:

@@ -18,6 +18,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from surecall._utils.markup import summary
+from surecall._utils.text import digest
 from surecall.admin.deciding import deliver
 from surecall.admin.requests import first_request, require_same_request
 from surecall.codec.connection import with_codec
@@ -26,14 +27,17 @@ from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.packing import fair_share, pack
 from surecall.protocol.payloads import (
     Attachment,
+    Completion,
+    CompletionReply,
     Decision,
     DecisionReply,
     OutputRequest,
     Pending,
+    ResumeRequest,
     RunReport,
     RunRequest,
     RunResult,
-    Say,
+    SaySignal,
     Status,
     ToolRequest,
     UndoRequest,
@@ -47,6 +51,10 @@ if TYPE_CHECKING:
 Attachments = Sequence[Attachment | Mapping[str, Any]]
 
 _ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
+_REUSE = {
+    "UndoRun": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+    "ResumeRun": WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+}
 
 
 class RunFailed(SurecallError):
@@ -120,19 +128,51 @@ class Client:
         request = _payload(UndoRequest, run=id, user=user, roles=roles, tenant=tenant, context=context, dry_run=dry_run)
         return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", tenant or "")
 
+    async def resume(self, id: str, *, tenant: str | None = None, by: str = "") -> "Run":
+        """Carries on a run that failed or reached a limit. Asked again, it gives the same run, unless that failed."""
+        request = _payload(ResumeRequest, run=id, tenant=tenant, by=by)
+        if tenant is None:
+            with contextlib.suppress(SurecallError):  # `id` may be a `run_id`
+                tenant = await self.run(id).tenant()
+                request = _payload(ResumeRequest, run=id, tenant=tenant or None, by=by)
+        return await self._start("ResumeRun", request, f"resume-{id}", f"resume {id}", tenant or "")
+
+    async def complete(
+        self, reference: str, result: Any = None, *, error: str = "", tenant: str = "", wait: float = 5
+    ) -> CompletionReply:
+        """Ends the call that returned `Deferred(reference)`. An `error` says that a write did not happen.
+
+        Once this returns, Temporal holds the completion. Its state is `queued` if no worker took it within `wait`.
+        """
+        outcome = {"result": to_jsonable_python(result), "error": error}
+        request = _payload(Completion, reference=reference, tenant=tenant, **outcome)
+        id = f"complete-{digest(self._agent, tenant, reference.strip())}"  # so that the first of two queued ones wins
+        try:
+            handle = await self._temporal.start_workflow(
+                "CompleteCall", request, id=id, task_queue=self._agent, priority=fair_share(tenant)
+            )
+        except WorkflowAlreadyStartedError:
+            return CompletionReply(state="repeated")
+        try:
+            return CompletionReply.model_validate(await asyncio.wait_for(handle.result(), wait))
+        except (TimeoutError, RPCError):
+            return CompletionReply(state="queued")
+        except temporalio.client.WorkflowFailureError as failure:
+            raise SurecallError(f"the completion was not taken: {getattr(failure.cause, 'message', failure)}") from None
+
     def run(self, id: str, *, tenant: str | None = None) -> "Run":
         """A run that was started earlier. With `tenant`, another tenant's run is as if it did not exist."""
         return Run(self._temporal, id, tenant)
 
     async def _start(self, workflow: str, request: RawValue, id: str | None, title: str, tenant: str) -> "Run":
-        id, reuse = id or f"{self._agent}-{uuid.uuid4().hex[:16]}", WorkflowIDReusePolicy
+        id = id or f"{self._agent}-{uuid.uuid4().hex[:16]}"
         try:
             await _traced(self._temporal).start_workflow(
                 workflow,
                 request,
                 id=id,
                 task_queue=self._agent,
-                id_reuse_policy=reuse.ALLOW_DUPLICATE if workflow == "UndoRun" else reuse.REJECT_DUPLICATE,
+                id_reuse_policy=_REUSE.get(workflow, WorkflowIDReusePolicy.REJECT_DUPLICATE),
                 static_summary=summary(title),
                 priority=fair_share(tenant),
             )
@@ -229,11 +269,14 @@ class Run:
         decision = _payload(Decision, **fields, arguments=to_jsonable_python(arguments), tenant=tenant, id=id)
         return await deliver(self._handle, decision, id, wait)
 
-    async def say(self, message: str, *, tool_choice: str = "auto", attachments: Attachments = ()) -> None:
-        """The next turn of a run that is kept open."""
+    async def say(
+        self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = ""
+    ) -> None:
+        """Answers the question that waits, or the one with this `call_id`. Else it begins the next turn."""
         async with self._checked():
             await self._handle.signal(
-                "say", _payload(Say, message=message, tool_choice=tool_choice, attachments=attachments)
+                "say",
+                _payload(SaySignal, message=message, tool_choice=tool_choice, attachments=attachments, call_id=call_id),
             )
 
     async def close(self) -> None:
@@ -292,9 +335,9 @@ def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:
     return carrying_current_span(temporal)
 
 
-def _payload(kind: type[BaseModel], **fields: Any) -> RawValue:
+def _payload(kind: type[BaseModel], /, **fields: Any) -> RawValue:
     try:
-        packed = pack(kind(**fields), omit_defaults=True)
+        packed = pack(kind(**fields), omit_defaults=kind is not Completion)  # whose result may be null
     except ValueError as error:
         raise SurecallError(f"refused: {explain(error) if isinstance(error, ValidationError) else error}") from None
     if len(packed.payload.data) > MAX_REQUEST_BYTES:

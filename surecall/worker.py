@@ -20,11 +20,13 @@ from surecall.protocol.errors import DeclarationError
 from surecall.telemetry.observer import Observer
 from surecall.tools.operations import require_consistent_limits
 from surecall.workflows.agent_run import AgentRun
+from surecall.workflows.complete_call import CompleteCall
 from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
+from surecall.workflows.resume_run import ResumeRun
 
 logger = logging.getLogger("surecall")
 
-WORKFLOWS = (AgentRun, ToolRun, UndoRun, ReadOutput)
+WORKFLOWS = (AgentRun, ToolRun, UndoRun, ResumeRun, CompleteCall, ReadOutput)
 _OPTIONS: dict[str, Any] = {
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # After a crash, a run waits this long for the dead worker's own queue.

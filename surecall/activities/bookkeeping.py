@@ -7,19 +7,19 @@ from typing import Any
 from sqlalchemy import Connection
 from temporalio import activity
 
-from surecall._utils.text import digest, dumps
+from surecall._utils.text import abridged, digest, dumps
 from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.compensation import find_ended_run
 from surecall.activities.calls.planning import plan, plan_edit
 from surecall.activities.calls.report import settle_child, with_writes
-from surecall.activities.calls.results import REPEAT_NOTE, record_result
-from surecall.activities.calls.write_attempt import ledger_entry
+from surecall.activities.calls.results import REPEAT_NOTE, ledger_entry, record_result
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import (
+    ANSWER_NOTE,
     DECIDE_SIGNAL,
     Arrival,
     Call,
@@ -42,7 +42,8 @@ from surecall.protocol.messages import (
     principal_of,
 )
 from surecall.protocol.payloads import Attachment, OutputPage, OutputRequest, Pending, Waiting
-from surecall.store import pending, runs, transcript
+from surecall.store import deferrals, pending, runs, transcript
+from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
 
@@ -59,7 +60,13 @@ def _once(request: Note | Settle) -> str:
 
 
 def _store_message(
-    connection: Connection, work: UnitOfWork, text: str, attachments: Sequence[Attachment], *, trusted: bool = True
+    connection: Connection,
+    work: UnitOfWork,
+    text: str,
+    attachments: Sequence[Attachment],
+    *,
+    trusted: bool = True,
+    answers: str = "",
 ) -> str:
     """The audit gets only its id and a salted digest: which of its words are secret is not known yet."""
     message_id = work.request(text, trusted=trusted)
@@ -69,6 +76,7 @@ def _store_message(
     salted = digest(runs.salt(connection, work.run.id), text)
     work.event(
         "message",
+        Call(id=answers, tool="ask_user") if answers else None,
         message_id=message_id,
         characters=len(text),
         digest=salted,
@@ -134,10 +142,13 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
 async def note(runtime: Runtime, request: Note) -> Noted:
     def save(connection: Connection) -> Noted:
         work, call = UnitOfWork(request.run, runtime.agent.name, _once(request)), request.call
-        asks_what_happened = request.kind == "asked" and request.pending and request.pending.kind == "unknown_outcome"
-        if call and asks_what_happened and not ledger_entry(runtime, request.run, call).still_in_doubt(connection):
+        if request.kind == "asked" and _has_ended_meanwhile(connection, runtime, request):
             return Noted(outdated=True)
-        message_id = _store_message(connection, work, request.message, request.attachments) if request.message else ""
+        message_id = (
+            _store_message(connection, work, request.message, request.attachments, answers=request.answers)
+            if request.message
+            else ""
+        )
         if request.kind:
             secrets = load_arguments(connection, request.run.id, call).secrets if call else ()
             work.event(request.kind, call, **scrub(request.data, secrets))
@@ -150,6 +161,15 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         return Noted(message_id=message_id)
 
     return await runtime.store.write(save)
+
+
+def _has_ended_meanwhile(connection: Connection, runtime: Runtime, request: Note) -> bool:
+    """Whoever ends the call later than this signals the run, which by then is waiting."""
+    call, kind = request.call, request.pending and request.pending.kind
+    if call and kind == "unknown_outcome":
+        return not ledger_entry(runtime, request.run, call).still_in_doubt(connection)
+    deferral = deferrals.latest(connection, call.key or call.id) if call and kind == "external" else None
+    return deferral is not None and deferral.completion is not None
 
 
 def _waiting(connection: Connection, runtime: Runtime, run: RunRef, call: Call, item: Pending) -> Waiting:
@@ -171,10 +191,12 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
     def save(connection: Connection) -> Settled:
         work = UnitOfWork(request.run, runtime.agent.name, _once(request))
-        result, repeat_of = request.told.model_copy(), request.repeat_of
+        result, repeat_of, handle = request.told.model_copy(), request.repeat_of, new_id("r")
         if request.same_as:
             (first,) = transcript.load_messages(connection, request.run.id, [request.same_as])
-            note = first.note.replace(REPEAT_NOTE, "").strip()
+            note = result.note or first.note.replace(REPEAT_NOTE, "").strip()
+            if isinstance(first, transcript.AttachedMessage) and first.role == "user":
+                work.artifact(*transcript.attachments_artifact(handle, first.attachments))
             result = CallResult(outcome=first.outcome, text=first.text, note=note)
         elif call.writes:
             if request.happened:
@@ -188,7 +210,9 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
             result.note = f"{result.note} {settle_child(connection, request.run, call)}".strip()
         if not result.is_json:
             result.text = scrub(result.text, load_arguments(connection, request.run.id, call).secrets)
-        settled = record_result(work, call, result, repeat_of=repeat_of)
+        settled = record_result(work, call, result, handle=handle, repeat_of=repeat_of)
+        if result.note == ANSWER_NOTE and not call.direct:
+            settled.result = abridged(settled.result)
         pending.remove(connection, [call.id])
         work.save(connection)
         return settled

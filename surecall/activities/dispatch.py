@@ -10,23 +10,27 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall.activities import bookkeeping
+from surecall.activities import bookkeeping, resuming
+from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt, AttemptOutcome
 from surecall.activities.calls.compensation import plan_undo
+from surecall.activities.calls.late_records import record_late
 from surecall.activities.calls.write_attempt import WriteAttempt
 from surecall.activities.model.route import route
 from surecall.activities.model.think import think
-from surecall.activities.notify import notify
+from surecall.activities.notify import notify, tell_end
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
 from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack, unpack
-from surecall.protocol.payloads import OutputRequest
+from surecall.protocol.payloads import Completion, OutputRequest, ResumeRequest
 from surecall.store.audit import RunNotFound
+from surecall.store.database import cause_of, is_outage, patience
 
 logger = logging.getLogger("surecall")
 
+_STORE_SECONDS = 3  # a longer outage is waited out by the workflow, on timers, where `status` can tell of it
 _TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
 
 
@@ -49,6 +53,12 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.Withdraw: bookkeeping.withdraw,
     messages.FindArrival: bookkeeping.find_arrival,
     OutputRequest: bookkeeping.read_output,
+    messages.RecordLate: record_late,
+    Completion: deferring.store_completion,
+    messages.Deferral: deferring.apply_completion,
+    messages.TellEnd: tell_end,
+    ResumeRequest: resuming.find_resumable,
+    messages.Reopen: resuming.reopen,
 }
 _HANDLERS = {messages.ACTIVITY_NAMES[kind]: (kind, handler) for kind, handler in _BY_REQUEST.items()}
 
@@ -62,7 +72,10 @@ class Activities:
         info = activity.info()
         kind, handler = _HANDLERS.get(info.activity_type, (messages.RunCall, call_tool))
         try:
-            with contextlib.nullcontext() if info.is_local else self._runtime.watchdog.heartbeats():
+            with (
+                contextlib.nullcontext() if info.is_local else self._runtime.watchdog.heartbeats(),
+                patience(_STORE_SECONDS),
+            ):
                 return pack(await handler(self._runtime, unpack(kind, args[0])))
         except UnreadablePayload:  # another worker may have the codec
             raise
@@ -73,6 +86,10 @@ class Activities:
         except ApplicationError:
             raise
         except Exception as error:  # its text and its causes would go into the history as they are
+            if is_outage(error):
+                message = scrub_credentials(cause_of(error)[:300])
+                logger.warning("the store is unavailable, so the run waits: %s", message)
+                raise activity_error(message, type=messages.STORE_UNAVAILABLE, non_retryable=True) from None
             message = scrub_credentials(f"{type(error).__name__}: {error}"[:1000])
             logger.error(
                 "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)

@@ -18,7 +18,7 @@ from surecall.activities.context import CallContext
 from surecall.activities.ended_calls import EndedCalls
 from surecall.activities.watchdog import Watchdog
 from surecall.activities.window import Windows, estimate_tokens
-from surecall.agent import Agent, open_tools
+from surecall.agent import TIMEOUTS, Agent, open_tools
 from surecall.guards.permissions import forbidden
 from surecall.guards.rate_limit import as_rate_limit
 from surecall.guards.secrets import scrub_credentials
@@ -129,13 +129,11 @@ class Runtime:
             ),
             routes=self.router is not None,
             models=len(self.models),
-            model_timeout=seconds("model_timeout", agent.model_timeout),
-            idle_timeout=seconds("idle_timeout", agent.idle_timeout),
-            unknown_outcome_timeout=seconds("unknown_outcome_timeout", agent.unknown_outcome_timeout),
             skips_time=self.skips_time,
             notifiers=len(agent.notify),
+            end_hooks=len(agent.on_end),
             writes=dict(itertools.islice(writes, _RECORDED_WRITES)),
-        )
+        ).model_copy(update={name: seconds(name, getattr(agent, name)) for name in TIMEOUTS})
 
     def model(self, index: int) -> Model:
         if not self.models:

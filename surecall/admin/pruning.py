@@ -64,7 +64,7 @@ class Pruner:
     async def _examine(self, run: StoredRun, ended_before: float) -> Examined:
         found: list[WorkflowExecutionDescription | None] = []
         for member in await self.store.read(runs.family, run.id):
-            found.append(await last_execution(self.temporal, member.workflow_id, member.id))
+            found.append(await last_execution(self.temporal, *member.execution))
             if found[-1] is None and member.status == "open" and not self.unknown_too:
                 return Examined(run, "unknown", [])
         found += [await describe(self.temporal, name) for name in await self.store.read(_undo_workflow_ids, run)]

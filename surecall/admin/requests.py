@@ -25,7 +25,7 @@ async def first_request(temporal: Client, id: str) -> tuple[str, dict[str, Any]]
 async def require_same_request(temporal: Client, id: str, workflow: str, request: dict[str, Any]) -> None:
     """An id that is used again must not pass off another run's result as this one's."""
     first_workflow, first = await first_request(temporal, id)
-    takes_any_tenant = workflow == first_workflow == "UndoRun" and "tenant" not in request
+    takes_any_tenant = workflow == first_workflow and workflow in ("UndoRun", "ResumeRun") and "tenant" not in request
     if request.get("tenant", "") != (first.get("tenant") or "") and not takes_any_tenant:
         raise SurecallError(f"conflict: the id {id} is taken. Use another, such as one that starts with the tenant")
     if first_workflow != workflow:

@@ -79,7 +79,7 @@ async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -
 
 async def _status(temporal: Client, store: TenantStore, run: StoredRun, turns: asyncio.Semaphore) -> str:
     async with turns:
-        execution = await last_execution(temporal, run.workflow_id, run.id)
+        execution = await last_execution(temporal, *run.execution)
     if is_running(execution):
         return "waiting" if await store.read(_has_a_waiting_call, run.id) else "running"
     if run.status != "open":

@@ -7,7 +7,7 @@ from surecall.cli.output import local_time, note
 from surecall.cli.terminal import is_attended, yes_or_no
 from surecall.client import Run
 from surecall.guards.voting import unentitled_to
-from surecall.guards.waits import WAIT_KINDS
+from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import DecisionReply, Pending, Verdict, Waiting
 from surecall.workflows import ui_details
@@ -77,7 +77,7 @@ def if_queued(item: Pending | None, verdict: Verdict, reply: DecisionReply) -> I
 
 async def ask(run: Run, item: Pending, by: str, roles: Sequence[str]) -> DecisionReply | None:
     """Sends the answer with the digest of what was shown, and says what became of it. None if none was sent."""
-    kind, reply = WAIT_KINDS[item.kind], None
+    kind, reply = DECISION_KINDS[item.kind], None
     question = f"Approve, as {by}?" if item.kind == "approval" else "Did it happen? If not, it runs again."
     if (answer := await yes_or_no(question)) is not None:
         reply = await send(run, item, kind.yes if answer else kind.no, by, roles)

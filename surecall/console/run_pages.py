@@ -106,7 +106,7 @@ async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
     """The page is most wanted when something is down, so it does without an answer."""
     try:
         async with asyncio.timeout(_TEMPORAL_SECONDS):
-            last = await executions.last_execution(site.temporal, run.workflow_id, run.id)
+            last = await executions.last_execution(site.temporal, *run.execution)
             if last is None:
                 return _InTemporal(True)
             report = await executions.report(site.temporal, last)

@@ -10,9 +10,10 @@ from surecall.protocol.payloads import Pending
 
 def unentitled(rule: ApprovalRule, by: str, roles: Sequence[str], starter: str) -> str | None:
     """Why this person's vote does not count towards the rule."""
+    if rule.confirmer and fold(by) == fold(rule.confirmer):
+        return None
     if not rule.approvers:
-        is_other = rule.confirmer and fold(by) != fold(rule.confirmer)
-        return f"only {rule.confirmer} may confirm this call" if is_other else None
+        return f"only {rule.confirmer} may confirm this call" if rule.confirmer else None
     if not shares_a_role(rule.approvers, roles):
         return f"only the role {' or '.join(rule.approvers)} may decide this call"
     if fold(by) == fold(starter):
@@ -22,15 +23,28 @@ def unentitled(rule: ApprovalRule, by: str, roles: Sequence[str], starter: str) 
 
 def unentitled_to(pending: Pending, by: str, roles: Sequence[str], starter: str) -> str | None:
     """Why this person may not answer this call."""
-    if pending.confirmer and fold(by) == fold(pending.confirmer):
-        return None
     return unentitled(ApprovalRule(approvers=pending.approvers, confirmer=pending.confirmer), by, roles, starter)
 
 
 def may_object(pending: Pending, by: str, roles: Sequence[str], starter: str) -> bool:
     """Those whose part of several approvals is complete can still reject or edit the call."""
-    rules = (ApprovalRule(approvers=each.approvers, confirmer=starter) for each in pending.requirements)
+    rules = (
+        ApprovalRule(approvers=each.approvers, confirmer="" if each.approvers else starter)
+        for each in pending.requirements
+    )
     return any(not unentitled(rule, by, roles, starter) for rule in rules)
+
+
+def escalated(rules: Sequence[ApprovalRule], waited: float, starter: str) -> list[ApprovalRule]:
+    """The rules as they stand after that many seconds. Escalation adds people, and takes nobody's say away."""
+    return [
+        rule.model_copy(
+            update={"approvers": [*rule.approvers, *rule.escalate_to], "confirmer": "" if rule.approvers else starter}
+        )
+        if rule.escalate_after and waited >= rule.escalate_after
+        else rule
+        for rule in rules
+    ]
 
 
 def missing_votes(rule: ApprovalRule, votes: Sequence[Vote], starter: str) -> int:

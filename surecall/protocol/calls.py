@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from surecall.protocol.messages import Call, CallResult, Grant, Settled, Vote
+from surecall.protocol.messages import Call, CallResult, Grant, Settled, Unrecorded, Vote
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import PendingKind
 
@@ -11,9 +11,13 @@ class OpenWait(HistoryModel):
     kind: PendingKind
     votes: list[Vote] = []
     expires_at: datetime | None = None
-    claim: str = ""  # the attempt whose outcome is unknown
-    detail: str = ""
+    claim: str = ""  # the attempt whose outcome is unknown, or the deferral
+    detail: str = ""  # why it is unknown, or the reference, or the question
     happened: list[Vote] = []  # votes against those in `votes`
+    began_at: datetime | None = None
+    waited: float = 0  # seconds, when it was last looked at
+    noticed: float = 0  # seconds into the wait, at the last reminder or escalation
+    reminders: int = 0
 
 
 class OpenCall(HistoryModel):
@@ -30,6 +34,13 @@ class OpenCall(HistoryModel):
     ending: CallResult | None = None  # decided, and still to be recorded
     happened: bool = False
     resume_at: datetime | None = None
+    waits_for: str = ""  # until then, in words
+    is_asleep: bool = False  # the call ends then
+    is_deferred: bool = False
+    timed_out: str = ""
+    unrecorded: Unrecorded | None = None
+    doubt: str = ""
+    answer: str = ""  # the id of the user's message
     spent: int = 0
     waits: int = 0
     throttled: float = 0

@@ -14,12 +14,16 @@ from surecall.protocol.payloads import (
     Attachment,
     Briefing,
     CallRecord,
+    Completion,
     Decision,
     DecisionReply,
     Effect,
+    Notice,
     Outcome,
     OutputRequest,
     Pending,
+    ResumeRequest,
+    RunEnded,
     RunRequest,
     Seal,
     Usage,
@@ -33,6 +37,7 @@ CALL_SLACK_SECONDS = 15  # beside a tool's own timeout and its hooks: a short wa
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
+STORE_UNAVAILABLE = "StoreUnavailable"
 RUN_FAILED = "RunFailed"
 BAD_REQUEST = "BadRequest"
 
@@ -45,7 +50,11 @@ CHILD_PENDING_SIGNAL = "surecall.child_pending"
 CHILD_DECISIONS_SIGNAL = "surecall.child_decisions"
 WRITE_ENDED_SIGNAL = "surecall.write_ended"
 SKIP_TIME_SIGNAL = "surecall.skip_time"
+ANSWER_SIGNAL = "surecall.answer"
 DECISION_QUERY = "decision"
+CHECKPOINT_QUERY = "surecall.checkpoint"
+
+ANSWER_NOTE = "[These are the user's own words.]"
 
 
 class Principal(HistoryModel):
@@ -95,7 +104,10 @@ class RunSettings(HistoryModel):
     model_timeout: float = 300
     idle_timeout: float = 86400
     unknown_outcome_timeout: float = 86400
+    question_timeout: float = 86400
+    outage_timeout: float = 900
     notifiers: int = 0
+    end_hooks: int = 0
     skips_time: bool = False  # only under `surecall.testing.serve`
     writes: dict[str, Effect] = {}  # so that a worker that lacks one of these tools cannot hide a failed write
 
@@ -104,7 +116,10 @@ class ApprovalRule(HistoryModel):
     approvers: list[str] = []
     quorum: int = 1
     expires: float | None = None
-    confirmer: str = ""  # with no approvers: the one person whose word counts
+    confirmer: str = ""  # a person whose word counts. With no approvers, the only one
+    remind: float | None = None
+    escalate_after: float | None = None
+    escalate_to: list[str] = []
 
 
 class Vote(HistoryModel):
@@ -115,6 +130,7 @@ class Vote(HistoryModel):
 class Grant(HistoryModel):
     digest: str
     votes: list[Vote]
+    waited: float = 0  # for them, which says which rules had been escalated
 
 
 class CallResult(HistoryModel):
@@ -329,6 +345,9 @@ class RunCall(HistoryModel):
     spent: int = 0  # attempts of earlier activities
     not_happened: str = ""  # the claim that a person said came to nothing
     may_yield: bool = False  # if it starts late, it first lets the workflow read the decisions that came meanwhile
+    is_deferred: bool = False  # the tool has returned `Deferred`
+    timed_out: str = ""  # the deferral whose time has run out
+    doubt: str = ""  # why the last attempt's outcome is unknown, where the store could not be told
 
 
 class RetryLater(HistoryModel):
@@ -342,6 +361,49 @@ class InDoubt(HistoryModel):
     token: str
     detail: str = ""
     spent: int = 0
+
+
+class Waits(HistoryModel):
+    """The tool has returned, and the call ends only after a wait."""
+
+    waits_for: Literal["external", "question", "sleep"]
+    timeout: float
+    text: str = ""  # the reference, or the question
+    deferral: str = ""
+    spent: int = 0
+
+
+class Unrecorded(HistoryModel):
+    """The store went down between a write's claim and its record, so the history keeps what is known."""
+
+    fate: Literal["happened", "failed", "released", "in_doubt", "deferred"]
+    claim: str
+    result: CallResult = CallResult()
+    message_id: str = ""
+    trusted: bool = False
+    reference: str = ""
+    timeout: float = 0
+    spent: int = 0
+
+
+class RecordLate(HistoryModel):
+    run: RunRef
+    call: Call
+    outcome: Unrecorded
+
+
+class Deferral(HistoryModel):
+    """A call that waits for a completion, as `CompleteCall` finds it."""
+
+    id: str
+    key: str  # the call's ledger key, or for a read its id
+    agent: str
+    workflow_id: str
+
+
+class CompletionStored(HistoryModel):
+    is_new: bool = False
+    deferrals: list[Deferral] = []
 
 
 class AskAgain(HistoryModel):
@@ -392,6 +454,7 @@ class Note(HistoryModel):
     call: Call | None = None
     pending: Pending | None = None
     message: str = ""  # a user's, to be stored
+    answers: str = ""  # the call whose question that message answers
     attachments: list[Attachment] = []
 
 
@@ -403,6 +466,25 @@ class Noted(HistoryModel):
 class Notify(HistoryModel):
     call_id: str
     notifier: int
+    notice: Notice = "new"
+
+
+class TellEnd(HistoryModel):
+    ended: RunEnded
+    hook: int
+
+
+class Resumable(HistoryModel):
+    state: dict[str, Any]  # as the run ended
+    execution: str = ""  # the resume that it ended in, if any
+
+
+class Reopen(HistoryModel):
+    run: RunRef
+    execution: str  # this resume's first Temporal run id
+    after: str = ""  # the same of the resume before it
+    by: str = ""
+    unanswered: int = 0  # calls whose end was never stored
 
 
 class PlanUndo(HistoryModel):
@@ -429,6 +511,7 @@ class CloseRun(HistoryModel):
 class ChildPending(HistoryModel):
     workflow_id: str
     pending: list[Pending] = []
+    waiting_for: list[str] = []
     number: int = 0  # signals can overtake each other
     replies: dict[str, DecisionReply] = {}  # by the decision's id
 
@@ -449,7 +532,17 @@ class SkipTime(HistoryModel):
 
 
 class WriteEnded(HistoryModel):
+    """The store has the end of a call that a run may be waiting on."""
+
+    call_id: str = ""
+    key: str = ""
+
+
+class Answer(HistoryModel):
+    """The user's answer, on its way to the child agent that asked."""
+
     call_id: str
+    message_id: str
 
 
 # No tool's name has a dot, so these cannot clash with one.
@@ -467,4 +560,10 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     Withdraw: "surecall.withdraw",
     FindArrival: "surecall.find_arrival",
     OutputRequest: "surecall.read_output",
+    RecordLate: "surecall.record_late",
+    Completion: "surecall.store_completion",
+    Deferral: "surecall.apply_completion",
+    TellEnd: "surecall.tell_end",
+    ResumeRequest: "surecall.find_resumable",
+    Reopen: "surecall.reopen",
 }

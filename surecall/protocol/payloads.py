@@ -31,9 +31,10 @@ ErrorType = Literal[
 ]
 Outcome = Literal["ok"] | ErrorType
 HAPPENED = ("ok", "invalid_result")  # the outcomes of a write that happened
-State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "idle", "done"]
+State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "waiting", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
-PendingKind = Literal["approval", "unknown_outcome"]
+PendingKind = Literal["approval", "unknown_outcome", "external", "question"]
+Notice = Literal["new", "reminder", "escalation"]
 Verdict = Literal["approve", "reject", "happened", "not_happened"]
 Consequence = Literal[
     "approved", "more_votes", "other_approvers", "repeat", "rejected", "happened", "retry", "conflict"
@@ -82,6 +83,12 @@ class Say(Incoming):
     attachments: list[Attachment] = Field(default=[], max_length=MAX_ATTACHMENTS)
 
 
+class SaySignal(Say):
+    """Answers a question that waits, and else begins the next turn."""
+
+    call_id: Annotated[str, StringConstraints(max_length=256)] = ""  # it may answer only this question
+
+
 class RunRequest(Caller, Say):
     """Starts `AgentRun`."""
 
@@ -106,6 +113,38 @@ class UndoRequest(Caller):
 
     run: Name  # its workflow id, or the `run_id` of its result
     tenant: Tenant | None = None  # None takes the run's own
+
+
+class ResumeRequest(Incoming):
+    """Starts `ResumeRun`. The run goes on for its own user, with its own roles and context."""
+
+    run: Name  # its workflow id, or the `run_id` of its result
+    tenant: Tenant | None = None  # None takes the run's own
+    by: Annotated[str, StringConstraints(max_length=256)] = ""  # for the audit
+
+
+class Completion(Incoming):
+    """Starts `CompleteCall`, which ends the call that returned `Deferred(reference)`."""
+
+    reference: Name
+    result: Any = None
+    error: str = ""  # says that it did not happen
+    tenant: Tenant = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        """But null is a result too."""
+        if not isinstance(data, dict):
+            return data
+        if data.get("result") is not None if data.get("error") else "result" not in data:
+            raise ValueError("give either a result or an error")
+        return {key: value for key, value in data.items() if value is not None or key == "result"}
+
+
+class CompletionReply(BaseModel):
+    # `stored`: no call has returned the reference yet. `repeated`: an earlier completion of it stands.
+    state: Literal["delivered", "stored", "repeated", "queued"]
 
 
 class OutputRequest(Incoming):
@@ -199,6 +238,9 @@ class Pending(Briefing):
     confirmer: str = ""  # the one person whose own confirmation is needed
     requirements: list[Requirement] = []  # where there are several
     conflict: dict[str, list[str]] = {}  # who gave which verdict, where people disagree
+    reference: str = ""  # of an external wait
+    question: str = ""  # that the model asks the user
+    escalated: bool = False
 
 
 class Status(BaseModel):
@@ -206,6 +248,7 @@ class Status(BaseModel):
     pending: list[Pending]
     turns: int = 0  # answered so far
     answer: str = ""  # of the last of them
+    waiting_for: list[str] = []  # in words, what holds the run up beside `pending`
 
 
 class CallRecord(BaseModel):
@@ -276,6 +319,17 @@ class RunResult(RunReport):
     output_handle: str = ""  # in place of an output that is too large for a payload; `ReadOutput` reads it
 
 
+class RunEnded(RunReport):
+    """What an agent's `on_end` hooks are given."""
+
+    status: RunStatus | Literal["failed"]
+    answer: str  # for a run that failed, the cause
+    workflow_id: str
+    agent: str
+    user: str = ""
+    tenant: str = ""
+
+
 def explain(error: ValidationError) -> str:
     """Each field and the rule it broke, without the values, which may be secret."""
     problems = [
@@ -294,3 +348,4 @@ class Waiting(Pending):
     request: str
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema
+    notice: Notice = "new"  # why a notifier is told of it

@@ -26,6 +26,8 @@ def of_roles(roles: Iterable[str]) -> set[str]:
 
 def of_call(call: Pending, starter: str) -> set[str]:
     """A call with no approvers is its user's own. An admin takes it if there is no user, or only a fact to settle."""
+    if not WAIT_KINDS[call.kind].is_decision:
+        return set()
     if call.approvers:
         return of_roles(call.approvers) | ({of_user(call.confirmer)} if call.confirmer else set())
     if not starter:

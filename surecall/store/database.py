@@ -1,10 +1,11 @@
 """The SQL database: connecting, migrating, and running transactions off the event loop."""
 
 import asyncio
+import contextlib
 import contextvars
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -24,6 +25,9 @@ AuditRows = list[dict[str, Any]]
 _OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
 _STARTUP_SECONDS = 5
 _MIGRATION_LOCK = 0x5375726563616C6C
+_SQLITE_OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY")
+_READ_ONLY = "25006"  # PostgreSQL's state on a standby, as during a failover
+_PATIENCE = contextvars.ContextVar[float | None]("patience", default=None)
 _FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
 
 
@@ -41,6 +45,7 @@ class Store:
         self._sqlite = self._url.get_backend_name() == "sqlite"
         # A locked file is being migrated by another worker. A server that does not answer is likely a wrong setting.
         self._patience = _OUTAGE_SECONDS if self._sqlite else _STARTUP_SECONDS
+        self._is_opening = True
         # SQLite has one writer at a time: queueing here is quicker than its own busy wait.
         threads = 1 if self._sqlite else 8
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix="surecall-store")
@@ -65,11 +70,10 @@ class Store:
             raise
         except (DBAPIError, OSError) as error:
             await self.close()
-            cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
             raise SurecallError(
-                f"cannot use the database {self.location} ({cause}): start it, or mend SURECALL_DATABASE_URL"
+                f"cannot use the database {self.location} ({cause_of(error)}): start it, or mend SURECALL_DATABASE_URL"
             ) from None
-        self._patience = _OUTAGE_SECONDS
+        self._patience, self._is_opening = _OUTAGE_SECONDS, False
 
     async def close(self) -> None:
         self._patience = 0
@@ -126,7 +130,11 @@ class Store:
                 result, audited = await asyncio.wrap_future(job)
                 break
             except DBAPIError as error:
-                if not self._is_transient(error) or time.monotonic() - began > self._patience:
+                patience = self._patience and (_PATIENCE.get() or self._patience)
+                is_permanent = not is_outage(error) or (
+                    self._sqlite and self._is_opening and "locked" not in str(error)
+                )
+                if is_permanent or time.monotonic() - began > patience:
                     raise
             await asyncio.sleep(pause)
             pause = min(pause * 2, 1)
@@ -134,17 +142,46 @@ class Store:
             await self._on_audit(audited)
         return result
 
-    def _is_transient(self, error: DBAPIError) -> bool:
-        if self._sqlite:
-            return "locked" in str(error.orig)
-        return error.connection_invalidated or isinstance(error, OperationalError)
-
     def _transact(self, work: Callable[[Connection], T], writes: bool) -> tuple[T, AuditRows]:
         with self._engine.begin() as connection:
             if writes and self._sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             connection.info["audited"] = []
             return work(connection), connection.info.pop("audited")
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is down, full or locked, so that the same transaction may work later."""
+    if not isinstance(error, DBAPIError):
+        return False
+    if name := getattr(error.orig, "sqlite_errorname", ""):
+        return bool(name.removeprefix("SQLITE_").startswith(_SQLITE_OUTAGES))
+    is_read_only = getattr(error.orig, "sqlstate", None) == _READ_ONLY
+    return error.connection_invalidated or isinstance(error, OperationalError) or is_read_only
+
+
+def cause_of(error: BaseException) -> str:
+    return str(getattr(error, "orig", error)).strip().partition("\n")[0]
+
+
+@contextlib.contextmanager
+def patience(seconds: float) -> Iterator[None]:
+    """How long the transactions of this task try again during an outage."""
+    token = _PATIENCE.set(seconds)
+    try:
+        yield
+    finally:
+        _PATIENCE.reset(token)
+
+
+@contextlib.contextmanager
+def unless_outage() -> Iterator[None]:
+    """For tidying up, which must not hide a tool's result."""
+    try:
+        yield
+    except DBAPIError as error:
+        if not is_outage(error):
+            raise
 
 
 def report_on_commit(connection: Connection, rows: AuditRows) -> None:

@@ -6,6 +6,7 @@ from temporalio.client import (
     WorkflowExecutionStatus,
     WorkflowFailureError,
     WorkflowHandle,
+    WorkflowHistoryEventFilterType,
 )
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
@@ -30,7 +31,7 @@ def is_running(execution: WorkflowExecutionDescription | None) -> bool:
 
 
 async def is_open(temporal: Client, run: StoredRun) -> bool:
-    return is_running(await last_execution(temporal, run.workflow_id, run.id))
+    return is_running(await last_execution(temporal, *run.execution))
 
 
 async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> WorkflowExecutionDescription | None:
@@ -38,7 +39,13 @@ async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> Wor
     latest = await describe(temporal, workflow_id)
     if latest is None or run_id in (latest.raw_info.first_run_id, latest.run_id) or not latest.raw_info.first_run_id:
         return latest
-    return await describe(temporal, workflow_id, run_id)  # the workflow id has been used again
+    found = await describe(temporal, workflow_id, run_id)  # the workflow id has been used again
+    while found and found.status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
+        handle = temporal.get_workflow_handle(workflow_id, run_id=found.run_id)
+        last = await anext(handle.fetch_history_events(event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT))
+        successor = last.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+        found = await describe(temporal, workflow_id, successor)
+    return found
 
 
 async def report(temporal: Client, execution: WorkflowExecutionDescription) -> RunReport | None:

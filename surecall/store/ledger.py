@@ -115,7 +115,7 @@ def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
     """`claims` holds each claim's token by its key. A lease that was ended stays so."""
     until = clock(connection) + LEASE_SECONDS
     for key, token in sorted(claims.items()):
-        held = (effects.c.key == key, effects.c.token == token, effects.c.alive_until > 0)
+        held = (effects.c.key == key, effects.c.token == token, effects.c.alive_until.between(1, until))
         connection.execute(effects.update().where(*held).values(alive_until=until))
 
 
@@ -168,8 +168,9 @@ class Entry:
         effect = self._lock(connection)
         return effect.in_doubt and effect.alive_until <= clock(connection)
 
-    def end_lease(self, connection: Connection, token: str) -> None:
-        connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": 0})
+    def end_lease(self, connection: Connection, token: str, at: float = 0) -> None:
+        """A deferred write counts as running until its time is up."""
+        connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": at})
 
     def claim(
         self, connection: Connection, token: str, replaces: str, *, is_renewal: bool, operation: Operation | None = None

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, bindparam, false, select
 
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
 from surecall.protocol.messages import RunRef
-from surecall.store import tables
+from surecall.store import deferrals, tables
 from surecall.store.audit import RunNotFound
 from surecall.store.database import insert_new
 from surecall.store.tables import runs
@@ -33,6 +33,13 @@ class StoredRun:
     started_at: float
     ended_at: float
     tenant: str
+    resumed_as: str = ""
+    resumed_run: str = ""
+
+    @property
+    def execution(self) -> tuple[str, str]:
+        """The workflow id and the first Temporal run id under which it ran last."""
+        return self.resumed_as or self.workflow_id, self.resumed_run or self.id
 
 
 COLUMNS = [runs.c[name] for name in StoredRun.__annotations__]
@@ -64,6 +71,18 @@ def end(connection: Connection, run_id: str, status: str) -> None:
     connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time()})
 
 
+def reopen(connection: Connection, run_id: str, after: str, workflow_id: str, execution: str) -> bool:
+    """False if another resume has followed the execution `after`."""
+    is_next = runs.c.resumed_run.in_([after, execution])
+    resumed = {"status": "open", "ended_at": 0, "resumed_as": workflow_id, "resumed_run": execution}
+    return connection.execute(runs.update().where(runs.c.id == run_id, is_next).values(resumed)).rowcount == 1
+
+
+def _is_named(name: str) -> ColumnElement[bool]:
+    is_resume = runs.c.resumed_as == name if name else false()
+    return (runs.c.workflow_id == name) | (runs.c.id == name.replace("\0", "")) | is_resume
+
+
 def get(connection: Connection, run_id: str) -> StoredRun:
     row = connection.execute(select(*COLUMNS).where(runs.c.id == run_id)).first()
     if row is None:
@@ -73,7 +92,7 @@ def get(connection: Connection, run_id: str) -> StoredRun:
 
 def find(connection: Connection, name: str) -> StoredRun | None:
     """By run id, or the latest run of a workflow id."""
-    query = select(*COLUMNS).where((runs.c.workflow_id == name) | (runs.c.id == name.replace("\0", "")))
+    query = select(*COLUMNS).where(_is_named(name))
     row = connection.execute(query.order_by(runs.c.started_at.desc()).limit(1)).first()
     return StoredRun(*row) if row else None
 
@@ -114,6 +133,7 @@ def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str
 
 
 def delete_family(connection: Connection, root_id: str) -> None:
+    deferrals.delete_of_family(connection, root_id)
     members = select(runs.c.id).where(runs.c.root_id == root_id)
     for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.audiences, tables.drafts):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
@@ -128,5 +148,5 @@ def context(connection: Connection, run_id: str) -> dict[str, Any]:
 
 def latest_by_tenant(connection: Connection, name: str) -> dict[str, StoredRun]:
     """As `find`, for each tenant that has used the name."""
-    query = select(*COLUMNS).where((runs.c.workflow_id == name) | (runs.c.id == name.replace("\0", "")))
+    query = select(*COLUMNS).where(_is_named(name))
     return {row.tenant: StoredRun(*row) for row in connection.execute(query.order_by(runs.c.started_at))}

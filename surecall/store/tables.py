@@ -61,6 +61,8 @@ _DEFAULTS: dict[str, Any] = {
     "alive_until": "0",
     "fingerprint": "",
     "holds": "null",
+    "resumed_as": "",
+    "resumed_run": "",
 }
 
 
@@ -82,6 +84,7 @@ runs = _table(
     "id",
     indexes=(
         ("workflow_id", "started_at"),
+        ("resumed_as",),
         ("root_id",),
         ("started_at",),
         ("tenant", "started_at"),
@@ -102,6 +105,8 @@ runs = _table(
     audit_hash=Text,
     tenant=Label,
     context=Json,  # the request's, for an undo to inherit
+    resumed_as=Label,  # the workflow id of its latest resume,
+    resumed_run=Text,  # and that one's first Temporal run id
     is_indexed=Boolean,  # `search` and `calls` have all of its audit
 )
 
@@ -200,6 +205,28 @@ locks = _table(
     token=Text,  # names the attempt that took it
     until=Double,  # the time for its checks. From the claim on, the ledger says whether it is held
     tenant=Label,
+)
+
+# A call that returned `Deferred`, and the completions, which may come first.
+deferrals = _table(
+    "deferrals",
+    "id",
+    indexes=(("reference", "tenant"), ("key",), ("root_id",)),
+    id=Text,
+    key=Text,  # the call's ledger key, or for a read its id
+    claim=Text,
+    reference=Label,
+    root_id=Text,
+    agent=Text,
+    workflow_id=Label,
+    request=Json,  # the run and the call
+    at=Double,
+    until=Double,
+    result=Json,  # null until a completion has been applied
+    tenant=Label,
+)
+completions = _table(
+    "completions", "reference", "tenant", indexes=(("at",),), reference=Label, tenant=Label, body=Json, at=Double
 )
 
 pauses = _table(

@@ -3,12 +3,28 @@
 import dataclasses
 import functools
 import inspect
+import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, cast, overload
+from types import MethodType, UnionType
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Union,
+    Unpack,
+    cast,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from pydantic import PydanticUserError, TypeAdapter
 
@@ -17,6 +33,7 @@ from surecall.guards.canonical import canonical
 from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.models.types import ToolSchema
 from surecall.protocol.context import ToolContext
+from surecall.protocol.deferred import Deferred
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
@@ -220,7 +237,7 @@ _Builder = Callable[[Hook, ToolOptions], AnyTool]
 def _reader(declared: Hook, name: str, effect: Effect) -> _Builder:
     """Reads a signature once. What it returns makes the tool, for a method once for each object."""
     hints, names = type_hints(declared), inspect.signature(declared).parameters
-    returns = _result_adapter(hints.pop("return", Any))
+    returns = _result_adapter(_without_deferred(hints.pop("return", Any)))
     description, notes = split_docstring(inspect.getdoc(declared) or "", {*names, "self"})
     parameters, context = SignatureParameters(declared, hints, notes), context_parameter(hints)
 
@@ -273,6 +290,16 @@ def make_policy(effect: Effect, options: ToolOptions) -> ToolPolicy:
     if unknown := sorted(options.keys() - known):
         raise DeclarationError(f"there is no option {unknown[0]}; the options are: name, {', '.join(known)}")
     return ToolPolicy(effect, **options)
+
+
+def _without_deferred(annotation: Any) -> Any:
+    """The type of the result, whenever it comes."""
+    if get_origin(annotation) is Annotated:
+        inner, *metadata = get_args(annotation)
+        return Annotated[(_without_deferred(inner), *metadata)]
+    if get_origin(annotation) in (Union, UnionType) and Deferred in get_args(annotation):
+        return functools.reduce(operator.or_, (each for each in get_args(annotation) if each is not Deferred))
+    return Any if annotation is Deferred else annotation
 
 
 def _result_adapter(annotation: Any) -> TypeAdapter[Any]:

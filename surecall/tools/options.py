@@ -1,5 +1,6 @@
 """What a tool's declaration can say, beyond its signature."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -22,14 +23,25 @@ class Approval:
     approvers: Sequence[str] = ()
     quorum: int = 1
     expires: Duration | None = None
+    remind: Duration | None = None  # how often the notifiers are told again
+    escalate_after: Duration | None = None
+    escalate_to: Sequence[str] = ()  # roles that may then decide as well
 
     def __post_init__(self) -> None:
         require_names("approvers", self.approvers)
         require_count("quorum", self.quorum, 1, 100)
         if self.quorum > 1 and not self.approvers:
             raise DeclarationError(f'quorum={self.quorum} needs roles to count: add approvers=["finance"]')
-        if self.expires is not None:
-            seconds("expires", self.expires)
+        require_names("escalate_to", self.escalate_to)
+        times = self.in_seconds()
+        if bool(self.escalate_to) != ("escalate_after" in times):
+            raise DeclarationError('escalation needs both: escalate_after=timedelta(hours=4), escalate_to=["director"]')
+        if times.get("escalate_after", 0) >= times.get("expires", math.inf):
+            raise DeclarationError("the call would expire before escalate_after: shorten that, or lengthen expires")
+
+    def in_seconds(self) -> dict[str, float]:
+        given = {"expires": self.expires, "remind": self.remind, "escalate_after": self.escalate_after}
+        return {name: seconds(name, value) for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True, init=False)

@@ -12,44 +12,26 @@ from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
 from surecall.protocol.messages import (
     CLOSE_SIGNAL,
     MODEL_FAILED,
-    SAY_SIGNAL,
     Answered,
-    Note,
-    Noted,
+    ModelFailure,
     Offered,
     Proposed,
     Route,
     Think,
     Unusable,
 )
-from surecall.protocol.payloads import RunRequest, Say
-from surecall.workflows import loop
-from surecall.workflows.base import BaseRun
-from surecall.workflows.parsing import NOTHING, Malformed, parse
-from surecall.workflows.state import Ending, Queued, Turn
+from surecall.protocol.payloads import RunRequest, Say, SaySignal
+from surecall.workflows import loop, outages
+from surecall.workflows.base import BaseRun, Request
+from surecall.workflows.parsing import NOTHING
+from surecall.workflows.state import Ending, Outage, Queued, Turn
 
 _CHECKS_SECONDS = MAX_CALLS_IN_REPLY * MAX_HOOKS * HOOK_SECONDS  # beside the model's time; each part has its own limit
 _MOST_QUEUED = 1000
 
 
-@workflow.defn(name="AgentRun", sandboxed=False)
-class AgentRun(BaseRun[RunRequest]):
-    kind, request_type = "agent", RunRequest
-
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
-
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await self.execute(request)
-
-    async def begin(self, request: RunRequest) -> None:
-        state = self.state
-        state.keep_open, state.stream = request.keep_open, request.stream
-        state.undo_on_failure = request.undo_on_failure
-        opened = await self.open_in_store(request.message, history=request.history, attachments=request.attachments)
-        state.queued.append(self._queued(opened.message_id, request, opened.history))
+class AgentLoop(BaseRun[Request]):
+    kind = "agent"
 
     async def work(self) -> Ending:
         state = self.state
@@ -62,6 +44,8 @@ class AgentRun(BaseRun[RunRequest]):
             if (turn := state.turn) is None:
                 if not await self._next_turn():
                     return Ending(status="completed")
+            elif turn.outage and turn.outage.retry_at:
+                await self._wait_for_model(turn.outage)
             elif isinstance(step := loop.next_step(state, turn), Ending):
                 return step
             elif isinstance(step, Route):
@@ -70,7 +54,15 @@ class AgentRun(BaseRun[RunRequest]):
                     state, turn, await self.scheduler.remote(step, Offered, seconds, summary="choose the tools")
                 )
             elif ending := await self._think(turn, step):
-                self.scheduler.stop(ending)
+                if not outages.schedule_retry(turn, state.policy.outage_timeout, self.scheduler.now()):
+                    self.scheduler.stop(ending)
+                elif turn.outage and turn.outage.tries == 1:
+                    await self.approvals.announce()
+
+    async def _wait_for_model(self, outage: Outage) -> None:
+        await self.scheduler.wait(lambda: self.scheduler.history_is_full, outage.retry_at, "the model is unavailable")
+        if not self.scheduler.history_is_full:
+            outage.retry_at = None
 
     async def _next_turn(self) -> bool:
         """False when the conversation is over."""
@@ -90,7 +82,7 @@ class AgentRun(BaseRun[RunRequest]):
         return True
 
     async def _think(self, turn: Turn, request: Think) -> Ending | None:
-        state, self.phase = self.state, "thinking"
+        state, self.phase, asked_at = self.state, "thinking", self.scheduler.now()
         try:
             thought: Answered | Proposed | Unusable = await self.scheduler.remote(
                 request,
@@ -101,35 +93,52 @@ class AgentRun(BaseRun[RunRequest]):
         except ActivityError as error:
             if not isinstance(error.cause, ApplicationError) or error.cause.type != MODEL_FAILED:
                 raise
+            for detail in error.cause.details:
+                outages.note_failure(turn, ModelFailure(**detail), asked_at)
             return loop.fall_back(state, turn, error.cause.message)
-        return loop.take_reply(state, turn, thought)
+        was_down = bool(turn.outage and turn.outage.tries)
+        ending = loop.take_reply(state, turn, thought)
+        if was_down:
+            await self.approvals.announce()
+        return ending
 
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        if name not in (SAY_SIGNAL, CLOSE_SIGNAL):
+        if name != CLOSE_SIGNAL:
             return await super().on_signal(name, payloads)
-        async with self.approvals.lock:  # in the order of their arrival
-            if name == CLOSE_SIGNAL:
-                self.state.keep_open = False
-                await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
-            elif refusal := await self._say(payloads):
-                await self.scheduler.note("signal", {"name": name, "accepted": False, "refusal": refusal})
+        async with self.approvals.lock:  # after the messages that came before it
+            self.state.keep_open = False
+            await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
         return None
 
-    async def _say(self, payloads: Sequence[RawValue]) -> str | None:
-        try:
-            say = parse(Say, payloads)
-        except Malformed as error:
-            return f"the message is malformed: {error}"
+    async def take_message(self, say: SaySignal) -> str | None:
         if not self.state.keep_open or self.state.ending:
             return "the run is not kept open"
         if len(self.state.queued) >= _MOST_QUEUED:
             return f"{_MOST_QUEUED} messages are waiting already"
-        once = self.scheduler.once()
-        note = Note(run=self.state.run, kind="", once=once, message=say.message, attachments=say.attachments)
-        noted = await self.scheduler.local(note, Noted)
-        self.state.queued.append(self._queued(noted.message_id, say))
+        message_id = await self.store_message(say)
+        self.state.queued.append(self._queued(message_id, say))
         return None
 
     def _queued(self, message_id: str, say: Say, history: Sequence[str] = ()) -> Queued:
         at, chinese = int(self.scheduler.now().timestamp()), is_chinese(say.message)
         return Queued(message_id=message_id, tool_choice=say.tool_choice, chinese=chinese, at=at, history=list(history))
+
+
+@workflow.defn(name="AgentRun", sandboxed=False)
+class AgentRun(AgentLoop[RunRequest]):
+    request_type = RunRequest
+
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await self.execute(request)
+
+    async def begin(self, request: RunRequest) -> None:
+        state = self.state
+        state.keep_open, state.stream = request.keep_open, request.stream
+        state.undo_on_failure = request.undo_on_failure
+        opened = await self.open_in_store(request.message, history=request.history, attachments=request.attachments)
+        state.queued.append(self._queued(opened.message_id, request, opened.history))

@@ -8,49 +8,57 @@ from datetime import timedelta
 from typing import Any, Generic, NoReturn, TypeVar
 
 from temporalio import workflow
-from temporalio.common import RawValue
+from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import abridged, clip
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
-    BAD_REQUEST,
+    ANSWER_SIGNAL,
+    CHECKPOINT_QUERY,
     CHILD_DECISIONS_SIGNAL,
     CHILD_PENDING_SIGNAL,
     DECIDE_SIGNAL,
     DECISION_QUERY,
     DECISION_UPDATE,
     RUN_FAILED,
+    SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
     STATUS_QUERY,
     WRITE_ENDED_SIGNAL,
+    Answer,
     ChildDecisions,
     ChildPending,
     Closed,
     CloseRun,
+    Note,
+    Noted,
     Opened,
     OpenRun,
     PlanUndo,
     RunKind,
     RunRef,
     SkipTime,
+    TellEnd,
     UndoStep,
     WriteEnded,
     principal_of,
 )
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, Caller, Decision, DecisionReply, State, Status
-from surecall.workflows import budget, ui_details
+from surecall.protocol.payloads import HAPPENED, Decision, DecisionReply, Incoming, SaySignal, State
+from surecall.workflows import budget, questions, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution
 from surecall.workflows.decisions import Decisions, refused
-from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse
-from surecall.workflows.result import conclude, record_of
+from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse, parse_request
+from surecall.workflows.result import conclude, for_hooks, record_of
 from surecall.workflows.scheduler import Scheduler, cause_of
 from surecall.workflows.state import Checkpoint, Ending, RunState
+from surecall.workflows.status import status_of
 
-Request = TypeVar("Request", bound=Caller)
+Request = TypeVar("Request", bound=Incoming)
 
+_END_HOOK_RETRIES = RetryPolicy(maximum_attempts=3)
 _ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # only a run that never opened leaves one
 
 
@@ -89,6 +97,15 @@ class BaseRun(Generic[Request]):
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
         await self.scheduler.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
 
+    async def take_message(self, say: SaySignal) -> str | None:
+        """A message that answers no question. Returns why it is refused."""
+        return "no question is waiting"
+
+    async def store_message(self, say: SaySignal, answers: str = "") -> str:
+        note = Note(run=self.state.run, kind="", once=self.scheduler.once(), answers=answers)
+        note.message, note.attachments = say.message, say.attachments
+        return (await self.scheduler.local(note, Noted)).message_id
+
     async def execute(self, request: RawValue) -> RawValue:
         """Cancelling asks the run to stop. It still settles its calls, and returns what it did."""
         running = asyncio.create_task(self._run_to_end(request))
@@ -120,13 +137,11 @@ class BaseRun(Generic[Request]):
         return await self._finish(state.ending)
 
     async def _open(self, raw: RawValue) -> None:
+        parent = self.state.parent
+        request = parse_request(self.request_type, pack(parent.request) if parent else raw)
+        self.state.run = self.state.run.model_copy(update=principal_of(request))
         try:
-            parent = self.state.parent
-            request = parse(self.request_type, [pack(parent.request) if parent else raw])
-            self.state.run = self.state.run.model_copy(update=principal_of(request))
             await self.begin(request)
-        except Malformed as error:
-            raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
         except ActivityError as error:
             raise ApplicationError(cause_of(error), type=RUN_FAILED, non_retryable=True) from None
         self.state.opened = True
@@ -217,13 +232,27 @@ class BaseRun(Generic[Request]):
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
                 state.seal = await self.scheduler.local(closing, Closed)
             await workflow.wait_condition(workflow.all_handlers_finished)
+        if state.policy.end_hooks and state.parent is None:
+            await self._tell_end(ending)
         return conclude(state, ending)
+
+    async def _tell_end(self, ending: Ending) -> None:
+        ended = for_hooks(self.state, ending, workflow.info().workflow_id, workflow.info().task_queue)
+
+        async def tell(request: TellEnd) -> None:
+            with contextlib.suppress(ActivityError):  # the worker has logged it
+                await self.scheduler.remote(request, Noted, 60, can_stop=False, retry_policy=_END_HOOK_RETRIES)
+
+        await asyncio.gather(*(tell(TellEnd(ended=ended, hook=hook)) for hook in range(self.state.policy.end_hooks)))
+        await workflow.wait_condition(workflow.all_handlers_finished)
 
     @workflow.query(name=STATUS_QUERY, description="The run's state, and the calls that wait for a decision")
     def status(self) -> RawValue:
-        pending, state = self.approvals.pending, self.state
-        phase: State = "awaiting_decision" if pending else self.phase
-        return pack(Status(state=phase, pending=pending, turns=state.turns, answer=state.answer))
+        return pack(status_of(self.scheduler, self.approvals.pending, self.phase))
+
+    @workflow.query(name=CHECKPOINT_QUERY, description="For ResumeRun")
+    def checkpoint(self) -> RawValue:
+        return pack(self.state)
 
     @workflow.query(name=DECISION_QUERY, description="The answer to the decision that was sent with this id, or null")
     def decision(self, id: str) -> dict[str, Any] | None:
@@ -240,7 +269,9 @@ class BaseRun(Generic[Request]):
             if name == DECIDE_SIGNAL:
                 await self._decide(payloads, next(self._decide_signals))
                 return
-            await workflow.wait_condition(lambda: self.state.opened)
+            # An answer must take its place in the queue before a timer that fired after it can end the question.
+            if not questions.open_question(self.approvals.pending):
+                await workflow.wait_condition(lambda: self.state.opened)
             with contextlib.suppress(Malformed):
                 if await self._take_own_signal(name, payloads):
                     return
@@ -257,8 +288,15 @@ class BaseRun(Generic[Request]):
         return refused(reason)
 
     async def _take_own_signal(self, name: str, payloads: Sequence[RawValue]) -> bool:
-        """One that Surecall's own workflows and activities send."""
-        if name == CHILD_PENDING_SIGNAL:
+        """One that every kind of run takes."""
+        if name == SAY_SIGNAL:
+            async with self.approvals.lock:  # in the order of their arrival
+                if refusal := await self._say(payloads):
+                    await self.scheduler.note("signal", {"name": name, "accepted": False, "refusal": refusal})
+        elif name == ANSWER_SIGNAL:
+            async with self.approvals.lock:
+                await questions.deliver(self.scheduler, parse(Answer, payloads))
+        elif name == CHILD_PENDING_SIGNAL:
             news = parse(ChildPending, payloads)
             if news.workflow_id not in self.scheduler.children:
                 return False
@@ -271,7 +309,18 @@ class BaseRun(Generic[Request]):
         elif name == SKIP_TIME_SIGNAL and self.state.policy.skips_time:
             self.state.skipped += parse(SkipTime, payloads).duration
         elif name == WRITE_ENDED_SIGNAL:
-            await self.approvals.withdraw_question(parse(WriteEnded, payloads).call_id)
+            await self.approvals.hear_of_end(parse(WriteEnded, payloads))
         else:
             return False
         return True
+
+    async def _say(self, payloads: Sequence[RawValue]) -> str | None:
+        try:
+            say = parse(SaySignal, payloads)
+        except Malformed as error:
+            return f"the message is malformed: {error}"
+        if (question := questions.open_question(self.approvals.pending, say.call_id)) is None:
+            return "no question with this id is waiting" if say.call_id else await self.take_message(say)
+        message_id = await self.store_message(say, question.call_id)
+        await questions.deliver(self.scheduler, Answer(call_id=question.call_id, message_id=message_id))
+        return None

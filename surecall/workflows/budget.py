@@ -85,3 +85,10 @@ def tighter(own: Budget, given: Budget) -> Budget:
     return Budget(
         **{name: min((n for n in (most, getattr(given, name)) if n is not None), default=None) for name, most in own}
     )
+
+
+def renewed(budget: Budget, usage: Usage) -> Budget:
+    """A resumed run gets its whole allowance again, on top of what it has used."""
+    used = {"steps": usage.steps, "tool_calls": usage.tool_calls, "tokens": usage.input_tokens + usage.output_tokens}
+    extra: dict[str, float] = {**used, "cost": usage.cost or 0}
+    return budget.model_copy(update={name: most + extra.get(name, 0) for name, most in budget if most is not None})

@@ -8,15 +8,20 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
+    ANSWER_NOTE,
     CALL_SLACK_SECONDS,
     MISCONFIGURED,
     AskAgain,
     CallResult,
     InDoubt,
+    Noted,
+    RecordLate,
     RetryLater,
     RunCall,
     Settle,
     Settled,
+    Unrecorded,
+    Waits,
 )
 from surecall.workflows import ui_details
 from surecall.workflows.approvals import Approvals
@@ -30,6 +35,12 @@ _MOST_WAITS = 2000
 _MOST_CRASHES = 5
 _MOST_YIELDS = 3
 _MOST_ASKED_AGAIN = 3
+_CAUSES = {
+    "": "a slot of its rate limit",
+    "running": "its own write, which is still running",
+    "busy": "another write on the same thing",
+}
+_Outcome = Settled | RetryLater | InDoubt | AskAgain | Waits | Unrecorded
 _STOPPED = CallResult(outcome="failed", text="The run was stopped before this call had a result.")
 _THROTTLED = CallResult(
     outcome="rate_limited", text="The service's rate limit leaves no slot within an hour, so the call did not run."
@@ -54,13 +65,16 @@ class CallExecution:
                 await self._follow_twin()
             elif each.question:
                 await self._approvals.wait_for_answer(each)
+            elif each.unrecorded:
+                await self._record_late(each.unrecorded)
+            elif each.answer:
+                await self._settle(CallResult(note=ANSWER_NOTE), same_as=each.answer)
             elif each.ending or scheduler.stopping:
                 await self._settle(each.ending or _STOPPED)
             elif call.rule and each.grant is None:
                 await self._approvals.ask(each, "approval")
             elif each.resume_at:
-                await scheduler.wait(lambda: each.question or each.ending, each.resume_at, f"{call.tool} waits")
-                each.resume_at = None
+                await self._wait_for_timer()
             elif scheduler.history_is_full:
                 await scheduler.wait(lambda: not scheduler.history_is_full, None, "")  # the next execution goes on
             elif self._is_held():
@@ -70,6 +84,20 @@ class CallExecution:
                 each.ending = await delegate(scheduler, self._approvals, call)
             else:
                 await self._attempt()
+
+    async def _wait_for_timer(self) -> None:
+        scheduler, each = self._scheduler, self._each
+        await scheduler.wait(lambda: each.question or each.ending, each.resume_at, f"{each.call.tool} waits")
+        each.resume_at = None
+        if each.is_asleep and not scheduler.stopping:
+            each.ending = CallResult(text=f"The wait is over. It is now {scheduler.now():%Y-%m-%d %H:%M:%S} UTC.")
+
+    async def _record_late(self, outcome: Unrecorded) -> None:
+        """The next attempt then goes on from what the ledger says."""
+        scheduler, each = self._scheduler, self._each
+        each.unrecorded, each.spent = None, outcome.spent
+        each.doubt = outcome.result.text if outcome.fate == "in_doubt" else ""
+        await scheduler.local(RecordLate(run=scheduler.state.run, call=each.call, outcome=outcome), Noted)
 
     def _is_held(self) -> bool:
         """By a decision that is still to be judged, or by another write of a serial tool."""
@@ -84,12 +112,13 @@ class CallExecution:
             call=call, run=scheduler.state.run, grant=each.grant, spent=each.spent, not_happened=each.not_happened
         )
         request.may_yield = bool(each.released) and each.yields < _MOST_YIELDS
+        request.is_deferred, request.timed_out, request.doubt = each.is_deferred, each.timed_out, each.doubt
         each.is_scheduled, each.has_turn = True, call.serial
         cancellation = workflow.ActivityCancellationType
         try:
-            outcome: Settled | RetryLater | InDoubt | AskAgain = await scheduler.remote(
+            outcome: _Outcome = await scheduler.remote(
                 request,
-                Settled | RetryLater | InDoubt | AskAgain,
+                _Outcome,
                 call.timeout + call.hook_seconds + CALL_SLACK_SECONDS,
                 name=call.tool,
                 summary=ui_details.call_summary(call.arguments),
@@ -108,6 +137,7 @@ class CallExecution:
             await workflow.wait_condition(lambda: not self._decisions.objections[call.id])
         if each.call is not call:  # withdrawn, so this attempt did nothing
             return None
+        each.waits_for = ""
         match outcome:
             case AskAgain():
                 each.call, each.spent, each.asked_again = outcome.call, outcome.spent, each.asked_again + 1
@@ -117,8 +147,18 @@ class CallExecution:
                 each.settled = outcome
             case RetryLater():
                 self._wait(outcome)
+            case Unrecorded():
+                each.unrecorded = outcome
+            case Waits(waits_for="sleep"):
+                each.resume_at, each.is_asleep = scheduler.now() + timedelta(seconds=outcome.timeout), True
+                each.waits_for = f"its timer, until {each.resume_at:%Y-%m-%d %H:%M:%S} UTC"
+                await self._approvals.announce()
+            case Waits(waits_for="external" | "question" as kind):
+                each.spent, each.is_deferred = outcome.spent, kind == "external"
+                if not scheduler.stopping:
+                    await self._approvals.ask(each, kind, outcome.deferral, outcome.text, outcome.timeout)
             case InDoubt():
-                each.spent = outcome.spent
+                each.spent, each.is_deferred, each.doubt = outcome.spent, False, ""
                 if not scheduler.stopping:
                     await self._approvals.ask(each, "unknown_outcome", outcome.token, outcome.detail)
         return None
@@ -126,6 +166,7 @@ class CallExecution:
     def _wait(self, wait: RetryLater) -> None:
         each = self._each
         each.spent, each.waits, each.yields = wait.spent, each.waits + 1, each.yields + (wait.cause == "yielded")
+        each.waits_for = _CAUSES.get(wait.cause, "") if wait.throttled else ""
         each.has_turn &= wait.cause != "busy"  # the write in its way may need the turn
         # The longer a call has queued, the less often it looks.
         seconds = max(wait.seconds, min(each.throttled / 20, 30)) if wait.throttled else wait.seconds

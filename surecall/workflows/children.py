@@ -1,11 +1,19 @@
 """A child agent as its parent knows it: what waits there, and the decisions on their way to it."""
 
 import asyncio
+import contextlib
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from surecall.protocol.messages import CHILD_DECISIONS_SIGNAL, ChildDecisions, ChildPending, Forwarded
+from surecall.protocol.messages import (
+    ANSWER_SIGNAL,
+    CHILD_DECISIONS_SIGNAL,
+    Answer,
+    ChildDecisions,
+    ChildPending,
+    Forwarded,
+)
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import DecisionReply, Pending
 
@@ -14,8 +22,10 @@ class Child:
     def __init__(self, workflow_id: str) -> None:
         self.workflow_id = workflow_id
         self.pending: list[Pending] = []
+        self.waiting_for: list[str] = []
         self.calls: set[str] = set()  # all that have waited: an approval can still be withdrawn
         self.has_ended = False
+        self._answered: set[str] = set()
         self._number = 0
         self._replies: dict[str, DecisionReply] = {}
         self._outbox: list[Forwarded] = []
@@ -25,7 +35,18 @@ class Child:
         self._replies |= news.replies
         self.calls |= {item.call_id for item in news.pending}
         if news.number >= self._number:
-            self._number, self.pending = news.number, news.pending
+            self.waiting_for = news.waiting_for
+            self._number, self.pending = (
+                news.number,
+                [item for item in news.pending if item.call_id not in self._answered],
+            )
+
+    async def pass_answer(self, answer: Answer) -> None:
+        """The question stops showing at once, so that the user's next words are not taken for its answer too."""
+        self._answered.add(answer.call_id)
+        self.pending = [item for item in self.pending if item.call_id != answer.call_id]
+        with contextlib.suppress(FailureError):  # the child has ended
+            await workflow.get_external_workflow_handle(self.workflow_id).signal(ANSWER_SIGNAL, pack(answer))
 
     async def forward(self, item: Forwarded) -> DecisionReply:
         """Decisions that arrive together travel together, so that none overtakes or trails another."""

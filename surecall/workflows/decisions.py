@@ -8,8 +8,8 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, FailureError
 
 from surecall._utils.text import clip
-from surecall.guards.waits import WAIT_KINDS, objection
-from surecall.guards.waits.kind import without
+from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS, objection
+from surecall.guards.waits.decision import without
 from surecall.protocol.calls import OpenCall, OpenWait
 from surecall.protocol.messages import (
     DECIDE_SIGNAL,
@@ -46,21 +46,23 @@ def refused(reason: str) -> DecisionReply:
     return DecisionReply(accepted=False, reason=reason)
 
 
-def _judges_by_arrival() -> bool:
-    """False only while a history of release 0.1 is replayed. It is asked only where the two would differ."""
-    return workflow.patched("decisions-by-arrival")
-
-
 class Decisions:
     def __init__(self, scheduler: Scheduler, approvals: Approvals) -> None:
         self._scheduler, self._state, self._approvals = scheduler, scheduler.state, approvals
         self.objections = Counter[str]()  # by call id: decisions that may yet stop the call, and wait their turn
+        self._old_steps = 0
+
+    def _judges_by_arrival(self) -> bool:
+        """False only while a history of release 0.1 is replayed. It is asked only where the two would differ."""
+        is_new = workflow.patched("decisions-by-arrival" + "+" * self._old_steps)  # the SDK remembers each id's answer
+        self._old_steps += not is_new
+        return is_new
 
     async def take(self, decision: Decision, arrived: datetime, signal_number: int = 0) -> DecisionReply:
         if decision.id in self._state.replies:
             return self._state.replies[decision.id]
         child = next((each for each in self._scheduler.children.values() if decision.call_id in each.calls), None)
-        if child and _judges_by_arrival():
+        if child and self._judges_by_arrival():
             if any(item.call_id == decision.call_id and _is_past(item, arrived) for item in child.pending):
                 arrived = await self._true_arrival(arrived, signal_number)
             sent = decision.model_copy(update={"id": decision.id or self._scheduler.once()[-64:]})
@@ -69,7 +71,9 @@ class Decisions:
         wait = each and (each.question or each.released)
         seen = self._approvals.shown(each, wait) if each and wait else None
         objects = bool(wait and WAIT_KINDS[wait.kind].overrules(decision))
-        holds = bool(objects and each and (each.released or self._approvals.lock.locked()) and _judges_by_arrival())
+        holds = bool(
+            objects and each and (each.released or self._approvals.lock.locked()) and self._judges_by_arrival()
+        )
         self.objections[decision.call_id] += holds
         async with self._approvals.lock:
             try:
@@ -96,8 +100,9 @@ class Decisions:
         wait = each.question or (each.released if holds and not (each.settled or each.ending) else None)
         if wait is None:
             return refused(_NOT_WAITING)
+        self._approvals.bring_up_to_date(wait)
         item, starter, now = self._approvals.shown(each, wait), self._state.run.user, self._scheduler.now()
-        if _is_past(item, self._scheduler.now()) and each.question and _judges_by_arrival():
+        if _is_past(item, self._scheduler.now()) and each.question and self._judges_by_arrival():
             now = await self._true_arrival(arrived, signal_number) if _is_past(item, arrived) else arrived
         if each.question is None:  # it was released in time, and whoever rejects it needs no digest
             item.expires_at, item.digest_required = None, item.digest_required and decision.verdict != "reject"
@@ -114,9 +119,9 @@ class Decisions:
         if decision.arguments is not None and (reason := await self._edit(each, decision, is_reopened)):
             return refused(reason)
         assert each.question is not None
-        if decision.verdict == "happened" and each.question.votes and not _judges_by_arrival():
+        if decision.verdict == "happened" and each.question.votes and not self._judges_by_arrival():
             each.question.votes = []
-        follows = WAIT_KINDS[wait.kind].answer(each, decision, starter)
+        follows = DECISION_KINDS[wait.kind].answer(each, decision, starter)
         return DecisionReply(accepted=True, follows=follows, detail=_FOLLOWS[follows])
 
     async def _reopen(self, each: OpenCall, wait: OpenWait) -> bool:
@@ -149,7 +154,8 @@ class Decisions:
             wait.votes = without(votes, decision.by) if is_reopened else votes
             return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
         each.call, each.versions = checked, each.versions + 1
-        each.question = self._approvals.new_wait(checked, "approval")
+        clock = wait.model_dump(include={"began_at", "waited", "noticed", "reminders"})  # an edit does not restart it
+        each.question = self._approvals.new_wait(checked, "approval").model_copy(update=clock)
         each.question.expires_at = min(filter(None, (wait.expires_at, each.question.expires_at)), default=None)
         self._approvals.notify(each)
         return None

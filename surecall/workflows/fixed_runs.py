@@ -2,15 +2,14 @@
 
 from temporalio import workflow
 from temporalio.common import RawValue
-from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
-from surecall.protocol.messages import BAD_REQUEST, Call, CheckDirect, RunRef
+from surecall.protocol.messages import Call, CheckDirect, RunRef
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import OutputPage, OutputRequest, ToolRequest, UndoRequest
 from surecall.workflows import ui_details
 from surecall.workflows.base import BaseRun
-from surecall.workflows.parsing import NOTHING, Malformed, parse
+from surecall.workflows.parsing import NOTHING, parse_request
 from surecall.workflows.scheduler import Scheduler
 from surecall.workflows.state import Ending, RunState
 
@@ -72,8 +71,5 @@ class UndoRun(BaseRun[UndoRequest]):
 class ReadOutput:
     @workflow.run
     async def run(self, request: RawValue = NOTHING) -> RawValue:
-        try:
-            wanted = parse(OutputRequest, [request])
-        except Malformed as error:
-            raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
+        wanted = parse_request(OutputRequest, request)
         return pack(await Scheduler(RunState(run=RunRef(id=wanted.run_id))).remote(wanted, OutputPage, 120))

@@ -22,7 +22,7 @@ def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
     if state.policy.routes and not turn.routed:
         return Route(run=state.run, head=state.head, fresh=state.fresh, offered=state.offered)
     most_calls = state.policy.budget.tool_calls
-    return Think(
+    request = Think(
         run=state.run,
         asked_at=turn.asked_at,
         head=state.head,
@@ -36,6 +36,9 @@ def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
         stream=state.stream,
         closes=None if state.keep_open or state.queued else state.usage,
     )
+    if turn.outage and turn.outage.tries:  # a provider that is down gets one request a round
+        request.attempts = 1
+    return request
 
 
 def take_offer(state: RunState, turn: Turn, offered: Offered) -> None:
@@ -53,7 +56,7 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
         if turn.unusable < UNUSABLE_REPLIES:
             return None
         return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
-    state.head, state.fresh, turn.unusable, turn.correction = reply.head, [], 0, ""
+    state.head, state.fresh, turn.unusable, turn.correction, turn.outage = reply.head, [], 0, "", None
     if isinstance(reply, Answered):
         state.seal, state.offered = reply.seal, turn.offered or []
         state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output

@@ -7,9 +7,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip, size
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
+from surecall.protocol.messages import BAD_REQUEST
 from surecall.protocol.packing import readable_data
 from surecall.protocol.payloads import explain
 from surecall.workflows.state import Checkpoint, RunState
@@ -53,3 +55,11 @@ def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:
         return kind.model_validate(value)
     except ValidationError as error:
         raise Malformed(clip(explain(error), 1000)) from None
+
+
+def parse_request(kind: type[M], request: RawValue) -> M:
+    """Fails the workflow for a request that is malformed."""
+    try:
+        return parse(kind, [request])
+    except Malformed as error:
+        raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None

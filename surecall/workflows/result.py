@@ -7,7 +7,7 @@ from surecall._utils.text import clip
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import RUN_FAILED, RunSettings
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, CallRecord, RunReport, RunResult, Seal
+from surecall.protocol.payloads import HAPPENED, CallRecord, RunEnded, RunReport, RunResult, Seal
 from surecall.workflows import ui_details
 from surecall.workflows.state import Ending, RunState
 
@@ -31,6 +31,14 @@ def conclude(state: RunState, ending: Ending) -> RawValue:
         )
     answer = f"{ending.reason} {ui_details.what_was_done(state, report.writes)}"
     return _within_limit(RunResult(**dict(report), status=ending.status, answer=answer))
+
+
+def for_hooks(state: RunState, ending: Ending, workflow_id: str, agent: str) -> RunEnded:
+    run, answer = state.run, state.answer if ending.status == "completed" else ending.reason
+    who = {"workflow_id": workflow_id, "agent": agent, "user": run.user, "tenant": run.tenant}
+    ended = RunEnded(**dict(_report(state)), status=ending.status, answer=answer, **who)
+    _within_limit(ended)
+    return ended
 
 
 def _report(state: RunState) -> RunReport:

@@ -17,17 +17,18 @@ from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
 from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
-from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Call, Note, Noted
+from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, STORE_UNAVAILABLE, Call, Note, Noted
 from surecall.protocol.packing import fair_share, pack, unpack
 from surecall.protocol.payloads import Pending
+from surecall.workflows import outages
 from surecall.workflows.children import Child
 from surecall.workflows.state import Ending, RunState
 
 T = TypeVar("T")
 
-# Long enough to outlast an outage of the store.
 PATIENT = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=30)
 _CODEC_TRIES = 100
+_LONGEST_STORE_OUTAGE = timedelta(days=90)
 
 
 class Scheduler:
@@ -38,6 +39,7 @@ class Scheduler:
         self.children: dict[str, Child] = {}
         self._stoppable: list[asyncio.Task[Any]] = []
         self._notes = itertools.count()
+        self.store_errors: dict[object, str] = {}  # one for each activity that waits for the store
 
     def stop(self, ending: Ending) -> None:
         if self.stopping is None:
@@ -58,7 +60,10 @@ class Scheduler:
         return f"{workflow.info().run_id}:{next(self._notes)}"
 
     async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
-        handle = workflow.start_local_activity(
+        return unpack(returns, await self._outlast_store(lambda: self._run_local(request), can_stop=False))
+
+    async def _run_local(self, request: BaseModel) -> RawValue:
+        handle: Awaitable[RawValue] = workflow.start_local_activity(
             ACTIVITY_NAMES[type(request)],
             pack(request),
             result_type=RawValue,
@@ -67,25 +72,56 @@ class Scheduler:
             local_retry_threshold=timedelta(seconds=1),  # longer waits are timers, which let a worker stop
         )
         try:
-            return unpack(returns, await self._count(handle))
+            return await self._count(handle)
         except (ApplicationError, TemporalTimeoutError) as cause:  # unlike a remote activity's, these come bare
             details: dict[str, Any] = {"scheduled_event_id": 0, "started_event_id": 0, "retry_state": None}
             name = ACTIVITY_NAMES[type(request)]
             raise ActivityError(cause.message, identity="", activity_type=name, activity_id="", **details) from cause
 
     async def remote(
-        self, request: BaseModel, returns: type[T] | UnionType, seconds: float, name: str = "", **options: Any
+        self,
+        request: BaseModel,
+        returns: type[T] | UnionType,
+        seconds: float,
+        name: str = "",
+        *,
+        can_stop: bool = True,
+        **options: Any,
     ) -> T:
         """An activity that fell to a worker without the codec has not run, so it is scheduled again."""
         tries_left = _CODEC_TRIES
+
+        def run() -> Awaitable[RawValue]:
+            handle = self._start_remote(request, seconds, name, **options)
+            return self.until_stopped(handle) if can_stop else self._count(handle)
+
         while True:
             try:
-                return unpack(returns, await self.until_stopped(self._start_remote(request, seconds, name, **options)))
+                return unpack(returns, await self._outlast_store(run, can_stop=can_stop))
             except ActivityError as error:
                 tries_left -= 1
                 if getattr(error.cause, "type", None) != UnreadablePayload.__name__ or not tries_left or self.stopping:
                     raise
             await self.wait(lambda: False, self.now() + timedelta(seconds=1), "a worker lacks the codec")
+
+    async def _outlast_store(self, run: Callable[[], Awaitable[RawValue]], *, can_stop: bool) -> RawValue:
+        began, waiter = workflow.now(), object()
+        for tries in itertools.count():
+            try:
+                result = await run()
+            except ActivityError as error:
+                waited = workflow.now() - began
+                is_down = getattr(error.cause, "type", None) == STORE_UNAVAILABLE and waited < _LONGEST_STORE_OUTAGE
+                if not is_down or (can_stop and self.stopping):
+                    self.store_errors.pop(waiter, None)
+                    raise
+                self.store_errors[waiter] = cause_of(error)
+            else:
+                self.store_errors.pop(waiter, None)
+                return result
+            pause = outages.store_pause(tries, waited)
+            await self._count(workflow.sleep(pause, summary="the store is unavailable"))
+        raise AssertionError("the count has no end")
 
     async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
         self._stoppable.append(handle)
@@ -108,7 +144,7 @@ class Scheduler:
         if workflow.current_update_info() is None:
             return await self.local(note, Noted)
         # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.
-        return unpack(Noted, await self._count(self._start_remote(note, 120)))
+        return await self.remote(note, Noted, 120, can_stop=False)
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Until the condition holds, the run is stopping, or the time has come."""

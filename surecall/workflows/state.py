@@ -20,6 +20,16 @@ class Queued(HistoryModel):
     history: list[str] = []  # the ids of the messages before it, where a service brought them
 
 
+class Outage(HistoryModel):
+    """Of the models."""
+
+    since: datetime
+    asked_waits: list[float] = []  # one for each model that was unavailable in this round
+    tries: int = 0  # rounds
+    retry_at: datetime | None = None
+    cause: str = ""
+
+
 class Turn(HistoryModel):
     asked_at: int
     tool_choice: str = "auto"
@@ -32,6 +42,7 @@ class Turn(HistoryModel):
     invalid: int = 0  # steps in a row whose calls were all malformed
     stale: int = 0  # steps in a row that brought nothing new
     seen: list[str] = []
+    outage: Outage | None = None
 
 
 class Ending(HistoryModel):

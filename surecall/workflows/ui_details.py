@@ -8,7 +8,7 @@ from typing import Any
 
 from surecall._utils.markup import code, summary
 from surecall._utils.text import clip, dumps
-from surecall.guards.waits import WAIT_KINDS
+from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
 from surecall.protocol.payloads import CallRecord, Pending
 from surecall.workflows.state import RunState
 
@@ -44,7 +44,7 @@ def commands(item: Pending) -> tuple[str, str]:
 
 
 def signal_command(item: Pending) -> str:
-    verdict = WAIT_KINDS[item.kind].yes
+    verdict = DECISION_KINDS[item.kind].yes
     roles = {"roles": item.approvers[:1]} if item.approvers else {}
     fields = {"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles}
     decision = json.dumps(fields, ensure_ascii=False)  # with spaces, at which the web UI can wrap it
@@ -52,16 +52,20 @@ def signal_command(item: Pending) -> str:
 
 
 def _waiting_section(item: Pending) -> str:
+    kind = WAIT_KINDS[item.kind]
+    expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
+    heading = f"\n\n### {kind.heading}: {code(item.tool)}"
+    if not kind.is_decision:
+        return f"{heading}\n\n{code(clip(item.reference or item.question, 1000))}\n\nIt needs {kind.ended_by}{expiry}."
     who = "the user's confirmation"
     if item.approvers:
         roles = summary(" or ".join(item.approvers))
         who = f"votes from people with the role {roles} ({len(item.votes)} of {item.quorum} so far)"
-    expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
     arguments = [code(clip(f"{name} = {dumps(value)}", 300)) for name, value in item.arguments.items()]
     facts = {"It runs as": item.runs_as, "Preview": item.preview, "People disagree": item.conflict}
     return "\n\n".join(
         (
-            f"\n\n### {WAIT_KINDS[item.kind].heading}: {code(item.tool)}",
+            heading,
             _bullets(arguments) or "It has no arguments.",
             *(f"{title}: {code(clip(dumps(fact), 1000))}" for title, fact in facts.items() if fact),
             f"It needs {who}{expiry}. Answer in the console, or with one of these:",

@@ -1,10 +1,8 @@
 """One attempt at a call: check again, wait for a slot, run, shape the result."""
 
-import asyncio
 import dataclasses
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
+from surecall.activities.calls import deferring
 from surecall.activities.calls.arguments import inline_arguments, load_arguments
 from surecall.activities.calls.checks import earlier_writes, operations
 from surecall.activities.calls.checks.candidate import Batch, Candidate, NeedsPeople, Occasion
@@ -19,45 +18,31 @@ from surecall.activities.calls.checks.pipeline import check
 from surecall.activities.calls.checks.rules import put_to_people
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import record_result
-from surecall.activities.context import Derived
+from surecall.activities.calls.returned import Returned, shape_result
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.operations import Operation
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
-from surecall.protocol.attachments import Attachment
-from surecall.protocol.limits import MAX_SHOWN_CHARS
-from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled
-from surecall.store.audit import whole_digest
-from surecall.store.database import new_id
+from surecall.protocol.deferred import Deferred
+from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled, Unrecorded, Waits
+from surecall.store.database import unless_outage
+from surecall.store.deferrals import StoredDeferral
 from surecall.store.ledger import Effect
-from surecall.store.transcript import ATTACHED_NOTE, OUTPUT_PREFIX, attachments_artifact
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
-from surecall.tools.attachments import take_attachments
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import Fault, classify
 from surecall.tools.invoking import Ended, Invocation
-from surecall.tools.shaping import as_json, shape
 
 # How far ahead to ask for a slot. A busy worker that reaches one too late asks for the next further ahead.
 _LEADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
-_SMALL_TEXT = 20_000
 
-AttemptOutcome = Settled | RetryLater | InDoubt | AskAgain
+AttemptOutcome = Settled | RetryLater | InDoubt | AskAgain | Waits | Unrecorded
+ToolOutcome = Returned | Fault | Deferred | Waits
 
 
 class MissedSlot(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Returned:
-    result: CallResult
-    handle: str
-    whole: bytes | None = None
-    echoes: Any = None
-    loaded: tuple[str, ...] = ()
-    attachments: tuple[Attachment, ...] = ()
 
 
 class Attempt:
@@ -86,6 +71,8 @@ class Attempt:
         return self.number <= self.call.retries
 
     async def run(self) -> AttemptOutcome:
+        if self.request.is_deferred:
+            return await self.collect(await deferring.look(self.runtime, self.request))
         try:
             await self.check("last_check")
         except Refusal as refusal:
@@ -96,10 +83,12 @@ class Attempt:
         except NeedsPeople:
             return await self.ask_again()
         outcome = await self.enter()
-        if isinstance(outcome, RetryLater):
+        if isinstance(outcome, RetryLater | Waits):
             return outcome
         if isinstance(outcome, Returned):
-            return await self.save(self.record_returned(outcome))
+            return await self.save(outcome.record(self.work, self.call, self.seconds))
+        if isinstance(outcome, Deferred):
+            return await self.defer(outcome) or await self.collect(None)
         if outcome.kind != "permanent" and self.has_retries_left:
             raise await self.retry(outcome)
         return await self.give_up(outcome)
@@ -140,7 +129,7 @@ class Attempt:
             raise await self.retry(fault)
         return await self.give_up(fault)
 
-    async def enter(self) -> Returned | Fault | RetryLater:
+    async def enter(self) -> ToolOutcome | RetryLater:
         try:
             for lead in _LEADS:
                 if pause := await self.limiter.wait(lead):
@@ -156,7 +145,8 @@ class Attempt:
             return RetryLater(seconds=1, spent=self.number - 1, throttled=True)
         finally:
             if self.invocation is None or self.invocation.ended.done():
-                await self.limiter.leave()
+                with unless_outage():
+                    await self.limiter.leave()
             else:  # a thread that outlives its timeout is still in flight
                 self.invocation.ended.add_done_callback(lambda _: self.runtime.spawn(self.limiter.leave()))
 
@@ -167,77 +157,47 @@ class Attempt:
         if self.limiter.has_closed:
             raise MissedSlot
 
-    async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
+    async def interpret(self, ended: Ended | None, **more: Any) -> ToolOutcome:
         facts = {"attempt": self.number, "seconds": round(self.seconds, 4), **more}
-        if ended is not None and ended.error is None:
-            value = ended.value
-            is_small = (
-                value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < _SMALL_TEXT)
-            )
-            returned = self._shape(value) if is_small else await asyncio.to_thread(self._shape, value)
-            result = returned.result
-            if returned.whole is not None:
-                facts["whole_digest"] = await asyncio.to_thread(whole_digest, returned.whole)
-            self.work.event(
-                "returned", self.call, outcome=result.outcome, result=result.text, handle=result.handle, **facts
-            )
-            return returned
-        if ended is None or ended.error is None:
+        if ended is None:
             fault = Fault("in_doubt", "timeout", f"{self.call.tool} gave no answer within {self.call.timeout:g} s.")
-        else:
+        elif ended.error is not None:
             fault = classify(ended.error, writes=self.call.writes)
             message = Refusal(fault.error_type, scrub(fault.message, self.secrets)).message
             fault = dataclasses.replace(fault, message=message)
+        elif isinstance(waits := ended.value, Waits) and not self.call.writes:
+            return waits.model_copy(update={"text": scrub(waits.text, self.secrets), "spent": self.number})
+        elif not isinstance(ended.value, Deferred):
+            echoes = [self.checked.arguments.input, self.checked.canonical]
+            returned = await shape_result(self.tool, self.call, ended.value, echoes, self.secrets)
+            returned.audit(self.work, self.call, **facts)
+            return returned
+        elif isinstance(deferred := deferring.usable(ended.value, self.call), Deferred):
+            return deferred
+        else:
+            fault = deferred
         self.work.event("returned", self.call, outcome=fault.error_type, message=fault.message, **facts)
-        await self.limiter.hold(fault.retry_after)
+        with unless_outage():
+            await self.limiter.hold(fault.retry_after)
         return fault
 
-    def _shape(self, value: Any) -> Returned:
-        policy, handle = self.tool.policy, new_id("r")
-        if not isinstance(value, Derived):
-            value = Derived(
-                value, policy.trusted, scrub([self.checked.arguments.input, self.checked.canonical], self.secrets)
-            )
-        try:
-            data = as_json(value.data, self.tool.returns, self.secrets)
-            if self.call.direct:
-                return self._for_code(data)
-            data, files = take_attachments(data)
-            shaped = shape(data, handle, policy.max_chars, policy.max_items)
-        except Refusal as refusal:
-            happened = " The write did happen: do not repeat it." if self.call.writes else ""
-            return Returned(
-                CallResult(outcome="invalid_result", text=scrub(refusal.message, self.secrets) + happened), handle
-            )
-        note = f"{shaped.note or value.note} {ATTACHED_NOTE if files else ''}".strip()
-        result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
-        return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded, files)
+    async def defer(self, deferred: Deferred, claim: str = "") -> AttemptOutcome | None:
+        """None if the reference is another write's."""
+        run, call = self.request.run, self.call
+        await self.flush()
+        if not await self.store.write(deferring.begin, self.runtime, run, call, deferred, claim):
+            return None
+        return await self.collect(await deferring.look(self.runtime, self.request))
 
-    def _for_code(self, data: Any) -> Returned:
-        """The limits that spare a model do not apply. What is too large for a payload is read from the store."""
-        handle = new_id(OUTPUT_PREFIX)
-        shaped = shape(data, handle, MAX_SHOWN_CHARS, None)
-        whole = dumps(data).encode() if shaped.whole and isinstance(data, str) else shaped.whole
-        return Returned(
-            CallResult(text=shaped.text, is_json=shaped.is_json, handle=handle if whole else ""), handle, whole
-        )
-
-    def record_returned(self, returned: Returned, ends_call: bool = True) -> Settled:
-        if returned.whole is not None:
-            self.work.artifact(returned.handle, returned.whole)
-        if returned.attachments:
-            self.work.artifact(*attachments_artifact(returned.handle, returned.attachments))
-        settled = record_result(
-            self.work,
-            self.call,
-            returned.result,
-            handle=returned.handle,
-            echoes=returned.echoes,
-            duration=self.seconds,
-            ends_call=ends_call,
-        )
-        settled.loaded = list(returned.loaded)
-        return settled
+    async def collect(self, deferral: StoredDeferral | None) -> AttemptOutcome:
+        """Ends a deferred call that has its completion, or lets it wait on."""
+        if deferral is None or deferral.result is not None:
+            return await self.end(
+                (deferral and deferral.result) or CallResult(outcome="failed", text="Its record is gone.")
+            )
+        reference = await self.store.read(deferring.shown_reference, deferral)
+        waits = Waits(waits_for="external", timeout=max(deferral.seconds_left, 0.001), text=reference)
+        return waits.model_copy(update={"deferral": deferral.id, "spent": self.number - self.request.is_deferred})
 
     async def give_up(self, fault: Fault) -> AttemptOutcome:
         return await self.end(CallResult(outcome=fault.error_type, text=fault.message))

@@ -5,12 +5,13 @@ from temporalio import activity
 from surecall._utils.text import digest
 from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
+from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.planning import plan_compensation
 from surecall.activities.runtime import Runtime
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import Call, PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord, Outcome
-from surecall.store import ledger, runs
+from surecall.store import ledger
 from surecall.store.database import new_id
 from surecall.store.executions import is_open
 from surecall.store.ledger import Effect
@@ -20,16 +21,7 @@ from surecall.tools.shaping import preview
 
 
 async def find_ended_run(runtime: Runtime, name: str, tenant: str | None) -> StoredRun:
-    found = await runtime.store.read(runs.latest_by_tenant, name)
-    if tenant is None and len(found) > 1:
-        raise SurecallError(f"several tenants have a run {name}: name the tenant")
-    run = next(iter(found.values()), None) if tenant is None else found.get(tenant)
-    if run is None:
-        raise SurecallError(
-            f"there is no run {name} in {runtime.store.location}: check its id and SURECALL_DATABASE_URL"
-        )
-    if run.id != run.root_id:
-        raise SurecallError(f"{name} worked for another run: undo that one, {run.root_id}")
+    run = await find_top_run(runtime, name, tenant, "undo")
     if await is_open(activity.client(), run):
         raise SurecallError(f"run {name} is still open: cancel it or let it end, then undo it")
     return run

@@ -3,12 +3,20 @@
 import json
 from typing import Any
 
+from temporalio import activity
+
 from surecall._utils.text import dumps
-from surecall.protocol.messages import Call, CallResult, Settled
+from surecall.activities.runtime import Runtime
+from surecall.protocol.messages import Call, CallResult, RunRef, Settled
+from surecall.store import ledger
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 
 REPEAT_NOTE = "[You already made this exact call, so it was not made again. This is its first result.]"
+
+
+def ledger_entry(runtime: Runtime, run: RunRef, call: Call) -> ledger.Entry:
+    return ledger.Entry(run, call.agent or runtime.agent.name, call, f"{call.id}:{activity.info().workflow_run_id}")
 
 
 def record_result(

@@ -10,31 +10,38 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 from temporalio import activity
 from temporalio.service import RPCError
 
-from surecall.activities.calls.attempt import Attempt, AttemptOutcome, MissedSlot, Returned
+from surecall.activities.calls import deferring
+from surecall.activities.calls.attempt import Attempt, AttemptOutcome, MissedSlot, ToolOutcome
 from surecall.activities.calls.checks.candidate import MustWait, NeedsPeople
 from surecall.activities.calls.checks.operations import paused
-from surecall.activities.calls.results import record_result
+from surecall.activities.calls.late_records import record_late
+from surecall.activities.calls.results import ledger_entry, record_result
+from surecall.activities.calls.returned import Returned
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
+from surecall.guards.secrets import scrub
+from surecall.protocol.deferred import Deferred
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import (
     WRITE_ENDED_SIGNAL,
-    Call,
     CallResult,
     InDoubt,
+    RecordLate,
     RetryLater,
     RunCall,
-    RunRef,
     Settled,
+    Unrecorded,
+    Waits,
     WriteEnded,
 )
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.packing import pack
 from surecall.store import ledger, locks, pending, transcript
-from surecall.store.database import clock, new_id
+from surecall.store.database import clock, is_outage, new_id, patience, unless_outage
 from surecall.store.ledger import Effect
 from surecall.tools.declaration import bind_hook
 from surecall.tools.faults import Fault
@@ -43,16 +50,15 @@ from surecall.tools.invoking import Ended, invoke
 _CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer renews its claim before it enters
 _LATE_START_SECONDS = 1  # after this long in the task queue, a decision may be waiting in the workflow's
 _LONGEST_OVERRUN = 3000  # past its timeout, a function that never returns stops counting as running
+_RECORD_SECONDS = 8  # within the activity's slack, so that a store that hangs cannot cost the result
+_LONGEST_OUTAGE = 86400  # for which this worker keeps a result that it could not record
+_SHARED_REFERENCE = Fault("in_doubt", "failed", "It returned a reference that another write has used already.")
 _CRASHED = "The worker stopped or lost contact while this call was running."
 _CONFIRMED = CallResult(text="This call did happen, as the tool's own check confirmed. Its result was lost.", lost=True)
 
 
 class _Overtaken(Exception):
     """The ledger changed between the look and the claim."""
-
-
-def ledger_entry(runtime: Runtime, run: RunRef, call: Call) -> ledger.Entry:
-    return ledger.Entry(run, call.agent or runtime.agent.name, call, f"{call.id}:{activity.info().workflow_run_id}")
 
 
 class WriteAttempt(Attempt):
@@ -65,6 +71,8 @@ class WriteAttempt(Attempt):
         self._claimed_at = 0.0
         self._earlier_may_land = False
         self._is_overrunning = False
+        self._token = ""  # of the latest claim that was tried
+        self._outcome: ToolOutcome | None = None
 
     async def run(self) -> AttemptOutcome:
         """Once it has begun, a write is seen through to its record, whoever cancels it."""
@@ -85,7 +93,8 @@ class WriteAttempt(Attempt):
             if self._claim and not self._is_overrunning:
                 self.runtime.watchdog.drop_lease(self._claim.token)
             if self.operation.lock_token and not self._claim:
-                await self.store.write(locks.abandon, self.call.key, self.operation.lock_token)
+                with unless_outage():
+                    await self.store.write(locks.abandon, self.call.key, self.operation.lock_token)
 
     async def _run(self) -> AttemptOutcome:
         effects = await self.store.read(ledger.related, self.request.run.root_id, self.call)
@@ -105,21 +114,46 @@ class WriteAttempt(Attempt):
                 return self._still_running()
             await self.store.write(self._entry.release, doubt.token)
             doubt = None
+        deferral = await deferring.look(self.runtime, self.request) if doubt else None
+        if doubt and deferral and deferral.claim == doubt.token:
+            if deferral.result is not None or deferral.seconds_left > 0:
+                return await self.collect(deferral)
+            return await self._check_and_go_on(doubt, deferring.TIMED_OUT, effects)
+        return await self._check_and_go_on(doubt, self.request.doubt or _CRASHED, effects)
+
+    async def _check_and_go_on(self, doubt: Effect | None, cause: str, effects: list[Effect]) -> AttemptOutcome:
+        """`cause` says why `doubt`, an earlier attempt at this write, has no result."""
         try:
             await self.check("resumed" if doubt else "last_check", effects)
         except Refusal as refusal:
-            return await self._ask_people(doubt, _CRASHED) if doubt else await self.refused(refusal)
+            return await self._ask_people(doubt, cause) if doubt else await self.refused(refusal)
         except NeedsPeople:
             return await self.ask_again()
         except MustWait:
             return RetryLater(seconds=0.2, spent=self.number - 1, throttled=True, cause="busy")
-        if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent:
+        if doubt and self._may_run_again(doubt) and self.tool.policy.idempotent and cause != deferring.TIMED_OUT:
             self._earlier_may_land = True
-        elif doubt and (outcome := await self._reconcile(doubt, _CRASHED)):
+        elif doubt and (outcome := await self._reconcile(doubt, cause)):
             return outcome
-        return await self._claim_and_enter(doubt)
+        try:
+            return await self._claim_and_enter(doubt, cause)
+        except (DBAPIError, TimeoutError) as error:
+            is_known = self._outcome is not None or (self._token and not doubt)
+            if not (is_known and (is_outage(error) or isinstance(error, TimeoutError))):
+                raise
+        return self._hand_to_workflow()
 
-    async def _claim_and_enter(self, doubt: Effect | None) -> AttemptOutcome:
+    def _hand_to_workflow(self) -> Unrecorded:
+        """The store is down. The history outlives this worker, which goes on trying too."""
+        token = self._claim.token if self._claim else self._token
+        unrecorded = self._unrecorded(self._outcome, token, may_retry=self.has_retries_left)
+        if unrecorded.fate != "in_doubt":
+            self.runtime.spawn(self._record_patiently(unrecorded))
+        if scrub(unrecorded.reference, self.secrets) != unrecorded.reference:  # no secret goes into the history
+            return Unrecorded(fate="in_doubt", claim=token, spent=self.number)
+        return unrecorded
+
+    async def _claim_and_enter(self, doubt: Effect | None, cause: str) -> AttemptOutcome:
         self._replaces = doubt.token if doubt else ""
         try:
             return await self._conclude(await self.enter())
@@ -129,7 +163,7 @@ class WriteAttempt(Attempt):
             return self._later(0.1)
         except ledger.Paused:
             if doubt:
-                return await self._ask_people(doubt, f"{_CRASHED} It is paused, so it is not tried again.")
+                return await self._ask_people(doubt, f"{cause} It is paused, so it is not tried again.")
             if self._claim:
                 await self.store.write(self._entry.release, self._claim.token)
             return await self.refused(paused(self.call.tool))
@@ -149,8 +183,9 @@ class WriteAttempt(Attempt):
             values = {**values, "result": await self.store.read(_result_of, self.call.undoes)}
         self._claiming, self._claimed_at = True, time.monotonic()
         self.runtime.watchdog.drop_lease(self._replaces)
+        self._token = new_id("t")
         claim = await self.store.write(
-            self._entry.claim, new_id("t"), self._replaces, is_renewal=self._claim is not None, operation=self.operation
+            self._entry.claim, self._token, self._replaces, is_renewal=self._claim is not None, operation=self.operation
         )
         if claim is None:
             raise _Overtaken
@@ -166,7 +201,7 @@ class WriteAttempt(Attempt):
         if time.monotonic() - self._claimed_at > _CLAIM_FRESH_SECONDS:
             raise MissedSlot
 
-    async def interpret(self, ended: Ended | None, **more: Any) -> Returned | Fault:
+    async def interpret(self, ended: Ended | None, **more: Any) -> ToolOutcome:
         if ended is None and self.invocation is not None:
             await asyncio.wait([self.invocation.ended], timeout=0.05)  # for a coroutine to take its cancellation
             if self.invocation.ended.done() and (late := self.invocation.ended.result()).error is None:
@@ -174,9 +209,10 @@ class WriteAttempt(Attempt):
             elif not self.invocation.ended.done():
                 self._is_overrunning = True
                 self.invocation.ended.add_done_callback(
-                    lambda late: self.runtime.spawn(self._record_late(late.result()))
+                    lambda late: self.runtime.spawn(self._record_overrun(late.result()))
                 )
-        return await super().interpret(ended, **more)
+        self._outcome = await super().interpret(ended, **more)
+        return self._outcome
 
     async def give_up(self, fault: Fault) -> AttemptOutcome:
         """An attempt that was presumed dead may have got in since. If not, from now on it cannot."""
@@ -187,7 +223,7 @@ class WriteAttempt(Attempt):
             return await self.end(effect.known, effect.call.id if effect.record else "")
         return await super().give_up(fault)
 
-    async def _conclude(self, outcome: Returned | Fault | RetryLater) -> AttemptOutcome:
+    async def _conclude(self, outcome: ToolOutcome | RetryLater) -> AttemptOutcome:
         entry, claim = self._entry, self._claim
         if isinstance(outcome, Returned):
             return await self._record(outcome)
@@ -195,7 +231,12 @@ class WriteAttempt(Attempt):
             if claim and not self._earlier_may_land:
                 await self.store.write(entry.release, claim.token)
             return outcome
-        assert claim is not None
+        assert claim is not None and not isinstance(outcome, Waits)
+        if isinstance(outcome, Deferred):
+            if waits := await self.defer(outcome, claim.token):
+                await self._withdraw_question()
+                return waits
+            outcome = self._outcome = _SHARED_REFERENCE
         if outcome.kind == "in_doubt" or self._earlier_may_land:
             return await self._in_doubt(claim, outcome)
         if outcome.kind == "permanent":
@@ -210,9 +251,10 @@ class WriteAttempt(Attempt):
             raise await self.retry(outcome)
         return await self.give_up(outcome)
 
-    async def _record(self, returned: Returned, ends_call: bool = True) -> Settled:
-        settled = self.record_returned(returned, ends_call)
-        await self.flush(lambda connection: self._entry.record_done(connection, returned.result))
+    async def _record(self, returned: Returned) -> Settled:
+        settled = returned.record(self.work, self.call, self.seconds)
+        async with asyncio.timeout(_RECORD_SECONDS):
+            await self.flush(lambda connection: self._entry.record_done(connection, returned.result))
         await self._withdraw_question()
         return settled
 
@@ -220,9 +262,10 @@ class WriteAttempt(Attempt):
         """If this worker was silent for long enough, people have been asked what it now knows."""
         if time.monotonic() - self._claimed_at < ledger.LEASE_SECONDS:
             return
-        if await self.store.read(pending.is_in_doubt, self.call.id):
-            handle = activity.client().get_workflow_handle(activity.info().workflow_id or "")
-            with contextlib.suppress(RPCError):  # the question stays, and whatever is answered, the ledger prevails
+        # If this fails, the question stays, and whatever is answered, the ledger prevails.
+        with contextlib.suppress(RPCError), unless_outage():
+            if await self.store.read(pending.is_in_doubt, self.call.id):
+                handle = activity.client().get_workflow_handle(activity.info().workflow_id or "")
                 await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(call_id=self.call.id)))
 
     async def _in_doubt(self, claim: Effect, fault: Fault) -> AttemptOutcome:
@@ -236,20 +279,39 @@ class WriteAttempt(Attempt):
             raise await self.retry(fault)
         return RetryLater(seconds=max(fault.retry_after or 0, 0.5), spent=self.number)
 
-    async def _record_late(self, ended: Ended) -> None:
+    async def _record_overrun(self, ended: Ended) -> None:
         """A function outlived its timeout and has now ended. The attempt that waits for it reads the ledger."""
         assert self._claim is not None
-        entry, token = self._entry, self._claim.token
-        outcome = await self.interpret(ended, late=True)
-        if isinstance(outcome, Returned):
-            await self._record(outcome, ends_call=False)
-        elif outcome.kind == "in_doubt" or self._earlier_may_land:
-            await self.flush(lambda connection: entry.end_lease(connection, token))
-        else:
-            result = CallResult(outcome=outcome.error_type, text=outcome.message)
-            await self.flush(lambda connection: entry.record_failed(connection, token, result))
-            await self._withdraw_question()
+        token = self._claim.token
+        unrecorded = self._unrecorded(await self.interpret(ended), token, may_retry=False)
+        await self._record_patiently(unrecorded)
+        if unrecorded.fate == "in_doubt":
+            await self.store.write(self._entry.end_lease, token)
         self.runtime.watchdog.drop_lease(token)
+
+    async def _record_patiently(self, unrecorded: Unrecorded) -> None:
+        request = RecordLate(run=self.request.run, call=self.call, outcome=unrecorded)
+        with patience(_LONGEST_OUTAGE), unless_outage():
+            await record_late(self.runtime, request, self._outcome if isinstance(self._outcome, Returned) else None)
+            if unrecorded.fate != "in_doubt":
+                await self._withdraw_question()
+
+    def _unrecorded(self, outcome: ToolOutcome | None, token: str, *, may_retry: bool) -> Unrecorded:
+        """`outcome` is None if the tool was never entered."""
+        known = Unrecorded(fate="released", claim=token, spent=self.number - (outcome is None))
+        if isinstance(outcome, Returned):
+            known.fate, known.result, known.message_id = "happened", outcome.result, outcome.handle
+            known.trusted = outcome.echoes is not None
+        elif isinstance(outcome, Deferred):
+            known.fate, known.reference = "deferred", outcome.reference
+            known.timeout = seconds("timeout", outcome.timeout)
+        elif isinstance(outcome, Fault):
+            known.result = CallResult(outcome=outcome.error_type, text=outcome.message)
+            if outcome.kind == "in_doubt" or self._earlier_may_land:
+                known.fate = "in_doubt"
+            elif outcome.kind == "permanent" or not may_retry:
+                known.fate = "failed"
+        return known
 
     async def _reconcile(self, effect: Effect, cause: str) -> AttemptOutcome | None:
         """Asks the tool's own check. None means that the earlier attempt did not land, and never will."""

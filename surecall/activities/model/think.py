@@ -28,6 +28,7 @@ from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Re
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
 from surecall.protocol.messages import (
+    ANSWER_NOTE,
     MODEL_FAILED,
     Answered,
     Call,
@@ -40,11 +41,13 @@ from surecall.protocol.messages import (
 )
 from surecall.protocol.option_checks import seconds
 from surecall.store import runs
+from surecall.store.database import patience
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.json_schema import tidy
 
 _LONGEST_RETRY_AFTER = 600
 _SQUEEZES = 6
+_KEEP_REPLY_SECONDS = 20  # while the store is down. After that, the model is asked again
 _STREAMED_ATTEMPTS = 2
 
 
@@ -65,11 +68,15 @@ class _Step:
         self._work = UnitOfWork(request.run, runtime.agent.name)
 
     async def run(self) -> Answered | Proposed | Unusable:
-        runtime = self._runtime
         await self._load()
         began = time.monotonic()
         asked, reply = await self._ask()
         self._seconds = round(time.monotonic() - began, 4)
+        with patience(_KEEP_REPLY_SECONDS):
+            return await self._take(asked, reply)
+
+    async def _take(self, asked: ModelRequest, reply: Reply) -> Answered | Proposed | Unusable:
+        runtime = self._runtime
         tokens = (reply.input_tokens, reply.output_tokens)
         spent = Thought(tokens=tokens, cached_tokens=reply.cached_tokens, cost=reply.cost)
         try:
@@ -102,7 +109,12 @@ class _Step:
         for message in fresh:
             if message.role == "tool" and not request.correction:
                 call = Call(id=message.call_id, tool=message.tool)
-                self._work.event("told", call, text=result_text(message, request.repeating))
+                is_answer = message.note.startswith(
+                    ANSWER_NOTE
+                )  # which of the user's words are secret is not known yet
+                self._work.event(
+                    "told", call, text=ANSWER_NOTE if is_answer else result_text(message, request.repeating)
+                )
 
     @property
     def _budget(self) -> int:

@@ -5,12 +5,16 @@ from datetime import datetime
 from surecall._utils.text import digest
 from surecall.guards.voting import missing_votes
 from surecall.guards.waits.approval import ApprovalWait
+from surecall.guards.waits.decision import DecisionKind
+from surecall.guards.waits.external import ExternalWait
+from surecall.guards.waits.question import QuestionWait
 from surecall.guards.waits.unknown_outcome import UnknownOutcomeWait
 from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import RunRef
-from surecall.protocol.payloads import Briefing, Decision, Pending, Requirement
+from surecall.protocol.messages import ApprovalRule, Call, RunRef
+from surecall.protocol.payloads import Decision, Pending, Requirement
 
-WAIT_KINDS = {kind.name: kind for kind in (ApprovalWait(), UnknownOutcomeWait())}
+WAIT_KINDS = {kind.name: kind for kind in (ApprovalWait(), UnknownOutcomeWait(), ExternalWait(), QuestionWait())}
+DECISION_KINDS = {name: kind for name, kind in WAIT_KINDS.items() if isinstance(kind, DecisionKind)}
 
 
 def objection(decision: Decision, pending: Pending | None, starter: str, now: datetime) -> str | None:
@@ -19,13 +23,17 @@ def objection(decision: Decision, pending: Pending | None, starter: str, now: da
     return WAIT_KINDS[pending.kind].objection(decision, pending, starter, now)
 
 
+def unmet_rules(call: Call, wait: OpenWait, starter: str) -> list[ApprovalRule]:
+    rules = WAIT_KINDS[wait.kind].rules(call, wait, starter)
+    return [rule for rule in rules if missing_votes(rule, wait.votes, starter)] or rules
+
+
 def pending_of(each: OpenCall, wait: OpenWait, workflow_id: str, run: RunRef) -> Pending:
-    call, rules = each.call, WAIT_KINDS[wait.kind].rules(each.call)
+    call, kind = each.call, WAIT_KINDS[wait.kind]
+    rules, unmet = kind.rules(call, wait, run.user), unmet_rules(call, wait, run.user)
     missing = [missing_votes(rule, wait.votes, run.user) for rule in rules]
-    unmet = [rule for rule, count in zip(rules, missing, strict=True) if count] or rules
-    briefing = call.briefing if wait.kind == "approval" else Briefing(detail=wait.detail)
     pending = Pending(
-        **dict(briefing),
+        **kind.facts(call, wait),
         call_id=call.id,
         kind=wait.kind,
         tool=call.tool,
@@ -40,6 +48,7 @@ def pending_of(each: OpenCall, wait: OpenWait, workflow_id: str, run: RunRef) ->
         quorum=rules[0].quorum if len(rules) == 1 else len(wait.votes) + sum(missing),
         votes=[vote.by for vote in wait.votes],
         expires_at=wait.expires_at,
+        escalated=any(0 < (rule.escalate_after or 0) <= wait.waited for rule in unmet),
     )
     if len(rules) > 1:
         pending.requirements = [

@@ -1,16 +1,22 @@
 """A write waits for people to release it."""
 
+from typing import Any
+
 from surecall.guards.voting import carries
-from surecall.guards.waits.kind import WaitKind, given_reason
-from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import CallResult, Grant
+from surecall.guards.waits.decision import DecisionKind, given_reason
+from surecall.protocol.calls import OpenCall, OpenWait
+from surecall.protocol.messages import Call, CallResult, Grant
 from surecall.protocol.payloads import Consequence, Decision
 
 
-class ApprovalWait(WaitKind):
+class ApprovalWait(DecisionKind):
     name, yes, no, vote = "approval", "approve", "reject", "approve"
     heading = "Waiting for approval"
     notice = {"en": "Surecall: {} needs approval", "zh": "Surecall：{} 等待审批"}
+    ended_by = "approve or reject"
+
+    def facts(self, call: Call, wait: OpenWait) -> dict[str, Any]:
+        return dict(call.briefing)
 
     def answer(self, each: OpenCall, decision: Decision, starter: str) -> Consequence:
         wait = each.question
@@ -21,7 +27,8 @@ class ApprovalWait(WaitKind):
             return "rejected"
         if not self.add_vote(each, wait.votes, decision, starter):
             return "other_approvers"
-        if not carries(self.rules(each.call), wait.votes, starter):
+        if not carries(self.rules(each.call, wait, starter), wait.votes, starter):
             return "more_votes"
-        each.question, each.released, each.grant = None, wait, Grant(digest=each.call.digest, votes=wait.votes)
+        each.question, each.released = None, wait
+        each.grant = Grant(digest=each.call.digest, votes=wait.votes, waited=wait.waited)
         return "repeat" if each.call.repeats else "approved"

@@ -2,78 +2,42 @@
 
 from abc import ABC, abstractmethod
 from datetime import datetime
+from typing import Any
 
-from surecall._utils.text import clip, fold
-from surecall.guards.voting import may_object, relevant_roles, unentitled, unentitled_to
-from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import ApprovalRule, Call, CallResult, RunSettings, Vote
-from surecall.protocol.payloads import Consequence, Decision, Pending, PendingKind, Verdict
+from surecall.protocol.calls import OpenCall, OpenWait
+from surecall.protocol.messages import ApprovalRule, Call, RunSettings
+from surecall.protocol.payloads import Decision, Pending, PendingKind
 
 
 class WaitKind(ABC):
     """Says who may answer a wait and what an answer means. `workflows/approvals.py` does the waiting."""
 
     name: PendingKind
-    yes: Verdict
-    no: Verdict
-    vote: Verdict  # the one of those that needs the approval's quorum
     heading: str
-    notice: dict[str, str]  # a notifier's first line, by language
+    ended_by: str  # for whoever sends it something else
+    is_decision = False  # people end it with `decide`, and the notifiers tell them of it
     admins_may_answer = False  # where the call has no approvers
+    notice: dict[str, str] = {}  # a notifier's first line, by language
 
-    def rules(self, call: Call) -> list[ApprovalRule]:
+    def rules(self, call: Call, wait: OpenWait, starter: str) -> list[ApprovalRule]:
         """Whose votes are needed."""
-        return call.rules or [ApprovalRule()]
+        return [ApprovalRule()]
 
     def timeout(self, call: Call, settings: RunSettings) -> float | None:
-        return min((rule.expires for rule in call.rules if rule.expires), default=None)
-
-    def overrules(self, decision: Decision) -> bool:
-        """Whether the decision keeps the call from running as it stands, and so beats the votes that came before."""
-        return decision.verdict in (self.yes, self.no) and (
-            decision.verdict != self.vote or decision.arguments is not None
-        )
-
-    def objection(self, decision: Decision, pending: Pending, starter: str, now: datetime) -> str | None:
-        """Why a decision changes nothing."""
-        if pending.expires_at is not None and now >= pending.expires_at:
-            return "the time for this decision has run out"
-        if decision.verdict not in (self.yes, self.no):
-            return f"this call waits for {self.yes} or {self.no}"
-        if decision.digest and decision.digest != pending.digest:
-            return "the call has changed since this digest was taken: look at it again"
-        if pending.digest_required and not decision.digest:
-            return "the call was edited or is pending again, so a decision must carry its digest"
-        if decision.arguments is not None and decision.verdict != "approve":
-            return "only an approval can carry arguments"
-        reason = unentitled_to(pending, decision.by, decision.roles, starter)
-        if reason and not (self.overrules(decision) and may_object(pending, decision.by, decision.roles, starter)):
-            return reason
-        is_plain_vote = decision.verdict == self.vote and decision.arguments is None
-        if is_plain_vote and fold(decision.by) in map(fold, pending.votes):
-            return f"{decision.by} has already voted"
         return None
 
     @abstractmethod
-    def answer(self, each: OpenCall, decision: Decision, starter: str) -> Consequence:
-        """Applies a decision that counts. To end the wait, it sets `each.question` to None."""
+    def facts(self, call: Call, wait: OpenWait) -> dict[str, Any]:
+        """The fields of its `Pending` that are particular to the kind."""
 
-    def expire(self, each: OpenCall) -> None:
-        """For a write, what the ledger knows is reported in place of this."""
-        each.ending = CallResult(outcome="expired", text="Nobody approved this call in time, so it did not run.")
+    def overrules(self, decision: Decision) -> bool:
+        """Whether the decision keeps the call from running as it stands, and so beats the votes that came before."""
+        return False
 
-    def add_vote(self, each: OpenCall, votes: list[Vote], decision: Decision, starter: str) -> bool:
-        """False if it does not count: an edit can call for other approvers than its author."""
-        rules = self.rules(each.call)
-        if all(unentitled(rule, decision.by, decision.roles, starter) for rule in rules):
-            return False
-        votes.append(Vote(by=decision.by, roles=relevant_roles(decision.roles, rules)))
-        return True
+    def objection(self, decision: Decision, pending: Pending, starter: str, now: datetime) -> str | None:
+        """Why a decision changes nothing."""
+        return f"this call waits for {self.ended_by}"
 
-
-def without(votes: list[Vote], person: str) -> list[Vote]:
-    return [vote for vote in votes if fold(vote.by) != fold(person)]
-
-
-def given_reason(decision: Decision) -> str:
-    return f" The reason: {clip(decision.reason, 1000)}" if decision.reason else ""
+    @abstractmethod
+    def expire(self, each: OpenCall, wait: OpenWait) -> None:
+        """Says how the call goes on when its time has run out."""

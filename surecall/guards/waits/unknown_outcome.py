@@ -1,28 +1,35 @@
 """A write in doubt waits for people to say whether it happened."""
 
-from surecall.guards.voting import carries
-from surecall.guards.waits.kind import WaitKind, given_reason, without
-from surecall.protocol.calls import OpenCall
+from typing import Any
+
+from surecall.guards.voting import carries, escalated
+from surecall.guards.waits.decision import DecisionKind, given_reason, without
+from surecall.protocol.calls import OpenCall, OpenWait
 from surecall.protocol.messages import ApprovalRule, Call, CallResult, RunSettings
 from surecall.protocol.payloads import Consequence, Decision
 
 
-class UnknownOutcomeWait(WaitKind):
+class UnknownOutcomeWait(DecisionKind):
     name, yes, no, vote = "unknown_outcome", "happened", "not_happened", "not_happened"
     heading = "Waiting to be told whether this happened"
     notice = {"en": "Surecall: did {} happen?", "zh": "Surecall：请核实 {} 是否生效"}
+    ended_by = "happened or not_happened"
     admins_may_answer = True
 
-    def rules(self, call: Call) -> list[ApprovalRule]:
-        return [rule for rule in call.rules if rule.approvers] or [ApprovalRule()]
+    def rules(self, call: Call, wait: OpenWait, starter: str) -> list[ApprovalRule]:
+        return escalated([rule for rule in call.rules if rule.approvers], wait.waited, starter) or [ApprovalRule()]
+
+    def facts(self, call: Call, wait: OpenWait) -> dict[str, Any]:
+        return {"detail": wait.detail}
 
     def timeout(self, call: Call, settings: RunSettings) -> float:
         return super().timeout(call, settings) or settings.unknown_outcome_timeout
 
     def answer(self, each: OpenCall, decision: Decision, starter: str) -> Consequence:
         """One person's `happened` is believed, unless another disagrees: then each side needs the quorum."""
-        wait, rules = each.question, self.rules(each.call)
+        wait = each.question
         assert wait is not None
+        rules = self.rules(each.call, wait, starter)
         wait.votes, wait.happened = without(wait.votes, decision.by), without(wait.happened, decision.by)
         side = wait.happened if decision.verdict == "happened" else wait.votes
         self.add_vote(each, side, decision, starter)

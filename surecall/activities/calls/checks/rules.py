@@ -4,9 +4,8 @@ from surecall._utils.text import clip, dumps
 from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, run_user_code
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
-from surecall.guards.voting import carries
+from surecall.guards.voting import carries, escalated
 from surecall.protocol.messages import ApprovalRule, Call
-from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import Briefing
 from surecall.tools.declaration import bind_hook
 from surecall.tools.options import Approval
@@ -33,8 +32,8 @@ async def run_validate_hook(candidate: Candidate) -> None:
 
 
 def rule_of(approval: Approval) -> ApprovalRule:
-    expires = None if approval.expires is None else seconds("expires", approval.expires)
-    return ApprovalRule(approvers=list(approval.approvers), quorum=approval.quorum, expires=expires)
+    roles = {"approvers": approval.approvers, "escalate_to": approval.escalate_to}
+    return ApprovalRule.model_validate({**roles, "quorum": approval.quorum, **approval.in_seconds()})
 
 
 async def find_approvers(candidate: Candidate) -> None:
@@ -50,14 +49,15 @@ async def find_approvers(candidate: Candidate) -> None:
 
 
 async def require_approval(candidate: Candidate) -> None:
-    call, grant = candidate.call, candidate.grant
+    call, grant, user = candidate.call, candidate.grant, candidate.run.user
     if (
         candidate.demands.keys() - set(call.reasons)
         or (candidate.preview_digest or call.preview_digest) != call.preview_digest
     ):
         raise NeedsPeople
     rules = [*call.rules, *filter(None, [candidate.rule]), *candidate.demands.values()]
-    if rules and not (grant and grant.digest == call.digest and carries(rules, grant.votes, candidate.run.user)):
+    rules = escalated(rules, grant.waited if grant else 0, user)
+    if rules and not (grant and grant.digest == call.digest and carries(rules, grant.votes, user)):
         raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
 
 

@@ -22,6 +22,7 @@ def upgrade() -> None:
     _index("effects", "fingerprint", "recorded_at")
     _index("audiences", "tenant", "audience", "waits", "asked_at", "call_id", "barred")
     _add_operations()
+    _add_waits()
     _add_search()
 
 
@@ -69,6 +70,19 @@ def _add_search() -> None:
     drop = f"INSERT INTO {index} ({index}, rowid, terms) VALUES ('delete', old.position, old.terms);"
     for change, steps in (("insert", add), ("delete", drop), ("update", drop + add)):
         op.execute(f"CREATE TRIGGER {index}_{change} AFTER {change} ON surecall_search BEGIN {steps} END")
+
+
+def _add_waits() -> None:
+    for column in ("resumed_as", "resumed_run"):
+        op.add_column("surecall_runs", Column(column, Text, nullable=False, server_default=""))
+    names = dict.fromkeys(("id", "key", "claim", "reference", "root_id", "agent", "workflow_id", "request"), Text)
+    _table("deferrals", 1, **names, at=Double, until=Double, result=Text, tenant=Text)
+    _table("completions", 2, reference=Text, tenant=Text, body=Text, at=Double)
+    _index("runs", "resumed_as")
+    _index("deferrals", "reference", "tenant")
+    _index("deferrals", "key")
+    _index("deferrals", "root_id")
+    _index("completions", "at")
 
 
 def _table(table: str, key_length: int, /, **columns: Any) -> None:

@@ -1,0 +1,87 @@
+"""What a tool returned, checked and shaped. A result that comes later takes the same way."""
+
+import asyncio
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+from surecall._utils.text import dumps
+from surecall.activities.calls.results import record_result
+from surecall.activities.context import Derived
+from surecall.guards.refusal import Refusal
+from surecall.guards.secrets import scrub
+from surecall.protocol.attachments import Attachment
+from surecall.protocol.limits import MAX_SHOWN_CHARS
+from surecall.protocol.messages import Call, CallResult, Settled
+from surecall.store.audit import whole_digest
+from surecall.store.database import new_id
+from surecall.store.transcript import ATTACHED_NOTE, OUTPUT_PREFIX, attachments_artifact
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.attachments import take_attachments
+from surecall.tools.declaration import AnyTool
+from surecall.tools.shaping import as_json, shape
+
+_SMALL_TEXT = 20_000
+
+
+@dataclass(frozen=True)
+class Returned:
+    result: CallResult
+    handle: str
+    whole: bytes | None = None
+    echoes: Any = None  # None for a result that grounds nothing
+    loaded: tuple[str, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    whole_digest: str = ""
+
+    def audit(self, work: UnitOfWork, call: Call, **facts: Any) -> None:
+        result = self.result
+        facts |= {"whole_digest": self.whole_digest} if self.whole_digest else {}
+        work.event("returned", call, outcome=result.outcome, result=result.text, handle=result.handle, **facts)
+
+    def record(self, work: UnitOfWork, call: Call, seconds: float = 0, *, ends_call: bool = True) -> Settled:
+        if self.whole is not None:
+            work.artifact(self.handle, self.whole)
+        if self.attachments:
+            work.artifact(*attachments_artifact(self.handle, self.attachments))
+        settled = record_result(
+            work, call, self.result, handle=self.handle, echoes=self.echoes, duration=seconds, ends_call=ends_call
+        )
+        settled.loaded = list(self.loaded)
+        return settled
+
+
+async def shape_result(tool: AnyTool, call: Call, value: Any, echoes: Any, secrets: list[str]) -> Returned:
+    """`echoes` are the call's arguments, which its result cannot ground."""
+    work = functools.partial(_shape, tool, call, value, echoes, secrets)
+    is_small = value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < _SMALL_TEXT)
+    returned = work() if is_small else await asyncio.to_thread(work)
+    if returned.whole is None:
+        return returned
+    return replace(returned, whole_digest=await asyncio.to_thread(whole_digest, returned.whole))
+
+
+def _shape(tool: AnyTool, call: Call, value: Any, echoes: Any, secrets: list[str]) -> Returned:
+    policy, handle = tool.policy, new_id("r")
+    if not isinstance(value, Derived):
+        value = Derived(value, policy.trusted, scrub(echoes, secrets))
+    try:
+        data = as_json(value.data, tool.returns, secrets)
+        if call.direct:
+            return _for_code(data)
+        data, files = take_attachments(data)
+        shaped = shape(data, handle, policy.max_chars, policy.max_items)
+    except Refusal as refusal:
+        happened = " The write did happen: do not repeat it." if call.writes else ""
+        return Returned(CallResult(outcome="invalid_result", text=scrub(refusal.message, secrets) + happened), handle)
+    note = f"{shaped.note or value.note} {ATTACHED_NOTE if files else ''}".strip()
+    result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
+    return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded, files)
+
+
+def _for_code(data: Any) -> Returned:
+    """The limits that spare a model do not apply. What is too large for a payload is read from the store."""
+    handle = new_id(OUTPUT_PREFIX)
+    shaped = shape(data, handle, MAX_SHOWN_CHARS, None)
+    whole = dumps(data).encode() if shaped.whole and isinstance(data, str) else shaped.whole
+    return Returned(CallResult(text=shaped.text, is_json=shaped.is_json, handle=handle if whole else ""), handle, whole)

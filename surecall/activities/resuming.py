@@ -1,0 +1,75 @@
+"""Taking up a run that failed or reached a limit. It stays the same run in the store."""
+
+import json
+from datetime import timedelta
+
+from sqlalchemy import Connection, select
+from temporalio import activity
+from temporalio.client import WorkflowQueryFailedError
+
+from surecall.activities.calls.finding import find_top_run
+from surecall.activities.calls.results import record_result
+from surecall.activities.runtime import Runtime
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.messages import CHECKPOINT_QUERY, Call, CallResult, Opened, Reopen, Resumable
+from surecall.protocol.payloads import ResumeRequest
+from surecall.store import runs
+from surecall.store.executions import is_running, last_execution
+from surecall.store.tables import audit
+from surecall.store.unit_of_work import UnitOfWork
+
+_LOST = CallResult(outcome="outcome_unknown", text="The run failed before this call's end was stored. It may have run.")
+
+
+async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
+    """Temporal replays the ended run to answer, so its state needs no copy in the store."""
+    name, temporal = request.run, activity.client()
+    run = await find_top_run(runtime, name, request.tenant, "resume")
+    if run.agent != runtime.agent.name:
+        raise SurecallError(f"run {name} belongs to the agent {run.agent}: resume it on that task queue")
+    if (execution := await last_execution(temporal, *run.execution)) is None:
+        raise SurecallError(f"Temporal no longer has the history of run {name}, so it cannot be resumed")
+    if is_running(execution):
+        raise SurecallError(f"run {name} is still open" + (f", resumed as {run.resumed_as}" if run.resumed_as else ""))
+    if execution.workflow_type == "ToolRun":
+        raise SurecallError(f"run {name} is one direct call, with no loop to carry on: make the call again")
+    if await runtime.store.read(_undo_was_started, run.id):
+        raise SurecallError(f"run {name} was undone, so its transcript is no longer true: start a new run")
+    handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)
+    try:
+        state = await handle.query(CHECKPOINT_QUERY, rpc_timeout=timedelta(seconds=60))
+    except WorkflowQueryFailedError as error:
+        raise SurecallError(f"run {name} cannot be read back from its history: {error}") from None
+    status = state.get("ending", {}).get("status", "terminated")
+    if status not in ("failed", "limit_reached"):
+        raise SurecallError(f"run {name} is {status}, and only a run that failed or reached a limit can be resumed")
+    if state.get("undo_position"):
+        raise SurecallError(f"run {name} undid its writes when it failed: start a new run")
+    return Resumable(state=state, execution=run.resumed_run)
+
+
+def _undo_was_started(connection: Connection, run_id: str) -> bool:
+    starts = select(audit.c.data).where(audit.c.run_id == run_id, audit.c.kind == "started")
+    return any(
+        start.get("type") == "undo" and not start.get("dry_run")
+        for start in map(json.loads, connection.execute(starts).scalars())
+    )
+
+
+async def reopen(runtime: Runtime, request: Reopen) -> Opened:
+    """Of two resumes that race, one gets past this."""
+    info, run = activity.info(), request.run
+    workflow_id, execution = info.workflow_id or "", request.execution
+
+    def save(connection: Connection) -> list[str]:
+        if not runs.reopen(connection, run.id, request.after, workflow_id, execution):
+            raise SurecallError(f"the run is already resumed as {runs.get(connection, run.id).resumed_as}")
+        work = UnitOfWork(run, runtime.agent.name, once=f"resumed:{execution}")
+        work.event("resumed", workflow_id=workflow_id, by=request.by)
+        stand_ins = [
+            record_result(work, Call(id="", tool=""), _LOST, ends_call=False) for _ in range(request.unanswered)
+        ]
+        work.save(connection)
+        return [each.message_id for each in stand_ins]
+
+    return Opened(policy=runtime.policy, history=await runtime.store.write(save))

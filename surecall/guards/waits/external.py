@@ -1,0 +1,20 @@
+"""A call that returned `Deferred` waits for its completion."""
+
+from typing import Any
+
+from surecall.guards.waits.kind import WaitKind
+from surecall.protocol.calls import OpenCall, OpenWait
+from surecall.protocol.messages import Call
+
+
+class ExternalWait(WaitKind):
+    name = "external"
+    heading = "Waiting for a result from outside"
+    ended_by = "the completion of its reference"
+
+    def facts(self, call: Call, wait: OpenWait) -> dict[str, Any]:
+        return {"reference": wait.detail}
+
+    def expire(self, each: OpenCall, wait: OpenWait) -> None:
+        """One more attempt asks the store, where a completion may have just arrived."""
+        each.timed_out = wait.claim

@@ -1,0 +1,25 @@
+"""When people are told again of a call that waits."""
+
+from collections.abc import Sequence
+
+from surecall.protocol.calls import OpenWait
+from surecall.protocol.messages import ApprovalRule
+from surecall.protocol.payloads import Notice
+
+_MOST_REMINDERS = 100
+_ROUNDING = 0.001
+
+
+def next_notice(rules: Sequence[ApprovalRule], wait: OpenWait) -> float | None:
+    """In seconds from the start of the wait."""
+    times = [rule.escalate_after for rule in rules if rule.escalate_after and rule.escalate_after > wait.noticed]
+    if wait.reminders < _MOST_REMINDERS:
+        times += [((wait.noticed + _ROUNDING) // rule.remind + 1) * rule.remind for rule in rules if rule.remind]
+    return min(times, default=None)
+
+
+def take_notice(rules: Sequence[ApprovalRule], wait: OpenWait) -> Notice:
+    """All that fell due while no worker was there make one notice."""
+    escalates = any(wait.noticed < (rule.escalate_after or 0) <= wait.waited for rule in rules)
+    wait.noticed, wait.reminders = wait.waited, wait.reminders + (not escalates)
+    return "escalation" if escalates else "reminder"

@@ -1,0 +1,31 @@
+"""The workflow that brings a result from outside to the call that waits for it."""
+
+import contextlib
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import FailureError
+
+from surecall.protocol.messages import WRITE_ENDED_SIGNAL, CompletionStored, Noted, RunRef, WriteEnded
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import Completion, CompletionReply
+from surecall.workflows.parsing import NOTHING, parse_request
+from surecall.workflows.scheduler import Scheduler
+from surecall.workflows.state import RunState
+
+
+@workflow.defn(name="CompleteCall", sandboxed=False)
+class CompleteCall:
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        completion = parse_request(Completion, request)
+        scheduler = Scheduler(RunState(run=RunRef(id="", tenant=completion.tenant)))
+        stored = await scheduler.remote(completion, CompletionStored, 120)
+        for waiter in stored.deferrals:  # also for a repeat, in case the first one's workflow was terminated
+            await scheduler.remote(waiter, Noted, 120, task_queue=waiter.agent)
+            with contextlib.suppress(FailureError):  # its run has ended, and the ledger is settled all the same
+                handle = workflow.get_external_workflow_handle(waiter.workflow_id)
+                await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(key=waiter.key)))
+        if not stored.is_new:
+            return pack(CompletionReply(state="repeated"))
+        return pack(CompletionReply(state="delivered" if stored.deferrals else "stored"))

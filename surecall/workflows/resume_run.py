@@ -1,0 +1,46 @@
+"""The workflow that carries on a run which failed or reached a limit."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue
+
+from surecall.protocol.messages import Opened, Reopen, Resumable
+from surecall.protocol.payloads import ResumeRequest
+from surecall.workflows import budget
+from surecall.workflows.agent_run import AgentLoop
+from surecall.workflows.parsing import NOTHING
+from surecall.workflows.state import RunState, Turn
+
+
+@workflow.defn(name="ResumeRun", sandboxed=False)
+class ResumeRun(AgentLoop[ResumeRequest]):
+    """It keeps the run's id and turn, so the ledger knows each write that the model may propose again."""
+
+    request_type = ResumeRequest
+
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await self.execute(request)
+
+    async def begin(self, request: ResumeRequest) -> None:
+        found = await self.scheduler.remote(request, Resumable, 120, can_stop=False)
+        ended, execution = RunState(**found.state), workflow.info().first_execution_run_id
+        reopening = Reopen(run=ended.run, execution=execution, after=found.execution, by=request.by)
+        reopening.unanswered = ended.fresh.count("")
+        opened = await self.scheduler.local(reopening, Opened)
+        stand_ins, state = iter(opened.history), self.state
+        for name, value in ended:
+            if name not in ("opened", "ending", "seal", "idle_until", "undoing", "skipped"):
+                setattr(state, name, value)
+        state.fresh = [message_id or next(stand_ins) for message_id in state.fresh]
+        state.policy = opened.policy
+        state.policy.budget = budget.renewed(opened.policy.budget, state.usage)
+        seconds = state.policy.budget.seconds
+        state.deadline = workflow.now() + timedelta(seconds=seconds) if seconds else None
+        if turn := state.turn:
+            state.turn = Turn(**turn.model_dump(include={"asked_at", "tool_choice", "routed", "offered"}))

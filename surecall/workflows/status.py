@@ -1,0 +1,25 @@
+"""What the query `status` says."""
+
+from surecall.guards.waits import WAIT_KINDS
+from surecall.protocol.payloads import Pending, State, Status
+from surecall.workflows.scheduler import Scheduler
+
+
+def status_of(scheduler: Scheduler, pending: list[Pending], phase: State) -> Status:
+    state = scheduler.state
+    if pending:
+        phase = "awaiting_decision" if any(WAIT_KINDS[item.kind].is_decision for item in pending) else "waiting"
+    return Status(state=phase, pending=pending, turns=state.turns, answer=state.answer, waiting_for=causes(scheduler))
+
+
+def causes(scheduler: Scheduler) -> list[str]:
+    state = scheduler.state
+    found = [f"the store, which is unavailable: {error}" for error in scheduler.store_errors.values()]
+    if state.turn and (outage := state.turn.outage) and outage.tries and not state.ending:
+        found.append(
+            f"the model, which has been unavailable since {outage.since:%Y-%m-%d %H:%M:%S} UTC: {outage.cause}"
+        )
+    waiting = (each for each in state.open_calls if each.waits_for and not (each.settled or each.question))
+    found += [f"{each.call.tool}, which waits for {each.waits_for}" for each in waiting]
+    found += [cause for child in scheduler.children.values() for cause in child.waiting_for]
+    return list(dict.fromkeys(found))
