@@ -48,7 +48,7 @@ class TestClient(Client):
         await self._store.write(ledger.backdate, skipped.total_seconds())
         for run in await self._store.read(runs.unfinished, _MOST_OPEN_RUNS):
             with contextlib.suppress(RPCError):  # it has ended meanwhile
-                await self._temporal.get_workflow_handle(run.workflow_id).signal(
+                await self._temporal.get_workflow_handle(run.execution[0]).signal(
                     SKIP_TIME_SIGNAL, pack(SkipTime(duration=skipped))
                 )
 

@@ -20,7 +20,7 @@ async def notify(runtime: Runtime, request: Notify) -> Noted:
     waiting = await runtime.store.read(pending.get, request.call_id)
     if waiting is None or request.notifier >= len(runtime.agent.notify):
         return Noted()
-    waiting.notice = request.notice
+    waiting.notice, waiting.notice_number = request.notice, request.number
     work, call = UnitOfWork(RunRef(id=waiting.run_id), waiting.agent), Call(id=waiting.call_id, tool=waiting.tool)
     try:
         await invoke(functools.partial(runtime.agent.notify[request.notifier], waiting), _SECONDS)

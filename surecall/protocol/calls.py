@@ -17,7 +17,7 @@ class OpenWait(HistoryModel):
     began_at: datetime | None = None
     waited: float = 0  # seconds, when it was last looked at
     noticed: float = 0  # seconds into the wait, at the last reminder or escalation
-    reminders: int = 0
+    notices: int = 0  # reminders and escalations
 
 
 class OpenCall(HistoryModel):

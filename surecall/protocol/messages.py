@@ -467,6 +467,7 @@ class Notify(HistoryModel):
     call_id: str
     notifier: int
     notice: Notice = "new"
+    number: int = 0
 
 
 class TellEnd(HistoryModel):

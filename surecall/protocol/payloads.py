@@ -349,3 +349,4 @@ class Waiting(Pending):
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema
     notice: Notice = "new"  # why a notifier is told of it
+    notice_number: int = 0  # counts a wait's notices from 0, and is the same on a retry

@@ -15,6 +15,7 @@ def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
     row = {
         **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user", "tenant"}),
         "execution": execution or waiting.run_id,
+        "wait": waiting.kind,
         "body": waiting.model_dump(mode="json"),
     }
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):

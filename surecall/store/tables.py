@@ -61,6 +61,7 @@ _DEFAULTS: dict[str, Any] = {
     "alive_until": "0",
     "fingerprint": "",
     "holds": "null",
+    "wait": "",
     "resumed_as": "",
     "resumed_run": "",
 }
@@ -272,6 +273,7 @@ pending = _table(
     asked_at=Double,
     body=Json,
     tenant=Label,
+    wait=Text,  # its kind. Release 0.1 left it empty, and had only the kinds that take a decision
 )
 
 # Whom each call was put to. A row outlives the wait, since it also lets those people read the run.

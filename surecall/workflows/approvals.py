@@ -124,7 +124,7 @@ class Approvals:
                 )
 
     def notify(self, each: OpenCall, notice: Notice = "new") -> None:
-        call = each.call
+        call, number = each.call, each.question.notices if each.question else 0
         if each.question and not WAIT_KINDS[each.question.kind].is_decision:
             return
 
@@ -133,7 +133,7 @@ class Approvals:
                 if each.question is None:
                     return
             with contextlib.suppress(ActivityError):  # it is in the audit, and the call still waits
-                request = Notify(call_id=call.id, notifier=notifier, notice=notice)
+                request = Notify(call_id=call.id, notifier=notifier, notice=notice, number=number)
                 await self._scheduler.remote(request, Noted, 60, retry_policy=_NOTIFY_RETRIES, summary=call.tool)
 
         self._notifications = [task for task in self._notifications if not task.done()]

@@ -154,7 +154,7 @@ class Decisions:
             wait.votes = without(votes, decision.by) if is_reopened else votes
             return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
         each.call, each.versions = checked, each.versions + 1
-        clock = wait.model_dump(include={"began_at", "waited", "noticed", "reminders"})  # an edit does not restart it
+        clock = wait.model_dump(include={"began_at", "waited", "noticed", "notices"})  # an edit does not restart it
         each.question = self._approvals.new_wait(checked, "approval").model_copy(update=clock)
         each.question.expires_at = min(filter(None, (wait.expires_at, each.question.expires_at)), default=None)
         self._approvals.notify(each)

@@ -13,7 +13,7 @@ _ROUNDING = 0.001
 def next_notice(rules: Sequence[ApprovalRule], wait: OpenWait) -> float | None:
     """In seconds from the start of the wait."""
     times = [rule.escalate_after for rule in rules if rule.escalate_after and rule.escalate_after > wait.noticed]
-    if wait.reminders < _MOST_REMINDERS:
+    if wait.notices < _MOST_REMINDERS:
         times += [((wait.noticed + _ROUNDING) // rule.remind + 1) * rule.remind for rule in rules if rule.remind]
     return min(times, default=None)
 
@@ -21,5 +21,5 @@ def next_notice(rules: Sequence[ApprovalRule], wait: OpenWait) -> float | None:
 def take_notice(rules: Sequence[ApprovalRule], wait: OpenWait) -> Notice:
     """All that fell due while no worker was there make one notice."""
     escalates = any(wait.noticed < (rule.escalate_after or 0) <= wait.waited for rule in rules)
-    wait.noticed, wait.reminders = wait.waited, wait.reminders + (not escalates)
+    wait.noticed, wait.notices = wait.waited, wait.notices + 1
     return "escalation" if escalates else "reminder"

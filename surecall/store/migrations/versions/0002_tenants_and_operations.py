@@ -73,6 +73,7 @@ def _add_search() -> None:
 
 
 def _add_waits() -> None:
+    op.add_column("surecall_pending", Column("wait", Text, nullable=False, server_default=""))
     for column in ("resumed_as", "resumed_run"):
         op.add_column("surecall_runs", Column(column, Text, nullable=False, server_default=""))
     names = dict.fromkeys(("id", "key", "claim", "reference", "root_id", "agent", "workflow_id", "request"), Text)
