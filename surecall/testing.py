@@ -1,5 +1,6 @@
 """Aids for testing an agent with no provider."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -31,6 +32,7 @@ __all__ = ["ScriptedModel", "TestClient", "approve", "call", "reject", "serve"]
 Turn: TypeAlias = "str | ToolCall | Sequence[ToolCall] | Reply | ModelError | Callable[[ModelRequest], Turn]"
 
 _MOST_OPEN_RUNS = 1000
+_LOOKS_PAST_OTHER_WAITS = 100
 
 
 class TestClient(Client):
@@ -69,18 +71,29 @@ async def serve(agent: Agent) -> AsyncIterator[TestClient]:
 
 
 async def approve(run: Run, *, by: str = "", arguments: Mapping[str, Any] | None = None) -> Pending:
-    """Waits for the run's next pending call, approves it as someone who may, and returns it."""
+    """Waits for the run's next call that needs approval, approves it as someone who may, and returns it."""
     return await _decide(run, "approve", by, arguments=arguments)
 
 
 async def reject(run: Run, *, by: str = "", reason: str = "") -> Pending:
-    """Waits for the run's next pending call, rejects it as someone who may, and returns it."""
+    """Waits for the run's next call that needs approval, rejects it as someone who may, and returns it."""
     return await _decide(run, "reject", by, reason=reason)
 
 
+async def _next_approval(run: Run, verdict: Verdict) -> Pending:
+    """Other kinds of wait are passed over, for a while."""
+    for _ in range(_LOOKS_PAST_OTHER_WAITS):
+        if await run.next_pending() is None:
+            raise AssertionError(f"The run ended, and no call waited for someone to {verdict} it.")
+        pending = (await run.status()).pending
+        if item := next((each for each in pending if each.kind == "approval"), None):
+            return item
+        await asyncio.sleep(0.1)
+    raise AssertionError(f"No call waits for someone to {verdict} it, only: {[(w.tool, w.kind) for w in pending]}")
+
+
 async def _decide(run: Run, verdict: Verdict, by: str, **more: Any) -> Pending:
-    if (item := await run.next_pending()) is None:
-        raise AssertionError(f"The run ended, and no call waited for someone to {verdict} it.")
+    item = await _next_approval(run, verdict)
     by = by or item.confirmer or f"approver-{len(item.votes) + 1}"
     reply = await run.decide(item.call_id, verdict, by=by, roles=item.approvers, digest=item.digest, wait=60, **more)
     if not reply.accepted:

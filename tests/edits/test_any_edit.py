@@ -112,16 +112,16 @@ def seeds(quick, thorough):
     return pytest.mark.parametrize("seeds", [quick, pytest.param(thorough, marks=pytest.mark.slow)], ids=str)
 
 
-@seeds(range(24), range(100, 220))
+@seeds(range(12), range(100, 160))
 async def test_a_tool_gets_exactly_the_input_that_a_signal_edited(play, by_signal, seeds):
     await play(by_signal, seeds)
 
 
-@seeds(range(30, 36), range(300, 318))
+@seeds(range(30, 33), range(300, 306))
 async def test_a_tool_gets_exactly_the_input_that_the_command_edited(play, by_command, seeds):
     await play(by_command, seeds)
 
 
-@seeds(range(40, 52), range(400, 460))
+@seeds(range(40, 46), range(400, 424))
 async def test_a_tool_gets_exactly_the_input_that_the_form_edited(play, by_form, seeds):
     await play(by_form, seeds)

@@ -112,8 +112,9 @@ Agent(name="shop", tools=[look], lifespan=resources, instructions=instructions)
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_the_resources_are_typed():
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", TYPED]
+def test_the_resources_are_typed(tmp_path):
+    (program := tmp_path / "service.py").write_text(TYPED, encoding="utf-8")
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", program]
     said = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True).stdout
     (error,) = [line for line in said.splitlines() if ": error:" in line]
     assert '"Deps" has no attribute "misspelt"' in error
