@@ -85,7 +85,8 @@ async def test_every_wait_survives_a_kill_a_restart_continue_as_new_and_a_cancel
             handles = [temporal.get_workflow_handle(items["question"].workflow_id) for items, _ in before.values()]
             await asyncio.gather(*map(continue_as_new, handles))
             for id, (items, sleeping) in before.items():
-                assert await all_wait(run := client.run(id)) == (items, sleeping)
+                run = client.run(id)
+                assert await all_wait(run) == (items, sleeping)
                 if id.endswith("cancelled"):
                     await run.cancel()
                     result = await run.wait()
