@@ -2,23 +2,30 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from surecall._utils.markup import code_block
 from surecall._utils.settings import Settings
-from surecall._utils.text import clip, fold, one_line
+from surecall._utils.text import clip, digest, fold, one_line
 from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.errors import DeclarationError, OutcomeUnknown, ToolError
-from surecall.protocol.payloads import Waiting
+from surecall.protocol.payloads import RunEnded, Waiting
 from surecall.toolkit.dingtalk import DingTalk
 from surecall.toolkit.mail import MAX_SUBJECT_CHARACTERS, Mail, require_address
+from surecall.toolkit.webhook import Webhook
 
-__all__ = ["Waiting", "dingtalk", "link", "mail"]
+__all__ = ["Waiting", "dingtalk", "link", "mail", "webhook"]
 
 Language = Literal["en", "zh"]
 Notifier = Callable[[Waiting], Awaitable[None]]
 
 _DEFAULT_CONSOLE = "http://127.0.0.1:8800"
+_WAITING_FIELDS = {
+    *("call_id", "kind", "tool", "agent", "tenant", "user", "workflow_id", "run_id"),
+    *("approvers", "confirmer", "quorum", "expires_at", "notice"),
+}
+_ENDED_FIELDS = {"status", "agent", "tenant", "user", "workflow_id", "run_id"}
+_NO_MARKUP = str.maketrans("<>", "‹›")  # Slack and Feishu would take <!channel> or <at …> in a name for a mention
 _WORDS = {
     "en": {
         "agent": "Agent: {}",
@@ -26,6 +33,12 @@ _WORDS = {
         "user": "Asked by: {}",
         "approvers": "Decided by: {}",
         "expires": "Expires: {}",
+        "reminder": "Reminder: {}",
+        "escalation": "Escalated: {}",
+        "completed": "Surecall: a run has completed",
+        "limit_reached": "Surecall: a run has reached a limit",
+        "cancelled": "Surecall: a run was cancelled",
+        "failed": "Surecall: a run has failed",
     },
     "zh": {
         "agent": "智能体：{}",
@@ -33,13 +46,23 @@ _WORDS = {
         "user": "发起人：{}",
         "approvers": "审批角色：{}",
         "expires": "截止时间：{}",
+        "reminder": "再次提醒：{}",
+        "escalation": "已升级：{}",
+        "completed": "Surecall：任务已完成",
+        "limit_reached": "Surecall：任务达到上限",
+        "cancelled": "Surecall：任务已取消",
+        "failed": "Surecall：任务失败",
     },
 }
 
 
 def link(call: Waiting) -> str:
     """To the call's page in the console at `SURECALL_CONSOLE_URL`. It needs a login, and decides nothing."""
-    return f"{(Settings().console_url or _DEFAULT_CONSOLE).strip().rstrip('/')}/calls/{call.call_id}"
+    return f"{_console()}/calls/{call.call_id}"
+
+
+def _console() -> str:
+    return (Settings().console_url or _DEFAULT_CONSOLE).strip().rstrip("/")
 
 
 def dingtalk(robot: DingTalk, *, language: Language = "en", tenant: str | None = None) -> Notifier:
@@ -49,7 +72,7 @@ def dingtalk(robot: DingTalk, *, language: Language = "en", tenant: str | None =
     async def notify(call: Waiting) -> None:
         if tenant in (None, call.tenant):
             with _again_if_in_doubt():
-                await robot.send("\n".join([*_lines(call, language), link(call)]), key=call.digest)
+                await robot.send("\n".join([*_lines(call, language), link(call)]), key=_notice_id(call))
 
     return notify
 
@@ -77,9 +100,46 @@ def mail(
             subject, *facts = _lines(call, language)
             body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
             with _again_if_in_doubt():
-                await server.send(recipients, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=call.digest)
+                await server.send(recipients, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=_notice_id(call))
 
     return notify
+
+
+def webhook(
+    url: str, secret: str, *, language: Language = "en", tenant: str | None = None
+) -> Callable[[Waiting | RunEnded], Awaitable[None]]:
+    """Posts signed JSON about each waiting call, or, in `Agent(on_end=[...])`, about each run that ends."""
+    _require_language(language)
+    receiver = Webhook(url, secret)
+
+    async def notify(subject: Waiting | RunEnded) -> None:
+        if tenant not in (None, subject.tenant):
+            return
+        id, lines, event = _of_call(subject, language) if isinstance(subject, Waiting) else _of_end(subject, language)
+        text = "\n".join([*(line.translate(_NO_MARKUP) for line in lines), event["data"]["link"]])
+        with _again_if_in_doubt():
+            await receiver.send(f"msg_{id}", {**event, "text": text})
+
+    return notify
+
+
+def _of_call(call: Waiting, language: Language) -> tuple[str, list[str], dict[str, Any]]:
+    data = call.model_dump(mode="json", include=_WAITING_FIELDS) | {"link": link(call)}
+    return _notice_id(call), _lines(call, language), {"type": "call.waiting", "data": data}
+
+
+def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str, Any]]:
+    """A run that is resumed ends again, with another seal."""
+    counts = {"writes": len(run.writes) + run.writes_omitted, "failed_writes": len(run.failed_writes)}
+    data = run.model_dump(include=_ENDED_FIELDS) | counts | {"link": f"{_console()}/runs/{run.run_id}"}
+    facts = _facts({"agent": run.agent, "tenant": run.tenant, "user": run.user}, _WORDS[language])
+    id = digest(run.workflow_id, run.run_id, run.status, run.seal and run.seal.hash)
+    return id, [_WORDS[language][run.status], *facts], {"type": "run.ended", "data": data}
+
+
+def _notice_id(call: Waiting) -> str:
+    """The same for each attempt at one notice. A reminder has its own, or the receiver would drop it as a repeat."""
+    return digest(call.call_id, call.digest, call.notice_number)
 
 
 def _require_language(language: str) -> None:
@@ -98,7 +158,7 @@ def _addresses(given: Sequence[str]) -> list[str]:
 
 
 def _lines(call: Waiting, language: Language) -> list[str]:
-    words = {**_WORDS[language], "tool": WAIT_KINDS[call.kind].notice[language]}
+    heading = _WORDS[language].get(call.notice, "{}").format(WAIT_KINDS[call.kind].notice[language])
     facts = {
         "tool": call.tool,
         "agent": call.agent,
@@ -107,6 +167,10 @@ def _lines(call: Waiting, language: Language) -> list[str]:
         "approvers": " / ".join(call.approvers),
         "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at else "",
     }
+    return _facts(facts, {**_WORDS[language], "tool": heading})
+
+
+def _facts(facts: Mapping[str, str], words: Mapping[str, str]) -> list[str]:
     return [one_line(words[name].format(clip(fact, 200))) for name, fact in facts.items() if fact]
 
 

@@ -31,7 +31,13 @@ def require_url(url: str) -> str:
 
 
 async def exchange(
-    service: str, url: str, query: Mapping[str, Any], *, timeout: float, post: bytes | None = None
+    service: str,
+    url: str,
+    query: Mapping[str, Any],
+    *,
+    timeout: float,
+    post: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
 ) -> tuple[int, dict[str, Any]]:
     """The status and the JSON object of the reply; the object is empty if the reply was anything else.
 
@@ -51,7 +57,8 @@ async def exchange(
             if post is None:
                 response = await client.get(target)
             else:
-                response = await client.post(target, content=post, headers={"Content-Type": "application/json"})
+                headers = {"Content-Type": "application/json", **(headers or {})}
+                response = await client.post(target, content=post, headers=headers)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise ToolError(f"{service} cannot be reached ({type(error).__name__}).", retryable=True) from None
     except (httpx2.HTTPError, TimeoutError) as error:
