@@ -30,13 +30,15 @@ class Event:
 
 
 class _Cursor:
-    def __init__(self, run_id: str) -> None:
-        self._run_id = run_id
+    def __init__(self, run_id: str, resumed_as: str) -> None:
+        self._run_id, self._resumed_as = run_id, resumed_as
         self._seen: dict[str, int] = {}
         self._streamed = 0.0
 
     def new_events(self, connection: Connection) -> list[Event]:
         """Of the run and of the agents that work for it."""
+        if self._resumed_as and (resumed := runs.find(connection, self._resumed_as)):  # it stays that run in the store
+            self._run_id, self._resumed_as = resumed.id, ""
         members = [run.id for run in runs.family(connection, self._run_id)] or [self._run_id]
         pages = {member: audit.records(connection, member, self._seen.get(member, 0), _PAGE) for member in members}
         pieces = stream_chunks.since(connection, self._run_id, self._streamed)
@@ -51,7 +53,8 @@ class _Cursor:
 async def follow(handle: WorkflowHandle[Any, Any], database_url: str | None) -> AsyncIterator[Event]:
     described = await handle.describe()
     run_id = described.raw_info.first_run_id or described.run_id
-    cursor, asked, is_open = _Cursor(run_id), time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
+    cursor = _Cursor(run_id, described.id if described.workflow_type == "ResumeRun" else "")
+    asked, is_open = time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
     async with TenantStore.open(None, database_url) as store:  # it reads only the run that the handle names
         while True:
             events = await store.read(cursor.new_events)

@@ -71,7 +71,8 @@ class Pruner:
         known = [each for each in found if each]
         is_recent = any(each.close_time and each.close_time.timestamp() >= ended_before for each in known)
         fate: Fate = "open" if any(map(is_running, known)) else "recent" if is_recent else "pruned"
-        return Examined(run, fate, [each.id for each in known])
+        before_resume = await describe(self.temporal, run.workflow_id) if run.resumed_as else None
+        return Examined(run, fate, [each.id for each in (before_resume, *known) if each])
 
 
 def _top_level_runs(connection: Connection, after: str, *which: ColumnElement[bool]) -> list[StoredRun]:

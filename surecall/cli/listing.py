@@ -14,7 +14,8 @@ from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lin
 from surecall.cli.questions import described, how_to_answer
 from surecall.cli.tenants import AllTenants, Tenant, mention_other_tenants, place, scope
 from surecall.console.sweep import Sweep
-from surecall.protocol.payloads import Waiting
+from surecall.guards.waits import WAIT_KINDS
+from surecall.protocol.payloads import PendingKind, Waiting
 from surecall.store import inbox, pending
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun, family, latest
@@ -49,27 +50,43 @@ async def runs(
 
 
 async def approvals(
-    limit: Limit = 100, tenant: Tenant = "", all_tenants: AllTenants = False, as_json: AsJson = False
+    kind: Annotated[PendingKind | None, typer.Option(help="Only this kind. Left out, all but external.")] = None,
+    limit: Limit = 100,
+    tenant: Tenant = "",
+    all_tenants: AllTenants = False,
+    as_json: AsJson = False,
 ) -> None:
-    """List the calls that wait for an approval, or to be told whether they happened. The oldest come first."""
+    """List the calls that wait for a person's approval, verdict or answer. The oldest come first."""
+    kinds = [kind] if kind else [each for each in WAIT_KINDS if each != "external"]
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
         await Sweep(temporal, store).step()  # after a reset, it asks the run which calls still wait
         alive: list[Waiting] = []
-        looked_at, found = 0, await store.read(pending.oldest, limit + 1)
+        looked_at, found = 0, await store.read(pending.oldest, limit + 1, kinds)
         while len(found) > looked_at and len(alive) <= limit:
             batch, looked_at = found[looked_at:], len(found)
             verdicts = await asyncio.gather(*(_is_alive(temporal, item, turns) for item in batch))
             alive += [item for item, verdict in zip(batch, verdicts, strict=True) if verdict]
-            found = await store.read(pending.oldest, 2 * looked_at)
+            found = await store.read(pending.oldest, 2 * looked_at, kinds)
+        left_out = [] if kind else await store.read(pending.oldest, 1, ["external"])
+        if left_out:
+            note("Some calls wait for a result from outside. To list them, give --kind external.")
     if len(alive) > limit:
         note(f"More than {limit} calls wait: raise --limit to see the rest.")
     if as_json:
         return say_json([item.model_dump(mode="json", exclude={"parameters"}) for item in alive[:limit]])
     for item in alive[:limit]:
         say_lines([*described(item), *how_to_answer(item), ""])
-    return None if alive else say(f"Nothing waits in {place(store)}.")
+    return (
+        None
+        if alive
+        else say(
+            f"No call of the kind {kind} waits in {place(store)}."
+            if kind
+            else f"Nothing waits for a person in {place(store)}."
+        )
+    )
 
 
 async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:

@@ -1,6 +1,7 @@
 """`surecall prune` and `surecall forget`."""
 
 import shlex
+import time
 from collections import Counter
 from typing import Annotated, get_args
 
@@ -13,7 +14,7 @@ from surecall.cli.options import age
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines
 from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, place, scope
 from surecall.protocol.errors import SurecallError
-from surecall.store import accounts
+from surecall.store import accounts, deferrals
 from surecall.store.tenants import TenantStore
 
 _IF_UNKNOWN = "If TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are right, add --unknown-too."
@@ -42,6 +43,8 @@ async def prune(
                 say(f"{local_time(each.run.started_at)}  {each.run.workflow_id}")
             if fates.total() % 1000 == 0:
                 note(f"… looked at {fates.total():,} runs")
+        if not dry_run:
+            await store.write(deferrals.delete_unmatched, time.time() - old.total_seconds())
     if as_json:
         return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in get_args(pruning.Fate)}})
     say(f"{'Would prune' if dry_run else 'Pruned'}: {fates['pruned']}. Kept because open: {fates['open']}.")

@@ -1,10 +1,12 @@
 """Putting a waiting call to a person."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from surecall._utils.text import dumps
 from surecall.cli.output import local_time, note
-from surecall.cli.terminal import is_attended, yes_or_no
+from surecall.cli.tenants import flag
+from surecall.cli.terminal import drop_typed_ahead, is_attended, next_message, yes_or_no
 from surecall.client import Run
 from surecall.guards.voting import unentitled_to
 from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
@@ -21,12 +23,18 @@ def described(item: Pending) -> Iterator[str]:
         origins = item.origins
         tenant = f" of the tenant {item.tenant}" if item.tenant else ""
         yield f"  Run {item.workflow_id}, for {item.user or 'an unnamed user'}{tenant}: {dumps(item.request)}"
-    for name, value in item.arguments.items():
+    if item.kind == "question":
+        yield from (f"    | {line}" for line in item.question.splitlines())
+    for name, value in item.arguments.items() if item.kind != "question" else ():
         yield f"    {name} = {dumps(value)}" + (f"  (from {origins[name]})" if name in origins else "")
     if item.runs_as is not None:
         yield "  The tool gets:"
         yield from (f"    {name} = {dumps(value)}" for name, value in item.runs_as.items())
     yield from _briefing(item)
+    if item.reference:
+        yield f"  Its reference: {item.reference}"
+    if item.escalated:
+        yield "  It has waited so long that it was escalated."
     if item.conflict:
         sides = (f"{verdict}, by {', '.join(names)}" for verdict, names in item.conflict.items())
         yield f"  People disagree: {'; '.join(sides)}."
@@ -62,9 +70,18 @@ def _briefing(item: Pending) -> Iterator[str]:
 
 def how_to_answer(item: Pending) -> Iterator[str]:
     """Surecall's own commands find the call in the store. Temporal's need no store."""
-    commands = ui_details.commands(item) if isinstance(item, Waiting) else [ui_details.signal_command(item)]
-    for lead, command in zip(("Answer with:", "or:"), commands, strict=False):
+    first = "By hand:" if item.kind == "external" else "Answer with:"
+    for lead, command in zip((first, "or:"), _commands(item), strict=False):
         yield f"  {lead:<12} {command}"
+
+
+def _commands(item: Pending) -> Sequence[str]:
+    if item.kind == "question":
+        return [f'surecall answer {item.call_id} "…"{flag(item.tenant)}']
+    if item.kind == "external":
+        reference = ("-- " if item.reference.startswith("-") else "") + shlex.quote(item.reference)
+        return [f'surecall complete --{option} "…"{flag(item.tenant)} {reference}' for option in ("result", "error")]
+    return ui_details.commands(item) if isinstance(item, Waiting) else [ui_details.signal_command(item)]
 
 
 def if_queued(item: Pending | None, verdict: Verdict, reply: DecisionReply) -> Iterator[str]:
@@ -99,9 +116,23 @@ async def send(run: Run, item: Pending, verdict: Verdict, by: str, roles: Sequen
     return reply
 
 
+async def _put_question(run: Run, item: Pending) -> None:
+    """The answer is the next line of the input, which may be a pipe."""
+    if is_attended():
+        drop_typed_ahead()
+    else:
+        note(*how_to_answer(item))
+    if (text := await next_message("Your answer: ")) is not None:
+        await run.say(text, call_id=item.call_id)
+    elif is_attended():
+        note(*how_to_answer(item))
+
+
 async def ask_the_starter(run: Run, item: Pending, user: str, roles: Sequence[str]) -> None:
     is_whole = isinstance(item, Waiting) or "… [cut from " not in dumps([item.arguments, item.runs_as, item.preview])
-    if is_attended() and is_whole and not unentitled_to(item, user, roles, user):
+    if item.kind == "question":
+        await _put_question(run, item)
+    elif item.kind in DECISION_KINDS and is_attended() and is_whole and not unentitled_to(item, user, roles, user):
         await ask(run, item, user, roles)
     else:
         note(*how_to_answer(item))

@@ -1,8 +1,7 @@
-"""`surecall run`, `chat`, `cancel` and `undo`."""
+"""`surecall run`, `chat`, `status`, `resume`, `cancel` and `undo`."""
 
 import asyncio
 import contextlib
-import functools
 import shlex
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -13,18 +12,20 @@ import temporalio.client
 import typer
 from temporalio.client import WorkflowExecutionDescription
 
+from surecall._utils.text import fold
 from surecall.cli.connection import connect, no_worker, require_worker
 from surecall.cli.options import AgentName, RunName, agent_name, attachment
-from surecall.cli.output import AsJson, note, say, say_json, say_text
-from surecall.cli.questions import ask_the_starter
+from surecall.cli.output import AsJson, note, say, say_json, say_lines, say_text
+from surecall.cli.questions import ask_the_starter, described, how_to_answer
 from surecall.cli.steps import as_plain_data, report_of, say_ending, say_writes
 from surecall.cli.tenants import Tenant, flag
-from surecall.cli.terminal import is_attended, login_name, read_line
-from surecall.cli.watching import Watch, ending_of, exit_as
-from surecall.client import Client, Run
+from surecall.cli.terminal import is_attended, login_name, next_message
+from surecall.cli.watching import STATES, Watch, ending_of, exit_as
+from surecall.client import Client, Run, RunFailed
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import Pending, RunResult, Status
 from surecall.store import runs
-from surecall.store.executions import describe, is_running
+from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.tenants import TenantStore
 
 User = Annotated[str, typer.Option(help="Whom the run is for. Your login name by default.")]
@@ -33,6 +34,7 @@ Context = Annotated[
     list[str] | None, typer.Option(help="For the tools' ctx.context: a JSON object, or NAME=TEXT. May be repeated.")
 ]
 ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the writes, but run none and ask nobody.")]
 
 _PICKUP_SECONDS = 10
@@ -59,7 +61,7 @@ async def run(
     read_only: ReadOnly = False,
     dry_run: DryRun = False,
     undo_on_failure: Annotated[bool, typer.Option("--undo-on-failure", help="Or when it is cancelled.")] = False,
-    detach: Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")] = False,
+    detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
     """Start a request on an agent that a worker serves, and show its steps.
@@ -72,12 +74,10 @@ async def run(
     temporal, client = await _served(agent)
     started = await client.start(request, **caller, context=facts, **options)
     await _require_pickup(temporal, started, withdraw=id is None)
-    if not detach:
-        await _watch_to_the_end(started, caller, as_json)
-    elif as_json:
-        say_json({"id": started.id})
+    if detach:
+        _say_id(started, as_json)
     else:
-        say(started.id)
+        await _watch_to_the_end(started, caller, as_json)
 
 
 async def chat(
@@ -92,7 +92,7 @@ async def chat(
     """Talk with an agent that a worker serves: one message a line. Ctrl-D ends the conversation."""
     caller, facts = _caller(user, roles, tenant), _context(context or [])
     temporal, client = await _served(agent)
-    if (message := await _next_message()) is None:
+    if (message := await next_message("> ")) is None:
         return
     stream = is_attended() and sys.stdout.isatty()
     options: dict[str, Any] = {"keep_open": True, "read_only": read_only, "dry_run": dry_run, "stream": stream}
@@ -104,7 +104,7 @@ async def chat(
             if answer.strip() != watch.steps.streamed_text.strip():
                 say_text(answer)
             watch.steps.streamed_text, turn = "", turn + 1
-            if (message := await watch.unless_ended(_next_message())) is None:
+            if (message := await watch.unless_ended(next_message("> "))) is None:
                 with contextlib.suppress(SurecallError):  # it has ended by itself
                     await started.close()
                 break
@@ -115,6 +115,57 @@ async def chat(
     else:
         say_ending(ending)
     exit_as(ending)
+
+
+async def status(run: RunName, tenant: Tenant = "", as_json: AsJson = False) -> None:
+    """Say what a run is doing, and what it waits for: people, a result, a model, the store or a timer."""
+    temporal = await connect()
+    workflow = await _workflow(temporal, run, tenant)
+    if is_running(workflow):
+        await require_worker(temporal, workflow.task_queue)
+        found = await Run(temporal, workflow.id).status()
+    else:
+        found = Status(state="done", pending=[])
+    if as_json:
+        return say_json(
+            {"id": workflow.id, **found.model_dump(mode="json", include={"state", "pending", "waiting_for"})}
+        )
+    say(f"Run {workflow.id}: {STATES[found.state]}.")
+    say_lines(f"It waits for {cause}." for cause in found.waiting_for)
+    for item in found.pending:
+        say_lines(described(item))
+    if not is_running(workflow):
+        say_ending(ending := await ending_of(Run(temporal, workflow.id)))
+        say_lines([f"The {ending}"] if isinstance(ending, RunFailed) else [])
+    return None
+
+
+async def resume(
+    run: RunName,
+    user: Annotated[str, typer.Option(help="Who resumes it. The run stays its own user's.")] = "",
+    roles: Roles = None,
+    tenant: Tenant = "",
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Carry on a run that failed or reached a limit. Nothing that happened is done again. Exits as `run` does."""
+    caller, temporal = _caller(user, roles, tenant), await connect()
+    stored = await _stored(run, tenant)
+    agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
+    await require_worker(temporal, agent)
+    started = await Client(temporal, agent).resume(run, tenant=tenant, by=caller["user"])
+    await _require_pickup(temporal, started, withdraw=False)
+    if detach:
+        return _say_id(started, as_json)
+    is_starter = stored is not None and fold(stored.user) == fold(caller["user"])
+    async with _watching(started, caller, is_starter) as watch:
+        ending = await watch.idle() or await watch.end()
+    if not isinstance(ending, Status):
+        return _report(started, ending, as_json)
+    note(f"The conversation is open again, as {started.id}, and waits for the user's next message.")
+    return (
+        say_json({"id": started.id, "status": "idle", "answer": ending.answer}) if as_json else say_text(ending.answer)
+    )
 
 
 async def cancel(run: RunName, tenant: Tenant = "") -> None:
@@ -188,7 +239,12 @@ async def _stored(name: str, tenant: str) -> runs.StoredRun | None:
 async def _workflow(temporal: temporalio.client.Client, name: str, tenant: str) -> WorkflowExecutionDescription:
     """Another tenant's run is as good as none."""
     workflow = await describe(temporal, name)
-    if workflow is None and (stored := await _stored(name, tenant)):
+    is_first = workflow and is_running(workflow) and workflow.workflow_type != "ResumeRun"
+    stored = None if is_first else await _stored(name, tenant)
+    if stored and stored.resumed_as:  # the store knows its tenant, which a resume's request may leave out
+        if resumed := await last_execution(temporal, *stored.execution):
+            return resumed
+    elif stored and workflow is None:
         workflow = await describe(temporal, stored.workflow_id)
     if workflow is None or await Run(temporal, workflow.id).tenant() != tenant:
         raise SurecallError(f"Temporal has no run {name}: check --tenant, and see `surecall runs{flag(tenant)}`")
@@ -208,9 +264,14 @@ async def _require_pickup(temporal: temporalio.client.Client, started: Run, *, w
 
 
 @contextlib.asynccontextmanager
-async def _watching(started: Run, caller: _Caller) -> AsyncIterator[Watch]:
+async def _watching(started: Run, caller: _Caller, is_starter: bool = True) -> AsyncIterator[Watch]:
+    async def answer(run: Run, item: Pending) -> None:
+        if is_starter:
+            await ask_the_starter(run, item, caller["user"], caller["roles"])
+        else:
+            note(*how_to_answer(item))
+
     note(f"Run {started.id}")
-    answer = functools.partial(ask_the_starter, user=caller["user"], roles=caller["roles"])
     try:
         async with Watch(started, caller["tenant"], answer) as watch:
             yield watch
@@ -223,14 +284,19 @@ async def _watching(started: Run, caller: _Caller) -> AsyncIterator[Watch]:
 async def _watch_to_the_end(started: Run, caller: _Caller, as_json: bool) -> None:
     async with _watching(started, caller) as watch:
         ending = await watch.end()
+    _report(started, ending, as_json)
+
+
+def _say_id(started: Run, as_json: bool) -> None:
+    if as_json:
+        say_json({"id": started.id})
+    else:
+        say(started.id)
+
+
+def _report(started: Run, ending: RunResult | RunFailed, as_json: bool) -> None:
     if as_json:
         say_json({"id": started.id, **as_plain_data(ending)})
     else:
         say_ending(ending)
     exit_as(ending)
-
-
-async def _next_message() -> str | None:
-    while (line := await read_line("> ")) == "":
-        pass
-    return line

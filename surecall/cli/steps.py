@@ -101,8 +101,12 @@ def _line(event: Event) -> str:
             return f"! A decision did not count: {verdict}, by {by}"
         case {"kind": "returned", "result": result}:
             return f"← {tool} {result}"
-        case {"kind": "returned"}:
-            return f"! {tool}, attempt {data['attempt']}: {data['outcome']}"
+        case {"kind": "returned", "attempt": attempt}:
+            return f"! {tool}, attempt {attempt}: {data['outcome']}"
+        case {"kind": "reminded"}:
+            return f"The approvers of {tool} are reminded."
+        case {"kind": "resumed", "by": by}:
+            return f"The run is resumed, by {by}." if by else "The run is resumed."
         case {"kind": "settled", "message": message}:
             return f"✗ {tool} {data['outcome']}: {message}"
     return ""

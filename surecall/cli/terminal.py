@@ -47,11 +47,21 @@ async def read_line(prompt: str) -> str | None:
     return line.decode("utf-8-sig", errors="replace").strip()
 
 
-async def yes_or_no(question: str) -> bool | None:
-    """None for no answer. What was typed before the question was shown does not count."""
+async def next_message(prompt: str) -> str | None:
+    while (line := await read_line(prompt)) == "":
+        pass
+    return line
+
+
+def drop_typed_ahead() -> None:
     _unread.clear()
     while _typed():
         pass
+
+
+async def yes_or_no(question: str) -> bool | None:
+    """None for no answer. What was typed before the question was shown does not count."""
+    drop_typed_ahead()
     for _ in range(5):
         if (typed := fold(await read_line(f"{question} [y/n] ") or "")) in _ANSWERS:
             return _ANSWERS[typed]

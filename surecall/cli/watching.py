@@ -22,6 +22,12 @@ T = TypeVar("T")
 
 _QUIET_SECONDS = 10
 _BUSY = {"routing": "choosing tools", "thinking": "the model is thinking", "running_tools": "running tools"}
+STATES = _BUSY | {
+    "awaiting_decision": "a call waits for a decision",
+    "waiting": "a call waits for an answer or a result",
+    "idle": "the conversation waits for the user's next message",
+    "done": "ended",
+}
 
 
 class Watch:
@@ -30,7 +36,7 @@ class Watch:
     def __init__(self, run: Run, tenant: str, answer: Callable[[Run, Pending], Awaitable[None]]) -> None:
         self.steps = Steps()
         self._run, self._tenant, self._answer = run, tenant, answer
-        self._asked: set[tuple[str, str, bool]] = set()
+        self._asked: set[tuple[str, str, bool, bool]] = set()
 
     async def __aenter__(self) -> Self:
         self._showing = asyncio.create_task(self.steps.show(self._run))
@@ -45,32 +51,40 @@ class Watch:
 
     async def turn(self, number: int) -> str | None:
         """That turn's answer, or None if the run ends first."""
-        return await self.unless_ended(self._poll(number))
+        if (status := await self.unless_ended(self._poll(lambda status: status.turns >= number))) is None:
+            return None
+        await self.steps.catch_up("answered", count=number)
+        return status.answer
+
+    async def idle(self) -> Status | None:
+        """None if the run ends first, as all but a conversation do."""
+        return await self.unless_ended(self._poll(lambda status: status.state == "idle"))
 
     async def end(self) -> RunResult | RunFailed:
-        await self.unless_ended(self._poll(None))
+        await self.unless_ended(self._poll(lambda _: False))
         ending = await self._ending
         await asyncio.wait([self._showing], timeout=5)
         if not self.steps.has_events and (report := report_of(ending)):
             note(*(f"→ {call_line(call)}" for call in report.calls))
         return ending
 
-    async def _poll(self, turn: int | None) -> str:
-        state, since, pause = "", 0.0, 0.0
+    async def _poll(self, is_over: Callable[[Status], bool]) -> Status:
+        state, since, pause, causes = "", 0.0, 0.0, list[str]()
         await self.steps.catch_up("started")
         while True:
             await asyncio.sleep(pause := min(pause + 0.1, 1))
             status = await self._status()
-            if turn is not None and status.turns >= turn:
-                await self.steps.catch_up("answered", count=turn)
-                return status.answer
+            if is_over(status):
+                return status
+            note(*(f"… waiting for {cause}" for cause in status.waiting_for if cause not in causes))
+            causes = status.waiting_for
             now, changed = time.monotonic(), status.state != state
             if changed:
                 state, since, pause = status.state, now, 0
             is_due = (changed and not self.steps.has_events) or now - max(since, self.steps.shown_at) > _QUIET_SECONDS
             if item := next((each for each in status.pending if _key(each) not in self._asked), None):
                 await self._ask(item)
-            elif state in _BUSY and is_due:
+            elif state in _BUSY and is_due and not causes:
                 note(f"… {_BUSY[state]}" + ("" if changed else f" ({now - since:.0f} s)"))
                 self.steps.shown_at = now
 
@@ -127,8 +141,8 @@ def exit_as(ending: RunResult | RunFailed) -> None:
         raise typer.Exit(UNFINISHED)
 
 
-def _key(item: Pending) -> tuple[str, str, bool]:
-    return item.call_id, item.digest, bool(item.conflict)
+def _key(item: Pending) -> tuple[str, str, bool, bool]:
+    return item.call_id, item.digest, bool(item.conflict), item.escalated
 
 
 async def _unless(interruption: Awaitable[object], work: Awaitable[T]) -> T | None:

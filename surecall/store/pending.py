@@ -3,12 +3,17 @@
 import time
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Text, case, select, type_coerce
 
 from surecall.protocol.payloads import Waiting
 from surecall.store import audiences
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
+
+_OF_FIRST_RELEASE = case(  # it had two kinds, and kept a row's kind only in its body
+    (type_coerce(pending.c.body, Text).contains('"kind":"unknown_outcome"'), "unknown_outcome"), else_="approval"
+)
+KIND = case((pending.c.wait != "", pending.c.wait), else_=_OF_FIRST_RELEASE)
 
 
 def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
@@ -33,8 +38,10 @@ def is_in_doubt(connection: Connection, call_id: str) -> bool:
     return waiting is not None and waiting.kind == "unknown_outcome"
 
 
-def oldest(connection: Connection, limit: int) -> list[Waiting]:
-    query = select(pending.c.body).order_by(pending.c.asked_at).limit(limit)
+def oldest(connection: Connection, limit: int, kinds: Collection[str] = ()) -> list[Waiting]:
+    query = (
+        select(pending.c.body).where(*([KIND.in_(kinds)] if kinds else [])).order_by(pending.c.asked_at).limit(limit)
+    )
     return [Waiting(**body) for body in connection.execute(query).scalars()]
 
 

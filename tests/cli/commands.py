@@ -20,7 +20,19 @@ from tests.support import eventually
 
 # Importing takes most of a command's time, so the commands are forked from a process that has done it.
 _FORKS = get_context("forkserver")
-_PRELOADED = ["demo", "running", "listing", "deciding", "audit", "prune", "doctor", "operations", "pausing", "review"]
+_PRELOADED = [
+    "demo",
+    "running",
+    "listing",
+    "deciding",
+    "audit",
+    "prune",
+    "doctor",
+    "operations",
+    "pausing",
+    "review",
+    "answering",
+]
 
 
 def request(*calls, answer="Done."):

@@ -9,7 +9,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, SecretStr
 
-from surecall import Agent, Approval, Key, Limit, OutcomeUnknown, ToolContext, ToolError, Undo, tool
+from surecall import Agent, Approval, Deferred, Key, Limit, OutcomeUnknown, ToolContext, ToolError, Undo, tool
+from surecall.tools import ask_user, sleep
 
 
 def record(line):
@@ -104,7 +105,13 @@ async def hold() -> str:
     return "held"
 
 
+@tool(effect="write")
+def wire(reference: str) -> dict | Deferred:
+    """Send money, whose result comes later."""
+    return Deferred(reference)
+
+
 name = os.environ["SHOP_NAME"]
-clerk = Agent(name=f"{name}-clerk", tools=[look, book])
+clerk = Agent(name=f"{name}-clerk", tools=[look, book, ask_user])
 tools = [look, whoami, pay, refund, credit, payout, book, ship, hold, clerk.as_tool("Ask the clerk.", name="clerk")]
-agent = Agent(name=name, tools=tools, max_tools=20)
+agent = Agent(name=name, tools=[*tools, wire, ask_user, sleep], max_tools=20, max_tool_calls=6)

@@ -28,11 +28,11 @@ NOT_WALKED = dict.fromkeys(("pause", "unpause", "pauses"), "covers all tenants b
 WHO = ("--by", "wang", "--role", "finance")
 
 
-def attempts(agent, ended, open_run, approval, doubt, done):
+def attempts(agent, ended, open_run, approval, doubt, done, question, reference):
     """Each command's arguments, and the code that it must exit with in another tenant."""
     return {
         "runs": [((), 0)],
-        "approvals": [((), 0)],
+        "approvals": [((), 0), (("--kind", "external"), 0)],
         "approve": [((approval, *WHO), 1), ((approval, *WHO, "--set", "amount=1"), 1)],
         "reject": [((approval, *WHO), 1)],
         "settle": [((doubt, "happened", *WHO), 1)],
@@ -49,6 +49,10 @@ def attempts(agent, ended, open_run, approval, doubt, done):
         "free-key": [(("credit", "order=A1", "--reason", "x"), 1)],
         "free-call": [((ended, done, "not_happened", "--reason", "x"), 1)],
         "limits": [((), 0)],
+        "status": [((ended,), 1), ((open_run,), 1)],
+        "resume": [((ended,), 1)],
+        "answer": [((question, "yes"), 1)],
+        "complete": [((reference, "--result", "{}"), 1)],
         "eval": [(("--from-run", ended), 1)],
         "run": [((agent, "hello", "--id", ended), 1), ((agent, "hello", "--id", open_run, "--detach"), 1)],
         "chat": [((agent,), 0)],
@@ -76,7 +80,7 @@ def test_every_command_has_a_scope_or_a_reason_for_none():
     commands = dict(every_command())
     scoped = {name for name, command in commands.items() if "tenant" in inspect.signature(command).parameters}
     assert commands.keys() - scoped == WITHOUT_A_TENANT.keys()
-    assert scoped == attempts(*"abcdef").keys() | NOT_WALKED.keys()
+    assert scoped == attempts(*"abcdefgh").keys() | NOT_WALKED.keys()
 
 
 def contents(place):
@@ -95,11 +99,14 @@ async def test_a_member_of_another_tenant_finds_nothing_and_changes_nothing(plac
     ended, approving, doubting = [await place.client.start(each, user="li", tenant=owner) for each in asked]
     credited = (await ended.wait()).calls[0].call_id
     approval, doubt = await waiting(approving), await waiting(doubting)
+    others = [("ask_user", {"question": private}), ("wire", {"reference": "W1"})]
+    question, _ = [await waiting(await place.client.start(request(call), tenant=owner)) for call in others]
+    ids = (ended.id, approving.id, approval.call_id, doubt.call_id, credited, question.call_id, "W1")
     await place.run("accounts", "add", "wang", "--role", "finance", "--role", private, "--tenant", owner)
     assert private in (await place.run("approvals", "--tenant", owner)).out
     before = contents(place)
 
-    for name, tries in attempts(place.name, ended.id, approving.id, approval.call_id, doubt.call_id, credited).items():
+    for name, tries in attempts(place.name, *ids).items():
         for arguments, code in tries:
             done = await place.run(*name.split(), *arguments, *stranger, code=code)
             unknown = {
