@@ -13,8 +13,10 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
 from surecall.models.types import Reply
 from surecall.store.database import Store
+from surecall.store.pending import KIND
 from surecall.store.tables import pending
 from surecall.telemetry.events import Event
 
@@ -43,6 +45,9 @@ class Metrics:
         self._refusals = self._counter("refused_decisions", "Decisions that did not count")
         self._edits = self._counter("edits", "Calls whose arguments a person changed", "tool")
         self._repeats = self._counter("repeats", "Calls that got an earlier call's result, and did not run", "tool")
+        self._completions = self._counter("completions", "Results of deferred calls", "tool", "outcome")
+        self._reminders = self._counter("reminders", "Reminders and escalations of waiting calls", "tool", "type")
+        self._resumes = self._counter("resumes", "Runs that were carried on after they had ended")
         self._notices = self._counter("notifications", "Attempts to tell people of a waiting call", "outcome")
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
@@ -58,9 +63,16 @@ class Metrics:
                     self._calls.labels(agent, event.tool, event.data["outcome"]).inc()
                     if event.data.get("repeat_of"):
                         self._repeats.labels(agent, event.tool).inc()
+                case "returned" if event.data.get("deferred"):
+                    self._completions.labels(agent, event.tool, event.data["outcome"]).inc()
                 case "returned":
                     self._attempts.labels(agent, event.tool, event.data["outcome"]).inc()
-                    self._tool_seconds.labels(agent, event.tool).observe(event.data["seconds"])
+                    if "seconds" in event.data:  # one that was recorded after an outage has none
+                        self._tool_seconds.labels(agent, event.tool).observe(event.data["seconds"])
+                case "reminded" | "escalated":
+                    self._reminders.labels(agent, event.tool, event.kind).inc()
+                case "resumed":
+                    self._resumes.labels(agent).inc()
                 # A parent only passes a decision on, and records it with no tool.
                 case "decision" if event.data["accepted"] and event.tool:
                     self._decisions.labels(agent, event.tool, event.data["verdict"]).inc()
@@ -101,7 +113,7 @@ class _Waiting(Collector):
             self._sources.remove(source)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        found: dict[str, tuple[int, float]] = {}
+        found: dict[str, dict[str, tuple[int, float]]] = {}
         for loop, store, agents in list(self._sources):
             reading = asyncio.run_coroutine_threadsafe(store.read(_waiting, list(agents)), loop)
             try:
@@ -111,13 +123,23 @@ class _Waiting(Collector):
                 logger.warning("the metrics lack what waits for a decision: the database did not answer")
         calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
         oldest = GaugeMetricFamily("surecall_oldest_waiting_seconds", "How long the first has waited", labels=["agent"])
-        for agent, (count, seconds) in found.items():
-            calls.add_metric([agent], count)
-            oldest.add_metric([agent], seconds)
-        yield from (calls, oldest)
+        every = GaugeMetricFamily("surecall_waiting_calls", "Calls that wait, for anything", labels=["agent", "kind"])
+        for agent, kinds in found.items():
+            calls.add_metric([agent], sum(kinds[kind][0] for kind in DECISION_KINDS))
+            oldest.add_metric([agent], max(kinds[kind][1] for kind in DECISION_KINDS))
+            for kind, (count, _) in kinds.items():
+                every.add_metric([agent, kind], count)
+        yield from (calls, oldest, every)
 
 
-def _waiting(connection: Connection, agents: list[str]) -> dict[str, tuple[int, float]]:
-    query = select(pending.c.agent, func.count(), func.min(pending.c.asked_at)).where(pending.c.agent.in_(agents))
-    rows: Any = connection.execute(query.group_by(pending.c.agent))
-    return dict.fromkeys(agents, (0, 0.0)) | {agent: (count, time.time() - since) for agent, count, since in rows}
+def _waiting(connection: Connection, agents: list[str]) -> dict[str, dict[str, tuple[int, float]]]:
+    """By agent and kind: how many calls wait, and for how long the first has."""
+    calls = (
+        select(pending.c.agent, KIND.label("kind"), pending.c.asked_at).where(pending.c.agent.in_(agents)).subquery()
+    )
+    groups = calls.c.agent, calls.c.kind
+    rows: Any = connection.execute(select(*groups, func.count(), func.min(calls.c.asked_at)).group_by(*groups))
+    found = {agent: dict.fromkeys(map(str, WAIT_KINDS), (0, 0.0)) for agent in agents}
+    for agent, kind, count, since in rows:
+        found[agent][kind] = count, time.time() - since
+    return found

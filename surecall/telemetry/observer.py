@@ -107,7 +107,7 @@ class Observer(worker.Interceptor):
         fields: dict[str, Any] = {"call_id": settled.call_id, "tool": settled.tool, "outcome": outcome}
         for event in events:
             if event.kind == "returned" and event.call_id == settled.call_id:
-                fields |= {"attempt": event.data["attempt"], "seconds": event.data["seconds"]}
+                fields |= {name: event.data[name] for name in ("attempt", "seconds") if name in event.data}
         if repeat_of := settled.data.get("repeat_of"):
             fields["repeat_of"] = repeat_of
         if stage := failed_stage(settled, events):

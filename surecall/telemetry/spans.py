@@ -27,6 +27,9 @@ _FACTS = {
     "asked": ("question", "quorum"),
     "decision": ("verdict", "accepted", "edit", "follows"),
     "notified": ("outcome",),
+    "reminded": (),
+    "escalated": (),
+    "resumed": (),
 }
 
 

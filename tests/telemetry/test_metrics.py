@@ -3,11 +3,11 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from surecall import Key, Limit, ToolError, tool
+from surecall import Deferred, Key, Limit, ToolError, tool
 from surecall.local.process import usable_port
 from surecall.models import AssistantMessage, Reply
 from surecall.testing import call
-from tests.support import eventually, scripted, waiting
+from tests.support import eventually, on_both_databases, scripted, waiting
 
 
 @pytest.fixture
@@ -109,3 +109,22 @@ async def test_the_outcomes_of_business_rules_and_the_models_cost(port, serve):
     counted = await scrape(port)
     assert [counted["tool_calls_total", each, "refund"] for each in ("ok", "duplicate", "over_limit")] == [1, 1, 1]
     assert [counted[f"model_{each}_total", "scripted"] for each in ("cached_tokens", "cost_dollars")] == [8, 0.25]
+
+
+@on_both_databases
+async def test_a_deferred_call_is_no_waiting_decision_and_a_resume_is_counted(port, serve):
+    @tool(effect="write")
+    def wire() -> str | Deferred:
+        """Send money."""
+        return Deferred("W1")
+
+    client = await serve(scripted([wire], call("wire"), "done", max_steps=1))
+    run = await client.start("go")
+    await waiting(run)
+    during = await scrape(port)
+    assert (during["waiting_calls", "external"], during["waiting_decisions",]) == (1, 0)
+    await client.complete("W1", "sent")
+    await run.wait()
+    await (await client.resume(run.id)).wait()
+    after = await scrape(port)
+    assert (after["completions_total", "ok", "wire"], after["resumes_total",]) == (1, 1)
