@@ -24,12 +24,12 @@ class Finding:
 
 async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) -> list[Finding]:
     """Of the run's whole family. Children are looked for in Temporal too, so one that was deleted shows."""
-    stored = {member.id: member.workflow_id for member in [run, *await store.read(runs.family, run.root_id)]}
-    findings = [Finding(*ids) for ids in stored.items()]
+    stored = {member.id: member for member in [run, *await store.read(runs.family, run.root_id)]}
+    findings = [Finding(member.id, member.workflow_id) for member in stored.values()]
     if run.root_id not in stored:
         findings[0].problem = "the run that it worked for was removed"
     for finding in findings:
-        seals, children = await _seals_and_children(temporal, finding)
+        seals, children = await _seals_and_children(temporal, finding, stored.get(finding.run_id))
         known = {each.run_id for each in findings}
         findings += [Finding(*ids) for ids in children.items() if ids[0] not in known]
         if finding.run_id not in stored:  # with no seal, it may never have reached the store
@@ -45,15 +45,25 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
     return findings
 
 
-async def _seals_and_children(temporal: Client | None, finding: Finding) -> tuple[list[Seal], dict[str, str]]:
-    """The run's seals and children. Notes in `finding` why its own seal is missing."""
-    execution = temporal and await executions.last_execution(temporal, finding.workflow_id, finding.run_id)
+async def _seals_and_children(
+    temporal: Client | None, finding: Finding, run: StoredRun | None
+) -> tuple[list[Seal], dict[str, str]]:
+    """The seals and children of the run, and of its undos and resumes. Notes in `finding` why its last has none."""
+    first = (finding.workflow_id, finding.run_id)
+    last = run.execution if run else first
+    execution = temporal and await executions.last_execution(temporal, *last)
     if not temporal or not execution:
         finding.no_seal = "this Temporal namespace does not know the run" if temporal else "Temporal is out of reach"
         return [], {}
-    undos = [await executions.describe(temporal, f"undo-{name}") for name in (finding.workflow_id, finding.run_id)]
-    reports = [await executions.report(temporal, each) for each in (execution, *undos) if each]
-    if not (reports[0] and reports[0].seal and reports[0].run_id == finding.run_id):
-        finding.no_seal = "the run is still open" if executions.is_running(execution) else "the run ended without one"
-    seals = [each.seal for each in reports if each and each.seal and each.run_id == finding.run_id]
-    return seals, await executions.children(temporal, execution, finding.run_id)
+    others = [await executions.describe(temporal, f"{verb}-{name}") for verb in ("undo", "resume") for name in first]
+    others += [await executions.last_execution(temporal, *first)] if last != first else []
+    seals, children = [], await executions.children(temporal, execution, last[1])
+    for each in {each.run_id: each for each in (execution, *others) if each}.values():
+        report = await executions.report(temporal, each)
+        if report and report.seal and report.run_id == finding.run_id:
+            seals.append(report.seal)
+            if each.run_id != execution.run_id:
+                children |= await executions.children(temporal, each, each.raw_info.first_run_id)
+        elif each.run_id == execution.run_id:
+            finding.no_seal = "the run is still open" if executions.is_running(each) else "the run ended without one"
+    return seals, children

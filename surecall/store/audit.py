@@ -18,7 +18,7 @@ _HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindpa
 _LOCKED_HEAD = _HEAD.with_for_update()
 _MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run")).values(is_indexed=False)
 _INSERT = audit.insert()
-_LATEST_TIME = 2.5e11  # near the end of the year 9999
+LATEST_TIME = 2.5e11  # near the end of the year 9999
 
 
 class RunNotFound(SurecallError):
@@ -98,14 +98,14 @@ def records(
     connection: Connection, run_id: str, after: int = 0, limit: int | None = None, *, call_id: str = ""
 ) -> list[Record]:
     return [
-        Record(row.seq, _time(row.at), row.kind, row.call_id, row.tool, _data(row.data), row.hash)
+        Record(row.seq, sound_time(row.at), row.kind, row.call_id, row.tool, _data(row.data), row.hash)
         for row in _rows(connection, run_id, after, limit, call_id)
     ]
 
 
-def _time(stored: object) -> float:
+def sound_time(stored: object) -> float:
     """0 for one that was tampered with, and is no time at all."""
-    return stored if isinstance(stored, float) and 0 < stored < _LATEST_TIME else 0.0
+    return stored if isinstance(stored, float) and 0 < stored < LATEST_TIME else 0.0
 
 
 def _data(stored: str) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verificati
     sealed, length, last = seal.records if seal else 0, 0, ""
     for row in _rows(connection, run_id, 0, None):
         length += 1
-        last = _link(last, run_id, length, Event(_time(row.at), row.kind, row.call_id, row.tool, row.data))
+        last = _link(last, run_id, length, Event(sound_time(row.at), row.kind, row.call_id, row.tool, row.data))
         if row.seq != length or row.hash != last:
             return Verification(length, sealed, f"record {length} was changed or removed", length)
         if seal and length == sealed and last != seal.hash:

@@ -23,6 +23,8 @@ def check(connection: Connection, run_id: str) -> tuple[str | None, list[int]]:
     starts = [each.data for each in records if each.kind == "started" and each.data.get("type") != "undo"]
     started, ended = next(iter(starts), {}), ending(records)
     recorded = {name: started.get(name, "") for name in _FIELDS} | {"roles": started.get("roles", [])}
+    resumes = (each.data.get("workflow_id") for each in reversed(records) if each.kind == "resumed")
+    recorded["resumed_as"] = next(resumes, "")
     recorded["status"] = ended.data.get("status") if ended else "open"
     problems = [f"the run's {name} was changed" for name, value in recorded.items() if getattr(row, name) != value]
     problems += _changed_contents(connection, run_id, row.salt, records)

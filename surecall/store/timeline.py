@@ -36,6 +36,12 @@ class CallRecords:
         return CANCELLED if settled.get("message") == _STOPPED else str(settled.get("outcome", ""))
 
     @property
+    def late_outcome(self) -> str:
+        """Of a result that came after the call had ended."""
+        last = self.of("settled", "returned")[-1:]
+        return str(last[0].data.get("outcome", "")) if self.outcome and last[0].kind == "returned" else ""
+
+    @property
     def is_write(self) -> bool:
         """Release 0.1 recorded no effect, but said of each write that passed its checks whether it needs approval."""
         if "effect" in (proposed := self.last("proposed")):
@@ -48,9 +54,9 @@ class CallRecords:
 
     @property
     def arguments(self) -> Any:
-        """After every edit."""
-        versions = (record.data.get("arguments") for record in reversed(self.of("proposed", "edited")))
-        return next(versions, None)
+        """After every edit. Until a tool with secrets has checked a proposal, all of it may be masked."""
+        versions = reversed(self.of("proposed", "validated", "edited"))
+        return next((record.data["arguments"] for record in versions if "arguments" in record.data), None)
 
     @property
     def decisions(self) -> list[Record]:
@@ -90,7 +96,7 @@ def did_not_succeed(outcome: str) -> bool:
 def timeline(records: Iterable[Record]) -> list[Step]:
     steps: list[Step] = []
     calls: dict[str, CallRecords] = {}
-    for record in _in_turns(records):
+    for record in _in_turns(list(records)):
         call_id = record.call_id or str(record.data.get("call_id"))  # a late decision names its call only there
         if record.call_id and call_id not in calls:
             calls[call_id] = CallRecords(call_id, record.tool, record.at)
@@ -106,13 +112,13 @@ def calls_in(records: Iterable[Record]) -> list[CallRecords]:
     return [step for step in timeline(records) if isinstance(step, CallRecords)]
 
 
-def _in_turns(records: Iterable[Record]) -> list[Record]:
+def _in_turns(records: Sequence[Record]) -> list[Record]:
     """A message that came during a turn is moved to where its own turn begins."""
     ordered: list[Record] = []
     queued: list[Record] = []
-    is_in_turn = False
+    is_in_turn, resumed = False, max((record.seq for record in records if record.kind == "resumed"), default=0)
     for record in records:
-        if record.kind in ("started", "ended"):
+        if record.kind in ("started", "ended") and record.seq > resumed:
             ordered, queued, is_in_turn = [*ordered, *queued], [], False
         (queued if record.kind == "message" and not record.call_id else ordered).append(record)
         is_in_turn = is_in_turn and record.kind != "answered"
@@ -123,11 +129,13 @@ def _in_turns(records: Iterable[Record]) -> list[Record]:
 
 
 def ending(records: Sequence[Record]) -> Record | None:
-    """The run's own last end. An undo writes on in the same audit, and a reset can open the run again."""
+    """The run's own last end. An undo writes on in the same audit, and a reset or a resume opens the run again."""
     found, undos = None, 0
     for record in records:
         if record.kind == "started":
             found, undos = (found, undos + 1) if record.data.get("type") == "undo" else (None, 0)
+        elif record.kind == "resumed":
+            found, undos = None, 0
         elif record.kind == "ended":
             found, undos = (found, undos - 1) if undos else (record, 0)
     return found
