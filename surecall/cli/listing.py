@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 from sqlalchemy import Connection
 from temporalio.client import Client
+from tzlocal import get_localzone
 
 from surecall._utils.text import clip
 from surecall.cli.connection import connect
@@ -15,8 +17,9 @@ from surecall.cli.questions import described, how_to_answer
 from surecall.cli.tenants import AllTenants, Tenant, mention_other_tenants, place, scope
 from surecall.console.sweep import Sweep
 from surecall.guards.waits import WAIT_KINDS
-from surecall.protocol.payloads import PendingKind, Waiting
-from surecall.store import inbox, pending
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import PendingKind, Waiting, explain
+from surecall.store import inbox, indexing, pending, search
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun, family, latest
 from surecall.store.tenants import TenantStore
@@ -27,17 +30,30 @@ _AT_ONCE = 25  # questions to Temporal
 
 
 async def runs(
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    words: Annotated[list[str] | None, typer.Argument(help="Words and ids in the messages or the arguments.")] = None,
+    agent: Annotated[str, typer.Option(help="Only this agent's.")] = "",
+    user: Annotated[str, typer.Option(help="Only this user's.")] = "",
+    tool: Annotated[str, typer.Option(help="Only those with a call of this tool.")] = "",
+    outcome: Annotated[str, typer.Option(help="Only those with a call that ended so, such as rejected.")] = "",
+    status: Annotated[str, typer.Option(help="Only those that recorded this status, such as failed.")] = "",
+    approver: Annotated[str, typer.Option(help="Only those with a call that this person decided.")] = "",
+    since: Annotated[str, typer.Option(help="The first day, such as 2027-01-31, or a time.")] = "",
+    until: Annotated[str, typer.Option(help="The last day, or a time.")] = "",
     limit: Limit = 20,
     tenant: Tenant = "",
     all_tenants: AllTenants = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the latest runs, newest first."""
+    """List the latest runs, newest first, or search them."""
+    given = {"q": " ".join(words or ()), "agent": agent, "user": user, "tool": tool, "outcome": outcome}
+    try:
+        filters = search.Filters(**given, status=status, approver=approver, since=since, until=until)
+    except ValidationError as error:
+        raise SurecallError(explain(error)) from None
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
-        found = await store.read(latest, limit, agent=agent)
+        found = await _find(store, filters, limit)
         statuses = await asyncio.gather(*(_status(temporal, store, run, turns) for run in found))
     rows = list(zip(found, statuses, strict=True))
     if as_json:
@@ -87,6 +103,17 @@ async def approvals(
             else f"Nothing waits for a person in {place(store)}."
         )
     )
+
+
+async def _find(store: TenantStore, filters: search.Filters, limit: int) -> list[StoredRun]:
+    """A plain list needs no index, and so writes nothing."""
+    if filters == search.Filters(agent=filters.agent):
+        return await store.read(latest, limit, agent=filters.agent)
+    if await indexing.catch_up(store, 2):
+        note("Indexing the runs that have not been searched before. If you stop it, it keeps what it has done.")
+        if left := await indexing.catch_up(store, 3600):
+            note(f"warning: at least {left} older runs are not indexed yet, and were not searched")
+    return (await store.read(search.find, filters, get_localzone(), limit)).runs
 
 
 async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:

@@ -1,20 +1,37 @@
-"""What one person has been asked, and the runs that they may read."""
+"""What one person has been asked."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from sqlalchemy import ColumnElement, Connection, Select, Table, func, or_, select, tuple_, union
+from pydantic import BaseModel, StringConstraints
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Connection,
+    Select,
+    Table,
+    func,
+    or_,
+    select,
+    tuple_,
+    type_coerce,
+    union,
+)
 
-from surecall._utils.text import fold
+from surecall._utils.text import dumps, fold
 from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
 from surecall.store.audiences import FORMERLY, of_roles, of_user
-from surecall.store.runs import StoredRun, latest
-from surecall.store.tables import audiences, audit, pending, runs
+from surecall.store.audit import records
+from surecall.store.tables import Label, audiences, audit, pending, runs
+from surecall.store.timeline import CallRecords, calls_in
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
 
 PAGE = 25
+MOST_COUNTED = 200
 CURSOR = r"^(\d{1,12}(\.\d{1,20})?-\w{1,64})?$"
 
 
@@ -24,22 +41,63 @@ class Page:
     next: str | None
 
 
-def page(connection: Connection, person: Person, after: str = "") -> Page:
+class Filters(BaseModel):
+    agent: Text = ""
+    tool: Text = ""
+    user: Text = ""
+
+
+EVERYTHING = Filters()
+
+
+def page(connection: Connection, person: Person, after: str = "", only: Filters = EVERYTHING) -> Page:
     """Oldest first. Each of the person's audiences is one short walk along an index, however many calls wait."""
-    place = (audiences.c.asked_at, audiences.c.call_id)
-    waiting = select(*place).where(audiences.c.waits, audiences.c.barred != fold(person.name))
-    waiting = waiting.where(*_by_index(audiences, person))
-    if after:
-        moment, _, call_id = after.partition("-")
-        waiting = waiting.where(tuple_(*place) > (float(moment), call_id))
-    walks = (
-        waiting.where(audience).order_by(*place).limit(PAGE + 1).subquery().select() for audience in _audiences(person)
-    )
-    found = connection.execute(union(*walks).order_by("asked_at", "call_id").limit(PAGE + 1)).all()
+    found = connection.execute(_walks(person, only, PAGE + 1, after).order_by("asked_at", "call_id")).all()
     shown = [row.call_id for row in found[:PAGE]]
     bodies = connection.execute(select(pending.c.body).where(pending.c.call_id.in_(shown))).scalars()
     calls = sorted((Waiting(**body) for body in bodies), key=lambda call: shown.index(call.call_id))
     return Page(calls, "{!r}-{}".format(*found[PAGE - 1]) if len(found) > PAGE else None)
+
+
+def count(connection: Connection, person: Person, only: Filters = EVERYTHING) -> int:
+    """It stops at one more than `MOST_COUNTED`."""
+    found = _walks(person, only, MOST_COUNTED + 1).subquery()
+    return connection.execute(select(func.count()).select_from(found)).scalar_one()
+
+
+def _walks(person: Person, only: Filters, limit: int, after: str = "") -> CompoundSelect[Any]:
+    place = (audiences.c.asked_at, audiences.c.call_id)
+    waiting = select(*place).where(audiences.c.waits, audiences.c.barred != fold(person.name))
+    waiting = waiting.where(*_by_index(audiences, person))
+    if only != EVERYTHING:
+        waiting = waiting.join(pending, pending.c.call_id == audiences.c.call_id).where(*_conditions(only))
+    if after:
+        moment, _, call_id = after.partition("-")
+        waiting = waiting.where(tuple_(*place) > (float(moment), call_id))
+    walks = (waiting.where(each).order_by(*place).limit(limit).subquery().select() for each in _audiences(person))
+    return union(*walks).limit(limit)
+
+
+def _conditions(only: Filters) -> Iterator[ColumnElement[bool]]:
+    if only.agent:
+        yield func.lower(pending.c.agent) == func.lower(type_coerce(only.agent, Label))
+    if only.user:
+        spellings = (audiences.c.barred == fold(only.user), audiences.c.audience == of_user(only.user))
+        yield or_(pending.c.user == only.user, *spellings)
+    if only.tool:  # PostgreSQL's JSON functions refuse a body that holds a NUL
+        body = type_coerce(pending.c.body, Label)
+        yield body.icontains(f',"tool":{dumps(only.tool)},"arguments":', autoescape=True)
+
+
+def waiting_outside(connection: Connection, limit: int) -> list[Waiting]:
+    """The oldest calls that wait for a completion."""
+    mentions = type_coerce(pending.c.body, Label).contains('"kind":"external"')
+    bodies = connection.execute(select(pending.c.body).where(mentions).order_by(pending.c.asked_at).limit(limit))
+    return [Waiting(**body) for body in bodies.scalars() if body["kind"] == "external"]
+
+
+def records_of_call(connection: Connection, run_id: str, call_id: str) -> CallRecords | None:
+    return next(iter(calls_in(records(connection, run_id, call_id=call_id))), None)
 
 
 def run_of_call(connection: Connection, call_id: str) -> str | None:
@@ -63,16 +121,7 @@ def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
     return connection.execute(_asked_in(person, root_id).limit(1)).first() is not None
 
 
-def latest_runs(connection: Connection, person: Person, before: float | None, *, only_theirs: bool) -> list[StoredRun]:
-    """One more than a page of top-level runs. A person's own are those that they started or were asked about."""
-    which = _by_index(runs, person) + ([] if before is None else [runs.c.started_at < before])
-    if only_theirs:
-        started = (func.lower(runs.c.user) == func.lower(person.name)) & (runs.c.tenant == person.tenant)
-        which.append(started | _asked_in(person, runs.c.id).exists())
-    return latest(connection, PAGE + 1, *which)
-
-
-def _asked_in(person: Person, root_id: str | ColumnElement[str]) -> Select[str]:
+def _asked_in(person: Person, root_id: str) -> Select[str]:
     member = runs.alias("member")
     query = select(audiences.c.call_id).join(member, member.c.id == audiences.c.run_id)
     return query.where(member.c.root_id == root_id, or_(*_audiences(person)).is_(True))  # not by audience's index

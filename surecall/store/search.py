@@ -1,0 +1,143 @@
+"""Finding runs by their words and by what they did, newest first."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, tzinfo
+from typing import Any, get_args
+
+from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from sqlalchemy import ColumnElement, Connection, Select, cast, column, literal_column, select, table
+from sqlalchemy.dialects.postgresql import TSQUERY
+
+from surecall._utils.text import fold
+from surecall.protocol.payloads import ErrorType, RunStatus
+from surecall.store import audiences, readers, terms
+from surecall.store.accounts import Person
+from surecall.store.inbox import Text
+from surecall.store.indexing import position
+from surecall.store.runs import COLUMNS, StoredRun
+from surecall.store.tables import TEXT_INDEX, calls, runs, search
+from surecall.store.terms import term
+from surecall.store.timeline import CANCELLED, did_not_succeed
+
+OUTCOMES = ("ok", *get_args(ErrorType), CANCELLED)
+STATUSES = ("open", *get_args(RunStatus), "failed")
+
+_NEWEST = 500  # PostgreSQL's text index has no order, so common words are looked for among these first
+_FTS = table(TEXT_INDEX, column("rowid"))
+
+
+class Filters(BaseModel):
+    """A run must meet all that are given. `agent`, `tool` and `outcome` describe one of its calls together."""
+
+    q: Text = Field(default="", description="Words and ids in the messages and the arguments. All must be there.")
+    agent: Text = ""
+    user: Text = ""
+    tool: Text = ""
+    outcome: Text = Field(default="", description="Of a call, such as ok or rejected.")
+    status: Text = Field(default="", description="Of the run, as it last recorded it.")
+    approver: Text = Field(default="", description="Someone whose decision counted.")
+    since: Text = Field(default="", description="The earliest start: a date, or a date and time, in ISO 8601.")
+    until: Text = Field(default="", description="The latest start. A date includes its whole day.")
+
+    @field_validator("outcome", "status")
+    @classmethod
+    def _is_known(cls, text: str, info: ValidationInfo) -> str:
+        known = OUTCOMES if info.field_name == "outcome" else STATUSES
+        if fold(text) not in ("", *known):
+            raise ValueError(f"choose one of {', '.join(known)}")
+        return fold(text)
+
+    @field_validator("since", "until")
+    @classmethod
+    def _is_a_time(cls, text: str) -> str:
+        try:
+            is_sound = not text or 1970 <= datetime.fromisoformat(text).year < 9999
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise ValueError("write a date such as 2027-01-31")
+        return text
+
+
+@dataclass(frozen=True)
+class Found:
+    runs: list[StoredRun]
+    next: int | None  # the `before` of the next page
+
+
+def find(
+    connection: Connection,
+    filters: Filters,
+    zone: tzinfo,
+    limit: int,
+    before: int | None = None,
+    reader: Person | None = None,
+) -> Found:
+    """Top-level runs; with `reader`, only those that this person may read. A time with no zone is in `zone`."""
+    wanted = terms.of_query(filters.q)
+    if filters.q and not wanted:
+        return Found([], None)
+    wanted |= {term(name, fold(value)) for name in ("user", "status", "approver") if (value := getattr(filters, name))}
+    if filters.agent or filters.tool or filters.outcome:
+        wanted.add(term("calls", fold(filters.agent), fold(filters.tool), fold(filters.outcome)))
+    if (tenant := connection.get_execution_options().get("tenant")) is not None:
+        wanted.add(term("tenant", tenant))  # for speed: what keeps other tenants out is `TenantStore`
+    groups = [[each] for each in sorted(wanted) or [term("run")]]
+    if reader and not readers.is_auditor(reader):
+        by_role = (term("reader", "", audience) for audience in audiences.of_roles(reader.roles))
+        groups.append([term("reader", reader.tenant, audiences.of_user(reader.name)), *by_role])
+    first = _position(filters.since, zone) if filters.since else 0
+    end = min(_position(filters.until, zone, is_end=True) if filters.until else 2**62, before or 2**62)
+    look = _in_sqlite if connection.dialect.name == "sqlite" else _in_postgres
+    places = look(connection, groups, first, end, limit + 1)
+    query = select(*COLUMNS).where(runs.c.id.in_([root_id for _, root_id in places[:limit]]))
+    by_id = {row.id: StoredRun(*row) for row in connection.execute(query)}
+    found = [by_id[root_id] for _, root_id in places[:limit] if root_id in by_id]
+    return Found(found, places[limit - 1][0] if len(places) > limit else None)
+
+
+def _position(text: str, zone: tzinfo, *, is_end: bool = False) -> int:
+    try:
+        moment = datetime.combine(date.fromisoformat(text) + timedelta(days=is_end), time())
+    except ValueError:
+        moment = datetime.fromisoformat(text)
+    return position((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()) or 1
+
+
+def _in_sqlite(connection: Connection, groups: list[list[str]], first: int, end: int, limit: int) -> list[Any]:
+    """FTS5 walks its matches in the order of their row ids, and stops when the page is full."""
+    matches = literal_column(TEXT_INDEX).match(" AND ".join(f"({' OR '.join(group)})" for group in groups))
+    query = select(search.c.position, search.c.root_id).join_from(_FTS, search, search.c.position == _FTS.c.rowid)
+    query = query.where(matches, _FTS.c.rowid >= first, _FTS.c.rowid < end).order_by(_FTS.c.rowid.desc())
+    return list(connection.execute(query.limit(limit)))
+
+
+def _in_postgres(connection: Connection, groups: list[list[str]], first: int, end: int, limit: int) -> list[Any]:
+    wanted = cast(" & ".join(f"({' | '.join(group)})" for group in groups), TSQUERY)
+
+    def page(source: Any, *which: ColumnElement[bool]) -> Select[Any, Any]:
+        return select(source.c.position, source.c.root_id).where(*which).order_by(source.c.position.desc()).limit(limit)
+
+    in_range = select(search).where(search.c.position >= first, search.c.position < end)
+    newest = in_range.order_by(search.c.position.desc()).limit(_NEWEST).subquery()
+    found = list(connection.execute(page(newest, newest.c.terms.bool_op("@@")(wanted))))
+    if len(found) == limit:
+        return found
+    # OFFSET 0 keeps the planner from walking every run in order, in the hope of early matches.
+    matching = select(search.c.position, search.c.root_id).where(search.c.terms.bool_op("@@")(wanted))
+    everywhere = matching.offset(0).subquery()
+    return list(connection.execute(page(everywhere, everywhere.c.position >= first, everywhere.c.position < end)))
+
+
+def failed_writes(connection: Connection, root_ids: Collection[str]) -> dict[str, list[tuple[str, str]]]:
+    """For each run, the tools and outcomes of its writes that did not succeed."""
+    query = select(calls.c.root_id, calls.c.tool, calls.c.outcome).where(
+        calls.c.root_id.in_(root_ids), calls.c.is_write
+    )
+    found = defaultdict(list)
+    for root_id, tool, outcome in connection.execute(query.distinct().order_by("tool", "outcome")):
+        if did_not_succeed(outcome):
+            found[root_id].append((tool, outcome))
+    return found

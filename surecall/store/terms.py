@@ -1,0 +1,41 @@
+"""The terms of the text index. Each is a hash, so both databases read it as one word, and neither holds the text."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import regex
+
+from surecall._utils.text import dumps, fold
+
+# These scripts put no space between words, so each character is a piece.
+_SINGLE = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{So}"
+_WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_SINGLE}\ufe0f]]+"
+_CHAIN = regex.compile(rf"(?V1)(?P<piece>[{_SINGLE}])+|(?P<piece>{_WORD})(?:[-_./@:'’+](?P<piece>{_WORD}))*")
+_LETTERS_THEN_DIGITS = regex.compile(r"([a-z]+)([0-9]+)")
+
+
+def term(*parts: str) -> str:
+    return hashlib.blake2b(dumps(parts).encode(), digest_size=8).hexdigest()
+
+
+def of_text(text: str) -> Iterator[str]:
+    """Each piece, and each pair of joined ones. ORD7 is also found as ORD-7, and as 7."""
+    for pieces in _chains(text):
+        yield from (term("word", each) for each in (*pieces, *_pairs(pieces)))
+        for piece in pieces:
+            if halves := _LETTERS_THEN_DIGITS.fullmatch(piece):
+                yield from (term("word", each) for each in (*halves.groups(), *_pairs(halves.groups())))
+
+
+def of_query(text: str) -> set[str]:
+    """A text must have all of these. The pairs keep ORD-7 from finding ORD-8 beside an amount of 7."""
+    return {term("word", each) for pieces in _chains(text) for each in _pairs(pieces) or pieces}
+
+
+def _chains(text: str) -> Iterator[list[str]]:
+    return (found.captures("piece") for found in _CHAIN.finditer(fold(text)))
+
+
+def _pairs(pieces: Sequence[str]) -> list[str]:
+    return [f"{first} {second}" for first, second in itertools.pairwise(pieces)]
