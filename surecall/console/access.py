@@ -14,8 +14,9 @@ from surecall.console.site import Site, ThisSite
 from surecall.guards import voting
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Waiting
-from surecall.store import accounts, audiences, readers, runs
+from surecall.store import accounts, audiences, pauses, readers, runs
 from surecall.store.accounts import Person
+from surecall.store.pauses import Pause
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
@@ -35,6 +36,18 @@ class Visit:
         """Holds nothing of the tenants that the person may not see."""
         everything = self.site.all_tenants
         return everything if self.person.all_tenants else everything.within(self.person.tenant)
+
+    def require(self, role: str) -> None:
+        if not has_role(self.person, role):
+            raise HTTPException(403, f"This needs the role {role}.")
+
+    async def pauses(self) -> list[Pause]:
+        """Those that stop this person's tenant. Of the operator's own, a tenant sees neither author nor reason."""
+        found = await self.site.all_tenants.read(pauses.current)
+        if self.person.all_tenants:
+            return found
+        own = [each for each in found if each.tenant == self.person.tenant]
+        return own + [Pause(each.agent, each.tool, at=each.at) for each in found if each.tenant is None]
 
 
 async def signed_in(
@@ -88,14 +101,18 @@ def _header(request: Request, name: str) -> str:
     return first.encode("latin-1").decode(errors="surrogateescape")
 
 
+def has_role(person: Person, role: str) -> bool:
+    return role in map(fold, person.roles)
+
+
 def may_decide(person: Person, call: Waiting) -> bool:
     asked = audiences.of_call(call, call.user)
     if audiences.of_user(person.name) in asked and person.tenant == call.tenant:
         return True
     if call.confirmer and fold(call.confirmer) == fold(person.name):  # the run would take a namesake for its user
         return False
-    has_role = not asked.isdisjoint(audiences.of_roles(person.roles))
-    return has_role and not voting.unentitled_to(call, person.name, person.roles, call.user)
+    is_asked = not asked.isdisjoint(audiences.of_roles(person.roles))
+    return is_asked and not voting.unentitled_to(call, person.name, person.roles, call.user)
 
 
 def may_object(person: Person, call: Waiting) -> bool:
@@ -109,12 +126,3 @@ def may_object(person: Person, call: Waiting) -> bool:
 def readable_run(connection: Connection, person: Person, name: str) -> StoredRun | None:
     run = runs.find(connection, name)
     return run if run and readers.may_read(connection, person, run) else None
-
-
-def as_seen_by(connection: Connection, person: Person, call: Waiting) -> Waiting:
-    """An earlier write may be another user's. Of that, approvers see what it was, and anyone else only its time."""
-    if call.earlier is None or readable_run(connection, person, call.earlier.run_id):
-        return call
-    is_approver = may_object(person, call) and not person.is_user(call.user, call.tenant)
-    hidden = {"run_id": "", "call_id": "", **({} if is_approver else {"arguments": None, "result": None})}
-    return call.model_copy(update={"earlier": call.earlier.model_copy(update=hidden)})

@@ -1,25 +1,37 @@
 """The JSON API, for approving from another app."""
 
+import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Body, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from surecall.client import Client
 from surecall.console import deciding
 from surecall.console.access import SignedIn
-from surecall.console.deciding import Choice, PathId
+from surecall.console.cards import Card, Inbox, inbox_of
+from surecall.console.deciding import MOST_AT_ONCE, CallChoice, Choice, PathId
 from surecall.console.rendering import render
-from surecall.protocol.payloads import DecisionReply, Waiting
-from surecall.store import inbox
+from surecall.protocol.payloads import Completion, CompletionReply, Consequence, DecisionReply
+from surecall.store import inbox, runs
 from surecall.store.accounts import Person
 
 DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
+
+CALLBACK = "callback"  # the role of an account that may complete calls
 
 Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The field next of the page before.")]
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run's answer, before it is queued.")]
 
 router = APIRouter()
+
+
+def _inbox_filters(agent: inbox.Text = "", tool: inbox.Text = "", user: inbox.Text = "") -> inbox.Filters:
+    return inbox.Filters(agent=agent, tool=tool, user=user)
+
+
+InboxFilters = Annotated[inbox.Filters, Depends(_inbox_filters)]
 
 
 class Problem(BaseModel):
@@ -30,40 +42,40 @@ class Uncounted(Problem):
     state: Literal["refused", "not_sent", "unknown"]
 
 
-def _problems(*statuses: int, model: type[Problem] = Problem) -> dict[int | str, dict[str, Any]]:
+def problems(*statuses: int, model: type[Problem] = Problem) -> dict[int | str, dict[str, Any]]:
     meanings = {
         401: "No valid login.",
-        403: "The call is not this person's to decide.",
-        404: "No such call, or not one that this person may see.",
-        409: "The call has changed or stopped waiting, or the run refused the decision.",
+        403: "This person may not do that.",
+        404: "There is no such thing, or none that this person may see.",
+        409: "It has changed or ended, or the run refused it.",
         422: "The request is malformed.",
-        503: "The decision was not sent, or it is not known whether it was. Sending it again is safe.",
+        503: "It was not sent to Temporal, or it is not known whether it was.",
     }
     return {status: {"model": model, "description": meanings[status]} for status in statuses}
 
 
-@router.get("/api/me", responses=_problems(401), operation_id="getMe", response_model_exclude_defaults=True)
+@router.get("/api/me", responses=problems(401), operation_id="getMe", response_model_exclude_defaults=True)
 async def me(visit: SignedIn) -> Person:
     """The name and roles that decisions will carry, and the tenant unless it is the default one."""
     return visit.person
 
 
-@router.get("/api/inbox", responses=_problems(401, 422), operation_id="listInbox")
-async def list_inbox(visit: SignedIn, after: Cursor = "") -> inbox.Page:
+@router.get("/api/inbox", responses=problems(401, 422), operation_id="listInbox")
+async def list_inbox(visit: SignedIn, only: InboxFilters, after: Cursor = "") -> Inbox:
     """The calls that wait for this person, oldest first, 25 to a page."""
-    return await visit.store.read(deciding.inbox_of, visit.person, after)
+    return await visit.store.read(inbox_of, visit.person, after, only)
 
 
-@router.get("/api/calls/{call_id}", responses=_problems(401, 404, 409, 422), operation_id="getCall")
-async def get_call(visit: SignedIn, call_id: PathId) -> Waiting:
+@router.get("/api/calls/{call_id}", responses=problems(401, 404, 409, 422), operation_id="getCall")
+async def get_call(visit: SignedIn, call_id: PathId) -> Card:
     """One waiting call, with its secrets masked."""
     return await visit.store.read(deciding.find_call, visit.person, call_id)
 
 
 _FATES: dict[int | str, dict[str, Any]] = {
     202: {"model": DecisionReply, "description": "Queued: Temporal keeps the decision until a worker judges it."},
-    **_problems(401, 422),
-    **_problems(403, 404, 409, 503, model=Uncounted),
+    **problems(401, 422),
+    **problems(403, 404, 409, 503, model=Uncounted),
 }
 
 
@@ -76,6 +88,45 @@ async def decide(visit: SignedIn, call_id: PathId, choice: Choice, wait: Wait = 
     except HTTPException as refusal:
         return JSONResponse({"detail": refusal.detail, "state": deciding.state_of(refusal)}, refusal.status_code)
     return JSONResponse(reply.model_dump(), 200 if reply.accepted else 202)
+
+
+class Answer(BaseModel):
+    """The fate of one of several decisions."""
+
+    call_id: str
+    state: Literal["counted", "queued", "refused", "not_sent", "unknown"]
+    follows: Consequence | None = None
+    detail: str = ""
+
+
+@router.post("/api/decisions", responses=problems(401, 422), operation_id="decideSeveral")
+async def decide_several(
+    visit: SignedIn, choices: Annotated[list[CallChoice], Body(max_length=MOST_AT_ONCE)], wait: Wait = 15
+) -> list[Answer]:
+    """Up to 25 decisions. Each is judged by its own digest, and has its own answer."""
+
+    async def answer(choice: CallChoice) -> Answer:
+        try:
+            call = await visit.store.read(deciding.find_version, visit.person, choice.call_id, choice.digest)
+            reply = await deciding.decide(visit, call, choice, wait=wait)
+        except HTTPException as refusal:
+            return Answer(call_id=choice.call_id, state=deciding.state_of(refusal), detail=refusal.detail)
+        return Answer(call_id=choice.call_id, state=reply.state, follows=reply.follows, detail=reply.detail)
+
+    return await asyncio.gather(*map(answer, choices))
+
+
+@router.post("/api/completions", responses=problems(401, 403, 409, 422, 503), operation_id="complete")
+async def complete(visit: SignedIn, completion: Completion, wait: Wait = 5) -> CompletionReply:
+    """End the call that returned this reference, with its result or an error. Needs the role callback."""
+    visit.require(CALLBACK)
+    person, tenant = visit.person, completion.tenant or visit.person.tenant
+    if tenant != person.tenant and not person.all_tenants:
+        raise HTTPException(403, deciding.OTHER_TENANT)
+    if (agent := await visit.store.within(tenant).read(runs.agent_to_complete, completion.reference)) is None:
+        raise HTTPException(409, "This tenant has no run yet, so no call can have returned the reference.")
+    outcome = completion.model_dump(include={"reference", "result", "error"})
+    return await Client(visit.site.temporal, agent).complete(**outcome, tenant=tenant, wait=wait)
 
 
 @router.get("/healthz", operation_id="getHealth")

@@ -9,9 +9,8 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 from temporalio.api.common.v1 import Payloads
 
-from surecall._utils.text import fold
 from surecall.codec.connection import codec_of
-from surecall.console.access import SignedIn
+from surecall.console.access import SignedIn, has_role
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
 from surecall.store.audiences import ADMIN
@@ -25,7 +24,7 @@ router = APIRouter()
 async def transcode(visit: SignedIn, request: Request, direction: Literal["decode", "encode"]) -> Response:
     """A payload does not say whose it is, so this is only for those who may read every tenant's."""
     person = visit.person
-    if not (person.all_tenants and ADMIN in map(fold, person.roles)):
+    if not (person.all_tenants and has_role(person, ADMIN)):
         raise HTTPException(403, "Only an admin of all tenants may use the codec.")
     if (codec := codec_of(visit.site.temporal)) is None:
         raise HTTPException(503, "This console has no codec: set SURECALL_CODEC as the other processes have it.")

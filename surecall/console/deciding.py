@@ -1,8 +1,7 @@
 """Finding a call and deciding it: one set of rules for the pages and the API."""
 
-import dataclasses
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import HTTPException, Path
 from pydantic import Field, field_validator
@@ -11,7 +10,9 @@ from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
-from surecall.console.access import Visit, as_seen_by, may_decide, may_object, readable_run
+from surecall.console.access import Visit, may_decide, may_object, readable_run
+from surecall.console.cards import Card, card_of
+from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
 from surecall.protocol.payloads import DecisionReply, Incoming, Verdict, Waiting
@@ -20,11 +21,16 @@ from surecall.store.accounts import Person
 
 PathId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
 
+MOST_AT_ONCE = 25
+
 NOT_FOUND = "There is nothing here, or it is not yours to see."
 NOT_YOURS = "This call is not yours to decide."
+NO_DECISION = "This call waits for a result or an answer, so it cannot be approved or rejected."
 SETTLED = "This call no longer waits for a decision."
 CHANGED = "This call has changed since you saw it. Look at it again."
 NOT_SENT = "Your decision was not sent, because Temporal cannot be reached. Send it again."
+OTHER_TENANT = "This account belongs to another tenant."
+UNREACHABLE = "Temporal did not answer, so it is not known whether it got this."
 NO_CODEC = "Your decision was not sent: this console cannot read the run. It needs the workers' SURECALL_CODEC."
 MAYBE_SENT = "It is not known whether your decision arrived. Sending it again is safe."
 
@@ -48,6 +54,12 @@ class Choice(Incoming):
         return arguments
 
 
+class CallChoice(Choice):
+    """One of several decisions."""
+
+    call_id: str = Field(pattern=r"^\w{1,64}$")
+
+
 class Settled(HTTPException):
     def __init__(self) -> None:
         super().__init__(409, SETTLED)
@@ -59,43 +71,42 @@ class Undelivered(HTTPException):
     def __init__(self, error: Exception) -> None:
         cause = NO_CODEC if isinstance(error, UnreadablePayload) else NOT_SENT if isinstance(error, NotSent) else ""
         super().__init__(503, cause or MAYBE_SENT)
-        self.state = "not_sent" if cause else "unknown"
+        self.state: Literal["not_sent", "unknown"] = "not_sent" if cause else "unknown"
 
 
-def state_of(refusal: HTTPException) -> str:
+def state_of(refusal: HTTPException) -> Literal["refused", "not_sent", "unknown"]:
     return refusal.state if isinstance(refusal, Undelivered) else "refused"
 
 
-def find_call(connection: Connection, person: Person, call_id: str) -> Waiting:
+def find_call(connection: Connection, person: Person, call_id: str) -> Card:
     """As it waits now."""
     call = pending.get(connection, call_id)
     if not (call and may_decide(person, call)):
         run_of_call(connection, person, call_id)
     if call is None:
         raise Settled
-    return as_seen_by(connection, person, call)
-
-
-def inbox_of(connection: Connection, person: Person, after: str) -> inbox.Page:
-    page = inbox.page(connection, person, after)
-    return dataclasses.replace(page, calls=[as_seen_by(connection, person, call) for call in page.calls])
+    return card_of(connection, person, call)
 
 
 def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
-    run_id = inbox.run_of_call(connection, call_id)
+    waiting = pending.get(connection, call_id)  # a question or an external wait is put to no audience
+    run_id = waiting.run_id if waiting else inbox.run_of_call(connection, call_id)
     if run_id is None or readable_run(connection, person, run_id) is None:
         raise HTTPException(404, NOT_FOUND)
     return run_id
 
 
-def find_version(connection: Connection, person: Person, call_id: str, digest: str) -> Waiting:
+def find_version(connection: Connection, person: Person, call_id: str, digest: str) -> Card:
     """The version that the person saw, if it was theirs to decide. The digest ties the run's answer to it."""
     call = pending.get(connection, call_id)
     if (call is None or call.digest != digest) and (run_id := inbox.run_of_call(connection, call_id)):
         call = audiences.as_asked(connection, run_id, call_id, digest)
     if call and may_object(person, call):
-        return as_seen_by(connection, person, call)
-    if may_object(person, find_call(connection, person, call_id)):
+        return card_of(connection, person, call)
+    current = find_call(connection, person, call_id)
+    if not WAIT_KINDS[current.kind].is_decision:
+        raise HTTPException(409, NO_DECISION)
+    if may_object(person, current):
         raise HTTPException(409, CHANGED)
     raise HTTPException(403, NOT_YOURS)
 
@@ -108,11 +119,10 @@ async def decide(visit: Visit, call: Waiting, choice: Choice, **options: Any) ->
         current = await visit.store.read(pending.get, call.call_id)
         if current is None or current.digest != call.digest:
             raise HTTPException(409, CHANGED) if current else Settled
+    given = {name: getattr(choice, name) for name in Choice.model_fields}
     run, tenant = Run(visit.site.temporal, call.workflow_id), call.tenant if person.all_tenants else person.tenant
     try:
-        reply = await run.decide(
-            call.call_id, by=person.name, roles=person.roles, tenant=tenant, **dict(choice), **options
-        )
+        reply = await run.decide(call.call_id, by=person.name, roles=person.roles, tenant=tenant, **given, **options)
     except (SurecallError, RPCError) as error:
         raise Undelivered(error) from error
     if reply.state == "refused":

@@ -13,6 +13,7 @@ from surecall.console.visible import as_json, has_unseen
 from surecall.guards.secrets import MASK
 from surecall.tools.schema.json_schema import Schema, branches, member_branches
 
+CHECK_FIELDS = "Some fields need another look."
 NOT_A_NUMBER = "Write a plain number, such as 1200.5."
 NOT_JSON = "This is not valid JSON."
 TOO_PRECISE = "A number here has more digits than can be passed on exactly."
@@ -25,6 +26,7 @@ Widget = Literal["choice", "secret", "number", "line", "text", "json"]
 _ABSENT: Any = object()
 _DEEPEST = 3  # an object further in is edited as JSON
 _LINE_CHARS = 80
+_REFUSED_EDIT = re.compile(r"the edit is refused, as \w+: (.*?)(\. The approval before it is withdrawn.*)?", re.DOTALL)
 _WHOLE_MASK = re.compile(re.escape(MASK) + "(~[a-z]{6})?")
 
 
@@ -133,6 +135,20 @@ class EditForm:
             if field.widget == "secret":  # should the form come back, it will not carry this
                 field.problem = field.problem or RETYPE_SECRET
         return arguments if is_sound else None
+
+    def place(self, refusal: str) -> str:
+        """Puts each part of a run's refusal at the field that it names. Gives what is left to say above the form."""
+        if not (found := _REFUSED_EDIT.fullmatch(refusal)):
+            return refusal
+        is_all_placed = not found[2]
+        for problem in re.split(r"; (?=[^\s:]+: )", found[1]):
+            where, _, rule = problem.partition(": ")
+            named = (each for each in self.fields if f"{where}.".startswith(".".join(each.path) + "."))
+            if rule and (field := next(named, None)):
+                field.problem = rule if where == ".".join(field.path) else problem
+            else:
+                is_all_placed = False
+        return CHECK_FIELDS if is_all_placed else refusal
 
     def _members(
         self, path: tuple[str, ...], held: dict[str, Any], options: list[Schema]

@@ -1,37 +1,44 @@
 """The inbox, one call's page, and its edit form."""
 
 import asyncio
+import dataclasses
 import secrets
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, HTTPException, Query, Response
-from fastapi.responses import RedirectResponse
-from pydantic import ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
 from surecall.console import deciding
 from surecall.console.access import SignedIn, Visit
-from surecall.console.api import Cursor
-from surecall.console.deciding import Choice, PathId, Settled
-from surecall.console.editing import EditForm
-from surecall.console.rendering import here, render
-from surecall.protocol.limits import MAX_REQUEST_BYTES
+from surecall.console.api import Cursor, InboxFilters
+from surecall.console.cards import inbox_of
+from surecall.console.deciding import MOST_AT_ONCE, Choice, PathId, Settled
+from surecall.console.editing import CHECK_FIELDS, EditForm
+from surecall.console.forms import posted_fields
+from surecall.console.rendering import here, own_path, redirect, render
 from surecall.protocol.payloads import Waiting, explain
 from surecall.store import inbox
 from surecall.store.executions import describe
 
 NOT_EDITABLE = "This call cannot be edited."
-CHECK_FIELDS = "Some fields need another look."
 ENDED_FIRST = "The run ended before it took the decision in."
 
 Word = Annotated[str, Query(pattern=r"^\w{0,64}$")]
 
 _WAIT_SECONDS = 5  # for the run's answer; after that the page says "queued", and keeps looking
-_MAX_FIELDS = 100_000
 
 router = APIRouter()
+
+
+class Chosen(BaseModel):
+    """The calls that were ticked, each as its id and the digest that was on the page."""
+
+    call: list[Annotated[str, Field(pattern=r"^\w{1,64}\.\w{1,64}$")]] = Field(default=[], max_length=MOST_AT_ONCE)
+    verdict: Literal["approve", "reject"]
+    reason: str = Field(default="", max_length=2000)
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,26 @@ class Fate:
 
 
 @router.get("/")
-async def inbox_page(visit: SignedIn, after: Cursor = "", done: str = "") -> Response:
-    page = await visit.store.read(deciding.inbox_of, visit.person, after)
-    return render(visit.request, "inbox.html", page=page, after=after, fate=done and Fate("counted", done))
+async def inbox_page(visit: SignedIn, only: InboxFilters, after: Cursor = "") -> Response:
+    page = await visit.store.read(inbox_of, visit.person, after, only)
+    count = await visit.store.read(inbox.count, visit.person, only) if after or page.next else len(page.calls)
+    total = f"{inbox.MOST_COUNTED}+" if count > inbox.MOST_COUNTED else count
+    return render(visit.request, "inbox.html", page=page, after=after, only=only, total=total)
+
+
+@router.post("/decisions")
+async def decide_several(visit: SignedIn, chosen: Annotated[Chosen, Form()], back: str = "/") -> Response:
+    async def decide_one(version: str) -> tuple[str, Waiting | None, Fate]:
+        call, (call_id, _, digest) = None, version.partition(".")
+        try:
+            call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
+            choice = Choice(verdict=chosen.verdict, digest=digest, reason=chosen.reason)
+            return call_id, call, await _decide(visit, call, choice)
+        except HTTPException as refusal:
+            return call_id, call, Fate.of(refusal)
+
+    fates = await asyncio.gather(*map(decide_one, dict.fromkeys(chosen.call)))
+    return render(visit.request, "fates.html", fates=fates, reason=chosen.reason, here=own_path(back))
 
 
 @router.get("/calls/{call_id}")
@@ -60,13 +84,13 @@ async def call_page(visit: SignedIn, call_id: PathId, queued: Word = "", digest:
 
 
 @router.post("/calls/{call_id}")
-async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()]) -> Response:
+async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()], back: str = "/") -> Response:
     try:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
         fate = await _decide(visit, call, choice)
     except HTTPException as refusal:
         return await _show(visit, call_id, refusal.status_code, fate=Fate.of(refusal), reason=choice.reason)
-    return RedirectResponse(fate.source or f"/?done={fate.detail}", 303)
+    return redirect(fate.source) if fate.source else redirect(back, fate.detail)
 
 
 @router.get("/calls/{call_id}/edit")
@@ -80,10 +104,9 @@ async def edit_page(visit: SignedIn, call_id: PathId) -> Response:
 
 
 @router.post("/calls/{call_id}/edit")
-async def edit(visit: SignedIn, call_id: PathId) -> Response:
+async def edit(visit: SignedIn, call_id: PathId, back: str = "/") -> Response:
     """Unless the edit is counted, the form comes back as it was filled in."""
-    async with visit.request.form(max_files=0, max_fields=_MAX_FIELDS, max_part_size=3 * MAX_REQUEST_BYTES) as posted:
-        typed = {name: str(value) for name, value in posted.items()}
+    typed = dict(await posted_fields(visit.request))
     reason = typed.get("reason", "")
     try:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, typed.get("digest", ""))
@@ -100,7 +123,9 @@ async def edit(visit: SignedIn, call_id: PathId) -> Response:
         except HTTPException as refusal:
             fate = Fate.of(refusal)
     if fate.state == "counted":
-        return RedirectResponse(f"/?done={fate.detail}", 303)
+        return redirect(back, fate.detail)
+    if fate.state == "refused":
+        fate = dataclasses.replace(fate, detail=form.place(fate.detail))
     return render(visit.request, "edit.html", fate.status, call=call, form=form, reason=reason, fate=fate)
 
 
@@ -145,5 +170,6 @@ async def _show(visit: Visit, call_id: str, status: int = 200, **values: Any) ->
         call = await visit.store.read(deciding.find_call, visit.person, call_id)
     except Settled:
         run_id = await visit.store.read(deciding.run_of_call, visit.person, call_id)
-        return render(visit.request, "settled.html", status, run_id=run_id, call_id=call_id, **values)
+        step = await visit.store.read(inbox.records_of_call, run_id, call_id)
+        return render(visit.request, "settled.html", status, step=step, run_id=run_id, call_id=call_id, **values)
     return render(visit.request, "call.html", status, call=call, **values)

@@ -2,51 +2,83 @@
 
 import functools
 import re
-import tomllib
+from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
+from urllib.parse import quote, urlencode
 
 import jinja2
-from fastapi import Request
-from fastapi.responses import HTMLResponse
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from surecall._utils.text import clip, dumps, encodable, fold, size
 from surecall.console import access
+from surecall.console.language import CHINESE, in_chinese, language_of
 from surecall.console.visible import as_json, visible
 from surecall.guards.operations import plain_number
+from surecall.store.audit import LATEST_TIME
 from surecall.store.readers import is_auditor
-from surecall.store.tool_stats import HELD_BACK, MISTAKES
+from surecall.store.timeline import did_not_succeed
 
-Language = Literal["en", "zh"]
-LANGUAGE_COOKIE = "surecall_language"
-CHINESE: dict[str, str] = tomllib.loads(Path(__file__).with_name("chinese.toml").read_text(encoding="utf-8"))
+_DONE_COOKIE = "surecall_done"
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    page = _environment(_language(request)).get_template(template)
-    person = getattr(request.state, "person", None)
-    return HTMLResponse(encodable(page.render(request=request, person=person, here=here(request), **values)), status)
+    """A notice that `done` left is shown once, by the next page that the person opens."""
+    is_opened = "x-refresh" not in request.headers
+    notice = request.cookies.get(_DONE_COOKIE, "") if is_opened else ""
+    common = {
+        "request": request,
+        "person": getattr(request.state, "person", None),
+        "here": here(request),
+        "done": notice,
+    }
+    page = _environment(values.pop("language", None) or language_of(request)).get_template(template)
+    response = HTMLResponse(encodable(page.render(common | values)), status)
+    if notice:
+        response.delete_cookie(_DONE_COOKIE)
+    return response
+
+
+def own_path(path: str) -> str:
+    """Only ever one of the console's own pages."""
+    return path if re.fullmatch(r"/(\w[!-~]*|\?[!-~]*)?", path) else "/"
+
+
+def redirect(path: str, done: str = "") -> Response:
+    """`done` names what has just been done, for the notice on that page."""
+    response = RedirectResponse(own_path(path), 303)
+    if done:
+        response.set_cookie(_DONE_COOKIE, done, max_age=60, httponly=True)
+    return response
 
 
 def here(request: Request) -> str:
-    """The page's own address, to come back to. It leaves out a sign-in key and a one-time notice."""
-    url = request.url.remove_query_params(["key", "done"])
-    return f"{url.path}?{url.query}" if url.query else url.path
+    """The page's own address, to come back to. It leaves out a sign-in key."""
+    query = urlencode([(name, value) for name, value in request.query_params.multi_items() if name != "key"])
+    path = quote(request.scope["path"])
+    return f"{path}?{query}" if query else path
 
 
-def _language(request: Request) -> str:
-    wanted = f"{request.cookies.get(LANGUAGE_COOKIE, '')},{request.headers.get('accept-language', '')}"
-    return next((tag for tag in re.findall("[a-z]+", wanted.lower()) if tag in get_args(Language)), "en")
+@jinja2.pass_context
+def _address(context: Context, path: str = "", /, **changes: object) -> str:
+    """This page's address with other parameters, or else `path` with just these. Empty ones are left out."""
+    request = context["request"]
+    values = changes if path else {**request.query_params, **changes}
+    query = urlencode({name: value for name, value in values.items() if value not in ("", None)})
+    return (path or quote(request.scope["path"])) + (f"?{query}" if query else "")
 
 
 @functools.cache
 def _environment(language: str) -> jinja2.Environment:
     def translate(english: str, /, **values: object) -> Markup | str:
         """Only a template's own sentences have `values`, so no one else's words become markup."""
+        if not values:
+            return in_chinese(str(english)) if language == "zh" else english
         text = CHINESE.get(english, english) if language == "zh" else english
-        return Markup(text).format(**{name: visible(value) for name, value in values.items()}) if values else text
+        return Markup(text).format(**{name: visible(value) for name, value in values.items()})
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("surecall.console"),
@@ -56,22 +88,35 @@ def _environment(language: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(_=translate, language=language, MISTAKES=MISTAKES, HELD_BACK=HELD_BACK)
-    environment.globals.update(is_auditor=is_auditor, may_decide=access.may_decide, may_object=access.may_object)
-    environment.filters.update(visible=visible, json=as_json, compact=dumps, clip=clip, size=size, fold=fold)
+    environment.globals.update(_=translate, language=language, address=_address, did_not_succeed=did_not_succeed)
+    environment.globals.update(
+        is_auditor=is_auditor, has_role=access.has_role, may_decide=access.may_decide, may_object=access.may_object
+    )
+    environment.filters.update(
+        visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold
+    )
     environment.filters.update(time=_time, duration=_duration, seconds_left=_seconds_left, amount=plain_number)
     return environment
 
 
-def _time(seconds: float) -> Markup:
-    """In UTC, until the page's script puts it in the visitor's zone."""
+def _lenient(write: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: "" if isinstance(value, jinja2.Undefined) else write(value)
+
+
+def _time(seconds: object) -> Markup:
+    """In UTC, until the page's script puts it in the visitor's zone. A record that was tampered with may have none."""
+    if not isinstance(seconds, int | float) or not 0 < seconds < LATEST_TIME:
+        return Markup("–")
     moment = datetime.fromtimestamp(seconds, UTC)
     return Markup('<time datetime="{0:%Y-%m-%dT%H:%M:%SZ}">{0:%Y-%m-%d %H:%M:%S} UTC</time>').format(moment)
 
 
 def _duration(seconds: object) -> str:
-    if not isinstance(seconds, int | float):
+    if not isinstance(seconds, int | float) or not 0 <= seconds < LATEST_TIME:
         return "–"
+    if seconds >= 60:
+        minutes, rest = divmod(int(seconds), 60)
+        return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
 
 

@@ -1,28 +1,33 @@
-"""The list of runs, one run's timeline, and the tools' statistics."""
+"""One run: what it did, whether that verifies, and its timeline."""
 
 import asyncio
-import time
+import contextlib
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query, Response
-from fastapi.responses import PlainTextResponse
+from pydantic import ValidationError
 from sqlalchemy import Connection
-from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from surecall._utils.text import fold
+from surecall.admin.verification import Finding, verify
 from surecall.console.access import SignedIn, Visit, readable_run
-from surecall.console.deciding import NOT_FOUND, PathId
+from surecall.console.deciding import NOT_FOUND
 from surecall.console.rendering import render
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
-from surecall.protocol.payloads import Seal
-from surecall.store import audit, executions, inbox, runs, tool_stats, transcript
-from surecall.store.readers import is_auditor
+from surecall.protocol.payloads import Usage
+from surecall.store import audit, executions, inbox, runs
+from surecall.store.audit import Record
+from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import timeline
+from surecall.store.timeline import NO_FAILURE, CallRecords, Step, calls_in, did_not_succeed, ending, timeline
 
-AUDITORS_ONLY = "This page needs the role auditor or admin."
+NO_SUCH_PAGE = "This run has no such page."
+NO_CODEC = "This console cannot read the seal. It needs the workers' SURECALL_CODEC."
 
 _STEPS_A_PAGE = 100
 _TEMPORAL_SECONDS = 5
@@ -31,97 +36,128 @@ router = APIRouter()
 
 
 @dataclass(frozen=True)
-class _InTemporal:
-    answered: bool
-    is_open: bool = False
-    seal: Seal | None = None
-    is_unreadable: bool = False
+class Story:
+    """What the store holds of a run. For the run at the top, `calls` are those of its child agents too."""
 
+    family: list[StoredRun]
+    steps: list[Step]
+    calls: list[tuple[StoredRun, CallRecords]]
+    said: dict[str, str]
+    waiting: dict[str, str]  # the kind of wait, by call id
+    usage: Usage
+    began: float
+    ended: float | None
 
-@router.get("/runs")
-async def runs_page(visit: SignedIn, before: float | None = None) -> Response:
-    async def row(run: StoredRun) -> tuple[StoredRun, str, str]:
-        title = _title(run, await visit.store.read(transcript.requests, run.id))
-        return run, title, _status(run, await _ask_temporal(visit.site, run)) if run.status == "open" else run.status
+    @property
+    def title(self) -> str:
+        """The first message, with the secrets of the whole family masked. A run with no model has its tool's name."""
+        return next(iter(self.said.values()), "") or next((call.tool for _, call in self.calls), "")
 
-    found = await visit.store.read(inbox.latest_runs, visit.person, before, only_theirs=not is_auditor(visit.person))
-    rows = await asyncio.gather(*map(row, found[: inbox.PAGE]))
-    return render(visit.request, "runs.html", rows=rows, has_more=len(found) > inbox.PAGE)
+    @property
+    def writes(self) -> list[tuple[StoredRun, CallRecords]]:
+        return [(member, call) for member, call in self.calls if call.is_write]
+
+    @property
+    def failed_writes(self) -> list[CallRecords]:
+        return [call for _, call in self.writes if did_not_succeed(call.outcome)]
+
+    @property
+    def other_failures(self) -> list[tuple[StoredRun, CallRecords]]:
+        return [(member, call) for member, call in self.calls if not call.is_write and call.outcome not in NO_FAILURE]
 
 
 @router.get("/runs/{name:path}")
-async def run_page(visit: SignedIn, name: str, page: Annotated[int, Query(ge=1)] = 1) -> Response:
-    """By run id or workflow id."""
-    run = await _readable(visit, name)
-    in_temporal = await _ask_temporal(visit.site, run)
-
-    def read(connection: Connection) -> dict[str, Any]:
-        steps, said = timeline(audit.records(connection, run.id)), transcript.requests(connection, run.root_id)
-        return {
-            "steps": steps[(page - 1) * _STEPS_A_PAGE : page * _STEPS_A_PAGE],
-            "has_more": len(steps) > page * _STEPS_A_PAGE,
-            "state": _status(run, in_temporal),
-            "said": said,
-            "title": _title(run, said),
-            "family": runs.family(connection, run.root_id),
-            "waiting": {call.call_id for call in inbox.of_run(connection, run.id)},
-            "verification": audit.verify(connection, run.id, in_temporal.seal),
-        }
-
-    link = visit.site.temporal_link(run.workflow_id)
+async def run_page(
+    visit: SignedIn, name: str, page: Annotated[int, Query(ge=1)] = 1, call: str = "", tool: str = "", outcome: str = ""
+) -> Response:
+    """By run id or workflow id. `call` picks the page that has it, and `tool` and `outcome` list the calls that fit."""
+    run = await readable(visit, name)
+    story = await visit.store.read(_story, run)
+    places = (place for place, step in enumerate(story.steps) if call in _anchors(step))
+    page, pages = next((place // _STEPS_A_PAGE + 1 for place in places), page), _page_count(story.steps)
+    if page > pages:
+        return render(visit.request, "refusal.html", 404, message=NO_SUCH_PAGE, back=f"/runs/{run.id}")
+    state, (findings, no_codec) = await asyncio.gather(status_of(visit.site, run), verified(visit, run))
+    matches = [
+        (member, each)
+        for member, each in (story.calls if tool or outcome else ())
+        if fold(tool) in ("", fold(each.tool)) and fold(outcome) in ("", each.outcome)
+    ]
     return render(
         visit.request,
         "run.html",
         run=run,
-        in_temporal=in_temporal,
-        link=link,
+        story=story,
+        state=state,
+        steps=story.steps[(page - 1) * _STEPS_A_PAGE : page * _STEPS_A_PAGE],
         page=page,
-        **await visit.store.read(read),
+        pages=pages,
+        matches=matches,
+        findings=findings,
+        finding=next(each for each in findings if each.run_id == run.id),
+        no_codec=no_codec and NO_CODEC,
+        link=visit.site.temporal_link(run.execution[0]),
     )
 
 
-@router.get("/results/{run_id}/{handle}")
-async def whole_result(visit: SignedIn, run_id: str, handle: PathId) -> Response:
-    run = await _readable(visit, run_id)
-    if (found := await visit.store.read(transcript.load_result, run.id, handle)) is None:
-        raise HTTPException(404, NOT_FOUND)
-    return PlainTextResponse(found[1])
-
-
-@router.get("/tools")
-async def tools_page(visit: SignedIn, days: Literal["1", "7", "30"] = "7") -> Response:
-    if not is_auditor(visit.person):
-        raise HTTPException(403, AUDITORS_ONLY)
-    tools = await visit.store.read(tool_stats.since, time.time() - int(days) * 86400)
-    return render(visit.request, "tools.html", tools=tools, days=days)
-
-
-async def _readable(visit: Visit, name: str) -> StoredRun:
+async def readable(visit: Visit, name: str) -> StoredRun:
     if (run := await visit.store.read(readable_run, visit.person, name)) is None:
         raise HTTPException(404, NOT_FOUND)
     return run
 
 
-async def _ask_temporal(site: Site, run: StoredRun) -> _InTemporal:
-    """The page is most wanted when something is down, so it does without an answer."""
+async def status_of(site: Site, run: StoredRun) -> str:
+    """A run that was terminated could not record its end. A page is most wanted when Temporal is down."""
     try:
         async with asyncio.timeout(_TEMPORAL_SECONDS):
-            last = await executions.last_execution(site.temporal, *run.execution)
-            if last is None:
-                return _InTemporal(True)
-            report = await executions.report(site.temporal, last)
-            return _InTemporal(True, last.status == WorkflowExecutionStatus.RUNNING, report.seal if report else None)
-    except UnreadablePayload:  # only a run that has ended has a result to read
-        return _InTemporal(True, is_unreadable=True)
+            is_gone = run.status == "open" and not await executions.is_open(site.temporal, run)
     except (RPCError, TimeoutError):
-        return _InTemporal(False)
+        is_gone = False
+    return "gone" if is_gone else run.status
 
 
-def _status(run: StoredRun, in_temporal: _InTemporal) -> str:
-    """A run that was terminated could not record its end."""
-    return "gone" if run.status == "open" and in_temporal.answered and not in_temporal.is_open else run.status
+async def verified(visit: Visit, run: StoredRun) -> tuple[list[Finding], bool]:
+    """As `surecall audit --verify`, and whether the seals were out of reach for want of a codec."""
+    try:
+        async with asyncio.timeout(2 * _TEMPORAL_SECONDS):
+            return await verify(visit.site.temporal, visit.store, run), False
+    except (RPCError, TimeoutError, UnreadablePayload) as error:
+        return await verify(None, visit.store, run), isinstance(error, UnreadablePayload)
 
 
-def _title(run: StoredRun, said: dict[str, str]) -> str:
-    """The first message, with the secrets of the whole family masked. A run with no model has none."""
-    return next(iter(said.values()), run.request)
+def _story(connection: Connection, run: StoredRun) -> Story:
+    family = runs.family(connection, run.root_id)
+    members = family if run.id == run.root_id else [run]
+    records = {member.id: audit.records(connection, member.id) for member in members}
+    calls = [(member, call) for member in members for call in calls_in(records[member.id])]
+    own, end = records.get(run.id, []), ending(records.get(run.id, []))
+    return Story(
+        family=family,
+        steps=timeline(own),
+        calls=sorted(calls, key=lambda each: each[1].at),
+        said=readable_requests(connection, run.root_id),
+        waiting={call.call_id: call.kind for member in members for call in inbox.of_run(connection, member.id)},
+        usage=_usage(end, [record for each in records.values() for record in each]),
+        began=own[0].at if own else 0,
+        ended=end.at if end else None,
+    )
+
+
+def _usage(end: Record | None, records: Sequence[Record]) -> Usage:
+    """Until the run's end gives the total, the sum of its replies."""
+    parts = [end.data.get("usage")] if end else [each.data for each in records if each.kind == "replied"]
+    total = Usage()
+    for part in parts:
+        with contextlib.suppress(ValidationError):  # it was tampered with
+            total.add(Usage.model_validate(part))
+    return total
+
+
+def _anchors(step: Step) -> list[str]:
+    if isinstance(step, Record):
+        return [f"record-{step.seq}"]
+    return [step.call_id, *(f"record-{record.seq}" for record in step.records)]
+
+
+def _page_count(steps: Sequence[Step]) -> int:
+    return max(1, math.ceil(len(steps) / _STEPS_A_PAGE))

@@ -14,22 +14,44 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
+from temporalio.service import RPCError
 
 from surecall.codec.connection import with_codec
-from surecall.console import Console, api, codec_endpoint, inbox_pages, run_pages, sign_in
+from surecall.console import (
+    Console,
+    api,
+    codec_endpoint,
+    controls,
+    inbox_pages,
+    result_pages,
+    run_list,
+    run_pages,
+    sign_in,
+)
+from surecall.console.deciding import UNREACHABLE
+from surecall.console.forms import MAX_BODY_BYTES
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
 from surecall.console.site import Guest, Site, read_settings
 from surecall.console.sweep import Sweep
-from surecall.protocol.errors import SurecallError
-from surecall.protocol.limits import MAX_REQUEST_BYTES
+from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.store import accounts
+from surecall.store.indexing import keep_indexed
 from surecall.store.tenants import TenantStore
 
-ROUTERS = (api.router, codec_endpoint.router, sign_in.router, inbox_pages.router, run_pages.router)
+API_ROUTERS = (api.router, run_list.api)
+ROUTERS = (
+    *API_ROUTERS,
+    codec_endpoint.router,
+    sign_in.router,
+    inbox_pages.router,
+    run_list.router,
+    run_pages.router,
+    result_pages.router,
+    controls.router,
+)
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
-_MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
 
 
 class _Server(uvicorn.Server):
@@ -62,12 +84,14 @@ async def serving(
             server = _Server(config)
             served = asyncio.create_task(server.serve([listener]))
             sweeping = asyncio.create_task(Sweep(temporal, store).run_forever())
+            indexing = asyncio.create_task(keep_indexed(store))
             try:
                 yield Console(url, f"{url}/sign-in?key={guest.key}" if guest else f"{url}/sign-in")
             finally:
                 sweeping.cancel()
+                indexing.cancel()
                 server.should_exit = True
-                await asyncio.wait([sweeping, served])
+                await asyncio.wait([sweeping, indexing, served])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -87,15 +111,20 @@ def create_app(site: Site) -> FastAPI:
         docs_url=None,  # FastAPI's own pages load scripts from other hosts
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={HTTPException: _refusal, RequestValidationError: _malformed},
+        exception_handlers={
+            HTTPException: _refusal,
+            RequestValidationError: _malformed,
+            RPCError: _unreachable,
+            SurecallError: _failure,
+        },
     )
     app.state.site = site
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY_BYTES)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(codec_endpoint.CodecCors, site=site)
     app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for router in ROUTERS:
-        app.include_router(router, include_in_schema=router is api.router)
+        app.include_router(router, include_in_schema=router in API_ROUTERS)
     return app
 
 
@@ -103,11 +132,23 @@ async def _refusal(request: Request, error: HTTPException) -> Response:
     if request.url.path.startswith("/api/"):
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if error.status_code == 401:
-        return sign_in.redirect_to_sign_in(request)
+        return await sign_in.ask_to_sign_in(request)
     return render(request, "refusal.html", error.status_code, message=error.detail)
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
     """Without the values, which may be secret."""
-    problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:10])
+    problems = (
+        f"{'.'.join(map(str, item['loc']))}: {item['msg'].removeprefix('Value error, ')}"
+        for item in error.errors()[:10]
+    )
     return await _refusal(request, HTTPException(422, "; ".join(problems)))
+
+
+async def _unreachable(request: Request, _: RPCError) -> Response:
+    return await _refusal(request, HTTPException(503, UNREACHABLE))
+
+
+async def _failure(request: Request, error: SurecallError) -> Response:
+    status = 422 if str(error).startswith("refused:") else 503 if isinstance(error, UnreadablePayload) else 409
+    return await _refusal(request, HTTPException(status, str(error)))

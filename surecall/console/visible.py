@@ -5,9 +5,18 @@ import re
 import unicodedata
 from typing import Any
 
+import regex
 from markupsafe import Markup, escape
 
-_UNUSUAL_RUN = re.compile(r"([^\t\n -~\u3000-\u30ff\u4e00-\u9fff])\1*(?!(?<=\r)\n)")  # CRLF is a line break
+_PICTURE = r"\p{Extended_Pictographic}[\ufe0e\ufe0f\p{Emoji_Modifier}]?"
+_JOINING = r"[\p{Arabic}\p{Devanagari}\p{Bengali}\p{Malayalam}\p{Sinhala}\p{Kannada}\p{Telugu}]"
+# Where a selector or a joiner changes what is drawn, it is part of the spelling and hides nothing.
+_SPELLING = rf"{_PICTURE}(?:\u200d{_PICTURE})*|(?<=[0-9#*])\ufe0f\u20e3|(?<={_JOINING})[\u200c\u200d](?={_JOINING})"
+# A run of one character that is not plain text. CRLF is a line break.
+_UNUSUAL_RUN = regex.compile(
+    rf"(?=[^\t\n -~\u3000-\u30ff\u4e00-\u9fff])(?:(?:{_SPELLING})(*SKIP)(*FAIL)|(.)\1*(?!(?<=\r)\n))",
+    regex.DOTALL,
+)
 # Letters and marks by category, yet drawn as nothing: fillers, joiners, variation selectors, blank Braille.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\ufffc\U000e0100-\U000e01ef]"
@@ -25,7 +34,7 @@ def has_unseen(text: str) -> bool:
 def visible(text: object) -> Markup:
     """Escaped, with a label in the place of each such character."""
 
-    def label(run: re.Match[str]) -> str:
+    def label(run: regex.Match[str]) -> str:
         if not _is_unseen(run[1]):
             return run[0]
         times = f"×{len(run[0])}" if len(run[0]) > 1 else ""

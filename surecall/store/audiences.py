@@ -50,7 +50,8 @@ def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> Non
         "run_id": run_id,
         "body": dumps(call.model_dump(mode="json")).encode(),
     }
-    insert_new(connection, artifacts, version)
+    if not insert_new(connection, artifacts, version) and call.escalated:  # it now has more approvers
+        connection.execute(artifacts.update().where(artifacts.c.id == version["id"]).values(body=version["body"]))
 
 
 def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str) -> Waiting | None:

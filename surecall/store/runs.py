@@ -120,6 +120,19 @@ def _newest(connection: Connection, limit: int, *which: ColumnElement[bool]) -> 
     return [StoredRun(*row) for row in connection.execute(query)]
 
 
+def recent_agents(connection: Connection) -> set[str]:
+    return set(connection.execute(select(runs.c.agent).order_by(runs.c.started_at.desc()).limit(2000)).scalars())
+
+
+def agent_to_complete(connection: Connection, reference: str) -> str | None:
+    """Any agent on the store can take a completion. One that waits for it, or is at work, likely has a worker."""
+    waits = select(runs.c.agent).join(tables.deferrals, tables.deferrals.c.root_id == runs.c.id)
+    if agent := connection.execute(waits.where(tables.deferrals.c.reference == reference).limit(1)).scalar():
+        return str(agent)
+    recent = _newest(connection, 100)
+    return next((run.agent for run in sorted(recent, key=lambda run: run.status != "open")), None)
+
+
 def salt(connection: Connection, run_id: str) -> str:
     found = connection.execute(select(runs.c.salt).where(runs.c.id == run_id)).scalar()
     if found is None:

@@ -5,51 +5,63 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, case, func, literal_column, select
 
-from surecall.store.tables import messages
+from surecall.store import tables
+from surecall.store.timeline import CANCELLED
 
-MISTAKES = ("invalid_arguments", "ungrounded", "unknown_tool")  # the model's, which a better description can cure
-HELD_BACK = ("rejected", "duplicate", "over_limit", "paused", "dry_run")  # a guard did its work
+_MISTAKES = ("invalid_arguments", "ungrounded", "unknown_tool")  # a better description can cure a model of these
+_HELD_BACK = ("rejected", "duplicate", "over_limit", "paused", "dry_run", CANCELLED)  # a guard did its work
+_STOPPED_BEFORE_RUNNING = {*_MISTAKES, *_HELD_BACK, "permission", "expired"} - {CANCELLED}
 
 
 @dataclass
 class ToolStats:
     agent: str
     tool: str  # empty for all the names that are no tool
-    outcomes: Counter[str] = field(default_factory=Counter)
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)  # by group and outcome
     median_seconds: float | None = None
     p95_seconds: float | None = None
 
     @property
     def calls(self) -> int:
-        return self.outcomes.total()
+        return self.counts.total()
 
     @property
-    def mistakes(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in MISTAKES)
+    def groups(self) -> Counter[str]:
+        """The calls that are `ok`, a model's `mistake`, `refused` by a person or a rule, or another `error`."""
+        return sum((Counter({group: count}) for (group, _), count in self.counts.items()), Counter())
 
     @property
-    def held_back(self) -> int:
-        return sum(self.outcomes[outcome] for outcome in HELD_BACK)
+    def never_ran(self) -> bool:
+        """A call with no timing may still have run, on a worker that died."""
+        return self.p95_seconds is None and all(outcome in _STOPPED_BEFORE_RUNNING for _, outcome in self.counts)
 
 
 def since(connection: Connection, moment: float) -> list[ToolStats]:
     """The tools with the most failed calls come first."""
-    name = case((messages.c.outcome == "unknown_tool", literal_column("''")), else_=messages.c.tool).label("tool")
-    results = select(messages.c.agent, name, messages.c.outcome, messages.c.duration)
-    calls = results.where(messages.c.role == "tool", messages.c.at >= moment).subquery()
-    tool = (calls.c.agent, calls.c.tool)
+    table = tables.calls
+    name = case((table.c.outcome == "unknown_tool", literal_column("''")), else_=table.c.tool).label("tool")
+    ended = select(table.c.agent, name, table.c.outcome, table.c.is_direct, table.c.seconds)
+    calls = ended.where(table.c.at >= moment).subquery()
+    tool, kind = (calls.c.agent, calls.c.tool), (calls.c.outcome, calls.c.is_direct)
 
     stats: dict[tuple[str, str], ToolStats] = {}
-    counts = select(*tool, calls.c.outcome, func.count()).group_by(*tool, calls.c.outcome)
-    for agent, tool_name, outcome, count in connection.execute(counts):
-        stats.setdefault((agent, tool_name), ToolStats(agent, tool_name)).outcomes[outcome] = count
+    counts = select(*tool, *kind, func.count()).group_by(*tool, *kind)
+    for agent, tool_name, outcome, is_direct, count in connection.execute(counts):
+        each = stats.setdefault((agent, tool_name), ToolStats(agent, tool_name))
+        each.counts[_group(outcome, is_direct), outcome] += count
 
-    rank = func.cume_dist().over(partition_by=tool, order_by=calls.c.duration).label("rank")
-    ran = select(*tool, calls.c.duration, rank).where(calls.c.duration > 0).subquery()
-    percentiles = (func.min(case((ran.c.rank >= share, ran.c.duration))) for share in (0.5, 0.95))
+    rank = func.cume_dist().over(partition_by=tool, order_by=calls.c.seconds).label("rank")
+    ran = select(*tool, calls.c.seconds, rank).where(calls.c.seconds >= 0).subquery()
+    percentiles = (func.min(case((ran.c.rank >= share, ran.c.seconds))) for share in (0.5, 0.95))
     for agent, tool_name, median, p95 in connection.execute(
         select(ran.c.agent, ran.c.tool, *percentiles).group_by(ran.c.agent, ran.c.tool)
     ):
-        if each := stats.get((agent, tool_name)):
-            each.median_seconds, each.p95_seconds = median, p95
-    return sorted(stats.values(), key=lambda each: (each.outcomes["ok"] - each.calls, -each.calls, each.tool))
+        if timed := stats.get((agent, tool_name)):
+            timed.median_seconds, timed.p95_seconds = median, p95
+    return sorted(stats.values(), key=lambda each: (each.groups["ok"] - each.calls, -each.calls, each.tool))
+
+
+def _group(outcome: str, is_direct: bool) -> str:
+    if outcome in _MISTAKES and not is_direct:
+        return "mistake"
+    return "ok" if outcome == "ok" else "refused" if outcome in _HELD_BACK else "error"

@@ -1,4 +1,7 @@
 import asyncio
+import re
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from playwright.async_api import expect
 
@@ -91,3 +94,43 @@ async def test_a_stale_page_cannot_approve_an_edited_call(shop, tab):
     await expect(live.get_by_role("link", name="Show the new version")).to_be_visible()
     await expect(button(live, "Approve")).to_be_hidden()
     assert ((await run.status()).pending[0].votes, shop.done) == (["wang"], [])
+
+
+async def test_nothing_typed_is_lost_to_a_sign_in_or_a_refusal_and_a_notice_shows_once(shop, tab, token):
+    run, call = await (await shop.open()).ask()
+    page, secret = await tab(path=f"/calls/{call.call_id}/edit", timezone_id="Asia/Tokyo"), await token("li", "finance")
+
+    async def sign_in(token):
+        await page.locator("#token").fill(token)
+        await page.keyboard.press("Enter")
+
+    await sign_in("wrong")
+    await expect(page.get_by_role("alert")).to_be_visible()
+    await page.get_by_role("link", name="中文").click()
+    await expect(button(page, "登录")).to_be_visible()
+    await sign_in(secret)
+    await page.get_by_label("amount").fill("-1")
+    await page.get_by_label("memo").fill("很长的说明")
+    await button(page, "保存并批准").click()
+    await expect(page.get_by_label("amount")).to_have_accessible_description(re.compile("必须大于 0"))
+
+    await page.get_by_label("amount").fill("2")
+    await page.context.clear_cookies(name=re.compile("session"))
+    await button(page, "保存并批准").click()
+    await button(page, "English").click()
+    await expect(page.get_by_text("What you filled in is kept.")).to_be_visible()
+    await sign_in(secret)
+    await button(page, "Send it now").click()
+    await expect(page.locator("#fate")).to_contain_text("Approved")
+    await page.reload()
+    await expect(page.locator("#fate")).to_have_count(0)
+    await run.wait()
+    assert (shop.done[0]["amount"], shop.done[0]["memo"]) == (2, "很长的说明")
+
+    today = datetime.now(ZoneInfo("Asia/Tokyo"))
+    await page.goto("/runs?tool=refund")
+    await page.get_by_label("From").fill(f"{today - timedelta(minutes=5):%Y-%m-%d}")
+    await button(page, "Apply").click()
+    await expect(page).to_have_url(re.compile(r"/runs\?tool=refund&since=[-\d]+&zone=Asia%2FTokyo$"))
+    await page.locator(".rows a").click()
+    await expect(page.locator(".timeline time").first).to_contain_text(str(today.year))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import surecall.console
-from surecall.console.rendering import CHINESE
+from surecall.console.language import CHINESE, CHINESE_REASONS, in_chinese
 from surecall.console.visible import visible
 from surecall.store import tables, tool_stats
 from surecall.testing import call
@@ -31,9 +31,9 @@ async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, 
     assert "ORD499" in (await li.get(whole)).text
     assert (await (await visitor("bob")).get(whole)).status_code == 404
 
-    worst, _ = await store.read(tool_stats.since, 0)
-    assert (worst.tool, worst.outcomes) == ("refund", {"invalid_arguments": 3, "ok": 1})
     assert (await li.get("/tools")).text.count("Check its description") == 1
+    worst, _ = await store.read(tool_stats.since, 0)
+    assert (worst.tool, worst.groups) == ("refund", {"mistake": 3, "ok": 1})
 
     await store.write(lambda connection: connection.execute(tables.audit.update().values(data="{}")))
     assert "The audit does not verify" in (await li.get(f"/runs/{run.id}")).text
@@ -46,7 +46,7 @@ async def test_a_child_agents_call_opens_its_whole_family(shop, serve, visitor, 
     run = await front.start("Refund ORD1", id=f"{unique()}/a b", user="ann")
     waiting, li = await shop.listed(run), await visitor("li", "finance")
     inbox, own_page = (await li.get("/")).text, (await li.get(f"/calls/{waiting.call_id}")).text
-    assert "Review in full" in inbox and 'value="approve"' not in inbox
+    assert "Review in full" in inbox and ">Approve<" not in inbox and "checkbox" not in inbox
     assert "the end" in own_page and 'value="approve"' in own_page
 
     assert "Ended in Temporal" not in (await li.get("/runs")).text
@@ -60,10 +60,39 @@ def test_every_sentence_of_the_pages_is_in_chinese():
     templates = Path(surecall.console.__file__).with_name("templates").iterdir()
     sentences = {found for each in templates for found in re.findall(r'_\("([^"]+)"', each.read_text("utf-8"))}
     assert len(sentences) > 100 and not sentences - CHINESE.keys()
-    for english, chinese in CHINESE.items():
+    for english, chinese in (CHINESE).items():
         assert set(re.findall(r"{\w+}", english)) == set(re.findall(r"{\w+}", chinese))
 
 
 @pytest.mark.parametrize("character", "\0\r\x1b\xa0\xad\u200d\u2028\u2066\u3164\ufe0f\ufeff\U000e0041")
 def test_an_unseen_character_gets_a_label(character):
     assert visible(f"<é中{character}\r\n") == f'&lt;é中<mark class="unseen">U+{ord(character):04X}</mark>\r\n'
+
+
+@pytest.mark.parametrize("text", ["❤️", "👩🏽‍💻 👨‍👩‍👧", "1️⃣", "🏳️‍🌈", "می‌خواهم"])
+def test_an_emoji_or_a_joining_script_is_shown_as_it_is(text):
+    assert visible(text) == text
+    assert visible(f"{text}\ufe0f\ufe0f\u200d").count("<mark") == 2
+
+
+@pytest.mark.parametrize(
+    ("english", "chinese"),
+    [
+        ("li has already voted", "li 已经投过票"),
+        (
+            "the edit is refused, as invalid_arguments: a: Field required; b.0: oops",
+            "修改未被接受：a：此项必填；b.0: oops",
+        ),
+        ("HTTP 500: {oops}; sorry", "HTTP 500: {oops}; sorry"),
+        ("a: " * 600, "a: " * 600),
+    ],
+    ids=range(4),
+)
+def test_a_runs_reason_is_put_into_chinese(english, chinese):
+    assert in_chinese(english) == chinese
+
+
+def test_every_reason_can_be_reached_and_filled_in():
+    for english, chinese in CHINESE_REASONS.items():
+        values = dict.fromkeys(re.findall(r"{(\w+)}", english), "x") | {"why": "Field required"}
+        assert in_chinese(english.format(**values)) == chinese.format(**values | {"why": "此项必填"})

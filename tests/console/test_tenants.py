@@ -10,14 +10,16 @@ from sqlalchemy import select
 import surecall
 from surecall.console import running, server
 from surecall.console.access import SignedIn
-from surecall.store import pending, tables
+from surecall.store import audit, indexing, pending, tables
+from surecall.store.tenants import TenantStore
 from surecall.testing import call
 from tests.console.shop import decide, inbox_of
 from tests.support import on_both_databases, outcomes, unique
 
-ROLES = ("finance", "admin", "auditor")
+ROLES = ("finance", "admin", "auditor", "callback")
 NEED_NO_LOGIN = {"/healthz", "/docs", "/sign-in", "/sign-out", "/language/{language}"}
-ABOUT_THE_VISITOR = {"/api/me"}
+ABOUT_THE_VISITOR = {"/api/me", "/decided"}
+SEVERAL = {"/decisions", "/api/decisions"}
 
 
 class Acme:
@@ -30,22 +32,47 @@ class Acme:
         results = select(tables.messages.c.id).where(tables.messages.c.tool == "orders")
         handle = await store.read(lambda connection: connection.execute(results).scalar_one())
         self.ids = {"call_id": self.call.call_id, "run_id": self.call.run_id, "name": self.run.id, "handle": handle}
+        records = await store.read(audit.records, self.call.run_id)
+        self.ids |= {
+            "seq": str(next(each.seq for each in records if "acme-memo" in str(each.data))),
+            "field": "arguments",
+        }
         self.words = ("acme-memo", "acme-words", "ORD499", self.call.agent, self.call.digest)
         return self
+
+    def bodies(self):
+        """For the routes that take something other than one decision."""
+        call_id, digest = self.call.call_id, self.call.digest
+        return {
+            "/controls/{switch}": {"agent": self.call.agent, "tenant": "acme"},
+            "/api/completions": {"reference": "r", "result": 1, "tenant": "acme"},
+            "/decisions": {"verdict": "approve", "call": f"{call_id}.{digest}"},
+            "/api/decisions": [{"verdict": "approve", "call_id": call_id, "digest": digest}],
+        }
 
     async def walk(self, person, methods=("GET", "POST")):
         """Asks every route about the run, and gives the paths that told of it or did not refuse a change."""
         found = set()
         for route in (route for router in server.ROUTERS for route in router.routes):
             path = re.sub(
-                r"{(\w+)[^}]*}", lambda name: {**self.ids, "language": "en", "direction": "decode"}[name[1]], route.path
+                r"{(\w+)[^}]*}",
+                lambda name: {
+                    **self.ids,
+                    "language": "en",
+                    "direction": "decode",
+                    "action": "cancel",
+                    "switch": "pause",
+                }[name[1]],
+                route.path,
             )
-            body = {"verdict": "approve", "digest": self.call.digest}
+            body = self.bodies().get(route.path, {"verdict": "approve", "digest": self.call.digest})
             for method in route.methods - ({"GET", "POST"} - set(methods)):
                 sent = {} if method == "GET" else {"json" if path.startswith("/api/") else "data": body}
                 answer = await person.request(method, path, **sent)
                 assert answer.status_code < 500, route.path
                 is_taken = sent and route.path not in NEED_NO_LOGIN and answer.status_code not in (403, 404)
+                if route.path in SEVERAL:  # these answer for each call
+                    is_taken = "not yours to see" not in answer.text
                 if is_taken or any(word in answer.text for word in self.words):
                     found.add(route.path)
         return found
@@ -63,6 +90,7 @@ async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(sh
     people = [(name, tenant) for name in ("ann", "li") for tenant in ("", "globex", "Acme")]
     strangers = [await visitor(name, *ROLES, tenant=tenant) for name, tenant in people]
     member = await visitor("li", *ROLES, tenant="acme")
+    await indexing.catch_up(TenantStore(store, None), 60)
     before = await store.read(everything)
     for stranger in strangers:
         assert await acme.walk(stranger) == set()

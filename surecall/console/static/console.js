@@ -5,11 +5,23 @@ const POLL_MS = 3000;
 const HOLD_MS = 800;
 const list = document.getElementById("calls");
 
-for (const time of document.querySelectorAll("time")) {
-  const style = { dateStyle: time.closest(".timeline") ? undefined : "medium", timeStyle: "medium", hourCycle: "h23" };
-  time.title = time.textContent;
-  time.textContent = new Date(time.dateTime).toLocaleString(document.documentElement.lang, style);
+function localize(page) {
+  for (const time of page.querySelectorAll("time")) {
+    const style = { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" };
+    time.title = time.textContent;
+    time.textContent = new Date(time.dateTime).toLocaleString(document.documentElement.lang, style);
+  }
 }
+
+localize(document);
+
+// A search's dates mean the visitor's days, and its address holds only what was filled in.
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.method !== "get") return;
+  if (formData.get("since") || formData.get("until")) formData.set("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
+  else formData.delete("zone");
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
 
 document.addEventListener("click", ({ target }) => {
   if (!target.matches("button[aria-controls]")) return;
@@ -44,9 +56,11 @@ function update(card, fresh) {
   if (card.dataset.digest === fresh.dataset.digest) {
     const parts = fresh.querySelectorAll("[data-live]");
     card.querySelectorAll("[data-live]").forEach((part, index) => copyContent(part, parts[index]));
+    if ("expired" in fresh.dataset) card.querySelectorAll("footer > :not(.votes)").forEach((part) => part.remove());
   } else {
     card.querySelector(".changed").hidden = false;
     card.querySelector("footer").hidden = true;
+    card.querySelector(".tick")?.remove();
   }
 }
 
@@ -66,10 +80,11 @@ function merge(page) {
 }
 
 async function refresh(source) {
-  const response = await fetch(source, { signal: AbortSignal.timeout(10000) });
-  if (response.redirected || [403, 404].includes(response.status)) return list && location.assign(source);
+  const response = await fetch(source, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(10000) });
+  if (response.redirected || [403, 404].includes(response.status)) return list && location.assign(list.dataset.gone ?? source);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  localize(page);
   if (list) merge(page);
   for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
 }

@@ -1,0 +1,24 @@
+"""Reading what a browser sends."""
+
+from datetime import UTC, tzinfo
+from zoneinfo import ZoneInfo
+
+from fastapi import Request
+
+from surecall.protocol.limits import MAX_REQUEST_BYTES
+
+MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
+_MAX_FIELDS = 100_000
+
+
+async def posted_fields(request: Request) -> list[tuple[str, str]]:
+    form = await request.form(max_files=0, max_fields=_MAX_FIELDS, max_part_size=MAX_BODY_BYTES)
+    return [(name, str(value)) for name, value in form.multi_items()]
+
+
+def zone_named(name: str) -> tzinfo:
+    """The page's script fills in the visitor's. Without it, the pages show UTC too."""
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        return UTC

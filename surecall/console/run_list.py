@@ -1,0 +1,133 @@
+"""The pages that come from the search index: the list of runs, a person's decisions, and the tools' figures."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Response
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection
+
+from surecall._utils.text import clip, fold
+from surecall.console.access import SignedIn, Visit
+from surecall.console.api import problems
+from surecall.console.forms import zone_named
+from surecall.console.rendering import render
+from surecall.console.run_pages import status_of
+from surecall.store import audit, indexing, runs, search, tool_stats
+from surecall.store.audit import Record
+from surecall.store.inbox import PAGE, Text
+from surecall.store.readers import is_auditor
+from surecall.store.runs import StoredRun
+from surecall.store.timeline import CallRecords, calls_in
+
+AUDITORS_ONLY = "This page needs the role auditor or admin."
+
+Before = Annotated[int | None, Field(gt=0, lt=2**62, description="The field next of the page before.")]
+
+_INDEXING_SECONDS = 1
+
+router, api = APIRouter(), APIRouter()
+
+
+class Search(search.Filters):
+    zone: Text = Field(default="", description="Of since and until, such as Asia/Shanghai. UTC by default.")
+    before: Before = None
+
+
+class FailedWrite(BaseModel):
+    tool: str
+    outcome: str
+
+
+class ListedRun(BaseModel):
+    id: str = Field(description="The workflow id.")
+    run_id: str
+    agent: str
+    user: str
+    tenant: str
+    status: str = Field(description="open, completed, limit_reached, cancelled or failed; gone if it was terminated.")
+    started_at: datetime
+    request: str
+    failed_writes: list[FailedWrite]
+
+
+class RunList(BaseModel):
+    runs: list[ListedRun]
+    next: int | None
+    not_indexed: int = Field(description="At least this many runs are still being indexed, and were not searched.")
+
+
+@dataclass(frozen=True)
+class Decided:
+    run: StoredRun
+    call: CallRecords
+    record: Record
+
+
+@router.get("/runs")
+async def runs_page(visit: SignedIn, wanted: Annotated[Search, Query()]) -> Response:
+    return render(visit.request, "runs.html", found=await list_runs(visit, wanted), wanted=wanted, choices=search)
+
+
+@api.get("/api/runs", responses=problems(401, 422), operation_id="listRuns")
+async def list_runs(visit: SignedIn, wanted: Annotated[Search, Query()]) -> RunList:
+    """The runs that this person may read and that meet every filter, newest first, 25 to a page."""
+
+    def details(connection: Connection) -> tuple[list[str], dict[str, list[tuple[str, str]]]]:
+        titles = [
+            next(iter(indexing.readable_requests(connection, run.id).values()), run.request) for run in found.runs
+        ]
+        return titles, search.failed_writes(connection, [run.id for run in found.runs])
+
+    found, not_indexed = await _find(visit, wanted)
+    titles, failed = await visit.store.read(details)
+    statuses = await asyncio.gather(*(status_of(visit.site, run) for run in found.runs))
+    listed = [
+        ListedRun(
+            **{name: getattr(run, name) for name in ("agent", "user", "tenant")},
+            id=run.workflow_id,
+            run_id=run.id,
+            status=status,
+            started_at=datetime.fromtimestamp(audit.sound_time(run.started_at), UTC),
+            request=clip(title, 2000),
+            failed_writes=[FailedWrite(tool=tool, outcome=outcome) for tool, outcome in failed.get(run.id, ())],
+        )
+        for run, title, status in zip(found.runs, titles, statuses, strict=True)
+    ]
+    return RunList(runs=listed, next=found.next, not_indexed=not_indexed)
+
+
+@router.get("/decided")
+async def decided_page(visit: SignedIn, before: Before = None) -> Response:
+    def decisions(connection: Connection) -> list[Decided]:
+        made = [
+            Decided(member, call, record)
+            for root in found.runs
+            for member in runs.family(connection, root.id)
+            for call in calls_in(audit.records(connection, member.id))
+            for record in call.of("decision")
+            if record.data.get("accepted") and fold(str(record.data.get("by"))) == fold(visit.person.name)
+        ]
+        return sorted(made, key=lambda each: -each.record.at)
+
+    found, not_indexed = await _find(visit, Search(approver=visit.person.name, before=before))
+    made = await visit.store.read(decisions)
+    return render(visit.request, "decided.html", decisions=made, next=found.next, not_indexed=not_indexed)
+
+
+@router.get("/tools")
+async def tools_page(visit: SignedIn, days: Literal["1", "7", "30"] = "7") -> Response:
+    if not is_auditor(visit.person):
+        raise HTTPException(403, AUDITORS_ONLY)
+    not_indexed = await indexing.catch_up(visit.store, _INDEXING_SECONDS)
+    tools = await visit.store.read(tool_stats.since, time.time() - int(days) * 86400)
+    return render(visit.request, "tools.html", tools=tools, days=days, not_indexed=not_indexed)
+
+
+async def _find(visit: Visit, wanted: Search) -> tuple[search.Found, int]:
+    not_indexed = await indexing.catch_up(visit.store, _INDEXING_SECONDS)
+    found = await visit.store.read(search.find, wanted, zone_named(wanted.zone), PAGE, wanted.before, visit.person)
+    return found, not_indexed

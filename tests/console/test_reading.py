@@ -1,0 +1,128 @@
+"""A run's page says what happened, and only what is known."""
+
+import json
+import re
+
+from sqlalchemy import text
+
+from surecall import tool
+from surecall.store import audit
+from surecall.testing import call
+from tests.console.shop import decide, words
+from tests.support import idle, scripted
+
+VERIFIES, BROKEN = "The audit verifies", "The audit does not verify"
+CHILD = "(SELECT id FROM surecall_runs WHERE id != root_id)"
+TAMPERINGS = {
+    f"UPDATE surecall_audit SET data = replace(data, '\"li\"', '\"wang\"') WHERE run_id = {CHILD}": "was changed",
+    "DELETE FROM surecall_runs WHERE id != root_id": "its records were removed",
+    "UPDATE surecall_runs SET user = 'bob' WHERE id = root_id": "user was changed",
+    "UPDATE surecall_runs SET agent = 'other' WHERE id != root_id": "agent was changed",
+    "UPDATE surecall_runs SET status = 'failed'": "status was changed",
+    "UPDATE surecall_messages SET text = replace(text, 'ORD1', 'ORD2') WHERE role = 'user'": "the message of record",
+    "UPDATE surecall_messages SET text = 'no JSON' WHERE role = 'user'": "the message of record",
+    "DELETE FROM surecall_messages": "the message of record",
+    "UPDATE surecall_artifacts SET body = CAST('[]' AS BLOB)": "the stored result of record",
+    "UPDATE surecall_audit SET at = 'noon' WHERE seq = 2": "Changed since it was written",
+    "UPDATE surecall_audit SET at = 1e300 WHERE kind = 'settled'": "Changed since it was written",
+    "UPDATE surecall_audit SET data = '[1]' WHERE seq > 1": "record 2 was changed",
+    "UPDATE surecall_audit SET kind = 'call' WHERE seq = 1": "record 1 was changed",
+}
+
+
+async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store):
+    child = shop.agent([call("orders"), call("refund", order="ORD1")], "Refunded.")
+    front = await serve(scripted([child.as_tool("Refunds.", name="refunds")], call("refunds", request="ORD1"), "Done."))
+    run = await front.start("Refund ORD1", user="ann")
+    waiting, li = await shop.listed(run), await visitor("li", "finance", "auditor")
+    await decide(li, waiting)
+    result, path = await run.wait(), f"/runs/{run.id}"
+    page = await words(li, path)
+    assert VERIFIES in page
+    assert f"Writes refund order: ORD1 Succeeded By the agent {child.name}. li approved" in page
+    assert f"The run of {child.name}" in page and re.search(r"Took \d", page)
+    assert "refund Succeeded li approved" in await words(li, f"/calls/{waiting.call_id}")
+    assert "Never ran" not in await words(li, "/tools")
+
+    def swap(connection, source, target):
+        for table in ("runs", "audit", "messages", "artifacts"):
+            connection.execute(text(f"CREATE TABLE IF NOT EXISTS {target}_{table} AS SELECT * FROM {source}_{table}"))
+            connection.execute(text(f"DELETE FROM {target}_{table}"))
+            connection.execute(text(f"INSERT INTO {target}_{table} SELECT * FROM {source}_{table}"))
+
+    await store.write(swap, "surecall", "kept")
+    for statement, problem in TAMPERINGS.items():
+        await store.write(lambda connection, sql=statement: connection.exec_driver_sql(sql))
+        page = await words(li, path)
+        assert BROKEN in page and problem in page and VERIFIES not in page, statement
+        await store.write(swap, "kept", "surecall")
+
+    forged = audit.Event(1e9, "decision", "", "", json.dumps({"by": "wang", "accepted": True}))
+    await store.write(audit.append, result.run_id, [forged])
+    for member in (run.id, waiting.run_id):
+        assert VERIFIES not in await words(li, f"/runs/{member}")
+    assert (await words(li, path)).count("Not covered by the seal") == 1
+
+
+async def test_long_values_are_paged_and_can_be_downloaded(serve, visitor):
+    rows = [{"编号": number, "名称": "北京烤鸭"} for number in range(20_000)]
+
+    @tool(effect="read")
+    def table() -> list[dict]:
+        """Every row."""
+        return rows
+
+    @tool(effect="read", max_chars=50_000)
+    def essay() -> str:
+        """A long text."""
+        return "x" * 40_000 + "the end"
+
+    run = await (await serve(scripted([table, essay], [call("table"), call("essay")], "Done."))).start("Hi", user="ann")
+    await run.wait()
+    ann = await visitor("ann")
+    page = (await ann.get(f"/runs/{run.id}")).text
+    stored, record = re.search(r'href="(/results/[^"]+)"', page)[1], re.findall(r'href="(/records/[^"]+/result)"', page)
+    assert "Rows 501 to 1000 of 20000" in await words(ann, f"{stored}?page=2")
+    assert len((await ann.get(stored)).text) < 100_000
+    assert (await ann.get(stored, params={"view": "file"})).json() == rows
+    assert (await ann.get(stored, params={"page": 41})).status_code == 404
+    assert "the end" not in page and "the end" in await words(ann, f"{record[-1]}?page=2")
+    missing = await ann.get(f"/runs/{run.id}?page=99")
+    assert missing.status_code == 404 and "no such page" in missing.text
+
+
+async def test_a_write_that_did_not_succeed_shows_in_the_list_and_the_header(shop, visitor):
+    await shop.open()
+    (rejected, first), (cancelled, _) = await shop.ask(user="émile"), await shop.ask(user="émile")
+    invalid = await shop.client.call_tool("refund", {"order": "ORD1", "amount": -1}, user="émile")
+    emile, li = await visitor("Émile"), await visitor("li", "finance", "auditor")
+    await decide(li, first, "reject")
+    await cancelled.cancel()
+    for run, outcome in ((rejected, "Rejected"), (cancelled, "Cancelled"), (invalid, "Invalid arguments")):
+        await run.wait()
+        for path in ("/runs", f"/runs/{run.id}"):
+            page = (await emile.get(path)).text
+            assert f"refund: {outcome}" in page and '"badge good">Completed' not in page
+    page = await emile.get(f"/runs/{cancelled.id}")
+    assert "never ran" in page.text and 'class="failed"' not in page.text
+    assert 'class="mistake" title' not in (await li.get("/tools")).text
+
+
+async def test_a_link_to_a_call_opens_its_page_and_each_message_stands_with_its_answer(shop, visitor, monkeypatch):
+    monkeypatch.setattr("surecall.console.run_pages._STEPS_A_PAGE", 3)
+    await shop.open(call("close_account"), "Answer 1", "Answer 2", "Answer 3")
+    run = await shop.client.start("Question 1", user="ann", keep_open=True)
+    waiting, ann = await shop.listed(run), await visitor("ann")
+    link = re.search(r'href="([^"]+)">View run', (await ann.get("/")).text)[1]
+    assert f'id="{waiting.call_id}"' in (await ann.get(link)).text
+    assert f'id="{waiting.call_id}"' not in (await ann.get(f"/runs/{run.id}")).text
+
+    monkeypatch.setattr("surecall.console.run_pages._STEPS_A_PAGE", 100)
+    for number in (2, 3):
+        await run.say(f"Question {number}")
+    await decide(ann, waiting)
+    await idle(run, 3)
+    timeline = (await words(ann, f"/runs/{run.id}")).partition("Timeline")[2]
+    assert re.findall(r"(Question|Answer) (\d)\b", timeline) == [
+        (kind, n) for n in "123" for kind in ("Question", "Answer")
+    ]
