@@ -87,7 +87,7 @@ class Suppliers:
         likeness = self._keywords.search([" ".join([card.name, card.description, *schema_words(card.parameters)])])[0]
         ranks = np.argsort(np.argsort(-likeness, kind="stable"))
         groups = [0 if other is card else 1 if other.group == card.group else OTHER_GROUP for other in self._cards]
-        return (np.array(groups) / (1 + (ranks / SERVICE_SIZE) ** 2)).astype(np.float32)
+        return np.asarray(np.array(groups) / (1 + (ranks / SERVICE_SIZE) ** 2), dtype=np.float32)
 
 
 def ids_taken(card: ToolCard) -> dict[str, str]:
