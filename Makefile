@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live test-lowest check chaos operations bench
+.PHONY: setup demo test test-live test-lowest check chaos operations outages bench
 
 setup: .venv/dev
 
@@ -49,6 +49,9 @@ chaos: .venv/dev
 
 operations: .venv/dev
 	$(BIN)/python -m benchmarks.operations
+
+outages: .venv/dev
+	$(BIN)/python -m benchmarks.outages
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers

@@ -156,8 +156,8 @@ async def many(job: Callable[[], Awaitable[object]], count: int, at_once: int) -
     return time.perf_counter() - began
 
 
-async def until(condition: Callable[[], Awaitable[object]], pause: float = 0.05) -> None:
-    async with asyncio.timeout(RUN_SECONDS):
+async def until(condition: Callable[[], Awaitable[object]], pause: float = 0.05, seconds: float = RUN_SECONDS) -> None:
+    async with asyncio.timeout(seconds):
         while not await condition():
             await asyncio.sleep(pause)
 

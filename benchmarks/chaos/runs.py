@@ -11,10 +11,10 @@ from surecall import RunFailed, SurecallError
 LOST_AFTER_SECONDS = 300
 
 
-async def see_through(client, id, replies):
+async def see_through(client, id, replies, seconds=LOST_AFTER_SECONDS):
     """The run's result, or None if it is lost."""
     with contextlib.suppress(TimeoutError, RunFailed):
-        async with asyncio.timeout(LOST_AFTER_SECONDS):
+        async with asyncio.timeout(seconds):
             while True:
                 with contextlib.suppress(RPCError):  # Temporal is restarting
                     await client.start(json.dumps(replies), id=id, user="customer")

@@ -1,20 +1,14 @@
 """Keys and limits: whether they hold against a crowd with workers killed, and what they cost."""
 
-import argparse
-import asyncio
-import os
-import sys
 import tempfile
-from pathlib import Path
 
 import temporalio.client
 
 from benchmarks.operations import costs
 from benchmarks.operations.agent import MOST
 from benchmarks.operations.crowd import ORDERS, crowd
-from benchmarks.report import Row, machine, verdicts
-from surecall.local.temporal import DevServer
-from tests.postgres import Postgres
+from benchmarks.parts import main
+from benchmarks.report import Row
 
 RUNS, KILLS = 200, 3
 FEW, MANY = 10_000, 1_000_000
@@ -79,19 +73,5 @@ async def writes(server, postgres):
     ]
 
 
-PARTS = {part.__name__: part for part in (crowds, claims, writes)}
-
-
-async def main(postgres, folder, parts):
-    async with DevServer(folder, ui=False) as server:
-        return [row for part in parts for row in await PARTS[part](server, postgres)]
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.operations", description=__doc__)
-    parser.add_argument("--only", choices=PARTS)
-    only = parser.parse_args().only
-    with Postgres() as postgres, tempfile.TemporaryDirectory(prefix="surecall-operations-") as folder:
-        rows = asyncio.run(main(postgres, Path(folder), [only] if only else PARTS))
-    print(f"{verdicts(rows)}\n\n{machine()}, load average {os.getloadavg()[0]:.1f}")
-    sys.exit(not all(row.met for row in rows))
+    main("benchmarks.operations", __doc__, [crowds, claims, writes])

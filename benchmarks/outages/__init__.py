@@ -1,0 +1,1 @@
+"""Long outages and long waits: `make outages`."""
