@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live test-lowest check chaos operations outages bench
+.PHONY: setup demo test test-live test-lowest check docs chaos operations outages bench
 
 setup: .venv/dev
 
@@ -43,6 +43,10 @@ check: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual into site/. A broken link, or a page that mkdocs.yml does not list, fails the build.
+docs: .venv/dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 chaos: .venv/dev
 	$(BIN)/python -m benchmarks.chaos

@@ -2,6 +2,8 @@
 
 import ast
 import asyncio
+import contextlib
+import importlib
 import inspect
 import json
 import re
@@ -11,33 +13,80 @@ import types
 from pathlib import Path
 
 import pytest
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+from temporalio.client import Client as Temporal
 
-from surecall import Agent, tool
+from surecall import Agent, testing, tool
 from surecall.local.programs import find_program
 from surecall.testing import ScriptedModel, call
-from tests.support import waiting
+from tests.support import unique, waiting
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+    return [text for kind, _, text in _fences(page) if kind == language]
 
 
+def _fences(page):
+    """The language, title and text of each block of code."""
+    fence = r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```'
+    return re.findall(fence, page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def serve_on_the_shared_server(server, monkeypatch):
+    """`serve` gets a new namespace in place of a new Temporal server, which would take most of an example's time."""
+
+    async def connect(address):
+        temporal = await Temporal.connect(address, namespace=unique())
+        request = RegisterNamespaceRequest(
+            namespace=temporal.namespace, workflow_execution_retention_period={"seconds": 86400}
+        )
+        await temporal.workflow_service.register_namespace(request)
+        return temporal
+
+    monkeypatch.setattr(testing, "DevServer", lambda *_, **__: contextlib.nullcontext(server))
+    monkeypatch.setattr(testing, "Temporal", types.SimpleNamespace(connect=connect))
+
+
+@pytest.mark.usefixtures("serve_on_the_shared_server")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-async def test_the_examples_run(page, server, tmp_path, monkeypatch):
+async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
+    """A page's Python blocks, in order, are one script. A block with a title is a file of its own, which others may
+    import. A block with the title "Output" is what the block before it prints."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a file may be rewritten within a second
     monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
     monkeypatch.setenv("SURECALL_HOME", str(tmp_path))
     for provider in ("OPENAI", "ANTHROPIC", "DEEPSEEK"):
         monkeypatch.setenv(f"{provider}_API_KEY", "not-a-key")
-    module = types.ModuleType("example")
-    monkeypatch.setitem(sys.modules, "example", module)
-    for source in blocks(page, "python"):
-        outcome = eval(compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
-        if inspect.isawaitable(outcome):
-            await outcome
+    script, printed = types.ModuleType("__main__"), None
+    for language, title, text in _fences(page):
+        if title == "Output":
+            assert printed == text
+        elif title:
+            Path(title).write_text(text, encoding="utf-8")
+            importlib.invalidate_caches()
+        if language == "python":
+            module = types.ModuleType("__main__") if title else script
+            monkeypatch.setitem(sys.modules, "__main__", module)
+            try:
+                await asyncio.to_thread(
+                    _run, text, title or page.name, module
+                )  # `asyncio.run` needs a thread with no loop
+            finally:
+                for file in tmp_path.glob("*.py"):
+                    sys.modules.pop(file.stem, None)
+            printed = capsys.readouterr().out
+
+
+def _run(source, name, module):
+    outcome = eval(compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
+    if inspect.isawaitable(outcome):
+        asyncio.run(outcome)
 
 
 async def test_the_temporal_commands_work_as_written(server, serve):

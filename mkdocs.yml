@@ -1,0 +1,68 @@
+site_name: Surecall
+site_description: A durable runtime for agents whose tool calls matter
+use_directory_urls: false # so the built site opens from disk
+
+theme:
+  name: material
+  font: false # fonts would come from a third party
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+hooks: [docs/repository_files.py]
+exclude_docs: "/*.py"
+not_in_nav: repository/
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - tables
+  - toc:
+      permalink: true
+  - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:
+        - name: mermaid
+          class: mermaid
+          format: !!python/name:pymdownx.superfences.fence_code_format
+
+nav:
+  - Home: index.md
+  - Tutorial:
+      - getting-started.md
+  - How-to:
+      - Tools:
+          - tools.md
+          - tool-sources.md
+          - toolkit.md
+          - routing.md
+      - Guards:
+          - approvals.md
+          - grounding.md
+          - operations.md
+      - Runs:
+          - runs.md
+          - models.md
+          - waits.md
+          - webhook-refund.md
+          - service.md
+          - evaluation.md
+      - Operating:
+          - console.md
+          - notifications.md
+          - production.md
+          - encryption.md
+          - observability.md
+  - Concepts:
+      - guarantees.md
+      - architecture.md
+      - benchmarks.md
+  - Reference:
+      - reference.md
+      - commands.md
