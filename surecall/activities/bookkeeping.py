@@ -11,7 +11,7 @@ from surecall._utils.text import abridged, digest, dumps
 from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.compensation import find_ended_run
-from surecall.activities.calls.planning import plan, plan_edit
+from surecall.activities.calls.planning import plan, plan_edit, with_new_facts
 from surecall.activities.calls.report import settle_child, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, ledger_entry, record_result
 from surecall.activities.runtime import Runtime
@@ -236,6 +236,9 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
     before = await runtime.store.read(load_arguments, request.run.id, request.call)
     try:
         call = await plan_edit(batch, request.call, before, request.arguments, request.by)
+        # An edit is also a vote, and its author saw the facts of the call as it was.
+        if current := await with_new_facts(batch, request.call, before):
+            return Refused(reason="the facts have changed since they were shown: look at the call again", call=current)
     except Refusal as refusal:
         return Refused(reason=f"the edit is refused, as {refusal.error_type}: {scrub(refusal.message, batch.secrets)}")
     await runtime.store.write(work.save)

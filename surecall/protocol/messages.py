@@ -336,6 +336,7 @@ class CheckEdit(HistoryModel):
 
 class Refused(HistoryModel):
     reason: str
+    call: Call | None = None  # the call as it was before the edit, if it now has other facts to show
 
 
 class RunCall(HistoryModel):

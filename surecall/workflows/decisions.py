@@ -145,7 +145,9 @@ class Decisions:
         request = CheckEdit(run=self._state.run, call=each.call, arguments=decision.arguments or {}, by=decision.by)
         checked: Call | Refused = await self._scheduler.local(request, Call | Refused)
         if isinstance(checked, Refused):
-            if is_reopened:
+            if checked.call:
+                self._ask_about(checked.call, each, wait)
+            if is_reopened or checked.call:
                 await self._approvals.announce()
             return checked.reason + (
                 ". The approval before it is withdrawn, so the call waits again" if is_reopened else ""
@@ -153,12 +155,16 @@ class Decisions:
         if checked.digest == each.call.digest:
             wait.votes = without(votes, decision.by) if is_reopened else votes
             return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
-        each.call, each.versions = checked, each.versions + 1
+        self._ask_about(checked, each, wait)
+        return None
+
+    def _ask_about(self, call: Call, each: OpenCall, wait: OpenWait) -> None:
+        """A new version of the call takes the place of the one in `wait`, and has no votes yet."""
+        each.call, each.versions = call, each.versions + 1
         clock = wait.model_dump(include={"began_at", "waited", "noticed", "notices"})  # an edit does not restart it
-        each.question = self._approvals.new_wait(checked, "approval").model_copy(update=clock)
+        each.question = self._approvals.new_wait(call, "approval").model_copy(update=clock)
         each.question.expires_at = min(filter(None, (wait.expires_at, each.question.expires_at)), default=None)
         self._approvals.notify(each)
-        return None
 
     async def _true_arrival(self, arrived: datetime, signal_number: int) -> datetime:
         """A workflow sees a signal only when a worker is there. Temporal's history has when it came."""

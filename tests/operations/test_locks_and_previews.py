@@ -83,6 +83,19 @@ async def test_a_changed_preview_voids_the_votes_and_shows_the_change(serve):
     assert (await ended(run)).outcome == "ok"
 
 
+async def test_an_edit_does_not_approve_facts_that_its_author_never_saw(serve):
+    order = {"status": "delivered"}
+    shop = Shop("dangerous", preview=lambda: dict(order))
+    run = await start(await serve(shop.agent()))
+    seen, edit = await waiting(run), {"order_id": "ORD7", "amount": 5}
+    order["status"] = "returned"
+    reply = await run.decide(seen.call_id, "approve", by="li", digest=seen.digest, arguments=edit)
+    assert reply.state == "refused" and "facts have changed" in reply.reason
+    again = await approve(run, by="li", arguments=edit)
+    assert (again.arguments, again.previous_preview, again.preview) == (seen.arguments, seen.preview, order)
+    assert ((await ended(run)).outcome, shop.paid) == ("ok", [("ORD7", 5)])
+
+
 async def test_a_preview_that_never_settles_ends_the_call(serve):
     ticks = iter(range(100))
     shop = Shop("dangerous", preview=lambda: f"tick {next(ticks)}")

@@ -66,6 +66,19 @@ async def plan_edit(batch: Batch, original: Call, before: Arguments, arguments: 
     return call
 
 
+async def with_new_facts(batch: Batch, call: Call, arguments: Arguments) -> Call | None:
+    """The waiting call with today's preview. None if that is still the one that people were shown."""
+    tool = batch.runtime.find(call.tool)
+    if tool is None or not call.preview_digest:
+        return None
+    ctx = batch.runtime.context(batch.work.run, call.id)
+    await check(candidate := Candidate(batch, "preview", call, tool, ctx, dumps(arguments.input), arguments))
+    if candidate.preview_digest == call.preview_digest:
+        return None
+    briefing = call.briefing.model_copy(update=candidate.briefing.model_dump(include={"preview", "previous_preview"}))
+    return call.model_copy(update={"preview_digest": candidate.preview_digest, "briefing": briefing})
+
+
 async def _admit(candidate: Candidate) -> None:
     call = candidate.call
     try:

@@ -23,7 +23,8 @@ from surecall.tools.faults import classify
 from surecall.tools.invoking import invoke
 
 # `resumed` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
-Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed", "review"]
+# `preview` only looks up the facts of a waiting call anew.
+Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed", "review", "preview"]
 
 
 @dataclass

@@ -29,7 +29,7 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]]
     (rules.find_approvers, (*_NEW, "review")),
     (idempotency.hold_back_after_doubt, _NEW),
     (operations.refuse_if_paused, _PLANNING),
-    (previews.compute_preview, _NEW),
+    (previews.compute_preview, (*_NEW, "preview")),
     (rules.stop_dry_run, (*_PLANNING, *_RUNNING)),
     (earlier_writes.show_earlier_write, _PLANNING),
     (rules.require_approval, _RUNNING),
