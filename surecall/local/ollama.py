@@ -125,6 +125,8 @@ class OllamaServer:
         for blob in models.glob("blobs/*"):
             if manifests and blob.name.removeprefix("sha256-") not in manifests:
                 blob.unlink()
+        for scratch in models.glob("ollama-safetensors*"):  # of an import that was interrupted
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _download_folder(repository: str) -> Path:
