@@ -1,6 +1,7 @@
-"""A real PostgreSQL server in a scratch folder."""
+"""A real PostgreSQL server in a scratch folder, and a real PgBouncer in front of it."""
 
 import asyncio
+import contextlib
 import glob
 import os
 import shutil
@@ -10,8 +11,9 @@ import uuid
 from pathlib import Path
 
 import psycopg
+import pytest
 
-from surecall.local.process import usable_port
+from surecall.local.process import Child, listens, usable_port
 
 _AS = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root
 
@@ -71,3 +73,22 @@ class Postgres:
         command = [self._bin / program, "-D", self._folder / "data", *arguments]
         done = subprocess.run(command, cwd=self._folder, capture_output=True, text=True, timeout=90, check=False, **_AS)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+@contextlib.asynccontextmanager
+async def pgbouncer(postgres, folder):
+    """Gives its port. Each transaction gets the session that has been idle longest, so rarely the same one twice."""
+    if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+        pytest.skip("PgBouncer is not installed")
+    settings = {"listen_addr": "127.0.0.1", "listen_port": (port := usable_port(0)), "unix_socket_dir": "", **_AS}
+    settings |= {"auth_type": "any", "pool_mode": "transaction", "default_pool_size": 3, "server_round_robin": 1}
+    settings |= {"server_login_retry": 1}
+    lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port} user=surecall", "[pgbouncer]"]
+    lines += [f"{name} = {value}" for name, value in settings.items()]
+    (file := folder / "pgbouncer.ini").write_text("\n".join(lines), encoding="utf-8")
+    child = Child("PgBouncer", [program, file], folder / "pgbouncer.log", os.environ)
+    try:
+        await child.wait_until(lambda: listens(port), 30)
+        yield port
+    finally:
+        child.stop()

@@ -25,6 +25,9 @@ AuditRows = list[dict[str, Any]]
 _OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
 _STARTUP_SECONDS = 5
 _MIGRATION_LOCK = 0x5375726563616C6C
+# Behind a pooler, each transaction may get another session, so it brings its own settings, in one round trip.
+# Locks need a fresh snapshot for each statement, and a worker that freezes in a transaction must not keep them.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
 _SQLITE_OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY")
 _READ_ONLY = "25006"  # PostgreSQL's state on a standby, as during a failover
 _PATIENCE = contextvars.ContextVar[float | None]("patience", default=None)
@@ -144,7 +147,9 @@ class Store:
 
     def _transact(self, work: Callable[[Connection], T], writes: bool) -> tuple[T, AuditRows]:
         with self._engine.begin() as connection:
-            if writes and self._sqlite:
+            if not self._sqlite:
+                connection.exec_driver_sql(_BEGIN)
+            elif writes:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             connection.info["audited"] = []
             return work(connection), connection.info.pop("audited")
@@ -237,24 +242,18 @@ def _sqlite_engine(url: URL) -> Engine:
 
 
 def _postgres_engine(url: URL, connections: int) -> Engine:
+    options = {
+        "connect_timeout": 5,
+        "tcp_user_timeout": 15_000,
+        "client_encoding": "utf8",
+        "autocommit": True,  # so that the driver leaves BEGIN to `_transact`. It still commits and rolls back
+        "prepare_threshold": None,  # a prepared statement belongs to a session, which a pooler does not keep
+    }
     try:
-        engine = create_engine(
-            url,
-            pool_size=connections,
-            max_overflow=1,  # for `write_now`, while every thread is busy
-            hide_parameters=True,
-            connect_args={"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8"},
-        )
+        # The one connection more is for `write_now`, while every thread is busy.
+        return create_engine(url, pool_size=connections, max_overflow=1, hide_parameters=True, connect_args=options)
     except ImportError:
         raise SurecallError("PostgreSQL needs a driver: install Surecall with its `postgres` extra") from None
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        # A worker that freezes inside a transaction must not keep its locks.
-        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
-        connection.commit()
-
-    return engine
 
 
 def _revision(connection: Connection) -> str | None:

@@ -47,7 +47,9 @@ class Database:
             parsed = parsed.update_query_dict({"uri": "true", "mode": mode, "timeout": str(WAIT_SECONDS)})
         elif parsed.get_driver_name().startswith("psycopg"):
             parsed = parsed.set(query={"connect_timeout": str(WAIT_SECONDS), **parsed.query})
-        self._engine = sa.create_engine(parsed, poolclass=sa.NullPool, hide_parameters=True)
+        # Behind a pooler, a prepared statement would stay on a session that goes to another client.
+        options = {"prepare_threshold": None} if parsed.get_driver_name() == "psycopg" else {}
+        self._engine = sa.create_engine(parsed, poolclass=sa.NullPool, hide_parameters=True, connect_args=options)
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
