@@ -22,6 +22,7 @@ x-surecall: &surecall
   env_file: [{ path: .env, required: false }]
   depends_on:
     postgres: { condition: service_healthy }
+    temporal: { condition: service_healthy }
     temporal-namespace: { condition: service_completed_successfully }
 
 x-temporal-setup: &temporal-setup
@@ -68,6 +69,8 @@ services:
       POSTGRES_SEEDS: postgres
       POSTGRES_USER: surecall
       POSTGRES_PWD: *postgres-password
+      # Fixed for good at the first start. The image's default, 4, would cap the throughput.
+      NUM_HISTORY_SHARDS: ${NUM_HISTORY_SHARDS:-512}
       BIND_ON_IP: 0.0.0.0
       TEMPORAL_ALLOW_NO_AUTH: "true"
       DYNAMIC_CONFIG_FILE_PATH: /deploy/temporal.yaml
@@ -111,7 +114,8 @@ services:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
     volumes: ["cache:/home/surecall/.cache"]
-    stop_grace_period: 45s # a worker gives running calls 30 s to finish
+    # A write that is killed has an unknown outcome. Allow your longest write's timeout, and two minutes more.
+    stop_grace_period: ${STOP_GRACE_PERIOD:-300s}
     healthcheck:
       test: [CMD, python, worker_health.py]
       interval: 30s

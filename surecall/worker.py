@@ -73,6 +73,7 @@ class Worker:
             tools = [tool for runtime in family.values() for tool in runtime.tools.values()]
             require_sources_work(tools)
             require_consistent_limits((tool.name, tool.policy) for tool in tools)
+            workers = []
             for name, runtime in family.items():
                 worker = temporalio.worker.Worker(
                     self._temporal,
@@ -81,7 +82,9 @@ class Worker:
                     activities=[Activities(runtime).dispatch],
                     **options,
                 )
-                await cleanup.enter_async_context(worker)
+                workers.append(await cleanup.enter_async_context(worker))
+            # All at once, or a parent's queue would go on taking work while its child's drains.
+            cleanup.push_async_callback(lambda: asyncio.gather(*(each.shutdown() for each in workers)))
             self._cleanup = cleanup.pop_all()
         return self
 

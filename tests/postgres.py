@@ -39,15 +39,19 @@ def _programs() -> Path:
 
 
 class Postgres:
-    def __init__(self):
-        self._bin, self.port = _programs(), usable_port(0)
+    def __init__(self, options="-c max_connections=200", password=None):
+        self._bin, self.port, self._options = _programs(), usable_port(0), options
         self._folder = Path(tempfile.mkdtemp(prefix="surecall-pg-"))
         if _AS:
             shutil.chown(self._folder, _AS["user"])
-        self._run("initdb", "--no-sync", "-A", "trust", "-U", "surecall", "-E", "UTF8", "--locale=C")
+        login = ("-A", "trust")
+        if password:
+            (self._folder / "password").write_text(password, encoding="utf-8")
+            login = ("-A", "scram-sha-256", "--pwfile", "password")
+        self._run("initdb", "--no-sync", *login, "-U", "surecall", "-E", "UTF8", "--locale=C")
 
     def start(self):
-        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' -c max_connections=200"
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories='' {self._options}"
         self._run("pg_ctl", "start", "-w", "-l", str(self._folder / "log"), "-o", options)
 
     def stop(self, mode="immediate"):
