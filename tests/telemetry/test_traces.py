@@ -38,7 +38,7 @@ def request():
 
 async def test_one_trace_from_the_caller_to_each_call_though_every_step_is_replayed(export, collector, serve, temporal):
     export(OTEL_SERVICE_NAME="shop")
-    answer = Reply(AssistantMessage("done"), input_tokens=11, output_tokens=3)
+    answer = Reply(AssistantMessage("done"), input_tokens=11, output_tokens=3, cached_tokens=8, cost=0.25)
     agent = scripted([look_up, refund], call("look_up", order="A1"), call("refund", order="A1"), answer)
     client = await serve(agent, max_cached_workflows=0)
     with request():
@@ -72,6 +72,8 @@ async def test_one_trace_from_the_caller_to_each_call_though_every_step_is_repla
         "surecall.outcome": "ok",
     }
     assert [chats[-1].attributes[f"gen_ai.usage.{kind}_tokens"] for kind in ("input", "output")] == [11, 3]
+    assert chats[-1].attributes["gen_ai.usage.cache_read.input_tokens"] == 8
+    assert chats[-1].attributes["surecall.usage.cost"] == 0.25
     assert {pair.key: pair.value.string_value for pair in collector.resources[0].resource.attributes}[
         "service.name"
     ] == "shop"
