@@ -52,6 +52,7 @@ async def evaluate(
     from surecall.agent import open_tools
     from surecall.evaluation import ops
     from surecall.evaluation.baseline import Baseline
+    from surecall.evaluation.comparison import compare
     from surecall.evaluation.reading import read_cases
     from surecall.evaluation.report import Report, model_scores
     from surecall.evaluation.results import ResultLog, label
@@ -84,7 +85,8 @@ async def evaluate(
                 model_scores(name, runner.finished(each, routes), len(chosen), prices.get(each.name))
                 for name, (each, routes) in plan.items()
             ]
-            report = Report(file=file.name, cases=len(chosen), models=scores)
+            comparisons = compare([case.id for case in chosen], {each.name: each.results for each in scores})
+            report = Report(file=file.name, cases=len(chosen), models=scores, comparisons=comparisons)
             if any(each.results for each in scores):
                 _publish(report, earlier, out, as_json)
     if unscored := sum(each.unscored for each in scores):
@@ -151,7 +153,8 @@ def _print_tables(report: "Report") -> None:
             if each.overall.forbidden_calls:
                 say(f"Cases with a call that must not happen: {each.overall.forbidden_calls}")
         say()
-    say_lines(["In brackets: 95% confidence intervals. Latency is for one reply.", *report.against_baseline])
+    say("In brackets: 95% confidence intervals. Latency is for one reply.")
+    say_lines([*map(str, report.comparisons), *report.against_baseline])
 
 
 async def _print_case(run: str, agent: str | None, tenant: str, as_json: bool) -> None:

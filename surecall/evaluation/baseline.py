@@ -1,6 +1,5 @@
 """Telling a regression from noise."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,11 @@ from pydantic import ValidationError
 
 from surecall._utils.files import read_text
 from surecall.evaluation.cases import Case
+from surecall.evaluation.comparison import SIGNIFICANCE, chance_of_losses
 from surecall.evaluation.report import ModelScores, Report
 from surecall.evaluation.results import Result
 from surecall.protocol.errors import SurecallError
 
-SIGNIFICANCE = 0.05
 FEWEST_CASES = 5  # losing all of four is still within noise
 
 
@@ -27,9 +26,7 @@ class Change:
 
     @property
     def chance(self) -> float:
-        """Of so many losses, were each changed case a coin's toss: McNemar's exact test, one-sided."""
-        changed = len(self.lost) + self.gained
-        return sum(math.comb(changed, gains) for gains in range(self.gained + 1)) / (1 << changed)
+        return chance_of_losses(len(self.lost), self.gained)
 
     @property
     def regressed(self) -> bool:

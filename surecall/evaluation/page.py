@@ -13,4 +13,5 @@ def render(report: Report) -> str:
     template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     scored = [each for each in report.models if each.overall]
     kinds = dict.fromkeys(kind for each in scored for kind in each.kinds)
-    return template.render(report=report, scored=scored, kinds=kinds, columns=COLUMNS, dumps=dumps)
+    by_case = {each.name: {result.case: result for result in each.results} for each in report.models}
+    return template.render(report=report, scored=scored, kinds=kinds, by_case=by_case, columns=COLUMNS, dumps=dumps)

@@ -8,6 +8,7 @@ from typing import get_args
 
 from pydantic import BaseModel
 
+from surecall.evaluation.comparison import Comparison
 from surecall.evaluation.judging import Blame
 from surecall.evaluation.results import Result
 
@@ -78,6 +79,7 @@ class Report(BaseModel):
     file: str
     cases: int
     models: list[ModelScores]
+    comparisons: list[Comparison] = []  # of each later model with the first
     regressed: bool | None = None  # None without a baseline
     against_baseline: list[str] = []
 

@@ -54,6 +54,18 @@ async def test_the_three_reports(command, tmp_path):
     assert not any(mark in page for mark in ("<script", "src=", "href=", "url("))
 
 
+async def test_two_models_are_compared_case_by_case(command, tmp_path):
+    first = ["Hello.", "Hello.", WRONG, WRONG, "Hello.", "Hello."]
+    second = [WRONG, WRONG, "Hello.", WRONG, "Hello.", failure(401, "bad key")]
+    code, printed, _ = await command(*first, *second, options=["--model", "openai:other"])
+    (found,) = json.loads((tmp_path / "surecall-eval/report.json").read_text())["comparisons"]
+    assert (code, found["lost"], found["gained"], found["not_scored"]) == (1, ["0", "1"], ["2"], ["5"])
+    assert (found["both_right"], found["both_wrong"], found["p_value"]) == (1, 1, 1)
+    assert "openai:other against openai:gpt-4o: 1 gained, 2 lost, 1 not scored. The difference may be" in printed.out
+    page = (tmp_path / "surecall-eval/report.html").read_text()
+    assert all(text in page for text in ("Lost (2)", "Gained (1)", "openai:other</b>: not scored"))
+
+
 async def test_a_run_that_broke_off_is_resumed(command, tmp_path):
     code, printed, requests = await command("Hello.", "Hello.", failure(401, "bad key"))
     assert (code, len(requests)) == (1, 5) and "Cases not scored: 4" in printed.err
