@@ -77,7 +77,9 @@ async def _develop(
 
                 demo = await stack.enter_async_context(demo_agent())
                 agent, received, flags = demo.agent, demo.received, "".join(f" --role {role}" for role in demo.roles)
-            link = await open_console(stack, temporal, server.ui_url, login_name(), tenant, roles, console_port)
+                roles = [*roles, *demo.roles]
+            user, agents = login_name(), [agent.name]
+            link = await open_console(stack, temporal, server.ui_url, user, tenant, roles, console_port, agents)
             await stack.enter_async_context(Worker(temporal, agent))
             stack.callback(note, "Stopping: calls that are running will finish.")
             say(f"Temporal:  {server.address}")
@@ -102,11 +104,12 @@ async def open_console(
     tenant: str | None,
     roles: Sequence[str] = (),
     port: int = 0,
+    agents: Sequence[str] = (),
 ) -> str:
     """Gives the link that signs this user in."""
     if ui_url:
         os.environ.setdefault("SURECALL_TEMPORAL_UI_URL", ui_url)  # for the console's links
-    running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]), tenant=tenant)
+    running = console.running(temporal, port=port, sign_in=(user, [ADMIN, *roles]), tenant=tenant, agents=agents)
     served = await stack.enter_async_context(running)
     os.environ.setdefault("SURECALL_CONSOLE_URL", served.url)  # for notifications' links
     return served.sign_in_url

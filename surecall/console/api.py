@@ -17,7 +17,7 @@ from surecall.protocol.payloads import Completion, CompletionReply, Consequence,
 from surecall.store import inbox, runs
 from surecall.store.accounts import Person
 
-DESCRIPTION = "List the calls that wait for a person, and decide them in that person's name."
+DESCRIPTION = "Start, follow and search runs, and decide the calls that wait, all in the name of the login."
 
 CALLBACK = "callback"  # the role of an account that may complete calls
 

@@ -73,8 +73,7 @@ async def pause(visit: SignedIn, switch: Literal["pause", "unpause"], scope: Ann
 async def act_on_run(visit: SignedIn, run_id: str, action: Literal["cancel", "resume", "undo"]) -> Response:
     run, person = await readable(visit, run_id), visit.person
     visit.require(ADMIN)
-    if run.id != run.root_id:
-        raise HTTPException(409, NOT_THE_TOP)
+    _require_top(run)
     client = Client(visit.site.temporal, run.agent)
     if action == "cancel":
         await cancel(visit, run)
@@ -93,10 +92,16 @@ async def act_on_run(visit: SignedIn, run_id: str, action: Literal["cancel", "re
 
 async def cancel(visit: Visit, run: StoredRun) -> None:
     """An open run is the latest of its workflow id, so this cannot reach another run that used the id."""
+    _require_top(run)
     if not await executions.is_open(visit.site.temporal, run):
         raise HTTPException(409, HAS_ENDED)
     await _record(visit, run, "cancel")
     await Run(visit.site.temporal, run.execution[0]).cancel()
+
+
+def _require_top(run: StoredRun) -> None:
+    if run.id != run.root_id:
+        raise HTTPException(409, NOT_THE_TOP)
 
 
 async def _record(visit: Visit, run: StoredRun, action: str) -> None:

@@ -35,6 +35,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "here": here(request),
         "done": notice,
     }
+    common["open_agents"] = request.app.state.site.settings.console_agents
     page = _environment(values.pop("language", None) or language_of(request)).get_template(template)
     response = HTMLResponse(encodable(page.render(common | values)), status)
     if notice:

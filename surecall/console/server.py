@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 
 import uvicorn
@@ -20,10 +20,12 @@ from surecall.codec.connection import with_codec
 from surecall.console import (
     Console,
     api,
+    chat_pages,
     codec_endpoint,
     controls,
     inbox_pages,
     result_pages,
+    run_api,
     run_list,
     run_pages,
     sign_in,
@@ -39,7 +41,7 @@ from surecall.store import accounts
 from surecall.store.indexing import keep_indexed
 from surecall.store.tenants import TenantStore
 
-API_ROUTERS = (api.router, run_list.api)
+API_ROUTERS = (api.router, run_list.api, run_api.router)
 ROUTERS = (
     *API_ROUTERS,
     codec_endpoint.router,
@@ -49,6 +51,7 @@ ROUTERS = (
     run_pages.router,
     result_pages.router,
     controls.router,
+    chat_pages.router,
 )
 
 _EVERY_ADDRESS = ("0.0.0.0", "::", "")
@@ -62,9 +65,15 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def serving(
-    temporal: Client, host: str, port: int, database_url: str | None, person: accounts.Person | None
+    temporal: Client,
+    host: str,
+    port: int,
+    database_url: str | None,
+    person: accounts.Person | None,
+    agents: Sequence[str],
 ) -> AsyncIterator[Console]:
     settings, temporal = read_settings(), with_codec(temporal)
+    settings.console_agents = list(dict.fromkeys([*agents, *settings.console_agents]))
     guest = Guest(person, accounts.new_secret()) if person else None
     name = "127.0.0.1" if host in _EVERY_ADDRESS else host
     with _listen(host, port) as listener:
@@ -86,7 +95,8 @@ async def serving(
             sweeping = asyncio.create_task(Sweep(temporal, store).run_forever())
             indexing = asyncio.create_task(keep_indexed(store))
             try:
-                yield Console(url, f"{url}/sign-in?key={guest.key}" if guest else f"{url}/sign-in")
+                landing = "next=/chat&" if agents else ""
+                yield Console(url, f"{url}/sign-in?{landing}key={guest.key}" if guest else f"{url}/sign-in")
             finally:
                 sweeping.cancel()
                 indexing.cancel()

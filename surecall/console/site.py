@@ -18,11 +18,12 @@ from surecall.store.tenants import TenantStore
 
 class ConsoleSettings(Settings):
     console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    console_agents: Annotated[list[str], NoDecode] = []  # those that people may talk to
     console_user_header: str = "X-Forwarded-User"
     console_roles_header: str | None = None  # unless it is named, a proxy might pass on a visitor's own
     console_tenant_header: str | None = None
 
-    @field_validator("console_trusted_proxies", mode="before")
+    @field_validator("console_trusted_proxies", "console_agents", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return re.findall(r"[^,;\s]+", value) if isinstance(value, str) else value

@@ -10,7 +10,6 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFail
 from surecall.client import Run
 from surecall.protocol.errors import SurecallError
 from surecall.store import inbox, pending
-from surecall.store.database import Store
 from surecall.store.executions import describe
 from surecall.store.tenants import TenantStore
 
@@ -26,7 +25,7 @@ _log = logging.getLogger(__name__)
 class Sweep:
     """Goes round all waiting calls, a batch at a time."""
 
-    def __init__(self, temporal: Client, store: Store | TenantStore) -> None:
+    def __init__(self, temporal: Client, store: TenantStore) -> None:
         self._temporal, self._store = temporal, store
         self._after = ""
         self._unknown: set[str] = set()

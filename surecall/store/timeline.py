@@ -98,7 +98,7 @@ def timeline(records: Iterable[Record]) -> list[Step]:
     calls: dict[str, CallRecords] = {}
     for record in _in_turns(list(records)):
         call_id = record.call_id or str(record.data.get("call_id"))  # a late decision names its call only there
-        if record.call_id and call_id not in calls:
+        if record.call_id and call_id not in calls and record.kind != "message":  # it may answer a child's question
             calls[call_id] = CallRecords(call_id, record.tool, record.at)
             steps.append(calls[call_id])
         if call_id in calls:

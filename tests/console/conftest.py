@@ -1,15 +1,21 @@
 import contextlib
 import os
 import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import httpx
 import pytest
+from filelock import FileLock
 from playwright.async_api import async_playwright, expect
 
+from surecall._utils.text import digest
 from surecall.console import running
 from surecall.store import accounts
 from surecall.store.tenants import TenantStore
 from tests.console.shop import Shop
+from tests.support import unique
 
 
 @pytest.fixture
@@ -18,8 +24,35 @@ def shop(serve, store):
 
 
 @pytest.fixture
-async def console(temporal, store, database_url):
-    async with running(temporal, database_url=database_url) as console:
+def open_agent():
+    """The name of the one agent that the console lets people talk to."""
+    return unique()
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    """The official AG-UI client and axe-core, as `node/package.json` pins them."""
+    if shutil.which("npm") is None:
+        _missing("these tests need Node.js and npm on PATH")
+    source = Path(__file__).with_name("node")
+    cache = Path(tempfile.gettempdir()) / f"surecall-node-{digest((source / 'package.json').read_text())}"
+    with FileLock(f"{cache}.lock"):
+        shutil.copytree(source, cache, dirs_exist_ok=True)
+        if not (cache / "node_modules/.package-lock.json").exists():
+            subprocess.run(
+                ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=cache, check=True, timeout=100
+            )
+    return cache / "node_modules"
+
+
+def _missing(why):
+    stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+    stop(why)
+
+
+@pytest.fixture
+async def console(temporal, store, database_url, open_agent):
+    async with running(temporal, database_url=database_url, agents=[open_agent]) as console:
         yield console
 
 
@@ -52,8 +85,7 @@ async def visitor(console, token):
 async def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
-        stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-        stop("the browser tests need Chromium on PATH: apt-get install chromium")
+        _missing("the browser tests need Chromium on PATH: apt-get install chromium")
     expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=path)

@@ -1,5 +1,6 @@
 """Tools whose calls wait for people."""
 
+import dataclasses
 import html
 import re
 from typing import Annotated, Any
@@ -19,7 +20,7 @@ class Shop:
         self.client = await self._serve(self.agent(*turns, quorum=quorum, **options))
         return self
 
-    def agent(self, *turns, quorum=1, **options):
+    def agent(self, *turns, quorum=1, name=None, more_tools=(), **options):
         @tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=quorum, expires=3600))
         def refund(
             order: Annotated[str, Grounded()],
@@ -48,7 +49,8 @@ class Shop:
             """List the orders."""
             return [f"ORD{number}" for number in range(500)]
 
-        return scripted([refund, close_account, ship, orders], *turns, **options)
+        agent = scripted([refund, close_account, ship, orders, *more_tools], *turns, **options)
+        return dataclasses.replace(agent, name=name) if name else agent
 
     async def ask(self, tool="refund", user="ann", tenant="", **arguments):
         """A run, and its call once that is in the inbox."""

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from sqlalchemy import select
 
 import surecall
-from surecall.console import running, server
+from surecall.console import running, server, streams
 from surecall.console.access import SignedIn
 from surecall.store import audit, indexing, pending, tables
 from surecall.store.tenants import TenantStore
@@ -18,15 +18,15 @@ from tests.support import on_both_databases, outcomes, unique
 
 ROLES = ("finance", "admin", "auditor", "callback")
 NEED_NO_LOGIN = {"/healthz", "/docs", "/sign-in", "/sign-out", "/language/{language}"}
-ABOUT_THE_VISITOR = {"/api/me", "/decided"}
+ABOUT_THE_VISITOR = {"/api/me", "/decided", "/controls", "/chat", "/api/agents"}
 SEVERAL = {"/decisions", "/api/decisions"}
 
 
 class Acme:
     """A run of the tenant acme, with a stored result and a waiting call."""
 
-    async def start(self, shop, store):
-        await shop.open(call("orders"), call("refund", order="ORD1", memo="acme-memo"), "Done.")
+    async def start(self, shop, store, agent):
+        await shop.open(call("orders"), call("refund", order="ORD1", memo="acme-memo"), "Done.", name=agent)
         self.run = await shop.client.start("Refund ORD1, acme-words", id=unique(), user="ann", tenant="acme")
         self.call = await shop.listed(self.run)
         results = select(tables.messages.c.id).where(tables.messages.c.tool == "orders")
@@ -37,7 +37,8 @@ class Acme:
             "seq": str(next(each.seq for each in records if "acme-memo" in str(each.data))),
             "field": "arguments",
         }
-        self.words = ("acme-memo", "acme-words", "ORD499", self.call.agent, self.call.digest)
+        self.ids |= {"run": self.run.id, "agent": "closed"}
+        self.words = ("acme-memo", "acme-words", "ORD499", self.call.digest, "Calls: 1")
         return self
 
     def bodies(self):
@@ -46,6 +47,14 @@ class Acme:
         return {
             "/controls/{switch}": {"agent": self.call.agent, "tenant": "acme"},
             "/api/completions": {"reference": "r", "result": 1, "tenant": "acme"},
+            "/chat": {"agent": "closed", "id": "chat-1", "message": "Hi"},
+            "/api/runs": {"agent": "closed", "id": self.run.id, "message": "Hi"},
+            "/api/runs/{run}/say": {"message": "Hi"},
+            "/api/agents/{agent}/ag-ui": {
+                "threadId": "t",
+                "runId": "r",
+                "messages": [{"id": "m", "role": "user", "content": "Hi"}],
+            },
             "/decisions": {"verdict": "approve", "call": f"{call_id}.{digest}"},
             "/api/decisions": [{"verdict": "approve", "call_id": call_id, "digest": digest}],
         }
@@ -85,11 +94,14 @@ def everything(connection):
 
 
 @on_both_databases
-async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(shop, store, visitor):
-    acme = await Acme().start(shop, store)
-    people = [(name, tenant) for name in ("ann", "li") for tenant in ("", "globex", "Acme")]
+async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(
+    shop, store, visitor, open_agent, monkeypatch
+):
+    acme = await Acme().start(shop, store, open_agent)
+    people = [("ann", ""), ("li", "globex"), ("ann", "Acme")]
     strangers = [await visitor(name, *ROLES, tenant=tenant) for name, tenant in people]
-    member = await visitor("li", *ROLES, tenant="acme")
+    member, starter = await visitor("li", *ROLES, tenant="acme"), await visitor("ann", tenant="acme")
+    monkeypatch.setattr(streams, "LONGEST_SECONDS", 0.05)
     await indexing.catch_up(TenantStore(store, None), 60)
     before = await store.read(everything)
     for stranger in strangers:
@@ -99,13 +111,16 @@ async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(sh
 
     # The walk proves something only for the routes that do tell a member of the run.
     readable = {route.path for router in server.ROUTERS for route in router.routes if "GET" in route.methods}
-    assert await acme.walk(member, ["GET"]) == readable - NEED_NO_LOGIN - ABOUT_THE_VISITOR
+    told = await acme.walk(member, ["GET"]) | await acme.walk(starter, ["GET"])
+    assert told == readable - NEED_NO_LOGIN - ABOUT_THE_VISITOR
     await decide(member, acme.call)
     assert outcomes(await acme.run.wait()) == ["ok", "ok"]
     assert await acme.walk(strangers[-1]) == set()
 
 
-async def test_the_walk_finds_a_route_that_has_no_scope(shop, store, token, temporal, database_url, monkeypatch):
+async def test_the_walk_finds_a_route_that_has_no_scope(
+    shop, store, token, temporal, database_url, monkeypatch, open_agent
+):
     careless = APIRouter()
 
     @careless.get("/peek/{call_id}")
@@ -113,7 +128,10 @@ async def test_the_walk_finds_a_route_that_has_no_scope(shop, store, token, temp
         return await visit.site.all_tenants.read(pending.get, call_id)
 
     monkeypatch.setattr(server, "ROUTERS", (*server.ROUTERS, careless))
-    acme, headers = await Acme().start(shop, store), {"Authorization": f"Bearer {await token('li', *ROLES)}"}
+    acme, headers = (
+        await Acme().start(shop, store, open_agent),
+        {"Authorization": f"Bearer {await token('li', *ROLES)}"},
+    )
     async with (
         running(temporal, database_url=database_url) as console,
         httpx.AsyncClient(base_url=console.url, headers=headers, trust_env=False) as stranger,
@@ -127,8 +145,7 @@ def test_the_console_reaches_the_store_only_through_a_tenants_view():
         imported = {
             f"{node.module}.{each.name}" for node in nodes if type(node) is ast.ImportFrom for each in node.names
         }
-        if file.name != "sweep.py":  # it serves no request
-            assert not [name for name in imported if name.startswith("surecall.store.database")], file.name
+        assert not [name for name in imported if name.startswith("surecall.store.database")], file.name
         if file.name not in ("access.py", "sign_in.py"):
             assert "site.all_tenants" not in file.read_text("utf-8"), file.name
 

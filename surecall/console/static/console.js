@@ -1,9 +1,10 @@
-// Every page works without this. It keeps the inbox current, and shows times in the visitor's zone.
+// Every page works without this. It keeps the inbox and a chat current, and shows times in the visitor's zone.
 "use strict";
 
 const POLL_MS = 3000;
 const HOLD_MS = 800;
 const list = document.getElementById("calls");
+const chat = document.getElementById("chat");
 
 function localize(page) {
   for (const time of page.querySelectorAll("time")) {
@@ -30,15 +31,23 @@ document.addEventListener("click", ({ target }) => {
   if (opens) document.getElementById(target.getAttribute("aria-controls")).elements.reason.focus();
 });
 
-// A second click would be told that it came too late, and a click meant for a card that has just moved
-// would land on another call.
+// A second click would be told that it came too late.
 document.addEventListener("submit", (event) => {
-  if (event.target.closest(".held")) event.preventDefault();
+  if (event.target.matches(".held")) event.preventDefault();
   else event.target.classList.add("held");
 });
 
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
+// Enter sends a message, unless it ends an input method's composition or comes with Shift.
+document.addEventListener("keydown", (event) => {
+  const isPlainEnter = event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229;
+  if (!isPlainEnter || !event.target.matches("[data-enter-sends]")) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
+});
+
+// A click meant for a card that has just moved would land on another call. A key goes where the focus is.
 function hold(card) {
   card.classList.add("held");
   setTimeout(() => card.classList.remove("held"), HOLD_MS);
@@ -76,7 +85,20 @@ function merge(page) {
   for (const card of list.children) {
     if (places.get(card) !== card.getBoundingClientRect().top) hold(card);
   }
+  list.dataset.pace = page.getElementById("calls").dataset.pace ?? "";
   document.title = page.title;
+}
+
+// Line by line, so that a screen reader hears only what is new.
+function mergeChat(chat, fresh) {
+  const ids = new Set([...fresh.children].map((line) => line.id));
+  for (const line of [...chat.children]) if (!ids.has(line.id)) line.remove();
+  [...fresh.children].forEach((line, place) => {
+    const shown = chat.children[place];
+    if (shown?.id === line.id) return copyContent(shown, line);
+    document.getElementById(line.id)?.remove();
+    chat.insertBefore(line, shown ?? null);
+  });
 }
 
 async function refresh(source) {
@@ -85,14 +107,17 @@ async function refresh(source) {
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   localize(page);
+  const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 160;
+  if (chat) mergeChat(chat, page.getElementById("chat"));
   if (list) merge(page);
   for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
+  if (chat && wasAtEnd) scrollTo(0, document.body.scrollHeight);
 }
 
 async function keepCurrent(source) {
   const offline = document.getElementById("offline");
   while (true) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await new Promise((resolve) => setTimeout(resolve, Number(list?.dataset.pace) || POLL_MS));
     if (document.hidden) continue;
     const answered = await refresh(source).then(() => true, () => false);
     if (offline) offline.hidden = answered;
@@ -102,3 +127,4 @@ async function keepCurrent(source) {
 // The notice of a queued decision comes first. Its source has the call too.
 const live = document.querySelector("[data-source]");
 if (live) keepCurrent(live.dataset.source);
+if (chat) scrollTo(0, document.body.scrollHeight);

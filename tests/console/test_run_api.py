@@ -1,0 +1,124 @@
+"""The API for runs, as a service with only an HTTP client uses it."""
+
+import asyncio
+import json
+
+import pytest
+
+from surecall.console.events import DISCARDED, Translator
+from surecall.models import ModelError
+from surecall.store.audit import Record
+from surecall.store.stream_chunks import Chunk
+from surecall.testing import call
+from surecall.tools import ask_user
+from tests.support import on_both_databases, unique
+
+
+async def events(client, run, until=None, after=0):
+    """Pairs of an event's id and the event."""
+    found, number = [], None
+    async with client.stream("GET", f"/api/runs/{run}/events", headers={"Last-Event-ID": str(after)}) as stream:
+        async for line in stream.raise_for_status().aiter_lines():
+            name, _, value = line.partition(": ")
+            if name == "id":
+                number = int(value)
+            elif name == "data":
+                found, number = [*found, (number, json.loads(value))], None
+                if found[-1][1]["type"] == until:
+                    break
+    return found
+
+
+@on_both_databases
+async def test_a_run_is_started_once_followed_and_steered(shop, visitor, open_agent):
+    ann, eve = await visitor("ann", "buyer", tenant="acme"), await visitor("eve", "auditor", tenant="acme")
+    namesake, id = await visitor("ann"), unique()
+    new = {"agent": open_agent, "id": id, "message": "Close it", "keep_open": True}
+    started = (await ann.post("/api/runs", json=new)).json()
+    assert started["state"] == "queued" and (await ann.post("/api/runs", json=new)).json() == started
+    refused = [{"message": "Other"}, {"agent": "closed"}, {"context": {"shop": "x"}}, {"user": "bob"}, {"id": "a/b"}]
+    statuses = [(await ann.post("/api/runs", json=new | change)).status_code for change in refused]
+    assert statuses == [409, 403, 403, 422, 422]
+    for name in (id, started["id"], started["run_id"], "%00"):
+        assert (await namesake.get(f"/api/runs/{name}")).status_code == 404
+
+    await shop.open(call("close_account"), "It is closed now.", "You are welcome.", name=open_agent)
+    first = await events(ann, id, until="STATE_SNAPSHOT")
+    (waiting,) = first.pop()[1]["snapshot"]["pending"]
+    assert (waiting["user"], waiting["tenant"]) == ("ann", "acme")
+    assert (await ann.get(f"/api/runs/{id}/result")).json()["state"] == "waiting"
+    for action in ("say", "close", "cancel"):
+        assert (await eve.post(f"/api/runs/{started['id']}/{action}", json={"message": "Hi"})).status_code == 403
+    await ann.post(
+        f"/api/calls/{waiting['call_id']}/decision", json={"verdict": "approve", "digest": waiting["digest"]}
+    )
+    await ann.post(f"/api/runs/{id}/say", json={"message": "Thanks"})
+    await ann.post(f"/api/runs/{id}/close", json={})
+    rest = await events(ann, id, after=first[-1][0])
+    result = (await ann.get(f"/api/runs/{id}/result?wait=30")).json()
+    assert (result["status"], result["answer"], len(result["writes"])) == ("completed", "You are welcome.", 1)
+
+    whole = await events(ann, id)
+    assert [each for each in first + rest if each[0]] == whole
+    assert [event["type"] for _, event in whole].count("RUN_FINISHED") == 2
+    for seen in (whole, await events(eve, started["run_id"])):
+        text = "".join(event["delta"] for _, event in seen if event["type"] == "TEXT_MESSAGE_CONTENT")
+        assert text == "Close itIt is closed now.ThanksYou are welcome."
+    assert (await ann.post(f"/api/runs/{id}/say", json={"message": "More"})).status_code == 409
+    assert (await namesake.post("/api/runs", json=new)).json()["run_id"] != started["run_id"]
+
+
+async def test_a_run_that_fails_is_cancelled_or_is_terminated_says_so(shop, visitor, open_agent, temporal):
+    await shop.open(ModelError("a bad key", "permanent"), *[call("close_account")] * 2, name=open_agent)
+    ann = await visitor("ann", "service")
+
+    async def start(id):
+        new = {"agent": open_agent, "id": id, "message": "Hi", "context": {"shop": "east"}}
+        return (await ann.post("/api/runs", json=new)).json()["id"]
+
+    await start("failing")
+    result = (await ann.get("/api/runs/failing/result?wait=30")).json()
+    assert result["status"] == "failed" and "a bad key" in result["answer"]
+    assert (await events(ann, "failing"))[-1][1]["code"] == "failed"
+
+    await shop.listed(shop.client.run(await start("cancelled")))
+    assert (await ann.post("/api/runs/cancelled/say", json={"message": "More"})).status_code == 409
+    await ann.post("/api/runs/cancelled/cancel", json={})
+    assert (await events(ann, "cancelled"))[-1][1]["outcome"] == {"type": "cancelled"}
+
+    await shop.listed(shop.client.run(id := await start("terminated")))
+    await temporal.get_workflow_handle(id).terminate()
+    assert (await events(ann, "terminated"))[-1][1]["code"] == "gone"
+    assert (await ann.get("/api/runs/terminated")).json()["status"] == "gone"
+    assert (await ann.get("/api/runs/terminated/result")).status_code == 409
+
+
+def test_the_text_of_a_failed_attempt_is_discarded():
+    def record(kind, **data):
+        return Record(1, 0, kind, "", "", data, "hash")
+
+    translator, steps = Translator("t"), [record("message"), Chunk(0, "a", "Hel"), record("model_failed")]
+    steps += [Chunk(0, "b", "Good"), record("answered", answer="Good day")]
+    made = [event for step in steps for event in translator.take(step)]
+    assert [event.value for event in made if getattr(event, "name", "") == DISCARDED] == [{"messageId": "a"}]
+    assert [(each.message_id, each.delta) for each in made if hasattr(each, "delta")][1:] == [
+        ("b", "Good"),
+        ("b", " day"),
+    ]
+
+
+@pytest.mark.slow
+async def test_the_official_client_holds_a_conversation(shop, serve, console, token, open_agent, node_modules):
+    turns = (call("ask_user", question="Which account?"), call("close_account"), "It is closed.", "You are welcome.")
+    agent = shop.agent(*turns, name=open_agent, more_tools=[ask_user])
+    await serve(agent)
+    script, url = node_modules.with_name("front_end.mjs"), f"{console.url}/api/agents/{open_agent}/ag-ui"
+    process = await asyncio.create_subprocess_exec("node", script, url, await token("ann"), stdout=-1, stderr=-1)
+    printed, errors = await process.communicate()
+    assert (process.returncode, errors) == (0, b"")
+    seen = json.loads(printed)
+    assert seen["asked"] == ["Which account?", "Confirm close_account?"]
+    said = [each["content"] for each in seen["messages"] if each["role"] != "tool" and each.get("content")]
+    assert said == ["Close my account", "It is closed.", "Thanks", "You are welcome."]
+    assert [json.loads(each["content"])["outcome"] for each in seen["messages"] if each["role"] == "tool"] == ["ok"] * 2
+    assert [each.text for each in agent.model.requests[-1].messages] == said[:3]
