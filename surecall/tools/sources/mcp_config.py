@@ -15,8 +15,9 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 from surecall._utils.files import read_text
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.payloads import explain
+from surecall.tools.sources import variables
+from surecall.tools.sources.headers import HeadersFunction, checked, require_headers
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+|/)(?::-([^}]*))?\}|\$\{(?:input|config|command|workspaceFolder):[^}]*\}")
 _STRING = r"""("(?:[^"\\\n]|\\.)*+"?)"""
 _COMMENT = re.compile(rf"{_STRING}|//.*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
@@ -33,6 +34,23 @@ def _transport(spelling: Any) -> Any:
 _Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value)]
 
 
+class OAuth(BaseModel):
+    """The client credentials grant."""
+
+    issuer: str
+    client_id: _Text = Field(validation_alias="clientid")
+    client_secret: _Text = Field(validation_alias="clientsecret", min_length=1, repr=False)
+    scopes: Annotated[list[str], BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)] = (
+        Field(default=[], validation_alias=AliasChoices("scopes", "scope"))
+    )
+
+
+def _own_oauth(entry: Any) -> Any:
+    """Other clients keep the settings of a login in a browser under this key, and name no issuer."""
+    keys = {_squash(key): value for key, value in entry.items()} if isinstance(entry, Mapping) else {}
+    return keys if "issuer" in keys and keys.keys() & {"clientid", "clientsecret"} else None
+
+
 class Server(BaseModel):
     """One entry. Keys that belong to other clients, such as `autoApprove`, are ignored."""
 
@@ -46,6 +64,8 @@ class Server(BaseModel):
     cwd: str = ""
     url: str = Field(default="", validation_alias=AliasChoices("url", "serverurl", "httpurl"), repr=False)
     headers: dict[str, _Text] = Field(default={}, repr=False)
+    headers_function: HeadersFunction | None = Field(default=None, repr=False)  # given as `headers`
+    oauth: Annotated[OAuth | None, BeforeValidator(_own_oauth)] = None
     disabled: bool = False
     enabled: bool = True
     include: list[str] | None = Field(default=None, validation_alias="includetools")
@@ -56,7 +76,11 @@ class Server(BaseModel):
     def _in_any_spelling(cls, entry: Any) -> Any:
         if not isinstance(entry, Mapping):
             raise ValueError('must be an object with "command" or "url"')
-        return {_squash(key): value for key, value in entry.items() if value is not None}
+        keys = {_squash(key): value for key, value in entry.items() if value is not None}
+        if callable(keys.get("headers")):
+            keys["headers_function"] = keys.pop("headers")
+            require_headers(keys["headers_function"])
+        return keys
 
     @model_validator(mode="after")
     def _has_one_address(self) -> Self:
@@ -64,6 +88,8 @@ class Server(BaseModel):
             raise ValueError('give either "command" or "url"')
         if self.is_on and self.type and (self.type == "stdio") != bool(self.command):
             raise ValueError(f'type {self.type} needs "{"command" if self.url else "url"}"')
+        if self.command and (self.headers_function or self.oauth):
+            raise ValueError('a function for "headers", and "oauth", are for a server with a "url"')
         return self
 
     @property
@@ -75,7 +101,7 @@ class Server(BaseModel):
 
     def expanded(self, folder: Path) -> "Server":
         """With its variables filled in. Only a worker does this, so only a worker needs the secrets."""
-        expand = functools.partial(_expand, _editor_variables(folder))
+        expand = functools.partial(variables.expand, others=_editor_variables(folder))
         url = expand(self.url).strip()
         if self.url and not url.lower().startswith(("http://", "https://")):
             raise SurecallError('its "url" must start with http:// or https://')
@@ -83,6 +109,7 @@ class Server(BaseModel):
         env = {
             name: value or "" for name, value in dotenv_values(stream=io.StringIO(from_file), interpolate=False).items()
         }
+        credentials = {name: expand(value).strip() for name, value in self.oauth or () if isinstance(value, str)}
         return self.model_copy(
             update={
                 "command": os.path.expanduser(expand(self.command).strip()),
@@ -90,7 +117,8 @@ class Server(BaseModel):
                 "env": env | {name: expand(value) for name, value in self.env.items()},
                 "cwd": self.cwd and str(folder / os.path.expanduser(expand(self.cwd))),
                 "url": url,
-                "headers": {name: expand(value).strip() for name, value in self.headers.items()},
+                "headers": checked({name: expand(value) for name, value in self.headers.items()}),
+                "oauth": self.oauth and self.oauth.model_copy(update=credentials),
             }
         )
 
@@ -103,18 +131,6 @@ def _editor_variables(folder: Path) -> dict[str, str]:
         "workspaceFolderBasename": workspace.name,
         "userHome": os.path.expanduser("~"),
     }
-
-
-def _expand(editor: Mapping[str, str], text: str) -> str:
-    def value(found: re.Match[str]) -> str:
-        name, default = found.groups()
-        if name is None:
-            raise SurecallError(f"a worker has nobody to ask for {found[0]}: write ${{VARIABLE}} and set that")
-        if name not in os.environ and name not in editor and default is None:
-            raise SurecallError(f"it uses {found[0]}: set {name} in the environment")
-        return os.environ.get(name) or editor.get(name) or default or ""
-
-    return _VARIABLE.sub(value, text)
 
 
 def read_servers(config: Path | Mapping[str, Any]) -> dict[str, Server]:

@@ -16,7 +16,7 @@ from surecall.guards.secrets import scrub_credentials
 from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
 from surecall.tools.faults import may_have_happened
 from surecall.tools.sources.mcp_config import Server
-from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, streams
+from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, NoToken, streams
 
 START_SECONDS = 120.0  # `npx` and `uvx` may have to download the server first
 PROBE_SECONDS = 3.0
@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 
 class Connection:
-    def __init__(self, name: str, server: Server) -> None:
-        self._name, self._server = name, server
+    def __init__(self, name: str, server: Server, auth: httpx2.Auth | None) -> None:
+        self._name, self._server, self._auth = name, server, auth
         self._sessions: list[_Session] = []  # the last takes new calls; the others are ending
         self._closed = False
         self._mode = "auto"
@@ -80,6 +80,16 @@ class Connection:
         if self._sessions:
             await asyncio.wait([session.task for session in self._sessions])
 
+    @property
+    def has_ended(self) -> bool:
+        return all(session.task.done() for session in self._sessions)
+
+    def retire(self) -> None:
+        """Closes once the calls in flight have ended."""
+        self._closed = True
+        for session in self._sessions:
+            session.retire()
+
     async def _first_session(self) -> "_Session":
         try:
             return await self._session()
@@ -97,7 +107,7 @@ class Connection:
         if not self._sessions or self._sessions[-1].retired:
             self._sessions = [
                 *(old for old in self._sessions if not old.task.done()),
-                _Session(self._server, self._mode),
+                _Session(self._server, self._auth, self._mode),
             ]
         session = self._sessions[-1]
         await session.settled.wait()
@@ -109,8 +119,8 @@ class Connection:
 class _Session:
     """One process or HTTP session. It has a task of its own, since the SDK must be entered and left in the same one."""
 
-    def __init__(self, server: Server, mode: str) -> None:
-        self.client = Client(streams(server, self.retire), mode=mode, cache=None, validate_tool_results=False)
+    def __init__(self, server: Server, auth: httpx2.Auth | None, mode: str) -> None:
+        self.client = Client(streams(server, auth, self.retire), mode=mode, cache=None, validate_tool_results=False)
         self.settled = asyncio.Event()  # clear while the server starts, or is being asked for a sign of life
         self.retired = False
         self.failure = "it went away"
@@ -194,6 +204,8 @@ def _cause(error: BaseException) -> str:
     match error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error:
         case HTTPStatus(response=response) | httpx2.HTTPStatusError(response=response):
             return f"it answered HTTP {response.status_code} {response.reason_phrase}"
+        case NoToken() as failure:
+            return str(failure)
         case httpx2.HTTPError() | httpx2.InvalidURL() as failure:
             return f"the request to it failed ({type(failure).__name__})"
         case ConnectionClosedError():

@@ -1,16 +1,14 @@
 """From an MCP result to the plain value that a tool of one's own would return."""
 
-import math
 import re
-from decimal import Decimal
 from typing import Any
 
 from mcp import types
 
-from surecall._utils.text import dumps, structured
+from surecall._utils.text import dumps
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.tools.attachments import media_type_of, take_attachments
-from surecall.tools.schema.decoding import unique_keys
+from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out
 
 # A server reports every exception as `isError`, in words alone. These are no refusals.
 _MAY_HAVE_RUN = re.compile(
@@ -39,44 +37,28 @@ def plain_result(result: types.CallToolResult) -> Any:
         doubt = OutcomeUnknown(text) if _MAY_HAVE_RUN.search(text[:_READ_CHARS]) else None
         raise ToolError(text or "The tool failed and gave no reason.") from doubt
     if not parts or parts == [""]:
-        return "Done, with no output."
+        return NO_OUTPUT
     return parts[0] if len(parts) == 1 else parts
 
 
 def _spelling(value: Any) -> str:
-    value = _parsed(value) if isinstance(value, str) else value
+    value = as_data(value) if isinstance(value, str) else value
     return value if isinstance(value, str) else dumps(value, sort_keys=True)
 
 
 def _plain_part(block: types.ContentBlock) -> Any:
     match block:
         case types.TextContent():
-            return _parsed(block.text)
+            return as_data(block.text)
         case types.ResourceLink():
             return block.model_dump(include={"type", "uri", "name", "description", "mime_type"}, exclude_none=True)
         case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return {"type": "resource", "uri": resource.uri, "content": _parsed(resource.text)}
+            return {"type": "resource", "uri": resource.uri, "content": as_data(resource.text)}
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob) if kind := media_type_of(blob.blob):
             return {"type": "file", "mime_type": kind, "data": blob.blob}  # the runtime makes an attachment of it
         case types.ImageContent() if kind := media_type_of(block.data):
             return {"type": "image", "mime_type": kind, "data": block.data}
         case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
-            return {"type": "resource", "uri": blob.uri, **_left_out(blob.mime_type, blob.blob)}
+            return {"type": "resource", "uri": blob.uri, **left_out(blob.mime_type, blob.blob)}
         case types.ImageContent() | types.AudioContent():
-            return {"type": block.type, **_left_out(block.mime_type, block.data)}
-
-
-def _left_out(mime_type: str | None, base64: str) -> dict[str, Any]:
-    return {"mime_type": mime_type, "bytes": len(base64.rstrip("=")) * 3 // 4, "note": "binary content is not shown"}
-
-
-def _parsed(text: str) -> Any:
-    """An object or a list becomes data, so that it can be paged, unless that would change it. A lone `1.10` is text."""
-    return structured(text, parse_constant=_exact_number, parse_float=_exact_number, object_pairs_hook=unique_keys)
-
-
-def _exact_number(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number) or Decimal(repr(number)) != Decimal(text):
-        raise ValueError("a float cannot hold it")
-    return number
+            return {"type": block.type, **left_out(block.mime_type, block.data)}

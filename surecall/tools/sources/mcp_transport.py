@@ -9,6 +9,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import StdioServerParameters, stdio_client
+from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
@@ -29,8 +30,29 @@ class HTTPStatus(httpx2.RequestError):
         self.response = response
 
 
+class NoToken(httpx2.ConnectError):
+    """Like a connection that failed, it says that the server has done nothing."""
+
+
+class _Client(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        """Looks at the status only after OAuth has had its chance to renew a token."""
+        try:
+            response = await super().send(request, **options)
+        except OAuthError as error:
+            raise NoToken(f"its issuer gave no access token ({type(error).__name__})", request=request) from None
+        try:
+            _raise_status(response)
+        except HTTPStatus:
+            await response.aclose()
+            raise
+        return response
+
+
 @asynccontextmanager
-async def streams(server: Server, on_end: Callable[[], None]) -> AsyncIterator[tuple[Any, Any]]:
+async def streams(
+    server: Server, auth: httpx2.Auth | None, on_end: Callable[[], None]
+) -> AsyncIterator[tuple[Any, Any]]:
     """`on_end` is called when the server goes away, which the SDK would tell only by failing the next call."""
     relayed, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
 
@@ -45,14 +67,14 @@ async def streams(server: Server, on_end: Callable[[], None]) -> AsyncIterator[t
             on_end()
 
     with relayed, incoming:
-        async with _transport(server) as (source, outgoing), anyio.create_task_group() as group:
+        async with _transport(server, auth) as (source, outgoing), anyio.create_task_group() as group:
             group.start_soon(relay, source)
             yield incoming, outgoing
             group.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
+async def _transport(server: Server, auth: httpx2.Auth | None) -> AsyncIterator[tuple[Any, Any]]:
     if server.command:
         process = StdioServerParameters(
             command=server.command, args=server.args, env=server.env, cwd=server.cwd or None
@@ -63,14 +85,12 @@ async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
                 spawning.shield = False
                 yield pair
     elif server.type == "sse":
-        async with sse_client(server.url, server.headers, max_sse_event_size=MAX_RESULT_BYTES) as pair:
+        async with sse_client(server.url, server.headers, auth=auth, max_sse_event_size=MAX_RESULT_BYTES) as pair:
             yield pair
     else:
         timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)  # each call has its tool's deadline
         async with (
-            httpx2.AsyncClient(
-                headers=server.headers, timeout=timeout, event_hooks={"response": [_raise_status]}
-            ) as http,
+            _Client(headers=server.headers, auth=auth, timeout=timeout) as http,
             streamable_http_client(
                 server.url, http_client=http, max_sse_event_size=MAX_RESULT_BYTES, keep_open_on_network_error=True
             ) as pair,
@@ -78,7 +98,7 @@ async def _transport(server: Server) -> AsyncIterator[tuple[Any, Any]]:
             yield pair
 
 
-async def _raise_status(response: httpx2.Response) -> None:
+def _raise_status(response: httpx2.Response) -> None:
     """Else the SDK would make up a JSON-RPC error, which looks like the server's own refusal."""
     request, status = response.request, response.status_code
     if request.method != "POST":

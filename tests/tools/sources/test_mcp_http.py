@@ -1,14 +1,13 @@
 import asyncio
-import socket
 from contextlib import asynccontextmanager
 
 import pytest
-import uvicorn
 from mcp.server import MCPServer
 from starlette.responses import Response
 
 from surecall import OutcomeUnknown, SurecallError, ToolError
 from surecall.tools.faults import classify
+from tests.standins.asgi import served
 
 
 class Shop:
@@ -51,18 +50,8 @@ class Shop:
 
     @asynccontextmanager
     async def serving(self):
-        with socket.create_server(("127.0.0.1", self.port)) as listener:
-            self.port = listener.getsockname()[1]
-            config = uvicorn.Config(self._app(), log_config=None, ws="none", timeout_graceful_shutdown=0.1)
-            server = uvicorn.Server(config)
-            task = asyncio.create_task(server._serve([listener]))  # `serve` would take over the signals
-            try:
-                yield self
-            finally:
-                for connection in list(server.server_state.connections):
-                    connection.transport.abort()
-                server.should_exit = True
-                await task
+        async with served(self._app(), self.port) as self.port:
+            yield self
 
 
 @pytest.mark.parametrize(("protocol", "kind"), [("modern", None), ("sessions", "streamableHttp"), ("sse", "sse")])
