@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from surecall.tools.schema.annotations import Unit as Unit
     from surecall.tools.sources.langchain import from_langchain as from_langchain
     from surecall.tools.sources.mcp_servers import MCPServers as MCPServers
+    from surecall.tools.sources.openapi.source import OpenAPI as OpenAPI
     from surecall.worker import Worker as Worker
 
 _EXPORTS = {
@@ -57,6 +58,7 @@ _EXPORTS = {
     "tools.schema.annotations": ("Meanings", "Unit"),
     "tools.sources.langchain": ("from_langchain",),
     "tools.sources.mcp_servers": ("MCPServers",),
+    "tools.sources.openapi.source": ("OpenAPI",),
     "worker": ("Worker",),
 }
 

@@ -157,7 +157,7 @@ class SchemaParameters(Parameters):
             raise UnusableSchema('the parameters\' schema must have "type": "object"')
         try:
             self._checker = SchemaChecker(schema)
-            self.schema = {"type": "object", "properties": {}, **inline(with_plain_references(schema))}
+            self.schema = {"type": "object", "properties": {}, **self._readable(schema)}
             for node in walk(self.schema):
                 branches(node, self.schema)  # fails now rather than in a call
         except RecursionError:
@@ -167,6 +167,10 @@ class SchemaParameters(Parameters):
         self._defaults: dict[str, Any] = {}
         # Leaving an argument out must not be a way round a guard.
         self.send_defaults(path for path, guard in self.declared_guards if not isinstance(guard, Grounded))
+
+    @staticmethod
+    def _readable(schema: Mapping[str, Any]) -> dict[str, Any]:
+        return inline(with_plain_references(schema))
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         self._checker.require_valid(arguments)

@@ -1,0 +1,119 @@
+"""Sending a request, and telling from the reply whether it took effect."""
+
+import base64
+import json
+from collections.abc import Collection
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx2
+
+from surecall._utils.retry_after import retry_after
+from surecall._utils.text import clip
+from surecall.guards.secrets import scrub
+from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.protocol.limits import MAX_RESULT_BYTES
+from surecall.tools.attachments import media_type_of
+from surecall.tools.faults import may_have_happened
+from surecall.tools.sources.openapi.operations import Operation, is_json
+from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out
+
+_MOST_REDIRECTS = 5
+_ERROR_CHARS = 1500
+
+
+class ServerError(Exception):
+    """It carries its response, so the rules for any tool's HTTP errors say what follows."""
+
+    def __init__(self, message: str, response: httpx2.Response) -> None:
+        super().__init__(message)
+        self.response = response
+
+
+def new_client() -> httpx2.AsyncClient:
+    """It keeps no cookie, which would pass from one user's call to the next."""
+    jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx2.AsyncClient(cookies=jar, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
+
+
+async def send(
+    http: httpx2.AsyncClient, request: httpx2.Request, operation: Operation, secrets: Collection[str]
+) -> Any:
+    try:
+        for _ in range(_MOST_REDIRECTS + 1):
+            response = await http.send(request, stream=True)
+            try:
+                if (following := _redirected(response, operation)) is None:
+                    return _result(response, await _body_of(response), operation, secrets)
+            finally:
+                await response.aclose()
+            request = following
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        raise ToolError(f"The API could not be reached ({type(error).__name__}).", retryable=True) from None
+    except httpx2.HTTPError as error:  # its own words may quote the URL
+        raise OutcomeUnknown(f"The request broke off ({type(error).__name__}).") from None
+    raise ToolError(f"The API redirected the request more than {_MOST_REDIRECTS} times.")
+
+
+def _redirected(response: httpx2.Response, operation: Operation) -> httpx2.Request | None:
+    """Only within the origin. Any other redirect of a write than these two may come after its effect."""
+    asked, following = response.request, response.next_request
+    if following is None or not (operation.reads or response.status_code in (307, 308)):
+        return None
+    if (following.url.scheme, following.url.netloc) != (asked.url.scheme, asked.url.netloc):
+        return None
+    if "cookie" in asked.headers:  # the client drops it
+        following.headers["cookie"] = asked.headers["cookie"]
+    return following
+
+
+async def _body_of(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async for piece in response.aiter_bytes():
+        body += piece
+        if len(body) > MAX_RESULT_BYTES:
+            break  # the check of every tool's result then refuses it
+    return bytes(body)
+
+
+def _result(response: httpx2.Response, body: bytes, operation: Operation, secrets: Collection[str]) -> Any:
+    kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    text = body.decode(response.encoding or "utf-8", errors="replace").removeprefix("\ufeff")
+    if not response.is_success:
+        raise _failure(response, scrub(text[: 2 * _ERROR_CHARS], secrets))
+    if len(body) > MAX_RESULT_BYTES:
+        return body
+    if not text.strip():
+        place = scrub(response.headers.get("location", ""), secrets)
+        return {"status": response.status_code, "location": place} if place else NO_OUTPUT
+    if _is_from_elsewhere(kind, text, operation):
+        raise OutcomeUnknown(f"The API answered HTTP {response.status_code}, but not with what its document promises.")
+    if is_json(kind) or kind.startswith("text/") or not ("\ufffd" in text or "\0" in text or kind.endswith("/pdf")):
+        return scrub(as_data(scrub(text, secrets)), secrets)  # again, for one that JSON's escapes hid
+    data = base64.b64encode(body).decode()
+    known = media_type_of(data)
+    return {"type": "file", "mime_type": known, "data": data} if known else {"type": "file", **left_out(kind, data)}
+
+
+def _is_from_elsewhere(kind: str, text: str, operation: Operation) -> bool:
+    """Such as a proxy's login page, or JSON that was cut."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        if is_json(kind):
+            return True
+    else:
+        return False
+    is_page = "html" in kind or text.lstrip()[:14].lower().startswith(("<!doctype html", "<html"))
+    return is_page and not any("html" in each or each == "text/*" for each in operation.answers_with)
+
+
+def _failure(response: httpx2.Response, text: str) -> Exception:
+    status = response.status_code
+    words = "It points elsewhere, which is not followed." if 300 <= status < 400 else clip(text.strip(), _ERROR_CHARS)
+    message = f"The API answered HTTP {status}. {words}".strip()
+    if status == 429:
+        return ToolError(message, retry_after=retry_after(response.headers) or 1)
+    if may_have_happened(status):
+        return ServerError(message, response)
+    return ToolError(message, retryable=status == 408)
