@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from surecall.client import Client as Client
     from surecall.client import Run as Run
     from surecall.client import RunFailed as RunFailed
+    from surecall.client import Session as Session
     from surecall.guards.parameter_guards import Allow as Allow
     from surecall.guards.parameter_guards import Deny as Deny
     from surecall.guards.parameter_guards import Grounded as Grounded
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "agent": ("Agent",),
-    "client": ("Client", "Run", "RunFailed"),
+    "client": ("Client", "Run", "RunFailed", "Session"),
     "guards.parameter_guards": ("Allow", "Deny", "Grounded", "Guard"),
     "guards.rate_limit": ("RateLimit",),
     "protocol.attachments": ("Attachment",),

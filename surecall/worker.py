@@ -23,10 +23,11 @@ from surecall.workflows.agent_run import AgentRun
 from surecall.workflows.complete_call import CompleteCall
 from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 from surecall.workflows.resume_run import ResumeRun
+from surecall.workflows.tool_session import ToolSession
 
 logger = logging.getLogger("surecall")
 
-WORKFLOWS = (AgentRun, ToolRun, UndoRun, ResumeRun, CompleteCall, ReadOutput)
+WORKFLOWS = (AgentRun, ToolRun, ToolSession, UndoRun, ResumeRun, CompleteCall, ReadOutput)
 _OPTIONS: dict[str, Any] = {
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # After a crash, a run waits this long for the dead worker's own queue.

@@ -197,7 +197,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
             note = result.note or first.note.replace(REPEAT_NOTE, "").strip()
             if isinstance(first, transcript.AttachedMessage) and first.role == "user":
                 work.artifact(*transcript.attachments_artifact(handle, first.attachments))
-            result = CallResult(outcome=first.outcome, text=first.text, note=note)
+            result = CallResult(outcome=first.outcome, text=first.text, note=note, is_json=result.is_json)
         elif call.writes:
             if request.happened:
                 entry.record_done(connection, result)
@@ -211,7 +211,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
         if not result.is_json:
             result.text = scrub(result.text, load_arguments(connection, request.run.id, call).secrets)
         settled = record_result(work, call, result, handle=handle, repeat_of=repeat_of)
-        if result.note == ANSWER_NOTE and not call.direct:
+        if result.note == ANSWER_NOTE and not (call.direct or call.ticket):
             settled.result = abridged(settled.result)
         pending.remove(connection, [call.id])
         work.save(connection)

@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall.activities import bookkeeping, resuming
+from surecall.activities import bookkeeping, resuming, sessions
 from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt, AttemptOutcome
 from surecall.activities.calls.compensation import plan_undo
@@ -44,6 +44,8 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.Route: route,
     messages.Think: think,
     messages.CheckDirect: bookkeeping.check_direct,
+    messages.CheckProposal: sessions.check_proposal,
+    messages.ListTools: sessions.list_tools,
     messages.CheckEdit: bookkeeping.check_edit,
     messages.Note: bookkeeping.note,
     messages.Notify: notify,

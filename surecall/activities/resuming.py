@@ -33,6 +33,8 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
         raise SurecallError(f"run {name} is still open" + (f", resumed as {run.resumed_as}" if run.resumed_as else ""))
     if execution.workflow_type == "ToolRun":
         raise SurecallError(f"run {name} is one direct call, with no loop to carry on: make the call again")
+    if execution.workflow_type == "ToolSession":
+        raise SurecallError(f"run {name} is a session, whose loop is its caller's: open it again")
     if await runtime.store.read(_undo_was_started, run.id):
         raise SurecallError(f"run {name} was undone, so its transcript is no longer true: start a new run")
     handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)

@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from surecall.guards.refusal import tool_error_text
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
+from surecall.protocol.payloads import tool_error_text
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.store.transcript import ATTACHED_NOTE, AttachedMessage, StoredMessage

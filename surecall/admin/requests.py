@@ -6,7 +6,10 @@ from temporalio.client import Client
 
 from surecall.protocol.errors import SurecallError
 
-_SAME_CALL = ("tool", "arguments", "user", "dry_run")
+_MUST_AGREE = {
+    "ToolRun": ("call", ("tool", "arguments", "user", "dry_run")),
+    "ToolSession": ("session", ("user", "roles", "context", "read_only", "dry_run", "turnless")),
+}
 
 
 async def first_request(temporal: Client, id: str) -> tuple[str, dict[str, Any]]:
@@ -18,7 +21,12 @@ async def first_request(temporal: Client, id: str) -> tuple[str, dict[str, Any]]
     if (started.continued_execution_run_id or started.parent_initiated_event_id) and "carried" in request:
         state = request["carried"]
         call: dict[str, Any] = next((each["call"] for each in state.get("open_calls", ())), {})
-        request = {**state["run"], "tool": call.get("tool"), "arguments": call.get("arguments")}
+        request = {
+            **state["run"],
+            **state.get("session", {}),
+            "tool": call.get("tool"),
+            "arguments": call.get("arguments"),
+        }
     return started.workflow_type.name, request
 
 
@@ -32,6 +40,8 @@ async def require_same_request(temporal: Client, id: str, workflow: str, request
         raise SurecallError(
             f"conflict: the id {id} was already used for a run of the type {first_workflow}. Use a new id"
         )
-    different = [name for name in _SAME_CALL if (request.get(name) or None) != (first.get(name) or None)]
-    if workflow == "ToolRun" and different:
-        raise SurecallError(f"conflict: the id {id} was already used for a call that differs in {', '.join(different)}")
+    noun, fields = _MUST_AGREE.get(workflow, ("", ()))
+    if different := [name for name in fields if (request.get(name) or None) != (first.get(name) or None)]:
+        raise SurecallError(
+            f"conflict: the id {id} was already used for a {noun} that differs in {', '.join(different)}"
+        )

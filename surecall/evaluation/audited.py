@@ -12,9 +12,9 @@ from surecall._utils.text import dumps, structured
 from surecall.agent import BUILT_IN_TOOLS
 from surecall.evaluation.cases import NO_CALL
 from surecall.evaluation.matching import JSON_NUMBER
-from surecall.guards.refusal import tool_error_text
 from surecall.guards.secrets import MASK
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import tool_error_text
 from surecall.store import audit, runs, transcript
 
 

@@ -1,6 +1,5 @@
 """A call that may not run, or did not work, in the words that the model is told."""
 
-import json
 from typing import Any
 
 from surecall._utils.text import clip, dumps
@@ -16,10 +15,6 @@ class Refusal(Exception):
         self.error_type: ErrorType = error_type
         self.message = clip(scrub_credentials(message[: 2 * _MESSAGE_CHARS]), _MESSAGE_CHARS)
         super().__init__(self.message)
-
-
-def tool_error_text(error_type: str, message: str) -> str:
-    return "TOOL_ERROR: " + json.dumps({"error_type": error_type, "message": message}, ensure_ascii=False)
 
 
 def quoted(value: Any) -> str:

@@ -41,6 +41,8 @@ class OpenCall(HistoryModel):
     unrecorded: Unrecorded | None = None
     doubt: str = ""
     answer: str = ""  # the id of the user's message
+    was_detached: bool = False  # a session's caller was told that it waits
+    is_delivered: bool = False
     spent: int = 0
     waits: int = 0
     throttled: float = 0

@@ -29,8 +29,9 @@ from surecall.protocol.payloads import (
     Usage,
     Utterance,
 )
+from surecall.protocol.sessions import CallReply
 
-RunKind = Literal["agent", "tool", "undo"]
+RunKind = Literal["agent", "tool", "undo", "session"]
 
 HEARTBEAT_SECONDS = 6
 CALL_SLACK_SECONDS = 15  # beside a tool's own timeout and its hooks: a short wait for a slot, and the record
@@ -38,6 +39,7 @@ UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
 STORE_UNAVAILABLE = "StoreUnavailable"
+SEND_AGAIN = "SendAgain"  # a session is about to end, or to continue as new
 RUN_FAILED = "RunFailed"
 BAD_REQUEST = "BadRequest"
 
@@ -51,6 +53,10 @@ CHILD_DECISIONS_SIGNAL = "surecall.child_decisions"
 WRITE_ENDED_SIGNAL = "surecall.write_ended"
 SKIP_TIME_SIGNAL = "surecall.skip_time"
 ANSWER_SIGNAL = "surecall.answer"
+CALL_UPDATE = "call"
+TOOLS_UPDATE = "tools"
+DELIVERED_SIGNAL = "delivered"
+IS_OPEN_QUERY = "is_open"
 DECISION_QUERY = "decision"
 CHECKPOINT_QUERY = "surecall.checkpoint"
 
@@ -151,7 +157,15 @@ class Settled(HistoryModel):
     loaded: list[str] = []  # by search_tools
     repeat_of: str = ""
     effect: Effect | None = None  # where the worker declares the tool otherwise than the call says
+    note: str = ""  # for a session's caller
     whole: str = ""  # for a direct call: the handle of a result that was cut
+
+
+class Ticket(HistoryModel):
+    """How a session knows a call when it is sent again."""
+
+    request: str  # a digest of the tool and the arguments
+    key: str = ""  # where its reply is stored, if the caller gave an id
 
 
 class Call(HistoryModel):
@@ -190,7 +204,17 @@ class Call(HistoryModel):
     policies: list[str] = []  # the agents whose policies that agent's calls must pass
     undoes: str = ""  # the key of the write that this call takes back
     agent: str = ""  # whose tool it is, where that is not the run's own agent
+    ticket: Ticket | None = None
     settled: Settled | None = None  # it will not run
+
+    def reply(self, settled: Settled) -> CallReply:
+        """For a session's caller."""
+        reply = CallReply(call_id=self.id, outcome=settled.outcome, note=settled.note, repeat_of=settled.repeat_of)
+        if settled.outcome == "ok":
+            reply.result = settled.result
+        else:
+            reply.error = str(settled.result)
+        return reply
 
     @property
     def writes(self) -> bool:
@@ -325,6 +349,29 @@ class CheckDirect(HistoryModel):
     run: RunRef
     tool: str
     arguments: dict[str, Any] = {}
+
+
+class CheckProposal(HistoryModel):
+    """A call that a session's own model has proposed."""
+
+    run: RunRef
+    tool: str
+    ticket: Ticket
+    arguments: dict[str, Any] = {}
+    open_writes: dict[str, str] = {}  # call ids by intent
+    recent_writes: list[str] | None = None  # in a turnless session, the calls that an equal write would repeat
+
+
+class Replayed(HistoryModel):
+    """The call has ended before."""
+
+    request: str
+    reply: CallReply
+
+
+class ListTools(HistoryModel):
+    run: RunRef
+    offset: int = 0
 
 
 class CheckEdit(HistoryModel):
@@ -553,6 +600,8 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     Route: "surecall.route",
     Think: "surecall.think",
     CheckDirect: "surecall.check",
+    CheckProposal: "surecall.check_proposal",
+    ListTools: "surecall.list_tools",
     CheckEdit: "surecall.check_edit",
     Note: "surecall.note",
     Notify: "surecall.notify",

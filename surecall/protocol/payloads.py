@@ -1,5 +1,6 @@
 """The JSON that a service in any language exchanges with a run."""
 
+import json
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
@@ -87,6 +88,7 @@ class SaySignal(Say):
     """Answers a question that waits, and else begins the next turn."""
 
     call_id: Annotated[str, StringConstraints(max_length=256)] = ""  # it may answer only this question
+    id: Annotated[str, StringConstraints(max_length=256)] = ""  # a message that is sent again with it counts once
 
 
 class RunRequest(Caller, Say):
@@ -328,6 +330,10 @@ class RunEnded(RunReport):
     agent: str
     user: str = ""
     tenant: str = ""
+
+
+def tool_error_text(error_type: str, message: str) -> str:
+    return "TOOL_ERROR: " + json.dumps({"error_type": error_type, "message": message}, ensure_ascii=False)
 
 
 def explain(error: ValidationError) -> str:

@@ -26,6 +26,13 @@ def take(connection: Connection, names: Sequence[str], write: dict[str, str], se
     return True
 
 
+def in_doubt(connection: Connection, names: Sequence[str]) -> list[str]:
+    """The ledger keys of the holders that no worker is running."""
+    holders = select(effects.c.key).join(locks, effects.c.key == locks.c.effect_key).where(locks.c.name.in_(names))
+    lapsed = (effects.c.state == "claimed", effects.c.alive_until <= clock(connection))
+    return list(connection.execute(holders.where(*lapsed).distinct()).scalars())
+
+
 def confirm(connection: Connection, effect_key: str, token: str, count: int) -> bool:
     """At the claim: whether no other write has had one of the locks since the checks began."""
     kept = locks.update().where(locks.c.effect_key == effect_key, locks.c.token == token).values(until=0)

@@ -106,6 +106,11 @@ def load_artifact(connection: Connection, run_id: str, handle: str) -> bytes | N
     return connection.execute(query).scalar()
 
 
+def load_reply(connection: Connection, key: str) -> bytes | None:
+    """A session's, which outlives the run that gave it. The key is a hash of all that it belongs to."""
+    return connection.execute(select(artifacts.c.body).where(artifacts.c.id == key)).scalar()
+
+
 def load_result(connection: Connection, run_id: str, handle: str) -> tuple[StoredMessage, str] | None:
     """A result's message and its whole text. Only its own run can read it."""
     mine = (messages.c.id == handle, messages.c.run_id == run_id, messages.c.role == "tool")

@@ -10,7 +10,6 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from surecall._utils.language import is_chinese
 from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
 from surecall.protocol.messages import (
-    CLOSE_SIGNAL,
     MODEL_FAILED,
     Answered,
     ModelFailure,
@@ -101,14 +100,6 @@ class AgentLoop(BaseRun[Request]):
         if was_down:
             await self.approvals.announce()
         return ending
-
-    async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        if name != CLOSE_SIGNAL:
-            return await super().on_signal(name, payloads)
-        async with self.approvals.lock:  # after the messages that came before it
-            self.state.keep_open = False
-            await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
-        return None
 
     async def take_message(self, say: SaySignal) -> str | None:
         if not self.state.keep_open or self.state.ending:

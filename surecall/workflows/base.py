@@ -11,13 +11,14 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall._utils.text import abridged, clip
+from surecall._utils.text import abridged, clip, digest
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.messages import (
     ANSWER_SIGNAL,
     CHECKPOINT_QUERY,
     CHILD_DECISIONS_SIGNAL,
     CHILD_PENDING_SIGNAL,
+    CLOSE_SIGNAL,
     DECIDE_SIGNAL,
     DECISION_QUERY,
     DECISION_UPDATE,
@@ -58,6 +59,7 @@ from surecall.workflows.status import status_of
 
 Request = TypeVar("Request", bound=Incoming)
 
+_KEPT_MESSAGE_IDS = 200
 _END_HOOK_RETRIES = RetryPolicy(maximum_attempts=3)
 _ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # only a run that never opened leaves one
 
@@ -165,7 +167,7 @@ class BaseRun(Generic[Request]):
     async def run_calls(self) -> list[OpenCall]:
         """Runs the open calls side by side, and returns them settled."""
         self.phase, calls = "running_tools", self.state.open_calls
-        executions = [asyncio.create_task(self._execute_call(each)) for each in calls if each.settled is None]
+        executions = [asyncio.create_task(self.execute_call(each)) for each in calls if each.settled is None]
         while not all(execution.done() for execution in executions):
             await workflow.wait_condition(
                 lambda: all(execution.done() for execution in executions) or self.can_continue_as_new
@@ -179,7 +181,7 @@ class BaseRun(Generic[Request]):
             self.state.records.add(record_of(each, self.state.policy))
         return calls
 
-    async def _execute_call(self, each: OpenCall) -> None:
+    async def execute_call(self, each: OpenCall) -> None:
         execution = CallExecution(self.scheduler, self.approvals, self.decisions, each)
         try:
             await execution.run()
@@ -289,7 +291,11 @@ class BaseRun(Generic[Request]):
 
     async def _take_own_signal(self, name: str, payloads: Sequence[RawValue]) -> bool:
         """One that every kind of run takes."""
-        if name == SAY_SIGNAL:
+        if name == CLOSE_SIGNAL and self.kind in ("agent", "session"):
+            async with self.approvals.lock:  # after the messages that came before it
+                self.state.keep_open = False
+                await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
+        elif name == SAY_SIGNAL:
             async with self.approvals.lock:  # in the order of their arrival
                 if refusal := await self._say(payloads):
                     await self.scheduler.note("signal", {"name": name, "accepted": False, "refusal": refusal})
@@ -319,6 +325,10 @@ class BaseRun(Generic[Request]):
             say = parse(SaySignal, payloads)
         except Malformed as error:
             return f"the message is malformed: {error}"
+        if say.id:
+            if (id := digest(say.id)[:16]) in self.state.said:
+                return "a message with this id was taken before"
+            self.state.said = [*self.state.said, id][-_KEPT_MESSAGE_IDS:]
         if (question := questions.open_question(self.approvals.pending, say.call_id)) is None:
             return "no question with this id is waiting" if say.call_id else await self.take_message(say)
         message_id = await self.store_message(say, question.call_id)

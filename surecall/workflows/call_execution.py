@@ -189,8 +189,11 @@ class CallExecution:
         first = next(other for other in self._scheduler.state.open_calls if other.call.id == self._each.call.twin_of)
         await workflow.wait_condition(lambda: first.settled is not None)
         assert first.settled is not None
+        is_json = self._each.call.ticket is not None and not isinstance(first.settled.result, str)
         await self._settle(
-            CallResult(), same_as=first.settled.message_id, repeat_of=first.settled.repeat_of or first.call.id
+            CallResult(is_json=is_json),
+            same_as=first.settled.message_id,
+            repeat_of=first.settled.repeat_of or first.call.id,
         )
 
     async def _settle(self, told: CallResult, same_as: str = "", repeat_of: str = "") -> None:

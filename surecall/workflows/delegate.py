@@ -8,7 +8,7 @@ from surecall._utils.markup import summary
 from surecall._utils.text import clip
 from surecall.protocol.messages import Call, CallResult, Parent, principal_of
 from surecall.protocol.packing import fair_share, pack, unpack
-from surecall.protocol.payloads import RunReport, RunRequest, RunResult
+from surecall.protocol.payloads import RunReport, RunRequest, RunResult, Usage
 from surecall.workflows import budget
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.children import Child
@@ -64,14 +64,15 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
 def _inheritance(state: RunState, call: Call) -> Parent:
     run, message = state.run, str(call.arguments["request"])
     claimed = sum(each.call.share for each in state.open_calls)  # children of one reply share what is left
+    # A session has no turn, and no budget of its own to use up.
     return Parent(
         run=run,
         workflow_id=workflow.info().workflow_id,
         request=RunRequest(message=message, **principal_of(run)),
         call=call,
         agent=workflow.info().task_queue,
-        budget=budget.share(state.policy.budget, state.usage, call.share / max(claimed, 1)),
-        asked_at=state.turn.asked_at if state.turn else 0,
+        budget=budget.share(state.policy.budget, state.usage if state.turn else Usage(), call.share / max(claimed, 1)),
+        asked_at=state.turn.asked_at if state.turn else int(workflow.now().timestamp()),
     )
 
 

@@ -36,6 +36,7 @@ class Scheduler:
         self.state = state
         self.stopping: Ending | None = None
         self.busy = 0  # activities and children under way
+        self.attached = 0  # updates that wait for a call's end, which continue-as-new would cut off
         self.children: dict[str, Child] = {}
         self._stoppable: list[asyncio.Task[Any]] = []
         self._notes = itertools.count()
@@ -50,7 +51,7 @@ class Scheduler:
     @property
     def history_is_full(self) -> bool:
         """A child cannot be carried over, and a run that is stopping is about to end anyway."""
-        return workflow.info().is_continue_as_new_suggested() and not self.children and not self.stopping
+        return workflow.info().is_continue_as_new_suggested() and not (self.children or self.attached or self.stopping)
 
     def now(self) -> datetime:
         return workflow.now() + self.state.skipped

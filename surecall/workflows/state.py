@@ -96,6 +96,14 @@ def _brief(record: CallRecord, place: int) -> CallRecord:
     return record.model_copy(update={"arguments": arguments, "error": clip(record.error, 300)})
 
 
+class SessionState(HistoryModel):
+    turnless: bool = False
+    proposals: int = 0
+    # For a turnless session: the calls whose reply nobody is known to have got, and the writes that count as repeats.
+    undelivered: list[OpenCall] = []
+    recent_writes: dict[str, datetime | None] = {}  # by call id: when its result was first delivered
+
+
 class RunState(HistoryModel):
     run: RunRef
     opened: bool = False
@@ -124,6 +132,8 @@ class RunState(HistoryModel):
     replies: dict[str, DecisionReply] = {}  # the latest, by the decision's id
     announcements: int = 0  # to the parent
     skipped: timedelta = timedelta(0)  # by a test
+    said: list[str] = []  # digests of the latest messages' ids
+    session: SessionState = SessionState()
     undo_on_failure: bool = False
     undoing: bool = False
     undo_position: tuple[float, str] | None = None

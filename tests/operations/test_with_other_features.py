@@ -77,7 +77,7 @@ async def test_an_approved_call_that_waits_for_a_lock_can_be_stopped(serve, temp
     assert ([(await ended(run)).outcome for run in (first, third)], len(shop.paid)) == (["ok", "ok"], 2)
 
 
-@pytest.mark.parametrize("end", ["cancel"])
+@pytest.mark.parametrize("end", ["cancel", "terminate"])
 async def test_a_run_that_ends_with_a_write_in_doubt_does_not_keep_its_lock(serve, temporal, end):
     client = await serve(Shop(lock="order_id").agent())
     await waiting(first := await start(client, note="doubt"))

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 import temporalio.client
 
@@ -115,3 +117,26 @@ async def test_a_very_long_list_of_calls_is_cut_but_keeps_the_writes_that_failed
     ).wait()
     assert (len(result.calls) + result.calls_omitted, result.calls_omitted > 0) == (25, True)
     assert [each.tool for each in (result.calls[-1], *result.failed_writes)] == ["write", "write"]
+
+
+async def test_a_session_continues_as_new_with_its_waiting_calls_and_their_ids(serve, temporal):
+    paid = []
+
+    @tool(effect="dangerous")
+    def pay() -> int:
+        """Pay."""
+        paid.append(1)
+        return len(paid)
+
+    session = await (await serve(scripted([pay, blob]))).session(user="li")
+    payment = asyncio.create_task(session.call("pay", id="k1"))
+    item = await waiting(session)
+    replies = await asyncio.gather(*(session.call("blob", {"n": n}, id=f"b{n}") for n in range(6)))
+    replies += [await session.call("blob", {"n": n}) for n in range(6, 10)]
+    assert [each.result.split(":")[0] for each in replies] == list(map(str, range(10)))
+    assert len(await executions(temporal, session)) >= 3
+    assert await session.call("blob", {"n": 0}, id="b0") == replies[0]
+    await session.decide(item.call_id, "approve", by="li")
+    assert (await payment).result == 1
+    await session.close()
+    assert len((await session.wait()).calls) == 11

@@ -28,6 +28,7 @@ async def plan(batch: Batch, occasion: Occasion, name: str, text: str, refusal: 
         effect=tool and tool.policy.effect,
         shows_input=True,
         direct=occasion == "direct",
+        ticket=batch.ticket,
     )
     proposal = _showable(batch, tool, text)
     batch.work.event("proposed", call, arguments=proposal, effect=call.effect)
@@ -56,7 +57,7 @@ async def plan_edit(batch: Batch, original: Call, before: Arguments, arguments: 
     batch.secrets.update(before.secrets)
     _showable(batch, tool, dumps(arguments))
     call = Call(id=original.id, tool=tool.name, effect=tool.policy.effect, edited=True, shows_input=True)
-    call.direct, call.revision = original.direct, original.revision
+    call.direct, call.revision, call.ticket = original.direct, original.revision, original.ticket
     ctx = batch.runtime.context(batch.work.run, call.id)
     await check(candidate := Candidate(batch, "edit", call, tool, ctx, dumps(arguments), before, original, by))
     if candidate.is_decided:

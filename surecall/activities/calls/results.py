@@ -7,7 +7,7 @@ from temporalio import activity
 
 from surecall._utils.text import dumps
 from surecall.activities.runtime import Runtime
-from surecall.protocol.messages import Call, CallResult, RunRef, Settled
+from surecall.protocol.messages import Call, CallResult, Replayed, RunRef, Settled
 from surecall.store import ledger
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
@@ -35,9 +35,8 @@ def record_result(
     notes = [result.note, REPEAT_NOTE if repeat_of else ""]
     if call.edited:
         notes.append(f"[An approver changed the arguments. They became: {dumps(call.arguments)}]")
-    work.result(
-        handle, call, result.outcome, result.text, " ".join(filter(None, notes)), echoes, echoes is not None, duration
-    )
+    note = " ".join(filter(None, notes))
+    work.result(handle, call, result.outcome, result.text, note, echoes, echoes is not None, duration)
     if ends_call:
         failure = {} if result.outcome == "ok" else {"message": result.text}
         work.event(
@@ -45,4 +44,10 @@ def record_result(
         )
     value = json.loads(result.text) if result.is_json else result.text
     whole = result.handle if call.direct else ""
-    return Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
+    settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
+    if call.ticket:
+        settled.note = note
+        if call.ticket.key and ends_call:
+            replayed = Replayed(request=call.ticket.request, reply=call.reply(settled))
+            work.artifact(call.ticket.key, dumps(replayed.plain()).encode())
+    return settled

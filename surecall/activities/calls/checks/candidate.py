@@ -13,7 +13,7 @@ from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
-from surecall.protocol.messages import ApprovalRule, Call, Grant
+from surecall.protocol.messages import ApprovalRule, Call, Grant, Ticket
 from surecall.protocol.payloads import Briefing
 from surecall.store import ledger
 from surecall.store.ledger import Effect
@@ -39,6 +39,8 @@ class Batch:
     writes: dict[str, str] = field(default_factory=dict)  # call ids by intent
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
+    ticket: Ticket | None = None  # in a session
+    recent_writes: list[str] | None = None  # in a turnless one
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Candidate:
     canonical: dict[str, Any] = field(init=False)  # in the spelling that recognises a write
     comparable: dict[str, Any] = field(init=False)  # and with grounded values as grounding compares them
     to_ground: list[tuple[str, Grounded, Any]] = field(init=False)
+    ungrounded: str = ""  # why, where people are asked in place of refusing it
     digest: str = ""
     former_intent: str = ""  # as release 0.1 made it
     effects: list[Effect] | None = None  # the ledger's related rows, once they are read

@@ -74,7 +74,7 @@ async def answer_repeat(candidate: Candidate) -> None:
     """Answers a write that this turn has seen before, and ties one that is still in doubt to its claim."""
     call, batch, repeatable, first = candidate.call, candidate.batch, candidate.tool.policy.repeatable, None
     for effect in await _same_write(candidate):
-        this_turn = effect.turn == candidate.run.turn
+        this_turn = effect.turn == candidate.run.turn or effect.call.id in (batch.recent_writes or ())
         if effect.state == "rejected" and this_turn:
             raise Refusal("rejected", "A person has already rejected this same call. Do not propose it again.")
         if effect.state == "abandoned" and this_turn:

@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Connection
+from temporalio import activity
 
 from surecall._utils.text import clip, digest, dumps, fold
 from surecall.activities.calls.checks import earlier_writes
@@ -27,7 +28,7 @@ from surecall.protocol.limits import MAX_LOCKS
 from surecall.protocol.messages import CALL_SLACK_SECONDS
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import LimitUse
-from surecall.store import holds, locks, pauses
+from surecall.store import executions, holds, ledger, locks, pauses, runs
 from surecall.store.database import new_id
 from surecall.tools.declaration import bind_hook
 from surecall.tools.operations import leaves, value_at
@@ -63,8 +64,20 @@ async def take_locks(candidate: Candidate) -> None:
     if operation.locks:
         write = {"effect_key": call.key, "token": new_id("l"), "tenant": candidate.run.tenant}
         if not await candidate.store.write(locks.take, operation.locks, write, call.hook_seconds + CALL_SLACK_SECONDS):
+            await _abandon_orphans(candidate)
             raise MustWait
         operation.lock_token = write["token"]
+
+
+async def _abandon_orphans(candidate: Candidate) -> None:
+    """A run that was terminated cannot give its locks back."""
+    store = candidate.store
+    for key in await store.read(locks.in_doubt, candidate.operation.locks):
+        if (write := await store.read(ledger.get, key)) and not write.call.undoes:  # an undo outlives its run
+            run = await store.read(runs.get, write.run_id)
+            execution = await executions.last_execution(activity.client(), *run.execution)
+            if execution and not executions.is_running(execution):
+                await store.write(ledger.abandon, key)
 
 
 async def measure_limits(candidate: Candidate) -> None:

@@ -28,6 +28,7 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]]
     (rules.run_validate_hook, _NEW),
     (rules.find_approvers, (*_NEW, "review")),
     (idempotency.hold_back_after_doubt, _NEW),
+    (values.ask_about_ungrounded, ("proposal",)),
     (operations.refuse_if_paused, _PLANNING),
     (previews.compute_preview, (*_NEW, "preview")),
     (rules.stop_dry_run, (*_PLANNING, *_RUNNING)),

@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from surecall._utils.text import dumps
+from surecall._utils.text import clip, dumps
 from surecall.activities.calls.arguments import Arguments
 from surecall.activities.calls.checks.candidate import Candidate, run_user_code
 from surecall.activities.calls.provenance import find_provenance
@@ -14,6 +14,7 @@ from surecall.guards.canonical import canonical, faithful
 from surecall.guards.grounding import comparable
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
+from surecall.protocol.messages import ApprovalRule
 from surecall.tools.schema.decoding import decode_arguments
 from surecall.tools.schema.masking import Masks, secrets_in
 
@@ -122,6 +123,21 @@ async def ground(candidate: Candidate) -> None:
     elif candidate.occasion == "direct":
         call.origins = dict.fromkeys(paths, "service")
     elif paths:
-        call.origins = await find_provenance(
-            candidate.store, candidate.run, candidate.to_ground, candidate.batch.request
+        try:
+            call.origins = await find_provenance(
+                candidate.store, candidate.run, candidate.to_ground, candidate.batch.request
+            )
+        except Refusal:
+            if candidate.batch.recent_writes is None:
+                raise
+            candidate.ungrounded = ", ".join(dict.fromkeys(paths))
+
+
+async def ask_about_ungrounded(candidate: Candidate) -> None:
+    """A turnless session cannot see the user's words, so only a person can tell whether a value came from them."""
+    if candidate.ungrounded:
+        candidate.demands["ungrounded"] = candidate.rule or ApprovalRule()
+        warning = (
+            f"Check {clip(candidate.ungrounded, 300)}: the model may have made a value up, since no tool returned it."
         )
+        candidate.briefing.detail = f"{candidate.briefing.detail} {warning}".strip()

@@ -1,0 +1,52 @@
+"""Checking the calls that another loop's model proposes, and listing the tools that it may be offered."""
+
+from surecall._utils.text import dumps
+from surecall.activities.calls.checks.candidate import Batch
+from surecall.activities.calls.planning import plan
+from surecall.activities.runtime import Runtime
+from surecall.protocol.messages import Call, CheckProposal, ListTools, Replayed
+from surecall.protocol.sessions import ListedTool, ToolPage
+from surecall.store import transcript
+from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.delegation import Delegate
+
+_ARGUMENT_BYTES = 4000  # in the history, so that all of a session's open calls fit one payload
+_PAGE_BYTES = 200_000
+
+
+async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Replayed:
+    run, ticket, store = request.run, request.ticket, runtime.store
+    if ticket.key and (stored := await store.read(transcript.load_reply, ticket.key)):
+        return Replayed.model_validate_json(stored)
+    has_secrets = any(tool.has_secrets for tool in runtime.tools.values())
+    known = await store.read(transcript.known_secrets, run.root_id) if has_secrets else set()
+    work = UnitOfWork(run, runtime.agent.name)
+    batch = Batch(runtime, work, _ARGUMENT_BYTES, secrets={*known}, writes=request.open_writes, ticket=ticket)
+    batch.recent_writes = request.recent_writes
+    call = await plan(batch, "proposal", request.tool, dumps(request.arguments))
+    if found := batch.secrets - known:  # later calls, and the user's messages, are shown without them
+        work.hide(found)
+        work.entry("", 0, {"secrets": sorted(found)})
+    await store.write(work.save)
+    return call
+
+
+async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
+    names, page, size = runtime.permitted(request.run), ToolPage(tools=[]), 0
+    tools = [*map(runtime.tools.__getitem__, names), runtime.built_ins["read_result"]]
+    for place, tool in enumerate(tools[request.offset :], request.offset):
+        if size > _PAGE_BYTES:
+            page.next_offset = place
+            break
+        schema, policy = tool.schema, tool.policy
+        page.tools.append(
+            ListedTool(
+                name=tool.name,
+                description=schema.description,
+                parameters=dict(schema.parameters),
+                effect="write" if isinstance(tool, Delegate) else policy.effect,  # a child agent may write
+                idempotent=policy.idempotent,
+            )
+        )
+        size += len(page.tools[-1].model_dump_json())
+    return page

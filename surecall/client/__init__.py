@@ -1,0 +1,155 @@
+"""A thin, typed way to start and steer runs. It adds nothing that a plain Temporal client cannot do."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import temporalio.client
+from pydantic_core import to_jsonable_python
+from temporalio.common import RawValue
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from surecall._utils.text import digest
+from surecall.client.requests import payload, start
+from surecall.client.run import Attachments, Run, RunFailed
+from surecall.client.session import Session
+from surecall.codec.connection import with_codec
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.packing import fair_share
+from surecall.protocol.payloads import Completion, CompletionReply, ResumeRequest, RunRequest, ToolRequest, UndoRequest
+from surecall.protocol.sessions import SessionRequest
+
+if TYPE_CHECKING:
+    pass
+
+__all__ = ["Client", "Run", "RunFailed", "Session"]
+
+
+class Client:
+    def __init__(self, temporal: temporalio.client.Client, agent: str) -> None:
+        self._temporal, self._agent = with_codec(temporal), agent
+
+    async def start(
+        self,
+        message: str,
+        *,
+        id: str | None = None,
+        user: str = "",
+        roles: Sequence[str] = (),
+        keep_open: bool = False,
+        tool_choice: str = "auto",
+        read_only: bool = False,
+        undo_on_failure: bool = False,
+        stream: bool = False,
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        history: Sequence[Mapping[str, str]] = (),
+        attachments: Attachments = (),
+        dry_run: bool = False,
+    ) -> Run:
+        """Starting twice with one `id` gives one run, even after it has ended."""
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
+        flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
+        said = {"message": message, "attachments": attachments, "history": history, "tool_choice": tool_choice}
+        request = payload(RunRequest, **said, **who, **flags)
+        return await self._start("AgentRun", request, id, message, tenant)
+
+    async def call_tool(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        id: str | None = None,
+        user: str = "",
+        roles: Sequence[str] = (),
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> Run:
+        """Runs one tool with no model, and with all its guards. The result's `output` is what it returned."""
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
+        request = payload(ToolRequest, tool=tool, arguments=to_jsonable_python(arguments), **who)
+        return await self._start("ToolRun", request, id, tool, tenant)
+
+    async def session(
+        self,
+        id: str | None = None,
+        *,
+        user: str = "",
+        roles: Sequence[str] = (),
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+        dry_run: bool = False,
+        turnless: bool = False,
+    ) -> Session:
+        """Opens a session for a loop of your own, or joins the one that has this `id`."""
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
+        request = payload(SessionRequest, **who, read_only=read_only, turnless=turnless)
+        session = Session(self._temporal, self._agent, id or self._new_id(), request, tenant)
+        await session.open()
+        return session
+
+    async def undo(
+        self,
+        id: str,
+        *,
+        user: str = "",
+        roles: Sequence[str] = (),
+        tenant: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> Run:
+        """Takes back the writes of a run that has ended, from the last to the first.
+
+        It inherits that run's tenant and context. With `tenant`, the run must be that tenant's.
+        """
+        request = payload(UndoRequest, run=id, user=user, roles=roles, tenant=tenant, context=context, dry_run=dry_run)
+        return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", tenant or "")
+
+    async def resume(self, id: str, *, tenant: str | None = None, by: str = "") -> Run:
+        """Carries on a run that failed or reached a limit. Asked again, it gives the same run, unless that failed."""
+        request = payload(ResumeRequest, run=id, tenant=tenant, by=by)
+        if tenant is None:
+            with contextlib.suppress(SurecallError):  # `id` may be a `run_id`
+                tenant = await self.run(id).tenant()
+                request = payload(ResumeRequest, run=id, tenant=tenant or None, by=by)
+        return await self._start("ResumeRun", request, f"resume-{id}", f"resume {id}", tenant or "")
+
+    async def complete(
+        self, reference: str, result: Any = None, *, error: str = "", tenant: str = "", wait: float = 5
+    ) -> CompletionReply:
+        """Ends the call that returned `Deferred(reference)`. An `error` says that a write did not happen.
+
+        Once this returns, Temporal holds the completion. Its state is `queued` if no worker took it within `wait`.
+        """
+        outcome = {"result": to_jsonable_python(result), "error": error}
+        request = payload(Completion, reference=reference, tenant=tenant, **outcome)
+        id = f"complete-{digest(self._agent, tenant, reference.strip())}"  # so that the first of two queued ones wins
+        try:
+            handle = await self._temporal.start_workflow(
+                "CompleteCall", request, id=id, task_queue=self._agent, priority=fair_share(tenant)
+            )
+        except WorkflowAlreadyStartedError:
+            return CompletionReply(state="repeated")
+        try:
+            return CompletionReply.model_validate(await asyncio.wait_for(handle.result(), wait))
+        except (TimeoutError, RPCError):
+            return CompletionReply(state="queued")
+        except temporalio.client.WorkflowFailureError as failure:
+            raise SurecallError(f"the completion was not taken: {getattr(failure.cause, 'message', failure)}") from None
+
+    def run(self, id: str, *, tenant: str | None = None) -> Run:
+        """A run that was started earlier. With `tenant`, another tenant's run is as if it did not exist."""
+        return Run(self._temporal, id, tenant)
+
+    async def _start(self, workflow: str, request: RawValue, id: str | None, title: str, tenant: str) -> Run:
+        id = id or self._new_id()
+        await start(self._temporal, self._agent, workflow, request, id, title, tenant)
+        return self.run(id)
+
+    def _new_id(self) -> str:
+        return f"{self._agent}-{uuid.uuid4().hex[:16]}"

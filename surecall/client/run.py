@@ -1,0 +1,196 @@
+"""One run, as a service steers it."""
+
+import asyncio
+import contextlib
+import json
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, cast
+
+import temporalio.client
+from pydantic_core import to_jsonable_python
+from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from surecall.admin.deciding import deliver
+from surecall.admin.requests import first_request
+from surecall.client.requests import payload
+from surecall.codec.connection import with_codec
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import (
+    Attachment,
+    Decision,
+    DecisionReply,
+    OutputRequest,
+    Pending,
+    RunReport,
+    RunResult,
+    SaySignal,
+    Status,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from surecall.admin.following import Event
+
+Attachments = Sequence[Attachment | Mapping[str, Any]]
+
+ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
+
+
+class RunFailed(SurecallError):
+    """A run could not go on. `report` has what it did, unless it was refused or terminated."""
+
+    def __init__(self, message: str, report: RunReport | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class Run:
+    def __init__(self, temporal: temporalio.client.Client, id: str, tenant: str | None = None) -> None:
+        self.id, self._temporal, self._tenant = id, with_codec(temporal), tenant
+        self._handle = self._temporal.get_workflow_handle(id)
+
+    async def tenant(self) -> str:
+        """The tenant that the run was started for. It needs no worker."""
+        with self._explained():
+            return str((await first_request(self._temporal, self.id))[1].get("tenant") or "")
+
+    async def next_pending(self) -> Pending | None:
+        """Waits until a call waits, and gives the first. None once the run has ended."""
+        while True:
+            async with self._checked():
+                described = await self._handle.describe()
+                if described.status != WorkflowExecutionStatus.RUNNING:
+                    return None
+                try:
+                    if pending := (await self.status()).pending:
+                        return pending[0]
+                except NoWorker:
+                    await asyncio.sleep(1)
+                    continue
+                async for _ in self._workflow_tasks_after(described):
+                    with contextlib.suppress(NoWorker):
+                        if pending := (await self.status()).pending:
+                            return pending[0]
+
+    async def _workflow_tasks_after(self, described: WorkflowExecutionDescription) -> AsyncIterator[None]:
+        """Temporal holds this request open until the history grows. A run changes only in a workflow task."""
+        execution = self._temporal.get_workflow_handle(self.id, run_id=described.run_id)
+        async for event in execution.fetch_history_events(wait_new_event=True):
+            if event.event_id > described.history_length and event.HasField("workflow_task_completed_event_attributes"):
+                yield
+
+    async def wait(self) -> RunResult:
+        """For as long as it takes. Raises `RunFailed` for a run that could not go on."""
+        try:
+            async with self._checked():
+                result = RunResult.model_validate(await self._handle.result())
+                if result.output_handle:
+                    result.output = await self._whole_output(result)
+                return result
+        except temporalio.client.WorkflowFailureError as error:
+            cause = error.cause
+            details = cause.details if isinstance(cause, ApplicationError) else ()
+            report = RunReport.model_validate(details[0]) if details else None
+            raise RunFailed(f"run {self.id} failed: {getattr(cause, 'message', cause)}", report) from None
+
+    async def _whole_output(self, result: RunResult) -> Any:
+        queue, pages, offset = (await self._handle.describe()).task_queue, [], cast(int | None, 0)
+        while offset is not None:
+            request = payload(OutputRequest, run_id=result.run_id, handle=result.output_handle, offset=offset)
+            page = await self._temporal.execute_workflow(
+                "ReadOutput", request, id=f"output-{uuid.uuid4().hex}", task_queue=queue
+            )
+            pages.append(page["text"])
+            offset = page["next_offset"]
+        return json.loads("".join(pages))
+
+    async def status(self) -> Status:
+        async with self._checked():
+            return Status.model_validate(await self._handle.query("status", rpc_timeout=ANSWER_WITHIN))
+
+    async def decide(
+        self,
+        call_id: str,
+        verdict: Verdict,
+        *,
+        by: str,
+        roles: Sequence[str] = (),
+        reason: str = "",
+        arguments: Mapping[str, Any] | None = None,
+        digest: str = "",
+        tenant: str | None = None,
+        wait: float = 15,
+        id: str = "",
+    ) -> DecisionReply:
+        """Says whether the decision is counted or refused, or after `wait` seconds that it is queued.
+
+        Raises `NotSent` where Temporal did not get it. `arguments` replace the call's own. Decisions with one
+        `id` count as one.
+        """
+        fields = {"call_id": call_id, "verdict": verdict, "by": by, "roles": roles, "reason": reason, "digest": digest}
+        id, tenant = id or uuid.uuid4().hex, self._tenant if tenant is None else tenant
+        decision = payload(Decision, **fields, arguments=to_jsonable_python(arguments), tenant=tenant, id=id)
+        return await deliver(self._handle, decision, id, wait)
+
+    async def say(
+        self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = "", id: str = ""
+    ) -> None:
+        """Answers the question that waits, or the one with this `call_id`. Else it begins the next turn."""
+        async with self._checked():
+            await self._handle.signal(
+                "say",
+                payload(
+                    SaySignal, message=message, tool_choice=tool_choice, attachments=attachments, call_id=call_id, id=id
+                ),
+            )
+
+    async def close(self) -> None:
+        """Ends a conversation, once all that was said has its answer."""
+        async with self._checked():
+            await self._handle.signal("close")
+
+    async def cancel(self) -> None:
+        async with self._checked():
+            await self._handle.cancel()
+
+    async def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
+        """The run's steps from its start, as they come; with `stream=True`, its text too. Reads the store."""
+        from surecall.admin.following import follow
+
+        async with self._checked():
+            events = follow(self._handle, database_url)
+        async for event in events:
+            yield event
+
+    @contextlib.asynccontextmanager
+    async def _checked(self) -> AsyncIterator[None]:
+        if self._tenant is not None and await self.tenant() != self._tenant:
+            raise SurecallError(f"run {self.id} has ended or does not exist")
+        with self._explained():
+            yield
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        no_worker = (
+            f"no worker answered for run {self.id}: start one with `surecall worker module:agent`, "
+            "or ask again if the workers or Temporal are busy"
+        )
+        try:
+            yield
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise SurecallError(f"run {self.id} has ended or does not exist") from None
+            if (
+                error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+                or "no poller" in error.message
+            ):
+                raise NoWorker(no_worker) from None
+            raise
+
+
+class NoWorker(SurecallError):
+    pass

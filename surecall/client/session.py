@@ -1,0 +1,135 @@
+"""Guarded calls for a loop that runs elsewhere."""
+
+import asyncio
+import contextlib
+import json
+import uuid
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import temporalio.client
+from pydantic_core import to_jsonable_python
+from temporalio.client import (
+    WorkflowExecutionStatus,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from surecall.admin.requests import require_same_request
+from surecall.client.requests import payload, start
+from surecall.client.run import ANSWER_WITHIN, Attachments, Run
+from surecall.protocol.errors import SurecallError
+from surecall.protocol.messages import CALL_UPDATE, DELIVERED_SIGNAL, IS_OPEN_QUERY, SEND_AGAIN, TOOLS_UPDATE
+from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, ToolPage
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+_MOST_TRIES = 600  # about ten minutes of a session that is too busy to take a call
+_TRANSIENT_FAILURES = (SEND_AGAIN, "AcceptedUpdateCompletedWorkflow")
+_TRANSIENT_STATUSES = (RPCStatusCode.NOT_FOUND, RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE)
+
+
+class Session(Run):
+    """If it has ended, as it does when it is idle, the next call or message opens it again."""
+
+    def __init__(self, temporal: temporalio.client.Client, agent: str, id: str, request: RawValue, tenant: str) -> None:
+        super().__init__(temporal, id)
+        self._agent, self._request, self._own_tenant = agent, request, tenant
+        self._is_turnless = bool(json.loads(request.payload.data).get("turnless"))
+        self._updates = self._handle
+
+    async def open(self) -> None:
+        """Calls go only to the execution that was checked here, even if someone else takes the id later."""
+        await start(
+            self._temporal, self._agent, "ToolSession", self._request, self.id, "tool session", self._own_tenant
+        )
+        described = await self._handle.describe()
+        await require_same_request(self._temporal, self.id, "ToolSession", json.loads(self._request.payload.data))
+        first = described.raw_info.first_run_id or None
+        self._updates = self._temporal.get_workflow_handle(self.id, first_execution_run_id=first)
+
+    async def say(
+        self,
+        message: str,
+        *,
+        tool_choice: str = "auto",
+        attachments: Attachments = (),
+        call_id: str = "",
+        id: str = "",
+    ) -> None:
+        """Gives the user's words, which can ground values, and begins a turn. Messages with one `id` count once."""
+        await self.open()
+        await super().say(message, attachments=attachments, call_id=call_id, id=id)
+
+    async def call(
+        self, tool: str, arguments: Mapping[str, Any] | None = None, *, id: str = "", wait: float | None = None
+    ) -> CallReply:
+        """Makes a call that a model proposed, and waits for its end. The same `id`, sent again, gives the same call.
+
+        After `wait` seconds the reply's outcome is `waiting`, and the call goes on.
+        """
+        id = id or ("" if self._is_turnless else uuid.uuid4().hex)
+        request = payload(SessionCall, tool=tool, arguments=to_jsonable_python(arguments), id=id, detach=True)
+        reply = CallReply(call_id="", outcome="waiting")
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait):
+                while (reply := CallReply(**await self._update(CALL_UPDATE, request))).outcome == "waiting":
+                    await self._wait_for_end(reply.call_id)
+        if reply.needs_receipt:
+            with contextlib.suppress(RPCError):  # it then counts as a repeat for longer
+                await self._handle.signal(DELIVERED_SIGNAL, reply.call_id)
+        return reply
+
+    async def tools(self, *, read_result: bool = False) -> list[ListedTool]:
+        """Those that the session's user may use. `read_result` adds the tool that reads on in a result that was cut."""
+        page, found = ToolPage(tools=[], next_offset=0), list[ListedTool]()
+        while page.next_offset is not None:
+            page = ToolPage(**await self._update(TOOLS_UPDATE, page.next_offset))
+            found += page.tools
+        return [each for each in found if read_result or each.name != "read_result"]
+
+    async def langchain_tools(self, *, read_result: bool = False) -> list["BaseTool"]:
+        """The same tools, ready for LangChain and LangGraph."""
+        from surecall.client.langchain import as_langchain_tool
+
+        return [as_langchain_tool(each, self.call) for each in await self.tools(read_result=read_result)]
+
+    async def _update(self, name: str, argument: object) -> dict[str, Any]:
+        """Sending again is safe: the session knows the call."""
+        for tries in range(_MOST_TRIES):
+            try:
+                return dict(await self._updates.execute_update(name, argument))
+            except WorkflowUpdateFailedError as error:
+                cause = str(getattr(error.cause, "message", error.cause))
+                if getattr(error.cause, "type", None) not in _TRANSIENT_FAILURES:
+                    raise SurecallError(cause) from None
+            except WorkflowUpdateRPCTimeoutOrCancelledError as error:
+                # The SDK raises this in place of a cancellation too.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from error
+                cause = "no worker answered in time"
+            except RPCError as error:
+                cause = error.message
+                if error.status not in _TRANSIENT_STATUSES:
+                    raise
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    await self.open()
+            await asyncio.sleep(min(0.02 * 2 ** min(tries, 6), 1))
+        raise SurecallError(f"session {self.id} does not take the call: {cause}")
+
+    async def _wait_for_end(self, call_id: str) -> None:
+        """An update that stayed open would count against Temporal's limit of ten. This returns early if in doubt."""
+        try:
+            described = await self._handle.describe()
+            if described.status == WorkflowExecutionStatus.RUNNING and await self._is_open(call_id):
+                async for _ in self._workflow_tasks_after(described):
+                    if not await self._is_open(call_id):
+                        return
+        except RPCError:
+            await asyncio.sleep(1)
+
+    async def _is_open(self, call_id: str) -> bool:
+        return bool(await self._handle.query(IS_OPEN_QUERY, call_id, rpc_timeout=ANSWER_WITHIN))

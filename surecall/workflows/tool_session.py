@@ -1,0 +1,246 @@
+"""The workflow that guards the calls of a loop which runs elsewhere."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from surecall._utils.language import is_chinese
+from surecall._utils.text import digest
+from surecall.protocol.calls import OpenCall
+from surecall.protocol.limits import MAX_CALLS_IN_REPLY, MAX_FAILED_WRITES
+from surecall.protocol.messages import (
+    BAD_REQUEST,
+    CALL_UPDATE,
+    DELIVERED_SIGNAL,
+    IS_OPEN_QUERY,
+    SEND_AGAIN,
+    TOOLS_UPDATE,
+    Call,
+    CheckProposal,
+    ListTools,
+    Replayed,
+    Ticket,
+)
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import SaySignal
+from surecall.protocol.sessions import CallReply, SessionCall, SessionRequest, ToolPage
+from surecall.workflows import turnless
+from surecall.workflows.base import BaseRun
+from surecall.workflows.parsing import NOTHING, parse_request
+from surecall.workflows.result import record_of
+from surecall.workflows.scheduler import cause_of
+from surecall.workflows.state import Ending
+
+# Past either, an update that still waits is answered `waiting`, since Temporal would soon refuse the session.
+_MOST_EVENTS = 20_000
+_MOST_UPDATES = 1900
+_ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON
+
+
+@workflow.defn(name="ToolSession", sandboxed=False)
+class ToolSession(BaseRun[SessionRequest]):
+    kind, request_type = "session", SessionRequest
+
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+        self._planning = asyncio.Lock()  # so that each call is compared with all that came before it
+        self._executions: dict[str, asyncio.Task[None]] = {}
+        self._timer: asyncio.Task[None] | None = None
+        self._updates = 0
+        self._is_working = False
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await self.execute(request)
+
+    async def begin(self, request: SessionRequest) -> None:
+        self.state.keep_open, self.state.session.turnless = True, request.turnless
+        await self.open_in_store("tool session")
+
+    async def work(self) -> Ending:
+        state, scheduler = self.state, self.scheduler
+        self._is_working = True
+        while True:
+            self._start_calls()
+            self._put_ended_calls_away()
+            if self.can_continue_as_new:
+                self.continue_as_new()
+            if self._is_busy:
+                self.phase, state.idle_until = "running_tools", None
+                await workflow.wait_condition(lambda: self._needs_attention or not self._is_busy)
+                continue
+            self.phase = "idle"
+            if state.idle_until is None:
+                idle = max(timedelta(seconds=state.policy.idle_timeout), turnless.least_idle_time(state.session))
+                state.idle_until = scheduler.now() + idle
+            if scheduler.stopping or not state.keep_open or scheduler.now() >= state.idle_until:
+                return scheduler.stopping or Ending(status="completed")
+            await self._wait_while_idle()
+
+    async def _wait_while_idle(self) -> None:
+        """One timer serves many calls: it is set again only when it fires."""
+        if self._timer is None or self._timer.done():
+            self._timer = asyncio.create_task(self.scheduler.wait(lambda: False, self.state.idle_until, "idle"))
+        timer = self._timer
+        await workflow.wait_condition(
+            lambda: timer.done() or self._is_busy or self._needs_attention or not self.state.keep_open
+        )
+
+    @property
+    def _is_busy(self) -> bool:
+        return bool(self.state.open_calls) or self._planning.locked() or self.approvals.lock.locked()
+
+    @property
+    def _needs_attention(self) -> bool:
+        is_new = any(each.call.id not in self._executions for each in self.state.open_calls)
+        return is_new or bool(self._ended_calls()) or self.can_continue_as_new
+
+    def _start_calls(self) -> None:
+        """Here and not in the update, whose task would make each of the call's notes a remote activity."""
+        for each in self.state.open_calls:
+            if each.call.id not in self._executions:
+                self._executions[each.call.id] = asyncio.create_task(self.execute_call(each))
+
+    def _ended_calls(self) -> list[OpenCall]:
+        """A call stays open for the calls that repeat it, and for one that is being compared with it."""
+        calls = self.state.open_calls
+        repeated = {each.call.twin_of for each in calls if each.settled is None}
+        ended = [each for each in calls if each.call.id in self._executions and self._executions[each.call.id].done()]
+        return [] if self._planning.locked() else [each for each in ended if each.call.id not in repeated]
+
+    def _put_ended_calls_away(self) -> None:
+        state = self.state
+        for each in self._ended_calls():
+            self._executions.pop(each.call.id).result()
+            state.open_calls = [other for other in state.open_calls if other is not each]
+            record = record_of(each, state.policy)
+            if record.is_failed_write and len(state.records.failed_writes) >= MAX_FAILED_WRITES:
+                state.records.omitted += 1
+            else:
+                state.records.add(record)
+            if state.session.turnless:
+                turnless.keep_until_delivered(state.session, each)
+
+    @workflow.update(name=CALL_UPDATE, unfinished_policy=_ABANDON, description="Makes one guarded call")
+    async def call(self, payload: RawValue = NOTHING) -> RawValue:
+        wanted = parse_request(SessionCall, payload)
+        await self._wait_until_working()
+        self.scheduler.attached += not wanted.detach
+        try:
+            return pack(await self._call(wanted))
+        except ActivityError as error:
+            raise ApplicationError(f"the call could not be checked: {cause_of(error)}", non_retryable=True) from None
+        finally:
+            self.scheduler.attached -= not wanted.detach
+
+    @call.validator
+    def _admit(self, payload: RawValue = NOTHING) -> None:
+        """A refusal here leaves nothing in the history."""
+        detaches = parse_request(SessionCall, payload).detach
+        if self.state.ending or self._is_too_long or (detaches and self.scheduler.history_is_full):
+            raise ApplicationError("the session is ending or continuing as new: send the call again", type=SEND_AGAIN)
+
+    @property
+    def _is_too_long(self) -> bool:
+        is_long = self._updates > _MOST_UPDATES or workflow.info().get_current_history_length() > _MOST_EVENTS
+        return is_long and workflow.info().is_continue_as_new_suggested() and not self.scheduler.children
+
+    async def _wait_until_working(self) -> None:
+        self._updates += 1
+        await workflow.wait_condition(lambda: self._is_working)
+
+    async def _call(self, wanted: SessionCall) -> CallReply:
+        async with self._planning:
+            async with self.approvals.lock:  # the user's words that came first are in the store by then
+                pass
+            each = await self._find_or_plan(wanted)
+        if isinstance(each, CallReply):
+            return each
+        await workflow.wait_condition(
+            lambda: each.settled is not None or self._is_too_long or (wanted.detach and self._waits(each))
+        )
+        if each.settled is None:
+            each.was_detached = True
+            ids = (each.call.id, each.call.twin_of)
+            pending = next((item for item in self.approvals.pending if item.call_id in ids), None)
+            return CallReply(call_id=each.call.id, outcome="waiting", pending=pending)
+        reply = each.call.reply(each.settled)
+        reply.needs_receipt = self.state.session.turnless and turnless.needs_receipt(each)
+        return reply
+
+    def _waits(self, each: OpenCall) -> bool:
+        call = each.call
+        waits = each.resume_at or call.twin_of or call.delegate or (each.question and not self.approvals.lock.locked())
+        return bool(waits) or self.scheduler.history_is_full
+
+    async def _find_or_plan(self, wanted: SessionCall) -> OpenCall | CallReply:
+        state, session, run = self.state, self.state.session, self.state.run
+        ticket = Ticket(request=digest(workflow.info().workflow_id, wanted.tool, wanted.arguments))
+        if wanted.id:
+            ticket.key = "s_" + digest(
+                run.tenant, run.user, workflow.info().task_queue, workflow.info().workflow_id, wanted.id
+            )
+        for each in (*state.open_calls, *session.undelivered) if wanted.id or session.turnless else ():
+            known = each.call.ticket
+            if known and (known.key == ticket.key if wanted.id else turnless.is_same(each, ticket)):
+                _require_same(known.request, ticket, wanted)
+                return each
+        if state.ending or self.scheduler.stopping or not state.keep_open:
+            raise ApplicationError("the session is ending: open it again, and send the call again", type=SEND_AGAIN)
+        if len(state.open_calls) >= MAX_CALLS_IN_REPLY:
+            raise ApplicationError(f"{MAX_CALLS_IN_REPLY} calls of this session are open already", type=BAD_REQUEST)
+        session.proposals += 1
+        run.turn += session.turnless
+        request = CheckProposal(
+            run=run.model_copy(update={"lineage": str(session.proposals)}),  # which tells repeatable writes apart
+            tool=wanted.tool,
+            arguments=wanted.arguments,
+            ticket=ticket,
+            open_writes={each.call.intent: each.call.id for each in state.open_calls if _is_first_write(each)},
+            recent_writes=turnless.recent_writes(session, state.open_calls, self.scheduler.now()),
+        )
+        checked: Call | Replayed = await self.scheduler.local(request, Call | Replayed)
+        if isinstance(checked, Replayed):
+            _require_same(checked.request, ticket, wanted)
+            return checked.reply
+        state.usage.tool_calls += 1
+        state.open_calls.append(OpenCall(call=checked, settled=checked.settled))
+        return state.open_calls[-1]
+
+    @workflow.update(name=TOOLS_UPDATE, unfinished_policy=_ABANDON, description="One page of the tools that it may use")
+    async def tools(self, offset: int = 0) -> RawValue:
+        await self._wait_until_working()
+        return pack(await self.scheduler.local(ListTools(run=self.state.run, offset=max(offset, 0)), ToolPage))
+
+    @workflow.query(name=IS_OPEN_QUERY, description="Whether the call with this id has yet to end")
+    def is_open(self, call_id: str) -> bool:
+        return any(each.call.id == call_id and each.settled is None for each in self.state.open_calls)
+
+    async def take_message(self, say: SaySignal) -> str | None:
+        state = self.state
+        if not state.keep_open or state.ending:
+            return "the session is closed"
+        await self.store_message(say)
+        state.run.turn, state.turns, state.chinese = state.run.turn + 1, state.turns + 1, is_chinese(say.message)
+        return None
+
+    async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
+        if name != DELIVERED_SIGNAL or len(payloads) != 1:
+            return await super().on_signal(name, payloads)
+        call_id = payloads[0].payload.data.decode(errors="replace").strip('"')
+        return turnless.note_delivery(self.state.session, self.state.open_calls, call_id, self.scheduler.now())
+
+
+def _is_first_write(each: OpenCall) -> bool:
+    return each.call.writes and each.settled is None and not each.call.twin_of
+
+
+def _require_same(request: str, ticket: Ticket, wanted: SessionCall) -> None:
+    if request != ticket.request:
+        message = f"conflict: the id {wanted.id} was already used for another tool or other arguments"
+        raise ApplicationError(message, type=BAD_REQUEST, non_retryable=True)
