@@ -40,6 +40,7 @@ nav:
       - Tools:
           - tools.md
           - tool-sources.md
+          - openapi.md
           - toolkit.md
           - routing.md
       - Guards:

@@ -23,6 +23,7 @@ _STYLES = {  # the first is the default
     "cookie": ("form",),
 }
 _NEVER_ARGUMENTS = ("accept", "authorization", "content-type", "content-length", "cookie", "host", "transfer-encoding")
+_TEXTS = ("xml", "yaml", "ndjson", "/octet-stream")
 _DESCRIPTION_CHARS = 900
 
 IsSupplied = Callable[[str, str], bool]
@@ -156,7 +157,7 @@ def _content_of(body: Json) -> tuple[str, Json]:
     if not (content := body.get("content")):
         return "", {}
     kinds = {kind.partition(";")[0].strip().lower(): held or {} for kind, held in content.items()}
-    texts = (kind for kind in kinds if kind.startswith("text/"))
+    texts = (kind for kind, held in kinds.items() if _is_text(kind, held.get("schema", {})))
     choices = ["application/json", *filter(is_json, kinds), FORM, MULTIPART, "*/*", "application/*", *texts]
     if (chosen := next((kind for kind in choices if kind in kinds), None)) is None:
         raise UnusableSchema(f"its body is {' or '.join(kinds)}, and not JSON, a form or text")
@@ -166,6 +167,11 @@ def _content_of(body: Json) -> tuple[str, Json]:
     if "*" in chosen:
         return "text/plain" if chosen.startswith("text/") else "application/json", kinds[chosen]
     return chosen, kinds[chosen]
+
+
+def _is_text(media_type: str, schema: Json) -> bool:
+    """A structure is not turned into XML or YAML, but a text that is written in them can be sent as it is."""
+    return media_type.startswith("text/") or (media_type.endswith(_TEXTS) and schema.get("type") == "string")
 
 
 def _media_types(document: Json, response: Any) -> list[str]:

@@ -120,3 +120,12 @@ async def test_a_multipart_form_carries_a_text_as_a_file(api, tools_of, use):
     await use(tool, body={"file": "a,b\r\n", "purpose": "好"})
     async with api.seen[0].form() as form:
         assert (await form["file"].read(), form["purpose"]) == (b"a,b\r\n", "好")
+
+
+@pytest.mark.parametrize("media_type", ["text/csv", "application/xml", "application/octet-stream"])
+async def test_a_body_that_is_one_text_is_sent_as_it_is(api, tools_of, use, media_type):
+    await use((await tools_of(posting(TEXT, media_type=media_type), api.url))["op"], body='<a b="好"/>')
+    assert (api.seen[0].headers["content-type"].split(";")[0], api.seen[0].content.decode()) == (
+        media_type,
+        '<a b="好"/>',
+    )
