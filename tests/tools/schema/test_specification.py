@@ -1,6 +1,7 @@
 """The JSON Schema Test Suite, through the checks that an imported tool's arguments get."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -14,8 +15,8 @@ from tests.tools.schema.test_validation import check, imported
 def verdict(name, schema, data, valid):
     try:
         value = check(imported({"$id": "https://suite.test/", **schema} if isinstance(schema, dict) else schema), data)
-    except DeclarationError:
-        return "unusable" if "$dynamicRef" in str(schema) or "'$ref': 'http" in str(schema) else "wrong"
+    except DeclarationError as error:
+        return "unusable" if re.search("dynamic reference|'http", str(error)) else "wrong"
     except Refusal as refusal:
         departure = "format" if name == "format" else "unlisted key" if "no such parameter" in str(refusal) else "wrong"
         return departure if valid else "agrees"
