@@ -38,7 +38,9 @@ async def test_dev_serves_and_a_signal_leaves_no_child(place):
     call_id = (await watcher.shows(r"surecall approve (\w+)"))[1]
     async with httpx.AsyncClient(trust_env=False, follow_redirects=True, timeout=30) as browser:
         assert (await browser.get(ui)).is_success
-        assert call_id in (await browser.get(link)).text
+        chat = await browser.get(link)
+        assert chat.url.path == "/chat" and f">{place.name}</option>" in chat.text
+        assert call_id in (await browser.get(chat.url.join("/"))).text
     children = dev.children()
     os.kill(dev.pid, signal.SIGTERM)
     await dev.ended()
