@@ -87,6 +87,9 @@ def _run(source, name, module):
     outcome = eval(compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
     if inspect.isawaitable(outcome):
         asyncio.run(outcome)
+    if name.startswith("test_"):
+        (test,) = (value for key, value in vars(module).items() if key.startswith("test_"))
+        test()
 
 
 async def test_the_temporal_commands_work_as_written(server, serve):
