@@ -36,6 +36,8 @@ nav:
   - Home: index.md
   - Tutorial:
       - getting-started.md
+      - tutorial.md
+      - repository/examples/support_desk/README.md
   - How-to:
       - Tools:
           - tools.md
@@ -45,25 +47,38 @@ nav:
           - routing.md
       - Guards:
           - approvals.md
+          - permissions.md
           - grounding.md
           - operations.md
+          - undo.md
       - Runs:
           - runs.md
+          - conversations.md
           - models.md
           - waits.md
-          - webhook-refund.md
           - service.md
+          - tenants.md
+      - Other agents:
+          - sessions.md
+      - Testing:
+          - testing.md
           - evaluation.md
       - Operating:
           - console.md
+          - audit.md
           - notifications.md
           - production.md
+          - outages.md
           - encryption.md
           - observability.md
+          - troubleshooting.md
   - Concepts:
+      - concepts.md
       - guarantees.md
       - architecture.md
       - benchmarks.md
   - Reference:
       - reference.md
       - commands.md
+      - repository/CHANGELOG.md
+      - repository/CONTRIBUTING.md

@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import contextlib
+import dataclasses
 import importlib
 import inspect
 import json
@@ -10,19 +11,25 @@ import re
 import shlex
 import sys
 import types
+import typing
 from pathlib import Path
 
 import pytest
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client as Temporal
 
-from surecall import Agent, testing, tool
+from surecall import Agent, Client, Run, ToolContext, testing, tool
 from surecall.local.programs import find_program
+from surecall.protocol import payloads
 from surecall.testing import ScriptedModel, call
+from surecall.tools.options import ToolOptions
+from surecall.worker import WORKFLOWS
+from tests.compatibility.surface import MODULES, PAYLOADS
 from tests.support import unique, waiting
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*/README.md"))
 
 
 def blocks(page, language):
@@ -119,7 +126,7 @@ async def test_the_temporal_commands_work_as_written(server, serve):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in PAGES:
+    for page in [*PAGES, *EXAMPLES]:
         prose = re.sub(r"```.*?```|`[^`\n]*`", "x", page.read_text(encoding="utf-8"), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
@@ -138,3 +145,36 @@ def test_the_files_that_the_architecture_names_exist():
     package = ROOT / "surecall"
     assert len(named) > 30
     assert [name for name in named if not any(package.rglob(name)) and not (ROOT / name).exists()] == []
+
+
+def _names_in(page):
+    code = re.findall(r"`([^`\n]+)`", (ROOT / page).read_text(encoding="utf-8"))
+    return {name for each in code for name in re.findall(r"\w+", each)}
+
+
+def test_the_reference_has_every_public_name():
+    modules = [importlib.import_module(f"surecall{suffix}") for suffix in (*MODULES, ".tools", ".codec")]
+    public = {name for module in modules for name in module.__all__}
+    public |= {name for kind in (Agent, Client, Run) for name in dir(kind) if not name.startswith("_")}
+    public |= {field.name for kind in (Agent, ToolContext) for field in dataclasses.fields(kind)}
+    public |= {name for kind in PAYLOADS for name in (kind, *getattr(payloads, kind).model_fields)}
+    public |= {*typing.get_args(payloads.ErrorType), *(workflow.__name__ for workflow in WORKFLOWS), "from_schema"}
+    assert public - _names_in("docs/reference.md") == set()
+    assert ToolOptions.__annotations__.keys() - _names_in("docs/tools.md") == set()
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in ROOT.glob("surecall/**/*.py"))
+    texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
+    messages = re.findall(r"^\| `([^`]* [^`]*)`", page, re.MULTILINE)
+    assert len(messages) > 20
+    assert [each for each in messages if not all(part.strip() in texts for part in each.split("…"))] == []
+
+
+def test_the_two_readmes_link_to_the_same_pages():
+    english, chinese = (
+        set(re.findall(r"\]\(((?:docs|examples)/[^)#]*)", (ROOT / name).read_text(encoding="utf-8")))
+        for name in ("README.md", "README.zh.md")
+    )
+    assert english == chinese

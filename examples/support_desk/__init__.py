@@ -1,0 +1,1 @@
+"""A support agent for several shops, behind FastAPI. README.md says how to run it."""
