@@ -89,7 +89,7 @@ class Agent:
         _require_distinct_names([item.name for item in declared])
         require_consistent_limits((item.name, item.policy) for item in declared)
         if len(declared) < len(self.tools):
-            return  # the rest is known once the sources are open
+            return  # the other checks need the tools of the sources, which are not open yet
         names, apis = {item.name for item in declared}, {item.policy.api for item in declared}
         for item in declared:
             if missing := sorted(set(item.policy.routing.needs) - names):

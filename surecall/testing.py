@@ -1,4 +1,4 @@
-"""Aids for testing an agent with no provider."""
+"""Helpers for testing an agent without a real model."""
 
 import asyncio
 import contextlib
@@ -61,7 +61,7 @@ class _TestWorker(Worker):
 
 @contextlib.asynccontextmanager
 async def serve(agent: Agent) -> AsyncIterator[TestClient]:
-    """Serves an agent on a real Temporal dev server and a store of their own, both gone afterwards."""
+    """Serves an agent on a temporary Temporal dev server and store, which are removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
         url = f"sqlite:///{folder}/surecall.db"
         async with DevServer(Path(folder), ui=False) as server:
@@ -81,7 +81,7 @@ async def reject(run: Run, *, by: str = "", reason: str = "") -> Pending:
 
 
 async def _next_approval(run: Run, verdict: Verdict) -> Pending:
-    """Other kinds of wait are passed over, for a while."""
+    """Waits for a call that needs approval. If only other kinds of call wait, it gives up after about 10 seconds."""
     for _ in range(_LOOKS_PAST_OTHER_WAITS):
         if await run.next_pending() is None:
             raise AssertionError(f"The run ended, and no call waited for someone to {verdict} it.")

@@ -19,5 +19,8 @@ def read_text(path: Path) -> str:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Of JSON Lines, less the blank ones. Not `splitlines`: a JSON string may hold U+2028."""
+    """Numbers the lines of a JSON Lines file, and skips blank ones.
+
+    `splitlines` would also split at U+2028 in a string.
+    """
     return ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())

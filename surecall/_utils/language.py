@@ -13,7 +13,10 @@ _SAMPLE_CHARS = 20_000
 
 
 def is_chinese(text: str) -> bool:
-    """Not Japanese or Korean, and not English that holds a Chinese name. Chinese may hold English terms."""
+    """Whether a text is Chinese, perhaps with English terms.
+
+    Japanese, Korean and English with a Chinese name are not.
+    """
     text = text[:_SAMPLE_CHARS]
     han, syllables = len(_HAN.findall(text)), len(_KANA_OR_HANGUL.findall(text))
     if syllables or _ONLY_JAPANESE.search(text):

@@ -1,4 +1,4 @@
-"""Keeping text as text: in a terminal, and in Temporal's web UI, which reads Markdown."""
+"""Escaping text for a terminal, and for Temporal's web UI, which renders Markdown."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _UNSEEN = ("Cc", "Cf", "Cs", "Zl", "Zp")  # controls, bidi and zero-width marks,
 
 
 def plain(text: str) -> str:
-    """One line, in which a character that acts or hides is written as JSON's escape for it."""
+    """Returns one line, with control and invisible characters written as JSON escapes."""
     if text.isprintable():
         return text
     return "".join(_escape(each) if unicodedata.category(each) in _UNSEEN else each for each in text)
@@ -22,15 +22,15 @@ def _escape(character: str) -> str:
 
 
 def summary(text: str) -> str:
-    """One line. What would be read as markup goes in a code span."""
+    """Returns one line for the web UI. Text that would be read as Markdown is put in a code span."""
     line = clip(plain(" ".join(clip(text, 1000).split())), _SUMMARY_CHARS)
     if re.search(r"[<>\[\]*`\\~&|@]|(?<!\w)_|^[#+-]|^\d+[.)] |://|www\.", line, re.IGNORECASE):
-        return code(line.replace("`", "ˋ"))  # or the delimiters could be as long as the line
+        return code(line.replace("`", "ˋ"))  # otherwise the span's delimiters could be as long as the line
     return line
 
 
 def code(text: str) -> str:
-    """A span, since the web UI wraps those and hides the end of a block's long line."""
+    """Returns a code span. The web UI wraps spans, but hides the end of a long line in a code block."""
     delimiter = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
     padding = " " * (len(delimiter) > 1)
     return f"{delimiter}{padding}{plain(text)}{padding}{delimiter}"

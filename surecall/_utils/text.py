@@ -1,4 +1,4 @@
-"""Text that any database, payload and comparison can take."""
+"""Helpers that make text safe to store, send and compare."""
 
 import hashlib
 import json
@@ -14,17 +14,17 @@ _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=
 
 
 def encodable(text: str) -> str:
-    """Half a surrogate pair is legal in Python and JSON, and nowhere else."""
+    """Replaces lone surrogates, which Python and JSON allow, but UTF-8 does not."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> str:
-    """Compact JSON in which Chinese stays Chinese."""
+    """Returns compact JSON, without escaping non-ASCII characters."""
     return encodable((_SORTED if sort_keys else _COMPACT).encode(value))
 
 
 def size(value: Any) -> int:
-    """Bytes as JSON."""
+    """Returns a value's size in bytes as JSON."""
     return len(dumps(value).encode())
 
 
@@ -38,7 +38,7 @@ def one_line(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The same for every spelling that a reader takes as the same: case, full-width forms, outer space."""
+    """Normalises a name for comparison, by ignoring case, full-width forms and spaces at either end."""
     return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
@@ -47,7 +47,7 @@ def digest(*parts: Any) -> str:
 
 
 def structured(text: str, **options: Any) -> Any:
-    """Many tools return JSON as a string."""
+    """Parses a text if it holds a JSON object or list, since many tools return JSON as a string."""
     if text.lstrip()[:1] in ("[", "{"):
         try:
             data = json.loads(text, **{"parse_constant": lambda _: None, **options})
@@ -58,5 +58,5 @@ def structured(text: str, **options: Any) -> Any:
 
 
 def abridged(value: Any) -> Any:
-    """For a payload that holds many results. The model reads each from the store."""
+    """Shortens a large value, for a payload that holds many results. The model gets each result from the store."""
     return value if size(value) <= 1000 else clip(value if isinstance(value, str) else dumps(value), 160)

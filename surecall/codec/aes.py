@@ -58,7 +58,7 @@ class AESGCMCodec(PayloadCodec):
 
 
 def _keys_from_setting() -> dict[str, bytes]:
-    """No error quotes the setting, which is secret."""
+    """Parses the keys. Its errors never quote the setting, which is secret."""
     keys: dict[str, bytes] = {}
     entries = re.findall(r"[^,;\s]+", re.sub(r"\s*:\s*", ":", os.environ.get(KEYS_SETTING, "")))
     for place, entry in enumerate(entries, 1):

@@ -14,16 +14,18 @@ from surecall.codec.loading import configured_codec
 from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.protocol.packing import readable_data
 
-_PAGE_SIZE = 8  # batches of events, which reach past the record of a run's first step
+_PAGE_SIZE = 8  # batches of history events, enough to include the record of a run's first step
 _STOCK_FAILURES = (converter.DefaultFailureConverter, converter.DefaultFailureConverterWithEncodedAttributes)
 
 
 def with_codec(temporal: client.Client) -> client.Client:
-    """The same connection, encoding payloads and failure texts with its own codec or that of `SURECALL_CODEC`."""
+    """Returns a client on the same connection that encodes payloads and failures, with its own codec or
+    `SURECALL_CODEC`.
+    """
     if isinstance(temporal.data_converter.payload_codec, _CheckedCodec):
         return temporal
     config = temporal.config()
-    config["plugins"] = [*config["plugins"], _CodecPlugin()]  # the last, since another may bring a codec
+    config["plugins"] = [*config["plugins"], _CodecPlugin()]  # last, because another plugin may add a codec
     return client.Client(**config)
 
 
@@ -33,7 +35,10 @@ def codec_of(temporal: client.Client) -> converter.PayloadCodec | None:
 
 
 def for_worker(temporal: client.Client) -> client.Client:
-    """With no codec, the SDK is spared its walk over every payload: `readable_data` guards a worker's reads."""
+    """Adds the codec only if there is one, since it makes the SDK visit every payload.
+
+    Otherwise `readable_data` checks a worker's reads.
+    """
     if codec_of(temporal):
         return with_codec(temporal)
     config = temporal.config()
@@ -54,7 +59,8 @@ class _CodecPlugin(client.Plugin):
         if codec.codec and failures in _STOCK_FAILURES:
             failures = EncodedFailures
         config["data_converter"] = dataclasses.replace(given, payload_codec=codec, failure_converter_class=failures)
-        if not isinstance(codec.codec, converter.WithSerializationContext):  # such a one cannot read a step's record
+        # A codec that needs a context cannot decode a step's record here.
+        if not isinstance(codec.codec, converter.WithSerializationContext):
             config["interceptors"] = [*config["interceptors"], _ReadBeforeSending(codec)]
         return config
 
@@ -91,7 +97,11 @@ class _CheckedCodec(converter.PayloadCodec, converter.WithSerializationContext):
 
 @dataclasses.dataclass
 class _ReadBeforeSending(client.Interceptor):
-    """Without this, a decision would stand readable in an encrypted history, and count though its sender failed."""
+    """Checks that a run is readable before anything is sent to it.
+
+    Otherwise a client with no codec would put a plain decision in an encrypted history, and then fail while it
+    counted.
+    """
 
     codec: _CheckedCodec
 

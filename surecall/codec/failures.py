@@ -1,4 +1,4 @@
-"""Failures on their way into Temporal."""
+"""Encoding the failures that are sent to Temporal."""
 
 from temporalio.api.failure.v1 import Failure
 from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadConverter
@@ -7,7 +7,10 @@ from surecall.protocol.errors import UnreadablePayload
 
 
 def unreadable_behind(error: BaseException | None) -> UnreadablePayload | None:
-    """Temporal's SDK raises it as it is, or as the cause of an error of its own."""
+    """Finds an `UnreadablePayload` in an exception.
+
+    Temporal's SDK raises it directly, or as the cause of its own error.
+    """
     return next((each for each in (error, error and error.__cause__) if isinstance(each, UnreadablePayload)), None)
 
 
@@ -15,7 +18,7 @@ class EncodedFailures(DefaultFailureConverterWithEncodedAttributes):
     """Moves messages and stack traces into a payload, which the codec encodes."""
 
     def to_failure(self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure) -> None:
-        if unreadable := unreadable_behind(exception):  # left plain: the other workers may not have this one's key
+        if unreadable := unreadable_behind(exception):  # not encoded, since other workers may lack this one's key
             failure.message, failure.application_failure_info.type = str(unreadable), UnreadablePayload.__name__
         else:
             super().to_failure(exception, payload_converter, failure)

@@ -1,4 +1,4 @@
-"""Validated values as JSON: in one spelling, to recognise a write, or as they are, to show it."""
+"""Converting validated values to JSON, either normalised to recognise a repeated write, or unchanged to show them."""
 
 import dataclasses
 from collections import deque
@@ -16,12 +16,12 @@ from surecall._utils.text import dumps
 
 
 def canonical(value: Any) -> Any:
-    """Equal for values that mean the same, such as 1.5 and 1.50."""
+    """Returns JSON that is equal for values that mean the same, such as 1.5 and 1.50."""
     return _as_json(value, _canonical_leaf)
 
 
 def faithful(value: Any) -> Any:
-    """Keeps all that a tool could tell apart, such as trailing zeros and a time's offset."""
+    """Returns JSON that keeps every difference a tool could notice, such as trailing zeros and a time's offset."""
     return _as_json(value, _faithful_leaf)
 
 
@@ -64,7 +64,7 @@ def _canonical_leaf(value: Any) -> Any:
 
 
 def _faithful_leaf(value: Any) -> Any:
-    if isinstance(value, bytes):  # doubled, a backslash cannot pass for an escape
+    if isinstance(value, bytes):  # backslashes are doubled, so that a real one differs from an escape
         return value.replace(b"\\", b"\\\\").decode(errors="backslashreplace")
     return to_jsonable_python(value, inf_nan_mode="strings")
 

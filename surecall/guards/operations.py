@@ -1,4 +1,4 @@
-"""Whether a write fits its key and its limits. The checks and the ledger's claim both ask here."""
+"""Deciding whether a write fits its key and its limits. Both the checks and the ledger's claim use this."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from surecall.protocol.messages import ApprovalRule
 
 USER = "ctx.user"
 
-_DIGITS = 60  # of an amount, on each side of the point
+_DIGITS = 60  # the most digits that an amount may have on each side of the point
 _EXACT = Context(prec=4 * _DIGITS)
 
 
@@ -26,7 +26,7 @@ class OperationKey:
 
 @dataclass(frozen=True)
 class Charge:
-    """What one write takes of one limit."""
+    """The amount that one write counts towards one limit."""
 
     scope: str  # a hash of the tenant, the limit and the values of `per`
     name: str
@@ -39,18 +39,18 @@ class Charge:
 
 @dataclass
 class Operation:
-    """What a write takes at its claim."""
+    """The key, locks and shares of limits that a write reserves."""
 
     key: OperationKey | None = None
     charges: list[Charge] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
     lock_token: str = ""
-    fingerprint: str = ""  # of the tenant, the tool and all its arguments
+    fingerprint: str = ""  # a hash of the tenant, the tool and all its arguments
 
 
 @dataclass(frozen=True)
 class KeyHolder:
-    """The latest write with a key."""
+    """The latest write that was made with a given key."""
 
     state: Literal["happened", "running", "in_doubt"]
     at: float  # when it happened; 0 until then
@@ -61,18 +61,19 @@ class KeyHolder:
 
 @dataclass(frozen=True)
 class Usage:
-    """What other writes have taken, at one moment."""
+    """A snapshot of what other writes have reserved."""
 
     now: float
     holder: KeyHolder | None = None
     used: Mapping[str, Decimal] = field(default_factory=dict)  # by scope
-    just_claimed: Mapping[str, Decimal] = field(default_factory=dict)  # the part that a failure may soon give back
+    # The part of `used` that is freed if recent writes fail.
+    just_claimed: Mapping[str, Decimal] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Obstacle:
     kind: Literal["busy", "duplicate", "outcome_unknown", "over_limit"]
-    reason: str = ""  # what people must have been asked, for their approval to lift it
+    reason: str = ""  # an approval lifts this obstacle only if people were asked for this reason
     approval: ApprovalRule | None = None
     charge: Charge | None = None
 
@@ -93,12 +94,15 @@ def obstacles(operation: Operation, usage: Usage) -> Iterator[Obstacle]:
 
 
 def key_name(tenant: str, tool: str, values: Mapping[str, Any]) -> str:
-    """`values` holds the key's parameters by name. Only a hash is stored, since it outlives the run."""
+    """Names a key from its parameters' `values`.
+
+    The name is a hash, because it is still stored after the run is pruned.
+    """
     return digest("key", tenant, tool, [comparable(values[name]) for name in sorted(values)])
 
 
 def as_amount(value: Any) -> Decimal | None:
-    """None for anything but a number from 0 up that can be added exactly."""
+    """Converts a value to a decimal. Returns None unless it is a non-negative number that can be added exactly."""
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal | str):
         return None
     try:
@@ -110,7 +114,7 @@ def as_amount(value: Any) -> Decimal | None:
 
 
 def total(amounts: Iterable[Decimal], minus: Iterable[Decimal] = ()) -> Decimal:
-    """Without rounding, whatever precision a user's code has set."""
+    """Adds amounts without rounding, whatever decimal precision a user's code has set."""
     return reduce(_EXACT.subtract, minus, reduce(_EXACT.add, amounts, Decimal(0)))
 
 

@@ -14,7 +14,7 @@ from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
 
 _WORD = re.compile(r"(?:(?!\.\.)[\w.+-]){0,255}")  # no `..`, which would climb out of a folder
-_COLLECTIONS = (list, Collection)  # the usual one first: this is asked for each value
+_COLLECTIONS = (list, Collection)  # `list` comes first because it is quick to test, and this runs for every value
 
 
 @dataclass(frozen=True, init=False)
@@ -60,7 +60,7 @@ class _ValueList(Guard):
 
 
 def _spelling(value: Any) -> str:
-    """As in JSON, so that a string in a list also stands for an enum, a path or a date."""
+    """Spells a value as JSON does, so that a string in the list also matches an enum, a path or a date."""
     return str(value if type(value) in (str, int) else canonical(value))
 
 
@@ -73,7 +73,7 @@ class Allow(_ValueList):
 
 
 def _matches_by_word(entry: str, text: str) -> bool:
-    """Follows every way of matching at once. A regular expression would backtrack over each `*` in turn."""
+    """Tracks all possible matches at once. A regular expression would backtrack over each `*` in turn."""
     first, *pieces = entry.split("*")
     ends = [len(first)] if text.startswith(first) else []
     for piece in pieces:

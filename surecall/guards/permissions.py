@@ -1,4 +1,4 @@
-"""Which tools a principal may use."""
+"""Which tools a run's user may use."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ def shares_a_role(wanted: Sequence[str], held: Sequence[str]) -> bool:
 
 
 def forbidden(tool: str, effect: Effect, roles: Sequence[str], principal: Principal) -> str | None:
-    """Why the principal may not use a tool of this effect that needs one of these roles."""
+    """Returns the reason why a run may not use a tool with this effect and these roles, or None if it may."""
     if principal.read_only and effect != "read":
         return f"{tool} writes, and this run is read-only."
     if roles and not shares_a_role(roles, principal.roles):

@@ -1,4 +1,4 @@
-"""A call that may not run, or did not work, in the words that the model is told."""
+"""The error for a call that is refused or has failed. Its message is written for the model."""
 
 from typing import Any
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 MASK = "********"
-_SHORTEST = 3  # masking every "1" in a text would hide all else, and give the secret away
-_UNMISTAKABLE = 8  # a secret of this length is not part of another value by chance
+_SHORTEST = 3  # masking every "1" in a text would make it unreadable, and would reveal the secret
+_UNMISTAKABLE = 8  # a secret this long is unlikely to be part of another value by chance
 _CREDENTIALS = re.compile(
     r"""(?ix)
       (?<=://)[^\s/@]{1,500}(?=@)                                     # user:password@host
@@ -20,7 +20,7 @@ _CREDENTIALS = re.compile(
 
 
 def scrub_credentials(text: str) -> str:
-    """Mask what looks like a credential in an error message. Nobody declared these, so it goes by form."""
+    """Masks whatever looks like a credential in an error message. These are not declared, so it goes by their shape."""
     return _CREDENTIALS.sub(lambda found: (found["name"] or "") + MASK, text)
 
 
@@ -36,7 +36,10 @@ def scrub(value: Any, secrets: Collection[str]) -> Any:
 
 
 def replace_secrets(text: str, secrets: Collection[str], mask_for: Callable[[str], str]) -> str:
-    """Also where a JSON string spells one. A short secret counts only where it stands alone: 500 is not in 15000."""
+    """Replaces secrets, including their JSON-escaped forms.
+
+    A short one is replaced only where it stands alone, so 500 is not found in 15000.
+    """
     spellings = {
         spelling: secret
         for secret in secrets

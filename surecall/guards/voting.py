@@ -1,4 +1,4 @@
-"""Whose decision counts. The workflow, the tool's activity, the commands and the console all ask here."""
+"""Deciding whose vote counts. The workflow, the tool's activity, the commands and the console all use this."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from surecall.protocol.payloads import Pending
 
 
 def unentitled(rule: ApprovalRule, by: str, roles: Sequence[str], starter: str) -> str | None:
-    """Why this person's vote does not count towards the rule."""
+    """Returns the reason why this person's vote does not count towards the rule, or None if it does."""
     if rule.confirmer and fold(by) == fold(rule.confirmer):
         return None
     if not rule.approvers:
@@ -22,12 +22,12 @@ def unentitled(rule: ApprovalRule, by: str, roles: Sequence[str], starter: str) 
 
 
 def unentitled_to(pending: Pending, by: str, roles: Sequence[str], starter: str) -> str | None:
-    """Why this person may not answer this call."""
+    """Returns the reason why this person may not decide this call, or None if they may."""
     return unentitled(ApprovalRule(approvers=pending.approvers, confirmer=pending.confirmer), by, roles, starter)
 
 
 def may_object(pending: Pending, by: str, roles: Sequence[str], starter: str) -> bool:
-    """Those whose part of several approvals is complete can still reject or edit the call."""
+    """Whether this person may reject or edit the call. They still may after their own approval is complete."""
     rules = (
         ApprovalRule(approvers=each.approvers, confirmer="" if each.approvers else starter)
         for each in pending.requirements
@@ -36,7 +36,7 @@ def may_object(pending: Pending, by: str, roles: Sequence[str], starter: str) ->
 
 
 def escalated(rules: Sequence[ApprovalRule], waited: float, starter: str) -> list[ApprovalRule]:
-    """The rules as they stand after that many seconds. Escalation adds people, and takes nobody's say away."""
+    """Returns the rules that apply after `waited` seconds. Escalation adds approvers, and removes none."""
     return [
         rule.model_copy(
             update={"approvers": [*rule.approvers, *rule.escalate_to], "confirmer": "" if rule.approvers else starter}
@@ -57,6 +57,6 @@ def carries(rules: Sequence[ApprovalRule], votes: Sequence[Vote], starter: str) 
 
 
 def relevant_roles(roles: list[str], rules: Sequence[ApprovalRule]) -> list[str]:
-    """Keeps a vote small, yet able to meet a rule that a deployment has changed."""
+    """Keeps at most 16 roles, with the wanted ones first. The others may matter if a deployment changes the rule."""
     wanted = {fold(role) for rule in rules for role in rule.approvers}
     return sorted(roles, key=lambda role: fold(role) not in wanted)[:16]

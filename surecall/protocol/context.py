@@ -16,7 +16,7 @@ Deps = TypeVar("Deps", default=Any, covariant=True)
 
 @dataclass(frozen=True)
 class ToolContext(Generic[Deps]):
-    """Given to a parameter of this type. The model never sees it."""
+    """Facts about a call. A tool gets them through a parameter of this type, which the model never sees."""
 
     user: str = ""
     roles: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class ToolContext(Generic[Deps]):
     idempotency_key: str = ""  # the same for every attempt at one write
     attempt: int = 1
     timezone: ZoneInfo = ZoneInfo("UTC")  # noqa: RUF009 - immutable
-    deadline: datetime | None = None  # with `settles_after`: this attempt must not land later
+    deadline: datetime | None = None  # with `settles_after`: this attempt must not take effect later
     tenant: str = ""
     context: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # the request's
     deps: Deps = field(default=cast(Any, None), repr=False, hash=False)  # what the agent's lifespan yields
@@ -33,7 +33,7 @@ class ToolContext(Generic[Deps]):
 
 @dataclass(frozen=True)
 class EndedCall:
-    """As the audit has it: in JSON's types, with secrets masked. Each look gives a fresh copy."""
+    """An earlier call as the audit has it, in JSON's types and with secrets masked. Each access gives a fresh copy."""
 
     tool: str
     outcome: Outcome

@@ -1,4 +1,4 @@
-"""Errors, divided by who acts next."""
+"""Surecall's exceptions."""
 
 from datetime import timedelta
 

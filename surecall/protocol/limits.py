@@ -1,4 +1,4 @@
-"""Stated limits. Input past one gets a quick refusal."""
+"""The limits on sizes and counts. Input that exceeds one is refused at once."""
 
 from typing import Any
 
@@ -7,17 +7,17 @@ MAX_ARGUMENT_BYTES = 1024 * 1024  # all the calls of one reply together
 MAX_CONTEXT_BYTES = 16 * 1024
 MAX_HISTORY_LINES = 2000
 MAX_ATTACHMENTS = 20  # of one message or result, and of all that a model is shown at once
-MAX_ATTACHED_BYTES = 15_000_000  # likewise. As Base64 it fits the 20 MB that every provider takes
+MAX_ATTACHED_BYTES = 15_000_000  # counted like MAX_ATTACHMENTS. As Base64, it fits the 20 MB that every provider takes
 MAX_NESTING = 64
 MAX_CALLS_IN_REPLY = 128
 MAX_RESULT_BYTES = 100 * 1024 * 1024
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
-HOOK_SECONDS = 10  # for each piece of a user's code that checks a call
-MAX_HOOKS = 24  # such pieces, for one call
-MAX_LOCKS = 1000  # that one write takes
+HOOK_SECONDS = 10  # for each validator or hook that checks a call
+MAX_HOOKS = 24  # validators and hooks for one call
+MAX_LOCKS = 1000  # for one write
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
-# Shares of the 512 KiB that one Temporal payload may hold.
+# How the 512 KiB of one Temporal payload are divided.
 INLINE_ARGUMENT_BYTES = 16_000  # of one call
 INLINE_REPLY_BYTES = 100_000  # of all the calls of one reply
 INLINE_RECORD_BYTES = 240_000  # of a run's list of calls

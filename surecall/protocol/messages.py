@@ -34,7 +34,7 @@ from surecall.protocol.sessions import CallReply
 RunKind = Literal["agent", "tool", "undo", "session"]
 
 HEARTBEAT_SECONDS = 6
-CALL_SLACK_SECONDS = 15  # beside a tool's own timeout and its hooks: a short wait for a slot, and the record
+CALL_SLACK_SECONDS = 15  # added to the timeouts of a tool and its hooks, for a short rate-limit wait and the record
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
@@ -75,15 +75,15 @@ class Principal(HistoryModel):
 
 
 def principal_of(source: BaseModel) -> dict[str, Any]:
-    """The fields that a request or a run holds of its principal. They stand flat in both."""
+    """Extracts the `Principal` fields from a request or a run, both of which hold them at the top level."""
     return source.model_dump(include=set(Principal.model_fields), exclude_none=True)
 
 
 class RunRef(Principal):
     id: str
-    turn: int = 1  # of the top run's user
+    turn: int = 1  # the turn of the top-level run
     root: str = ""
-    lineage: str = ""  # tells apart the children of one turn, and is the same after a reset
+    lineage: str = ""  # distinguishes the child runs of one turn, and stays the same after a reset
     via: list[str] = []  # the calls that handed the request down to this run, from the top
     agents: list[str] = []  # the agents that made those calls
     policies: list[str] = []  # those of them that have a policy
@@ -122,7 +122,7 @@ class ApprovalRule(HistoryModel):
     approvers: list[str] = []
     quorum: int = 1
     expires: float | None = None
-    confirmer: str = ""  # a person whose word counts. With no approvers, the only one
+    confirmer: str = ""  # a person whose vote counts; with no approvers, the only such person
     remind: float | None = None
     escalate_after: float | None = None
     escalate_to: list[str] = []
@@ -136,48 +136,49 @@ class Vote(HistoryModel):
 class Grant(HistoryModel):
     digest: str
     votes: list[Vote]
-    waited: float = 0  # for them, which says which rules had been escalated
+    waited: float = 0  # seconds until the votes were in, which determines the rules that had been escalated
 
 
 class CallResult(HistoryModel):
-    """How a call ended, in the words for the model. For a failure, `text` is the message."""
+    """How a call ended, worded for the model. For a failure, `text` is the error message."""
 
     outcome: Outcome = "ok"
     text: str = ""
     is_json: bool = False
     note: str = ""
-    handle: str = ""  # of the whole result, where `text` is cut
-    lost: bool = False  # the write happened, and `text` only says so
+    handle: str = ""  # names the whole result, if `text` is cut
+    lost: bool = False  # the write happened but its result was lost, and `text` says so
 
 
 class Settled(HistoryModel):
     message_id: str
     outcome: Outcome = "ok"
-    result: Any = None  # shaped; for a failure, the message
-    loaded: list[str] = []  # by search_tools
+    result: Any = None  # as cut for the model; for a failure, the error message
+    loaded: list[str] = []  # the tools that search_tools found
     repeat_of: str = ""
-    effect: Effect | None = None  # where the worker declares the tool otherwise than the call says
+    effect: Effect | None = None  # set if this worker declares another effect than the call has
     note: str = ""  # for a session's caller
     whole: str = ""  # for a direct call: the handle of a result that was cut
 
 
 class Ticket(HistoryModel):
-    """How a session knows a call when it is sent again."""
+    """What a session recognises a call by when it is sent again."""
 
     request: str  # a digest of the tool and the arguments
     key: str = ""  # where its reply is stored, if the caller gave an id
 
 
 class Call(HistoryModel):
-    """A checked proposal, with its tool's policy."""
+    """A proposed call that has been checked, with its tool's settings."""
 
     id: str
     tool: str
     arguments: dict[str, Any] = {}  # the input as it is shown: masked, and cut if large
-    runs_as: dict[str, Any] | None = None  # likewise what the tool gets, where validation makes that differ
-    shows_input: bool = False  # False for a call that 0.1 planned: a write's `arguments` are then its canonical values,
-    given: dict[str, Any] | None = None  # and this is its input, where that differs
-    stored: str = ""  # the artifact that has them, where the fields above do not
+    runs_as: dict[str, Any] | None = None  # what the tool gets, masked and cut likewise, if validation changed it
+    # False if release 0.1 planned the call: a write's `arguments` are then its canonical values.
+    shows_input: bool = False
+    given: dict[str, Any] | None = None  # the input of such a call, if it differs from `arguments`
+    stored: str = ""  # the artifact with the real arguments, if the fields above are masked or cut
     effect: Effect | None = "read"
     timeout: float = 30
     retries: int = 2
@@ -186,29 +187,29 @@ class Call(HistoryModel):
     key: str = ""
     rule: ApprovalRule | None = None
     more_rules: list[ApprovalRule] = []  # each must be met
-    reasons: list[str] = []  # for asking people, beside the tool's own approval. A new one voids their votes
+    reasons: list[str] = []  # further reasons for asking people. A new reason cancels their votes
     briefing: Briefing = Briefing()
     preview_digest: str = ""
     revision: int = 0  # how often its approval was withdrawn after an attempt had been scheduled
-    hook_seconds: float = 0  # the most that its checks may take
+    hook_seconds: float = 0  # the longest that its checks may take
     serial: bool = False  # a run makes the writes of this tool one at a time
-    direct: bool = False  # code made it, and gets the whole result
-    owner: str = ""  # tells apart the child agents' tools of one name
-    via: list[str] = []  # of its run
+    direct: bool = False  # a direct call, whose caller gets the whole result
+    owner: str = ""  # distinguishes tools of the same name in different child agents
+    via: list[str] = []  # a copy of its run's `via`
     origins: dict[str, str] = {}
     edited: bool = False
     repeats: str = ""  # the earlier write that an edit has made it equal to
-    twin_of: str = ""  # the same write, earlier in the same reply
+    twin_of: str = ""  # the id of an equal write earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to
     share: float = 0
     policies: list[str] = []  # the agents whose policies that agent's calls must pass
     undoes: str = ""  # the key of the write that this call takes back
     agent: str = ""  # whose tool it is, where that is not the run's own agent
     ticket: Ticket | None = None
-    settled: Settled | None = None  # it will not run
+    settled: Settled | None = None  # set if the checks have already ended the call
 
     def reply(self, settled: Settled) -> CallReply:
-        """For a session's caller."""
+        """Builds the reply for a session's caller."""
         reply = CallReply(call_id=self.id, outcome=settled.outcome, note=settled.note, repeat_of=settled.repeat_of)
         if settled.outcome == "ok":
             reply.result = settled.result
@@ -226,7 +227,7 @@ class Call(HistoryModel):
 
     @property
     def received(self) -> dict[str, Any]:
-        """What the tool gets, as it is shown."""
+        """The arguments that the tool gets, masked and cut for display."""
         return self.arguments if self.runs_as is None else self.runs_as
 
     def record(self, outcome: Outcome, error: str = "") -> CallRecord:
@@ -256,7 +257,7 @@ class OpenRun(HistoryModel):
     kind: RunKind = "agent"
     parent: Parent | None = None
     history: list[Utterance] = []
-    any_tenant: bool = False  # an undo that names none
+    any_tenant: bool = False  # set for an undo that names no tenant
     attachments: list[Attachment] = []
 
 
@@ -264,7 +265,7 @@ class Opened(HistoryModel):
     policy: RunSettings = RunSettings()
     message_id: str = ""
     run_id: str = ""  # of the run to undo
-    inherited: dict[str, Any] = {}  # from it: its tenant and its context
+    inherited: dict[str, Any] = {}  # the tenant and the context of the run to undo
     history: list[str] = []  # message ids
 
 
@@ -276,7 +277,7 @@ class Route(HistoryModel):
 
 
 class Offered(HistoryModel):
-    tools: list[str] | None = None  # None: all that the run may use, since they fit
+    tools: list[str] | None = None  # None if all tools that the run may use are offered
     usage: Usage = Usage()
 
 
@@ -292,8 +293,8 @@ class Think(HistoryModel):
     repeating: bool = False
     calls_left: int | None = None
     stream: bool = False
-    closes: Usage | None = None  # an answer ends the run, which has used this much so far
-    attempts: int = 4  # at a model that is unavailable
+    closes: Usage | None = None  # the usage so far, set if an answer would end the run
+    attempts: int = 4  # how often to try a model that is unavailable
 
 
 class ModelFailure(HistoryModel):
@@ -304,7 +305,7 @@ class ModelFailure(HistoryModel):
 
 
 class Closed(Seal):
-    """The seal of a run's audit, and what the ledger holds of its writes and of its child agents'."""
+    """The seal of a run's audit, with the ledger's list of its writes and its child agents' writes."""
 
     writes: list[CallRecord] | None = None  # those that happened
     writes_omitted: int = 0
@@ -328,7 +329,7 @@ class Answered(Thought):
     head: str
     answer: str
     output: Any = None
-    seal: Closed | None = None  # the run was closed in the store as well
+    seal: Closed | None = None  # set if this step also closed the run in the store
 
 
 class Proposed(Thought):
@@ -363,7 +364,7 @@ class CheckProposal(HistoryModel):
 
 
 class Replayed(HistoryModel):
-    """The call has ended before."""
+    """The stored reply of a call that had already ended when it was sent again."""
 
     request: str
     reply: CallReply
@@ -390,19 +391,20 @@ class RunCall(HistoryModel):
     call: Call
     run: RunRef
     grant: Grant | None = None
-    spent: int = 0  # attempts of earlier activities
-    not_happened: str = ""  # the claim that a person said came to nothing
-    may_yield: bool = False  # if it starts late, it first lets the workflow read the decisions that came meanwhile
+    spent: int = 0  # attempts that earlier activities have used
+    not_happened: str = ""  # the claim whose write, a person says, did not happen
+    may_yield: bool = False  # if it starts late, it returns first, so that the workflow can read new decisions
     is_deferred: bool = False  # the tool has returned `Deferred`
     timed_out: str = ""  # the deferral whose time has run out
-    doubt: str = ""  # why the last attempt's outcome is unknown, where the store could not be told
+    doubt: str = ""  # why the last attempt is in doubt, if the store could not record that
 
 
 class RetryLater(HistoryModel):
     seconds: float
     spent: int = 0
     throttled: bool = False
-    cause: Literal["", "yielded", "running", "busy"] = ""  # its own write still runs; another write is in its way
+    # Running: an earlier attempt is still running; busy: another write is in its way.
+    cause: Literal["", "yielded", "running", "busy"] = ""
 
 
 class InDoubt(HistoryModel):
@@ -455,14 +457,14 @@ class CompletionStored(HistoryModel):
 
 
 class AskAgain(HistoryModel):
-    """The last check found something that people have not seen."""
+    """The last check found something that the approvers have not seen, so they are asked again."""
 
     call: Call
     spent: int = 0
 
 
 class Withdraw(HistoryModel):
-    """Keeps an approved write from starting, unless it has."""
+    """Keeps an approved write from starting, if it has not started yet."""
 
     run: RunRef
     call: Call
@@ -473,7 +475,7 @@ class Withdrawn(HistoryModel):
 
 
 class FindArrival(HistoryModel):
-    number: int  # of a `decide` signal in this execution, from 1
+    number: int  # which `decide` signal of this execution, counted from 1
 
 
 class Arrival(HistoryModel):
@@ -481,19 +483,19 @@ class Arrival(HistoryModel):
 
 
 class Settle(HistoryModel):
-    """Ends a call from the workflow's side. For a write, what the ledger knows comes first."""
+    """Ends a call from the workflow. For a write, the ledger's record takes precedence over `told`."""
 
     run: RunRef
     call: Call
     told: CallResult  # the result to record
     once: str
     happened: bool = False
-    same_as: str = ""  # repeat this message
+    same_as: str = ""  # the id of a stored message whose text to use
     repeat_of: str = ""
 
 
 class Note(HistoryModel):
-    """One audit record, and its change to the list of what waits."""
+    """One audit record, with the change that it makes to the list of pending calls."""
 
     run: RunRef
     kind: str
@@ -501,7 +503,7 @@ class Note(HistoryModel):
     data: dict[str, Any] = {}
     call: Call | None = None
     pending: Pending | None = None
-    message: str = ""  # a user's, to be stored
+    message: str = ""  # a user's message to store
     answers: str = ""  # the call whose question that message answers
     attachments: list[Attachment] = []
 
@@ -525,24 +527,24 @@ class TellEnd(HistoryModel):
 
 class Resumable(HistoryModel):
     state: dict[str, Any]  # as the run ended
-    execution: str = ""  # the resume that it ended in, if any
+    execution: str = ""  # the resumed execution that it ended in, if any
 
 
 class Reopen(HistoryModel):
     run: RunRef
-    execution: str  # this resume's first Temporal run id
-    after: str = ""  # the same of the resume before it
+    execution: str  # the first Temporal run id of this resumed execution
+    after: str = ""  # that id of the previous one, if any
     by: str = ""
     unanswered: int = 0  # calls whose end was never stored
 
 
 class PlanUndo(HistoryModel):
     run: RunRef
-    before: tuple[float, str] | None = None  # the position in the ledger that was reached
+    before: tuple[float, str] | None = None  # how far back in the ledger the undo has come
 
 
 class UndoStep(HistoryModel):
-    """With no `position`, nothing is left."""
+    """The next write to undo. If there is no `position`, nothing is left."""
 
     position: tuple[float, str] | None = None
     call: Call | None = None
@@ -561,7 +563,7 @@ class ChildPending(HistoryModel):
     workflow_id: str
     pending: list[Pending] = []
     waiting_for: list[str] = []
-    number: int = 0  # signals can overtake each other
+    number: int = 0  # orders these signals, which can arrive out of order
     replies: dict[str, DecisionReply] = {}  # by the decision's id
 
 
@@ -581,7 +583,7 @@ class SkipTime(HistoryModel):
 
 
 class WriteEnded(HistoryModel):
-    """The store has the end of a call that a run may be waiting on."""
+    """Tells a run that the store has recorded the end of a call that it may be waiting for."""
 
     call_id: str = ""
     key: str = ""

@@ -18,7 +18,7 @@ _PLAIN_ENCODINGS = {b"", b"json/plain", b"json/protobuf", b"binary/null", b"bina
 
 
 class HistoryModel(BaseModel):
-    """Travels without the fields that hold their default."""
+    """A model that is serialized without the fields that hold their default."""
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
@@ -37,7 +37,10 @@ def unpack(kind: type[T] | UnionType, raw: RawValue) -> T:
 
 
 def readable_data(payload: Payload) -> bytes:
-    """In a workflow the error fails only the task, which Temporal then hands to another worker."""
+    """Returns a payload's bytes, or raises if it is encoded.
+
+    In a workflow, that fails only the task, so another worker can take it.
+    """
     if (encoding := payload.metadata.get("encoding", b"")) not in _PLAIN_ENCODINGS:
         raise UnreadablePayload(
             f"a run's data is encoded as {encoding[:40].decode(errors='replace')!a}, and this process has no codec "
@@ -52,5 +55,5 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def fair_share(tenant: str) -> Priority:
-    """A server with task queue fairness serves each tenant in turn. Its key holds 64 bytes."""
+    """Returns the priority with which Temporal serves tenants in turn. A fairness key may have at most 64 bytes."""
     return Priority(fairness_key=hashlib.sha256(tenant.encode()).hexdigest()[:16] if tenant else None)

@@ -85,7 +85,7 @@ class Say(Incoming):
 
 
 class SaySignal(Say):
-    """Answers a question that waits, and else begins the next turn."""
+    """Answers a question if one waits, and otherwise begins the next turn."""
 
     call_id: Annotated[str, StringConstraints(max_length=256)] = ""  # it may answer only this question
     id: Annotated[str, StringConstraints(max_length=256)] = ""  # a message that is sent again with it counts once
@@ -136,7 +136,7 @@ class Completion(Incoming):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, data: Any) -> Any:
-        """But null is a result too."""
+        """Keeps a null `result`, since that is a valid result."""
         if not isinstance(data, dict):
             return data
         if data.get("result") is not None if data.get("error") else "result" not in data:
@@ -172,14 +172,14 @@ class Decision(Incoming):
     arguments: dict[str, Any] | None = None
     digest: Annotated[str, StringConstraints(max_length=256)] = ""
     tenant: Tenant | None = None  # where it is given, it must be the run's
-    id: Annotated[str, StringConstraints(max_length=64)] = ""  # to ask the query `decision` for the answer by
+    id: Annotated[str, StringConstraints(max_length=64)] = ""  # lets the query `decision` find the reply
 
 
 class DecisionReply(BaseModel):
     accepted: bool  # the state is `counted`
-    reason: str = ""  # why it is refused or queued
+    reason: str = ""  # why it was refused or queued
     state: Literal["counted", "queued", "refused"] = "refused"
-    follows: Consequence | None = None  # from a decision that is counted
+    follows: Consequence | None = None  # what happens next, if it was counted
     detail: str = ""  # the same, in words
 
     @model_validator(mode="after")
@@ -240,16 +240,16 @@ class Pending(Briefing):
     confirmer: str = ""  # the one person whose own confirmation is needed
     requirements: list[Requirement] = []  # where there are several
     conflict: dict[str, list[str]] = {}  # who gave which verdict, where people disagree
-    reference: str = ""  # of an external wait
-    question: str = ""  # that the model asks the user
+    reference: str = ""  # set for an `external` wait
+    question: str = ""  # set for a `question`
     escalated: bool = False
 
 
 class Status(BaseModel):
     state: State
     pending: list[Pending]
-    turns: int = 0  # answered so far
-    answer: str = ""  # of the last of them
+    turns: int = 0  # how many turns have been answered
+    answer: str = ""  # the answer of the last turn
     waiting_for: list[str] = []  # in words, what holds the run up beside `pending`
 
 
@@ -310,7 +310,7 @@ class RunReport(BaseModel):
     writes: list[CallRecord] = []  # each write that happened, child agents' included
     writes_omitted: int = 0
     not_undone: list[CallRecord] = []
-    run_id: str = ""  # the handle to every call and the whole answer, in the audit
+    run_id: str = ""  # the run's id in the store, whose audit has every call and the whole answer
     seal: Seal | None = None
 
 
@@ -337,7 +337,7 @@ def tool_error_text(error_type: str, message: str) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    """Each field and the rule it broke, without the values, which may be secret."""
+    """Lists each field with the rule that it broke. The values are left out, since they may be secret."""
     problems = [
         f"{'.'.join(map(str, item['loc'])) or 'the value'}: {item['msg'].removeprefix('Value error, ')}"
         for item in error.errors(include_url=False, include_input=False)[:10]

@@ -1,4 +1,4 @@
-"""The calling service's end of a trace."""
+"""Continuing the calling service's trace into a run."""
 
 import json
 from typing import Any
@@ -12,11 +12,11 @@ CALLER_HEADER = "_tracer-data"  # as the tracing interceptors of Temporal's SDKs
 
 
 def carrying_current_span(temporal: client.Client) -> client.Client:
-    """The same connection, which starts workflows as part of the caller's trace, if there is one."""
+    """Returns a client on the same connection that starts workflows as part of the caller's trace, if there is one."""
     if not trace.get_current_span().get_span_context().is_valid:
         return temporal
     config = temporal.config(active_config=True)
-    config["plugins"] = []  # they have had their say in the active config
+    config["plugins"] = []  # the active config already has their changes
     config["interceptors"] = [*config["interceptors"], _Caller()]
     return client.Client(**config)
 

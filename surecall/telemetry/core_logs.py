@@ -7,7 +7,10 @@ from temporalio import runtime
 
 
 def forward_to_python() -> None:
-    """The core would print them on standard output, in a form of its own and in the middle of a command's JSON."""
+    """Sends the core's logs to Python's logging.
+
+    Otherwise they go to standard output, even in the middle of a command's JSON.
+    """
     forwarding = runtime.LogForwardingConfig(logging.getLogger("temporalio.core"))
     config = runtime.LoggingConfig(runtime.LoggingConfig.default.filter, forwarding)
     with contextlib.suppress(RuntimeError):  # it is done already, or the application has a runtime of its own

@@ -17,7 +17,7 @@ class Event:
     kind: str
     run_id: str
     call_id: str
-    tool: str  # a declared one, or UNKNOWN_TOOL
+    tool: str  # the name of a declared tool, or UNKNOWN_TOOL
     json: str
 
     @functools.cached_property

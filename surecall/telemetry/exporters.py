@@ -13,7 +13,7 @@ from surecall.telemetry.settings import TelemetrySettings
 if TYPE_CHECKING:
     from surecall.telemetry.metrics import Metrics
 
-served: list["Metrics"] = []  # what this process's workers count into
+served: list["Metrics"] = []  # the metrics that this process's workers update
 
 
 def _otel(*names: str) -> tuple[str, str]:
@@ -27,7 +27,7 @@ def _needs_extra(variable: str) -> SurecallError:
 
 
 def _asks_for_traces() -> str:
-    """The variable that does."""
+    """Returns the name of the variable that switches traces on, if one does."""
     chooser, exporter = _otel("TRACES_EXPORTER")
     locator, endpoint = _otel("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
     if _otel("SDK_DISABLED")[1] == "true" or exporter == "none" or not (exporter or endpoint):

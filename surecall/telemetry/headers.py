@@ -25,7 +25,7 @@ SpanId = Annotated[str, Field(pattern="^([0-9a-f]{16})?$")]
 
 
 class RunTrace(BaseModel):
-    """A run's span. Its id follows from the run's, so any worker can put spans under it, and any can end it."""
+    """A run's span. Its id is derived from the run's id, so any worker can add spans under it, and any can end it."""
 
     trace_id: str = Field(pattern="^[0-9a-f]{32}$")
     span_id: SpanId = ""
@@ -46,7 +46,7 @@ class RunTrace(BaseModel):
 
 
 def _of_caller(headers: Mapping[str, Payload]) -> RunTrace | None:
-    """Any client can send anything here, and a run must not fail for it."""
+    """Reads the caller's trace header. A client can send anything here, and a bad header must not fail the run."""
     try:
         carrier = json.loads(headers.get(CALLER_HEADER, Payload()).data)
         found, state = _TRACEPARENT.match(carrier["traceparent"]), str(carrier.get("tracestate", ""))
@@ -59,7 +59,7 @@ def _of_this_run() -> RunTrace:
     info = workflow.info()
     seed = hashlib.sha256((info.run_id if info.cron_schedule else info.first_execution_run_id).encode()).hexdigest()
     run = RunTrace.read(info.headers) or _of_caller(info.headers) or RunTrace(trace_id=seed[:32])
-    if not run.span_id:  # else it has continued as new
+    if not run.span_id:  # a run that has continued as new already has one
         run.span_id, run.began = seed[32:48], int(info.workflow_start_time.timestamp() * 1e9)
     return run
 

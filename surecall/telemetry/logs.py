@@ -14,7 +14,7 @@ from surecall.codec.failures import unreadable_behind
 from surecall.telemetry import core_logs, step
 from surecall.telemetry.settings import TelemetrySettings
 
-# What could steer a terminal, begin a line, or turn the text around.
+# Characters that could control a terminal, start a new line, or reverse the text's direction.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _IN_PLAIN_LINES = ("tenant", "workflow_id", "call_id", "repeat_of", "error")
@@ -43,7 +43,9 @@ def to_stderr(settings: TelemetrySettings) -> Iterator[None]:
 
 
 def _is_wanted(record: logging.LogRecord) -> bool:
-    """Below warnings, libraries log URLs and request bodies. They are heard only if their logger was given a level."""
+    """Drops libraries' records below WARNING, which hold URLs and request bodies, unless their logger was given a
+    level.
+    """
     package, path = record.name.partition(".")[0], record.pathname
     is_library = "site-packages" in path or "dist-packages" in path or path.startswith(_STDLIB)
     if record.levelno >= logging.WARNING or package == "surecall" or not is_library:
@@ -52,7 +54,7 @@ def _is_wanted(record: logging.LogRecord) -> bool:
 
 
 def _missing_codec_in_one_line(record: logging.LogRecord) -> bool:
-    """Temporal's SDK logs it with a traceback that adds nothing."""
+    """Shortens the SDK's log of a missing codec to one line, since its traceback adds nothing."""
     if record.exc_info and (unreadable := unreadable_behind(record.exc_info[1])):
         record.msg, record.args, record.exc_info, record.exc_text = str(unreadable), (), None, None
     return True

@@ -67,7 +67,7 @@ class Metrics:
                     self._completions.labels(agent, event.tool, event.data["outcome"]).inc()
                 case "returned":
                     self._attempts.labels(agent, event.tool, event.data["outcome"]).inc()
-                    if "seconds" in event.data:  # one that was recorded after an outage has none
+                    if "seconds" in event.data:  # a result that was recorded after an outage has no duration
                         self._tool_seconds.labels(agent, event.tool).observe(event.data["seconds"])
                 case "reminded" | "escalated":
                     self._reminders.labels(agent, event.tool, event.kind).inc()
@@ -98,7 +98,10 @@ class Metrics:
 
 
 class _Waiting(Collector):
-    """Read from the store at each scrape: one worker asks, another takes the answer, and both may restart."""
+    """Counts waiting calls from the store at each scrape.
+
+    No worker can count them, since a wait may begin and end on different ones.
+    """
 
     def __init__(self) -> None:
         self._sources: list[tuple[asyncio.AbstractEventLoop, Store, Collection[str]]] = []
@@ -118,7 +121,7 @@ class _Waiting(Collector):
             reading = asyncio.run_coroutine_threadsafe(store.read(_waiting, list(agents)), loop)
             try:
                 found |= reading.result(_STORE_SECONDS)
-            except (TimeoutError, SQLAlchemyError):  # a gap is the truth, and zero would be a lie
+            except (TimeoutError, SQLAlchemyError):  # report nothing, since zero would be false
                 reading.cancel()
                 logger.warning("the metrics lack what waits for a decision: the database did not answer")
         calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
@@ -133,7 +136,7 @@ class _Waiting(Collector):
 
 
 def _waiting(connection: Connection, agents: list[str]) -> dict[str, dict[str, tuple[int, float]]]:
-    """By agent and kind: how many calls wait, and for how long the first has."""
+    """Returns how many calls wait, and how long the oldest has waited, by agent and kind."""
     calls = (
         select(pending.c.agent, KIND.label("kind"), pending.c.asked_at).where(pending.c.agent.in_(agents)).subquery()
     )

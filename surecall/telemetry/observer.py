@@ -1,4 +1,4 @@
-"""What a worker plugs in: it tells logs, metrics and spans what its activities do."""
+"""The worker's interceptor, which reports what its activities do to logs, metrics and spans."""
 
 import contextlib
 import logging
@@ -26,10 +26,10 @@ _spans: ContextVar["StepSpans | None"] = ContextVar("surecall_spans", default=No
 
 
 class Observer(worker.Interceptor):
-    """Looks at what is configured when the worker starts, and adds nothing for what is not."""
+    """Sets up only the kinds of telemetry that are configured when the worker starts."""
 
     def __init__(self, database_url: str | None, tool_names: Mapping[str, Collection[str]]) -> None:
-        """`tool_names` holds each served agent's, and is filled as the worker opens them."""
+        """`tool_names` maps each served agent to its tools' names. The worker fills it as it opens the agents."""
         self._tool_names = tool_names
         self._traces = exporters.has_tracer_provider()
         self._metrics = next(iter(exporters.served), None)
@@ -74,7 +74,7 @@ class Observer(worker.Interceptor):
         return spans.active(None if name in ACTIVITY_NAMES.values() else self._label(name))
 
     def _label(self, tool: str) -> str:
-        """A model can invent any number of names, and say anything in them."""
+        """Keeps invented tool names out of labels, since a model can make up any number of them, with any content."""
         is_declared = any(tool in names for names in self._tool_names.values())
         return tool if is_declared or not tool else UNKNOWN_TOOL
 
@@ -92,11 +92,14 @@ class Observer(worker.Interceptor):
                     self._log(event, events)
                 elif event.kind == "ended" and spans:
                     spans.end_run(event, await self._requests(event))
-        except Exception:  # the work is committed, and must not be tried again for the sake of its report
+        except Exception:  # the work is committed, so a failure to report it must not cause a retry
             logger.exception("telemetry failed")
 
     async def _requests(self, ended: Event) -> list[str]:
-        """Read last of all, when it is known which of a user's words were secrets."""
+        """Reads the user's messages.
+
+        This waits until the run has ended, when all secrets in them are known and masked.
+        """
         here = step.current.get()
         if not (self._with_content and here and here.subject.run) or here.subject.run.root:
             return []
@@ -128,7 +131,7 @@ class _Activity(worker.ActivityInboundInterceptor):
 
 
 class _ObservedModel(Model):
-    """Wraps a model that is open. The router's requests pass through it too."""
+    """Wraps an open model to observe its requests, including those of the router."""
 
     def __init__(self, model: Model, metrics: "Metrics | None") -> None:
         self._model, self._metrics = model, metrics

@@ -1,4 +1,4 @@
-"""A run's own span. A run outlives processes, so no object can hold it open: it is made whole when the run ends."""
+"""A run's own span. A run can outlive a process, so the span is not held open, but is created when the run ends."""
 
 import copy
 
@@ -28,7 +28,7 @@ class RunSpan:
 
     @property
     def context(self) -> Context:
-        """For the spans within the run."""
+        """Returns the context that the spans within the run use as their parent."""
         if self._run.flags is not None and not hasattr(self._tracer, "id_generator"):
             return self._parent  # this provider picks its own ids, so the run's span can only be their sibling
         return self._under(self._run.span_id, self._is_sampled(self._parent))
@@ -47,7 +47,7 @@ class RunSpan:
         return self._under(run.parent_id, sampled)
 
     def _is_sampled(self, parent: Context) -> bool:
-        """The standard samplers go by the parent and the trace's id, so every worker comes to the same answer."""
+        """The standard samplers depend only on the parent and the trace's id, so every worker gets the same answer."""
         sampler = getattr(self._tracer, "sampler", None)
         return sampler is None or sampler.should_sample(parent, self.generate_trace_id(), "").decision.is_sampled()
 

@@ -1,4 +1,4 @@
-"""Spans, named as OpenTelemetry's GenAI conventions name them. Only activities make them, and no replay runs those."""
+"""Spans, named by OpenTelemetry's GenAI conventions. Only activities create them, so a replay never repeats one."""
 
 import contextlib
 import time
@@ -46,7 +46,7 @@ class StepSpans:
 
     @contextlib.contextmanager
     def active(self, tool: str | None) -> Iterator[None]:
-        """Whatever the activity's own code traces goes under its call or, with no `tool`, under its run."""
+        """Puts any spans of the activity's own code under its call, or under its run if there is no `tool`."""
         with contextlib.ExitStack() as stack:
             if self._run:
                 parent = trace.set_span_in_context(trace.get_current_span(self._run.context))
@@ -120,7 +120,7 @@ class StepSpans:
         span.end()
 
     def _settled_elsewhere(self, settled: Event, events: Sequence[Event]) -> None:
-        """A call that ended outside a tool's activity: refused, rejected, repeated, or answered by another agent."""
+        """Adds the span of a call that ended outside a tool's activity: refused, rejected, repeated or delegated."""
         span = self._start_call(settled.tool, settled.call_id)
         if self._with_content:
             call = self._step.subject.call
@@ -170,7 +170,7 @@ class StepSpans:
 
 @contextlib.contextmanager
 def _current(span: Span) -> Iterator[None]:
-    """An exception's text is content, so it is not recorded."""
+    """Makes a span current without recording exceptions, whose text may hold users' data."""
     with trace.use_span(span, record_exception=False, set_status_on_exception=False):
         try:
             yield

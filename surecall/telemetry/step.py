@@ -15,7 +15,7 @@ from surecall.protocol.packing import unpack
 
 
 class Subject(BaseModel):
-    """What any activity's input says of its run and its call."""
+    """The fields of an activity's input that identify its run and its call."""
 
     run: RunRef | None = None
     call: Call | None = None
@@ -34,7 +34,7 @@ class Step:
         try:
             subject: Subject = unpack(Subject, self._args[0])
             return subject
-        except (ValueError, IndexError, UnreadablePayload):  # the activity itself refuses it
+        except (ValueError, IndexError, UnreadablePayload):  # the activity itself will report the bad input
             return Subject()
 
     @property

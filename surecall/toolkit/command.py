@@ -85,7 +85,7 @@ def command_tool(settings: Command, roles: Sequence[str]) -> Tool[..., Any]:
 
 
 def _possible_paths(argument: str) -> Iterator[str]:
-    """Only the program knows which arguments are paths: also try those in --file=x, -xfx, @x and a,b."""
+    """Yields each part of an argument that a program might take as a path, as in --file=x, -xfx, @x and a,b."""
     yield argument
     yield argument.partition("=")[2]
     yield from re.split("[=,:@]", argument)
@@ -108,7 +108,7 @@ def _sandbox(folder: Path | None, program: str) -> list[str]:
 
 @functools.cache
 def bubblewrap_runs() -> bool:
-    """Being installed is not enough: many containers forbid the namespaces that it needs."""
+    """Whether bubblewrap works here. It may be installed and still fail, since many containers forbid namespaces."""
     try:
         return subprocess.run([*_sandbox(None, "/bin/sh"), "true"], capture_output=True, timeout=5).returncode == 0
     except (OSError, subprocess.TimeoutExpired):
@@ -158,7 +158,7 @@ async def _run(argv: list[str], settings: Command, sandboxed: bool) -> dict[str,
         raise OutcomeUnknown(f"The program was stopped after {settings.timeout:g} s, perhaps half done.") from None
     finally:
         with contextlib.suppress(ProcessLookupError, PermissionError), contextlib.closing(process):
-            os.killpg(process.get_pid(), signal.SIGKILL)  # with all that it started
+            os.killpg(process.get_pid(), signal.SIGKILL)  # also ends the processes that it started
             await output.exited.wait()
     if output.size > RUNAWAY_BYTES:
         raise OutcomeUnknown(f"The program was stopped, perhaps half done, for too much output:\n{output}")

@@ -1,4 +1,4 @@
-"""Connections to a team's own database, and what its faults say about trying again."""
+"""Connections to the user's own database, and which of its errors are worth a retry."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,7 +53,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, writes: bool = False) -> Iterator[sa.Connection]:
-        """Only one that `writes` is committed."""
+        """Opens a transaction, which is committed only if `writes` is set."""
         try:
             connection = self._engine.connect()
         except DBAPIError as error:

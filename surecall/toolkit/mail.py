@@ -111,7 +111,7 @@ class Mail(Section):
         return message.as_bytes()
 
     async def _open_message(self, smtp: aiosmtplib.SMTP, recipients: Sequence[str]) -> aiosmtplib.protocol.SMTPProtocol:
-        """All that comes before the content. Whatever fails here, nothing was sent."""
+        """Does all that comes before sending the content. If anything fails here, no mail was sent."""
         try:
             async with asyncio.timeout(self.timeout):
                 await smtp.connect()

@@ -14,7 +14,7 @@ from surecall.tools.declaration import Tool, tool
 from surecall.tools.options import Approval, Key, Routing
 from surecall.tools.schema.annotations import Meanings
 
-SPARE_SECONDS = 10  # the senders' own timeouts come first, since they know whether anything was sent
+SPARE_SECONDS = 10  # lets the senders time out first, since only they know whether anything was sent
 _RECENTLY = timedelta(days=1)
 
 

@@ -57,7 +57,10 @@ _WORDS = {
 
 
 def link(call: Waiting) -> str:
-    """To the call's page in the console at `SURECALL_CONSOLE_URL`. It needs a login, and decides nothing."""
+    """Returns the address of the call's page at `SURECALL_CONSOLE_URL`.
+
+    The page needs a login, and opening it decides nothing.
+    """
     return f"{_console()}/calls/{call.call_id}"
 
 
@@ -129,7 +132,10 @@ def _of_call(call: Waiting, language: Language) -> tuple[str, list[str], dict[st
 
 
 def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str, Any]]:
-    """A run that is resumed ends again, with another seal."""
+    """Builds the notice of a run's end.
+
+    Its id depends on the seal, because a run that is resumed ends a second time.
+    """
     counts = {"writes": len(run.writes) + run.writes_omitted, "failed_writes": len(run.failed_writes)}
     data = run.model_dump(include=_ENDED_FIELDS) | counts | {"link": f"{_console()}/runs/{run.run_id}"}
     facts = _facts({"agent": run.agent, "tenant": run.tenant, "user": run.user}, _WORDS[language])
@@ -176,7 +182,7 @@ def _facts(facts: Mapping[str, str], words: Mapping[str, str]) -> list[str]:
 
 @contextlib.contextmanager
 def _again_if_in_doubt() -> Iterator[None]:
-    """Being told twice is better than not at all."""
+    """Retries a notice that may have been sent, since telling people twice is better than not at all."""
     try:
         yield
     except OutcomeUnknown as error:

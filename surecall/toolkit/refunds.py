@@ -15,7 +15,7 @@ from surecall.tools.declaration import Tool, tool
 from surecall.tools.options import Approval, Key, Limit
 from surecall.tools.schema.annotations import Unit
 
-# Exact inside, and a plain number to the model.
+# A Decimal in Python, and a plain number in the schema that the model sees.
 Money = Annotated[Decimal, Field(gt=0, lt=10**15), WithJsonSchema({"type": "number", "exclusiveMinimum": 0})]
 
 

@@ -105,7 +105,7 @@ class ShopDatabase(Database):
         return Table(connection, name, self.settings.names)
 
     def visible(self, orders: Table, ctx: ToolContext) -> Condition:
-        """Staff see every order. Others see those whose `user_id` is the run's user."""
+        """Matches the orders that the run may see: all for staff, and otherwise those of the run's user."""
         if {role.casefold() for role in ctx.roles} & {role.casefold() for role in self.staff_roles}:
             return sa.true()
         return has_id(orders["user_id"], ctx.user)
@@ -122,7 +122,7 @@ class ShopDatabase(Database):
         return sa.select(*plain, self.parts(orders["amount"]).label("parts"), created.label("created_at"))
 
     def parts(self, amount: sa.Column[Any]) -> sa.ColumnElement[int]:
-        """An amount as a whole number, which any database adds up exactly. `money` turns it back."""
+        """Converts an amount to a whole number, which any database adds up exactly. `money` converts it back."""
         return sa.cast(sa.func.round(sa.cast(amount, sa.Numeric(28, 4)) * _PARTS, 0), sa.BigInteger)
 
     def money(self, parts: int | Decimal | None) -> Decimal:
@@ -153,7 +153,7 @@ class ShopDatabase(Database):
         return f"{stored.replace(tzinfo=stored.tzinfo or self.settings.timezone).astimezone(zone):%Y-%m-%d %H:%M}"
 
     def since(self, column: sa.Column[Any], day: date, zone: ZoneInfo) -> Condition:
-        """From the start of `day` in `zone`. A stored date with no time of day is taken as it stands."""
+        """Matches times from the start of `day` in `zone`. A stored date with no time of day is compared as it is."""
         midnight = datetime.combine(day, time(), zone)
         start = self.stored_time(column, midnight)
         if self.kind != "sqlite" or isinstance(column.type, sa.Integer):
@@ -190,21 +190,24 @@ def has_id(column: sa.Column[Any], text: str) -> Condition:
 
 
 def is_called(users: Table, who: str) -> Condition:
-    """By a part of the name, or by the whole address or id."""
+    """Matches users by a part of their name, or by their whole address or id."""
     who = who.strip()
     by_name = users["name"].icontains(who, autoescape=True) if who and not who.isdecimal() else sa.false()
     return by_name | (sa.func.lower(users["email"]) == who.lower()) | has_id(users["id"], who)
 
 
 def sanitized(label: Any) -> Any:
-    """A name or a status for a trusted result. Outsiders write those, so it must not spell an address or an id."""
+    """Makes a name or a status safe for a trusted result.
+
+    Outsiders write these, so they must not contain an address or an id.
+    """
     if not isinstance(label, str):
         return label
     return re.sub(r"[\d@]", "*", unicodedata.normalize("NFKC", label))[:MAX_LABEL_CHARACTERS]
 
 
 def listing(name: str, items: list[dict[str, Any]]) -> dict[str, Any]:
-    """`items` may hold one more than is listed, which shows that there are more."""
+    """Builds a list for the model. `items` may have one item too many, which shows that there are more."""
     if not items:
         return {"note": f"No {name} were found.", name: []}
     if len(items) > MAX_LISTED:

@@ -49,7 +49,8 @@ def sql_tool(settings: Sql, roles: Sequence[str]) -> Tool[..., Any]:
 
     @tool(
         effect="read",
-        timeout=settings.timeout + 3 * WAIT_SECONDS,  # the database's limit comes first, and that one is not retried
+        # The database's own limit must expire first, because that error is not retried.
+        timeout=settings.timeout + 3 * WAIT_SECONDS,
         roles=roles,
         validate=allowed,
         trusted=False,  # rows hold anyone's text, and SELECT 'a' || 'b' spells any value
@@ -88,7 +89,7 @@ def sql_tool(settings: Sql, roles: Sequence[str]) -> Tool[..., Any]:
 
 
 def _restrain(connection: sa.Connection, seconds: float) -> None:
-    """Have the database itself refuse writes and keep the time. An SQLite file is opened read-only already."""
+    """Has the database itself refuse writes and enforce the timeout. A SQLite file is already opened read-only."""
     if connection.dialect.name == "sqlite":
         driver, deadline = cast(sqlite3.Connection, connection.connection.driver_connection), time.monotonic() + seconds
         driver.set_progress_handler(lambda: time.monotonic() > deadline, 1000)

@@ -28,7 +28,9 @@ _ONE_SELECT = "Only one SELECT statement is allowed, and nothing in it may write
 
 
 def checked(query: str, dialect: str, tables: Collection[str]) -> str:
-    """The query written out again from its tree, so that the database runs just what was checked."""
+    """Checks a query, and writes it out again from its parse tree, so that the database runs exactly what was
+    checked.
+    """
     if len(query) > MAX_QUERY_CHARACTERS:
         raise ValueError(f"The query is longer than {MAX_QUERY_CHARACTERS:,} characters.")
     try:
@@ -51,7 +53,7 @@ def checked(query: str, dialect: str, tables: Collection[str]) -> str:
 
 
 def _function(node: exp.Expr, dialect: str) -> str | None:
-    """The name by which the database would call it. Operators have none."""
+    """Returns the name under which the database would call a function. Operators have none."""
     if isinstance(node, exp.Dot):  # schema.function(x), and PostgreSQL's (x).function
         return node.sql(dialect)
     if isinstance(node, exp.Anonymous | exp.AnonymousAggFunc):
@@ -76,7 +78,7 @@ def _reads_another_table(node: exp.Expr, dialect: str, allowed: set[tuple[str, .
 
 
 def _named_queries(node: exp.Expr) -> list[exp.Identifier]:
-    """What the enclosing WITH clauses define at this place. Elsewhere the same name means a real table."""
+    """Returns the names that the enclosing WITH clauses define here. Elsewhere the same name means a real table."""
     visible: list[exp.CTE] = []
     while (parent := node.parent) is not None:
         if isinstance(parent, exp.With):

@@ -39,7 +39,7 @@ def user_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
             return listing("users", [{"user_id": row[0], "name": sanitized(row[1]), "email": row[2]} for row in rows])
 
     def deleted_at(connection: sa.Connection, users: Table, user_id: int) -> Any:
-        """Refuses a user who cannot be deleted."""
+        """Returns when a user was deleted, and raises if there is no such user or they may not be deleted."""
         query = sa.select(users["role"], users["deleted_at"]).where(has_id(users["id"], str(user_id)))
         if (user := connection.execute(query.with_for_update()).first()) is None:
             raise ValueError(f"There is no user {user_id}.")

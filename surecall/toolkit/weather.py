@@ -140,7 +140,7 @@ async def _find(settings: Weather, city: str) -> Place:
 
 
 def _plain(name: str) -> str:
-    """The same for Xi'an and xian, and for 深圳市 and 深圳."""
+    """Normalises a place name, so that Xi'an equals xian, and 深圳市 equals 深圳."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name))).casefold().rstrip("市省")
 
 
@@ -152,7 +152,8 @@ async def _ask(settings: Weather, url: str, query: dict[str, Any], expected: typ
     if status != 200 or reply.get("error"):
         reason = quoted(reply.get("reason", "no reason given"), key)
         message = f"Open-Meteo refused (HTTP {status}): {reason}"
-        if status == 429 and not re.search("hour|daily", reason, re.IGNORECASE):  # those are too long to wait out
+        # Hourly and daily quotas take too long to wait for.
+        if status == 429 and not re.search("hour|daily", reason, re.IGNORECASE):
             raise ToolError(message, retry_after=60 if "minute" in reason.lower() else 1)
         raise ToolError(message, retryable=status >= 500)
     try:

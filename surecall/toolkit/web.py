@@ -39,9 +39,10 @@ async def exchange(
     post: bytes | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> tuple[int, dict[str, Any]]:
-    """The status and the JSON object of the reply; the object is empty if the reply was anything else.
+    """Sends a request, and returns the status and the reply's JSON object, which is empty if the reply was anything
+    else.
 
-    A POST is taken for a write: once it may have left, a fault is an unknown outcome.
+    A POST counts as a write: once it may have been sent, any fault is an unknown outcome.
     """
     target = httpx2.URL(url).copy_merge_params(query)
     private = _in_private_request.set(True)
@@ -74,7 +75,7 @@ async def exchange(
 
 
 def quoted(said: object, *secrets: str | None) -> str:
-    """A service's own words, on one short line, without the credentials that it may echo."""
+    """Shortens a service's error message to one line, and removes any credentials that it echoes."""
     text = str(said)
     for secret in filter(None, secrets):
         text = text.replace(secret, "***")

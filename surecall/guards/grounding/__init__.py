@@ -1,4 +1,4 @@
-"""Whether a value stands, whole, in what the user said or a tool returned."""
+"""Checking that a value appears, as a whole, in what the user said or a tool returned."""
 
 from surecall.guards.grounding.spelling import comparable
 

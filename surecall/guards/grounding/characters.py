@@ -1,4 +1,4 @@
-"""The characters that words are made of, and the forms of them that a reader takes as the same."""
+"""The characters that words are made of, and the variants of them that count as equal."""
 
 import re
 import unicodedata
@@ -11,7 +11,8 @@ LETTERS = (
 UNSPACED = "\u0e00-\u0eff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"
 IN_WORD = f"0-9_{LETTERS}\u0660-\u0669²³¹¼-¾\u2070-\u209f\u2150-\u218f"
 
-# Not all of NFKC, which would make 102 of `10²`, and 1100 of `①100`. The Chinese comma stays, since it parts a list.
+# Only a part of NFKC, which would turn `10²` into 102 and `①100` into 1100. The Chinese comma separates items, so it
+# stays.
 _VARIANTS = re.compile("[\u2f00-\u2fdf\ufb00-\ufb06\ufe50-\ufe6b\uff01-\uff0b\uff0d-\uffee№]+")
 _TYPOGRAPHY = {
     **dict.fromkeys("‘’ʼ", "'"),
@@ -24,7 +25,7 @@ _TYPOGRAPHIC = re.compile(f"[{''.join(_TYPOGRAPHY)}]")
 
 
 def plain(text: str) -> str:
-    """With ordinary widths, quotes, dashes and spaces, and no invisible marks. Letter case is kept."""
+    """Normalises widths, quotes, dashes and spaces, and removes invisible marks. Letter case is kept."""
     if text.isascii():
         return text
     text = _VARIANTS.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)

@@ -47,7 +47,7 @@ _OFFSET = re.compile(r"(?: ?(?:utc|gmt)| (?=[+-]\d{4}))?([+-])([01]\d)(?::?([0-5
 
 
 class Moment(NamedTuple):
-    """What stands in a text up to `end`. The day and the time are as they were written, in their own zone."""
+    """A date or a time that ends at `end` in a text. Both are kept as written, in their own zone."""
 
     end: int
     day: date | None
@@ -62,7 +62,7 @@ class Moment(NamedTuple):
 
 
 def moment_at(text: str, at: int) -> Moment | None:
-    """A date, a time, or both. `03/04/2026` is none of them, since it could be either of two days."""
+    """Reads a date, a time or both. `03/04/2026` is not read, since it could be either of two days."""
     for form in _DATES:
         if (found := form.match(text, at)) and (day := _date(found)):
             gap = _BEFORE_TIME.match(text, found.end())
@@ -73,7 +73,7 @@ def moment_at(text: str, at: int) -> Moment | None:
 
 
 def day_of_any_year_at(text: str, at: int) -> tuple[int, str] | None:
-    """The end of a date that has no year, and its month and day as `03-14`."""
+    """Reads a date that has no year. Returns where it ends, and its month and day as `03-14`."""
     for form in _DAYS_OF_ANY_YEAR:
         if (found := form.match(text, at)) and found["month"] != "may" and (day := _date(found)):
             return found.end(), f"{day:%m-%d}"

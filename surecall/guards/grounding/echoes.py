@@ -1,4 +1,4 @@
-"""Telling what a tool found from what it only gave back: `ORD-999`, when it was asked for `999`."""
+"""Recognising echoes: values in a result that only repeat the call's arguments, such as `ORD-999` for `999`."""
 
 import re
 from collections.abc import Iterator
@@ -13,26 +13,26 @@ from surecall.guards.grounding.finder import Finder, tokens_of
 from surecall.guards.grounding.numerals import digits
 from surecall.guards.grounding.reading.token import Reading
 
-# With `limit=10`, the tenth order is no echo.
+# Arguments that only select a page. With `limit=10`, an `ORD10` in the result is not an echo.
 _PAGING = re.compile(r"(?i:limit|offset|skip|top(?:_?[kn])?|(?:per_?)?page(?:_?(?:size|n[a-z]+))?|max.*|size)")
-# With `quantity=1`, nor is the new order `ORD1`.
+# Arguments that are quantities. With `quantity=1`, a new order `ORD1` is not an echo.
 _MEASURE = re.compile(r"(?i:(?:.*_)?(?:count|quantity|qty|amount|price|days|nights|hours|guests|priority|level|depth))")
 _PART = re.compile(rf"[0-9]++(?:\.[0-9]++)?|[{LETTERS}]++|[^\W_]")
 _LAST_NAME = re.compile(r"[^\s/\\_:-]++\Z")
 _DAY = re.compile(r"(?:[0-9]{4}-)?([0-9]{2}-[0-9]{2})(?:T|\Z)")
 _TIME = re.compile(r"(?:\A|T)([0-9]{2}:[0-9]{2}):[0-9]{2}")
-_TAIL = 8  # digits that stay the same, with or without a country's code
+_TAIL = 8  # the last digits of a phone number, which are the same with or without a country code
 
 
 class Echoes:
-    """The arguments of one call."""
+    """Tells which values in a result may have come from the arguments of its call."""
 
     def __init__(self, arguments: Any, finder: Finder) -> None:
         self._repeated: set[int] = set()
         self._paging: set[int] = set()
-        self._holders: dict[str, str] = {}  # each part of a value, and the first whole value that holds it
+        self._holders: dict[str, str] = {}  # maps each part of an argument to the first argument that has it
         for field in dict.fromkeys(fields_in(arguments, all_keys=True)):
-            if field.is_key and not field.name:  # a parameter's name is the developer's
+            if field.is_key and not field.name:  # a parameter's name comes from the developer, not from the model
                 continue
             is_paging = _is_paging(field)
             (self._paging if is_paging else self._repeated).update(finder.find(field))
@@ -42,11 +42,11 @@ class Echoes:
                     self._add(field._replace(value=unquote(field.value)))
 
     def repeats(self, place: int, field: Field) -> bool:
-        """Whether the value at that place in the finder was itself an argument."""
+        """Whether the finder's value with that index was itself an argument."""
         return place in self._repeated or (place in self._paging and not field.in_list)
 
     def made_from(self, value: Reading) -> set[str]:
-        """The arguments that hold all that sets this value apart from others of its kind. Empty if they do not."""
+        """Returns the arguments from which the distinctive parts of this value could have been put together, if any."""
         for core in _cores(value):
             if core and all(part in self._holders for part in core):
                 return {self._holders[part] for part in core}
@@ -65,7 +65,10 @@ class Echoes:
 
 
 def _is_paging(field: Field) -> bool:
-    """`n` and `k` could name anything, so they count only with a number as small as a page."""
+    """Whether an argument only selects a page.
+
+    `n` and `k` could mean anything, so they count only if they are below 100.
+    """
     text = str(field.value)
     return text.isdigit() and (len(text) < 3 if field.name in ("n", "k") else bool(_PAGING.fullmatch(field.name)))
 

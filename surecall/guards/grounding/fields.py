@@ -1,4 +1,4 @@
-"""The single texts and numbers in a message, a result or a call's arguments."""
+"""Splitting a message, a result or a call's arguments into its individual texts and numbers."""
 
 import re
 from collections.abc import Iterator
@@ -24,18 +24,21 @@ _Member = Field | tuple[Any, str, bool]  # a key, or a value with its `name` and
 
 
 def parsed(text: str) -> Any:
-    """Numbers keep all their digits. The hook also lets other threads run while a large text is parsed."""
+    """Parses JSON without rounding numbers. The object hook lets other threads run while a large text is parsed."""
     return structured(text, parse_float=Decimal, parse_int=Decimal, object_hook=lambda found: found)
 
 
 def without_cut_value(text: str) -> str:
-    """A text may have been cut inside a value, which would make `ORD12` of `ORD123`. JSON is cut between items."""
+    """Drops the last value of a text that was cut, since `ORD12` may be the start of `ORD123`.
+
+    JSON is cut between items, so it stays whole.
+    """
     last = _LAST_VALUE_REVERSED.match(text[:-300:-1])
     return text[: len(text) - last.end()] if last and parsed(text) is text else text
 
 
 def fields_in(data: Any, *, all_keys: bool = False) -> Iterator[Field]:
-    """Keys that only name a field are left out, unless `all_keys`."""
+    """Yields each text and number. Keys that are only field names are left out, unless `all_keys` is set."""
     waiting: list[Iterator[_Member]] = [iter([(data, "", False)])]
     while waiting:
         for member in waiting[-1]:
@@ -55,7 +58,7 @@ def fields_in(data: Any, *, all_keys: bool = False) -> Iterator[Field]:
 
 
 def at_path(data: Any, path: tuple[str, ...]) -> Iterator[Any]:
-    """All that a path leads to. It passes through lists, and `*` stands for each key of a mapping."""
+    """Yields every value at a path. A path passes through lists, and `*` stands for each key of a mapping."""
     data = _opened(data)
     if not path:
         yield data
@@ -68,7 +71,7 @@ def at_path(data: Any, path: tuple[str, ...]) -> Iterator[Any]:
 
 
 def _opened(item: Any) -> Any:
-    """JSON in a text is read as JSON, and a table's rows as records."""
+    """Parses JSON that is held in a text, and turns a table's rows into records."""
     item = parsed(item) if isinstance(item, str) else item
     if isinstance(item, dict) and isinstance(item.get("columns"), list) and isinstance(item.get("rows"), list):
         names = [str(column) for column in item["columns"]]
@@ -90,7 +93,10 @@ def _members(item: dict[str, Any] | list[Any], name: str, in_list: bool, all_key
 
 
 def _is_index(item: dict[str, Any]) -> bool:
-    """Whether a mapping holds like things, each under its name: records of one shape, addresses, or numbers."""
+    """Whether a mapping's keys are data, not field names.
+
+    They are if its values are records of one shape, addresses or numbers.
+    """
     if len(item) < 2:
         return False
     first = next(iter(item.values()))
@@ -107,5 +113,5 @@ def _is_data(key: str) -> bool:
 
 
 def _without_keys(text: str) -> str:
-    """For JSON that was cut, or stands among other words."""
+    """Removes the keys from JSON that cannot be parsed, because it was cut or is surrounded by other words."""
     return _QUOTED_KEY.sub(lambda found: found[0] if _is_data(found[2]) else " ", text)

@@ -1,4 +1,4 @@
-"""Which of many values stand whole in a field."""
+"""Finding which of many values appear whole in a field."""
 
 import re
 import unicodedata
@@ -27,7 +27,10 @@ _NUMBER_LIST = re.compile(r"[0-9]++(?:,[0-9]++)++")
 
 
 def as_reading(value: Any) -> Reading:
-    """A number, which only a number can ground, or else a text as it is written."""
+    """Converts a value to the form in which it is compared.
+
+    A number matches only a number, and anything else is a text.
+    """
     if isinstance(value, SecretStr | SecretBytes | Secret):
         value = value.get_secret_value()
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
@@ -46,7 +49,7 @@ def tokens_of(field: Field) -> Iterator[Token]:
 
 
 class Finder:
-    """Answers with the places of values in the sequence that it was given."""
+    """Looks for a sequence of values, and identifies each by its index in that sequence."""
 
     def __init__(self, values: Sequence[Reading]) -> None:
         self._places: dict[Reading | Phrase, list[int]] = defaultdict(list)
@@ -59,7 +62,10 @@ class Finder:
         self._clues = clues if len(clues) <= _FEW and all(clues) else None
 
     def find(self, field: Field, *, names_fill_it: bool = False) -> set[int]:
-        """With `names_fill_it`, a name or a phrase counts only if it is all of the field."""
+        """Returns the indexes of the values in a field.
+
+        With `names_fill_it`, a name or a phrase must be the whole field.
+        """
         if self._clues is not None:
             text = plain(str(field.value)).lower()
             if not any(clue in text for clue in self._clues):
@@ -81,7 +87,9 @@ class Finder:
 
 
 def _clue(value: Reading) -> str:
-    """What each spelling of an id or an address holds, so that most fields of a large result need no reading."""
+    """Returns a substring that every spelling of an id or an address contains, so that fields without it can be
+    skipped.
+    """
     found = _SPELT_ONE_WAY.fullmatch(value) if isinstance(value, str) else None
     return found[1].lower() if found and _forms(value) == {found[0].lstrip("#").lower()} else ""
 
@@ -94,7 +102,7 @@ def _forms(value: Reading) -> set[Reading | Phrase]:
     forms: set[Reading | Phrase] = {spelling(value)}
     words = tuple(token.word for token in tokens(value))
     inner = [word for word in words if word not in _SENTENCE_MARKS]
-    # `Inc.` is a name with its dot, but in `ORD1.` the dot is the sentence's.
+    # The dot belongs to the name in `Inc.`, but to the sentence in `ORD1.`
     if len(words) > 1 and (len(inner) > 1 or (words[0].isalpha() and words[1:] in ((".",), ("!",)))):
         forms.add(words)
     if _NUMBER_LIST.fullmatch(value):

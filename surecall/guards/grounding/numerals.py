@@ -27,7 +27,7 @@ _CHINESE_PART = re.compile(r"[0-9][0-9,]*(?:\.[0-9]+)?|\S")
 
 
 def digits(number: Decimal) -> str:
-    """With no exponent and no needless zero. Exact, unlike `normalize`."""
+    """Writes a number with no exponent and no needless zeros. Unlike `Decimal.normalize`, it never rounds."""
     if not number.is_finite() or abs(number.adjusted()) > 100:
         return str(number).lower()
     text = format(number, "f") if number else "0"
@@ -35,7 +35,7 @@ def digits(number: Decimal) -> str:
 
 
 def from_english(words: list[str]) -> Decimal | None:
-    """None for words that make no one number, such as `five six`."""
+    """Converts English number words. Returns None if they are not a single number, as in `five six`."""
     total = group = 0
     room = 100  # the next small word must be below this
     for word in words:
@@ -51,7 +51,7 @@ def from_english(words: list[str]) -> Decimal | None:
 
 
 def from_chinese(text: str) -> Decimal:
-    """`三万五`, `一百零五`, `1.5万`, `3万5千`, or digit by digit as in `二〇二六`."""
+    """Converts Chinese numbers such as `三万五`, `一百零五`, `1.5万`, `3万5千` and `二〇二六`."""
     whole, _, fraction = text.partition("点")
     terms: list[tuple[Decimal, int]] = []  # each with its scale
     pending = ""

@@ -7,7 +7,7 @@ Phrase = tuple[str, ...]
 
 
 class Phrases:
-    """A state is a beginning of some phrase, and state 0 is the empty one."""
+    """Each state stands for a prefix of some phrase. State 0 is the empty prefix."""
 
     def __init__(self, phrases: Iterable[Phrase]) -> None:
         self._next: list[dict[str, int]] = [{}]
@@ -33,7 +33,7 @@ class Phrases:
         return self._next[state].get(word, 0)
 
     def ended_in(self, states: Iterable[int]) -> Iterable[Phrase]:
-        """Each phrase once, however many of the states end with it."""
+        """Yields the phrases that end in any of these states, each once."""
         seen = {0}
         for state in states:
             while state not in seen:

@@ -27,20 +27,23 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Derivation:
-    """A result that holds the value, but may have made it from these arguments. It counts if they have a source."""
+    """A result that has the value, but may have built it from these arguments.
+
+    It counts only if they are grounded too.
+    """
 
     origin: str
     arguments: frozenset[str]
 
 
 def split_source(source: str) -> tuple[str, tuple[str, ...]]:
-    """A tool's name, and the path into its result."""
+    """Splits a source into a tool's name and a path into its result."""
     name, *path = source.split(".")
     return name, tuple(path)
 
 
 class Search:
-    """For values that must all come from the same `sources`, or from anywhere if there are none."""
+    """Looks for values that must all come from the same `sources`, or from any source if there are none."""
 
     def __init__(self, values: Sequence[Any], sources: Sequence[str] = ()) -> None:
         readings = [as_reading(value) for value in values]
@@ -91,7 +94,7 @@ class Search:
                 return
 
     def vouch_for(self, arguments: set[str]) -> None:
-        """Takes these `doubtful_arguments` as grounded."""
+        """Records that these `doubtful_arguments` are grounded, and so are the values that were built from them."""
         for place, found in self._derivations.items():
             if origins := sorted(each.origin for each in found if each.arguments <= arguments):
                 self._origins.setdefault(place, origins[0])
@@ -106,7 +109,7 @@ class Search:
         data = parsed(evidence.text)
         for path in paths:
             seen = set()
-            # As a list, since what a path leads to is a field even if it is one text.
+            # Wrapped in a list, so that a single text at the path is treated as a field, and not as free text.
             for field in fields_in(list(at_path(data, path)) if path else data, all_keys=not evidence.tool):
                 if field not in seen:
                     seen.add(field)

@@ -1,6 +1,6 @@
-"""One spelling for all the ways to write one value.
+"""Normalising the many ways to write one value to a single spelling.
 
-Stored keys and locks are hashes of these spellings. To change one is to forget the writes that were made with it.
+Stored keys and locks are hashes of these spellings. If you change a spelling, they no longer match earlier writes.
 """
 
 import re
@@ -41,14 +41,17 @@ _MARK = re.compile(r"#(?=\w)")
 
 
 def comparable(value: Any) -> str:
-    """Equal for two spellings of one value, such as `#ORD1` and `ord1`. Where that is in doubt, they differ."""
+    """Returns a text that is equal for two spellings of one value, such as `#ORD1` and `ord1`.
+
+    If in doubt, they differ.
+    """
     if isinstance(value, SecretStr | SecretBytes | Secret | bytes):
         return dumps(canonical(value), sort_keys=True)
     match value := canonical(value):
         case str():
             return spelling(plain(value).strip())
         case None:
-            return "NULL"  # no text is spelt so
+            return "NULL"  # no normalised text can equal this
         case bool():
             return str(value).lower()
         case int():
@@ -61,7 +64,7 @@ def comparable(value: Any) -> str:
 
 
 def spelling(text: str) -> str:
-    """Of a text that is `plain` already, and has no outer space."""
+    """Normalises a text that has already been through `plain`, and has no space at either end."""
     if text.isascii() and text.isalnum() and len(text) < 14 and text[0].isalpha():
         return text.lower()
     if location := _location(text):
@@ -89,7 +92,7 @@ def is_grouped_number(text: str) -> bool:
 
 
 def _location(text: str) -> str | None:
-    """Case matters in a path, but for Windows, and in all of a URL that follows the host."""
+    """Normalises a path or a URL. Case is kept in a path that is not a Windows path, and in a URL after its host."""
     if url := _URL.fullmatch(text):
         scheme, rest = url[1].lower(), url[4]
         if scheme in ("http://", "https://") and not ("?" in rest or "#" in rest):

@@ -15,7 +15,7 @@ class DecisionKind(WaitKind):
     is_decision = True
     yes: Verdict
     no: Verdict
-    vote: Verdict  # the one of those that needs the approval's quorum
+    vote: Verdict  # the verdict that needs the approval's quorum
 
     def rules(self, call: Call, wait: OpenWait, starter: str) -> list[ApprovalRule]:
         return escalated(call.rules, wait.waited, starter) or [ApprovalRule()]
@@ -52,11 +52,11 @@ class DecisionKind(WaitKind):
         """Applies a decision that counts. To end the wait, it sets `each.question` to None."""
 
     def expire(self, each: OpenCall, wait: OpenWait) -> None:
-        """For a write, what the ledger knows is reported in place of this."""
+        """Ends the call. For a write, the ledger's record takes precedence over this result."""
         each.ending = CallResult(outcome="expired", text="Nobody approved this call in time, so it did not run.")
 
     def add_vote(self, each: OpenCall, votes: list[Vote], decision: Decision, starter: str) -> bool:
-        """False if it does not count: an edit can call for other approvers than its author."""
+        """Adds a vote, and returns whether it counts. It does not if an edit has moved the call to other approvers."""
         assert each.question is not None
         rules = self.rules(each.call, each.question, starter)
         if all(unentitled(rule, decision.by, decision.roles, starter) for rule in rules):

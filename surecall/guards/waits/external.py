@@ -16,5 +16,5 @@ class ExternalWait(WaitKind):
         return {"reference": wait.detail}
 
     def expire(self, each: OpenCall, wait: OpenWait) -> None:
-        """One more attempt asks the store, where a completion may have just arrived."""
+        """Lets one more attempt look in the store, where a completion may have just arrived."""
         each.timed_out = wait.claim

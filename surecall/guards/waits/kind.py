@@ -1,4 +1,4 @@
-"""What every kind of wait must say."""
+"""The base class of the kinds of wait."""
 
 from abc import ABC, abstractmethod
 from datetime import datetime
@@ -14,9 +14,9 @@ class WaitKind(ABC):
 
     name: PendingKind
     heading: str
-    ended_by: str  # for whoever sends it something else
+    ended_by: str  # how to end it, for error messages
     is_decision = False  # people end it with `decide`, and the notifiers tell them of it
-    admins_may_answer = False  # where the call has no approvers
+    admins_may_answer = False  # applies only if the call has no approvers
     notice: dict[str, str] = {}  # a notifier's first line, by language
 
     def rules(self, call: Call, wait: OpenWait, starter: str) -> list[ApprovalRule]:
@@ -31,11 +31,11 @@ class WaitKind(ABC):
         """The fields of its `Pending` that are particular to the kind."""
 
     def overrules(self, decision: Decision) -> bool:
-        """Whether the decision keeps the call from running as it stands, and so beats the votes that came before."""
+        """Whether the decision stops the call from running in its current form, and so overrides earlier votes."""
         return False
 
     def objection(self, decision: Decision, pending: Pending, starter: str, now: datetime) -> str | None:
-        """Why a decision changes nothing."""
+        """Returns the reason why a decision is refused, if it is."""
         return f"this call waits for {self.ended_by}"
 
     @abstractmethod

@@ -26,7 +26,7 @@ class UnknownOutcomeWait(DecisionKind):
         return super().timeout(call, settings) or settings.unknown_outcome_timeout
 
     def answer(self, each: OpenCall, decision: Decision, starter: str) -> Consequence:
-        """One person's `happened` is believed, unless another disagrees: then each side needs the quorum."""
+        """One person's `happened` is enough, unless another disagrees. Then each side needs the quorum."""
         wait = each.question
         assert wait is not None
         rules = self.rules(each.call, wait, starter)

@@ -66,7 +66,11 @@ def _digits(text: str) -> str:
 
 
 def read_iban(text: str, at: int) -> Read:
-    """Its check digits tell its last group from a short word that follows. Without them, that needs a digit."""
+    """Reads an IBAN.
+
+    Its check digits show whether a short word at its end belongs to it. If they fail, it must end in groups of
+    digits.
+    """
     found = _IBAN.match(text, at)
     if found is None:
         return None

@@ -42,7 +42,7 @@ def read_amount(text: str, at: int) -> Read:
     found = _NUMBER.match(text, at)
     if found is None or _RATIO.match(text, at) or (found["late_minus"] and not found["currency"]):
         return None
-    if found["currency"] and text[at - 1 : at].isdigit():  # in `50USD 138 0013 8000`, it is the number's before it
+    if found["currency"] and text[at - 1 : at].isdigit():  # in `50USD 138 0013 8000`, USD belongs to the 50
         return None
     if found["minus"] == "-" and _NO_SIGN_AFTER.search(text, max(0, at - 4), at):
         return None
@@ -55,7 +55,7 @@ def read_amount(text: str, at: int) -> Read:
         parts = re.split("([,， ])", written)
         if len(parts) == 1:
             return None
-        if " " in written:  # the next may begin an amount of its own
+        if " " in written:  # the next group of digits may be another amount
             return [*tokens, _part(sign + parts[0])], start + len(parts[0])
         if len(parts) == 3 and _could_be_either(text, start, written):
             return [*tokens, Token(spelling(sign + written))], end
@@ -67,7 +67,7 @@ def read_amount(text: str, at: int) -> Read:
 
 
 def _as_one_number(text: str, start: int, end: int, is_money: bool) -> str | None:
-    """With a decimal point and no other separator. None for a list, a version or an address."""
+    """Rewrites digits with a decimal point and no other separator. Returns None for a list, a version or an address."""
     written = text[start:end]
     if len(written) > _LONGEST:
         return None
@@ -85,7 +85,7 @@ def _as_one_number(text: str, start: int, end: int, is_money: bool) -> str | Non
 
 
 def _is_continental(text: str, start: int, end: int, is_money: bool) -> bool:
-    """`1.500` is one and a half, unless it counts euros."""
+    """Whether the dot separates thousands. `1.500` is one and a half, unless it is an amount of euros."""
     written = text[start:end]
     if "," in written or written.count(".") > 1:
         return "," in written or is_money
@@ -107,7 +107,7 @@ def _is_one_amount(text: str, start: int, written: str, is_money: bool) -> bool:
 
 
 def _could_be_either(text: str, start: int, written: str) -> bool:
-    """With no word to say which, `120,500` is neither two ids nor one amount."""
+    """Whether digits such as `120,500` could be two ids or one amount, with no word nearby to say which."""
     pair = re.fullmatch("([0-9]{3}),([0-9]{3})", written)
     return pair is not None and pair[1][:2] != pair[2][:2] and not context.follows_label(text, start)
 
@@ -120,7 +120,7 @@ def _part(written: str) -> Token:
 def _scaled(found: re.Match[str], tokens: list[Token], written: str, is_money: bool) -> Read:
     text, start, end = found.string, found.start("digits"), found.end()
     number, scales = Decimal(written), (found["scale"] or "").lower().split()
-    if scales in (["m"], ["b"]) and not is_money:  # metres, minutes or a seat
+    if scales in (["m"], ["b"]) and not is_money:  # here the letter may mean metres, minutes or a seat
         return None
     for scale in scales:
         number *= _SCALES.get(scale, Decimal("NaN"))
@@ -138,7 +138,10 @@ def _scaled(found: re.Match[str], tokens: list[Token], written: str, is_money: b
 
 
 def amount_readings(number: Decimal) -> tuple[Reading, ...]:
-    """Of what is surely a quantity, and no version: as text, it may come with two decimals or with the fewest."""
+    """Returns the forms that match a quantity.
+
+    Unlike a version, it may be written with two decimals or with the fewest.
+    """
     if not number.is_finite():
         return ()
     fewest = digits(number)

@@ -1,4 +1,4 @@
-"""What the words around some digits say of them: `users 101,102` are two ids, and `$101,102` is one amount."""
+"""Using nearby words to interpret digits: `users 101,102` are two ids, and `$101,102` is one amount."""
 
 import re
 

@@ -6,14 +6,15 @@ from surecall.guards.grounding.characters import IN_WORD, UNSPACED
 from surecall.guards.grounding.reading.token import FULL_STOP, Read, Token
 from surecall.guards.grounding.spelling import spelling
 
-# Chinese follows a path with no space. It is part of one only where it begins a name, or an extension follows it.
+# Chinese text can follow a path with no space. It counts as part of the path only at the start of a name, or before
+# an extension.
 _PROSE = "(?<!新建)文件夹|目录|这个|那个|[下里中]面?的|复制|拷贝|移动|[移挪]到|删[掉除了]|改名|重命名|发给"
 _CHINESE_NAME = (
     rf"(?<=[/\\=_#-])[{UNSPACED}](?:(?!{_PROSE})[{UNSPACED}])*+"
     rf"|(?<!\.[a-z]{{2}})(?<!\.[a-z]{{3}})(?<!\.[a-z]{{4}})(?:(?!{_PROSE}|[和与及或到为成])[{UNSPACED}]){{1,20}}+"
     rf"(?=[0-9{UNSPACED}]{{0,20}}+\.[A-Za-z])"
 )
-_INNER = rf"(?!{FULL_STOP})[.:=?!]++(?=[{IN_WORD}/\\*%])"  # at the end, these are the sentence's
+_INNER = rf"(?!{FULL_STOP})[.:=?!]++(?=[{IN_WORD}/\\*%])"  # at the end of a path, these marks belong to the sentence
 _BRACKETS = rf"\([{IN_WORD}.,-]{{1,60}}\)|\{{[{IN_WORD},]{{1,60}}\}}|\[[{IN_WORD}]{{0,60}}\]"
 _PIECE = rf"[{IN_WORD}/~@%+&#$-]++|\\|{_CHINESE_NAME}|{_INNER}|{_BRACKETS}|'(?![sS]\b)(?=[{IN_WORD}])"
 _GLOB = r"(?<=[/\\])\*\*?|(?<!\*)\*(?!\*)|(?<=[/\\])\.\.?(?=\s)"
@@ -44,12 +45,12 @@ def read_location(text: str, at: int) -> Read:
 
 
 def is_one_path(field: str) -> bool:
-    """A field needs no quotes around a path that has spaces."""
+    """Whether a whole field is one path. In a field, a path may have spaces without being in quotes."""
     return _ONLY_A_PATH.fullmatch(field) is not None
 
 
 def web_readings(word: str) -> tuple[str, ...]:
-    """People leave out `https://`, and tools ask for it, or the other way round."""
+    """Returns a URL's other forms, since people may leave out the `https://` that a tool asks for, or the reverse."""
     if word.startswith(("https://", "http://")):
         return (word.partition("://")[2],)
     return (f"https://{word}", f"http://{word}") if _HOST.fullmatch(word) else ()

@@ -21,7 +21,7 @@ def read_moment(text: str, at: int) -> Read:
     if (day := day_of_any_year_at(text, at)) and _stands_alone(text, day[0]):
         return [Token(spelling(text[at : day[0]]), (day[1],))], day[0]
     if month := _MONTH_OF_YEAR.match(text, at) or _CHINESE_MONTH_OF_YEAR.match(text, at):
-        # Its year and its month are values too, so only the first of them is taken here.
+        # The year and the month are also values of their own, so only the first of the two is consumed here.
         first = min("year", "month", key=month.start)
         readings = [f"{month['year']}-{month_number(month['month']):02}"]
         return [Token(month[first].lower(), (*readings, *number_readings(month[first])))], month.end(first)

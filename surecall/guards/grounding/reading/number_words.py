@@ -46,7 +46,7 @@ def read_english_number(text: str, at: int) -> Read:
         return None
     words = [word for word in re.split("[ -]", found["words"].lower()) if word != "and"]
     number = None if found["rest"] or _PART_OF.search(text, max(0, at - 20), at) else from_english(words)
-    if words == ["one"] and not is_money(text, at, found.end()):  # the other one
+    if words == ["one"] and not is_money(text, at, found.end()):  # usually a pronoun, as in "the other one"
         number = None
     readings = () if number is None else amount_readings(-number if found["minus"] else number)
     first, *others = found[0].lower().split()
@@ -61,7 +61,7 @@ def read_chinese_number(text: str, at: int) -> Read:
     readings = () if found["vague"] else amount_readings(-number if found["minus"] else number)
     if _IS_ARABIC.search(found[0]):
         return [Token(spelling(found[0]), readings)], found.end()
-    # These characters also make names and words, as in 张三 and 一起, so each stays a token.
+    # These characters also occur in names and words, such as 张三 and 一起, so each remains a token of its own.
     is_counted = found["whole"] != "一" and _MEASURE.match(text, found.end())
     is_scaled = len(found[0]) > 1 and found[0] != "一点"
     if not (is_scaled or is_counted or is_money(text, at, found.end())):

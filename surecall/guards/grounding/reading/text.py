@@ -1,4 +1,4 @@
-"""A whole text as tokens, in time that is in step with its length."""
+"""Splitting a text into tokens, in linear time."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ _MAY_BEGIN_MORE = (
     rf"|(?:{'|'.join([*ENGLISH_DIGITS, *ENGLISH_SCALES])})\b)|[A-Za-z]{{2}}[0-9]{{2}}[ -]"
 )
 _NUMERALS = f"{''.join(CHINESE_DIGITS)}十拾负"
-# Most places hold a plain word or integer, which needs no reader.
+# Most tokens are plain words or integers, which need none of the readers.
 _NEXT = re.compile(
     rf"\s*+(?:#(?=\w))?(?:(?P<worded>{_MAY_BEGIN_MORE})"
     rf"|(?P<integer>(?![0-9]{{8}}\b)[0-9]{{1,30}}+(?=,\s|[\n、]|\Z))"
@@ -27,7 +27,7 @@ _NEXT = re.compile(
     rf"|(?![{_NUMERALS}]|[上中下]午|[早晚]上|凌晨|傍晚)[{UNSPACED}])"
     rf"|(?P<digit>[0-9])|(?P<letter>[{IN_WORD}])|(?P<chinese>[{UNSPACED}])|(?P<other>\S))"
 )
-# The first reader that knows its kind takes the place.
+# The first reader that recognises the text at a position wins, so the order matters.
 _READERS: dict[str, list[Callable[[str, int], Read]]] = {
     "worded": [read_location, read_moment, read_iban, read_amount, read_english_number, read_word],
     "digit": [read_location, read_moment, read_grouped_digits, read_chinese_number, read_amount, read_word],
@@ -44,7 +44,7 @@ _ITEM_NUMBER = re.compile(
 
 
 def tokens(text: str) -> Iterator[Token]:
-    """Of a text that is `plain` already."""
+    """Splits a text that has already been normalised with `plain`."""
     item_numbers = _item_numbers(text)
     at = 0
     while found := _NEXT.match(text, at):

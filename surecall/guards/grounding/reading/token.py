@@ -1,4 +1,4 @@
-"""What a text is read into, and where one value ends."""
+"""Tokens, and the patterns that say where a value ends."""
 
 import re
 from decimal import Decimal
@@ -13,8 +13,8 @@ Reading = str | Decimal
 class Token(NamedTuple):
     """A whole value, a word, a Chinese character or a punctuation mark."""
 
-    word: str  # its spelling, which is what a phrase is made of
-    readings: tuple[Reading, ...] = ()  # the other values that it states
+    word: str  # its normalised spelling, which is used to match phrases
+    readings: tuple[Reading, ...] = ()  # other values that it also matches
 
 
 Read = tuple[list[Token], int] | None
@@ -40,5 +40,5 @@ def ends_at(text: str, at: int) -> bool:
 
 
 def number_readings(word: str) -> tuple[Reading, ...]:
-    """The number that a run of digits states, if `word` is one."""
+    """Returns the number that `word` stands for, if it is a run of digits."""
     return (Decimal(word),) if word.isascii() and word.isdigit() and len(word) <= 100 else ()

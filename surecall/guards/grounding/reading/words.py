@@ -1,4 +1,4 @@
-"""Ids, mail addresses, host names and plain words: all that runs on without a space."""
+"""Ids, mail addresses, host names and plain words, all of which are written without spaces."""
 
 import re
 
