@@ -57,6 +57,7 @@ nav:
           - models.md
           - waits.md
           - service.md
+          - http-api.md
           - tenants.md
       - Other agents:
           - sessions.md

@@ -21,7 +21,14 @@ from surecall.admin.requests import require_same_request
 from surecall.client.requests import payload, start
 from surecall.client.run import ANSWER_WITHIN, Attachments, Run
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.messages import CALL_UPDATE, DELIVERED_SIGNAL, IS_OPEN_QUERY, SEND_AGAIN, TOOLS_UPDATE
+from surecall.protocol.messages import (
+    CALL_UPDATE,
+    DELIVERED_SIGNAL,
+    IS_OPEN_QUERY,
+    SEND_AGAIN,
+    SESSION_TITLE,
+    TOOLS_UPDATE,
+)
 from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, ToolPage
 
 if TYPE_CHECKING:
@@ -43,9 +50,7 @@ class Session(Run):
 
     async def open(self) -> None:
         """Calls go only to the execution that was checked here, even if someone else takes the id later."""
-        await start(
-            self._temporal, self._agent, "ToolSession", self._request, self.id, "tool session", self._own_tenant
-        )
+        await start(self._temporal, self._agent, "ToolSession", self._request, self.id, SESSION_TITLE, self._own_tenant)
         described = await self._handle.describe()
         await require_same_request(self._temporal, self.id, "ToolSession", json.loads(self._request.payload.data))
         first = described.raw_info.first_run_id or None

@@ -16,7 +16,7 @@ from surecall.console.conversations import Conversation
 from surecall.console.deciding import Choice
 from surecall.console.streams import Follower, Numbered
 from surecall.protocol.limits import MAX_HISTORY_LINES
-from surecall.protocol.payloads import Say
+from surecall.protocol.payloads import SaySignal
 
 _STILL_OPEN = "The run goes on, but this stream has reached its time limit. Send the same request again to follow it."
 _INTERRUPT_ID = re.compile(r"(\w{1,64})\.(\w{1,64})\.(\d{1,9})")  # the call, its digest, and the last event sent
@@ -70,7 +70,7 @@ async def _answer(conversation: Conversation, entry: ui.ResumeEntry) -> tuple[tu
     elif not is_resolved:
         await conversation.cancel()
     elif isinstance(answer := payload.get("answer"), str) and answer.strip():
-        await conversation.say(Say(message=answer), call.call_id)
+        await conversation.say(SaySignal(message=answer, call_id=call.call_id))
     else:
         raise HTTPException(422, 'resume: the payload must be {"answer": "…"}')
     return version, int(named[3])

@@ -17,7 +17,7 @@ from surecall.console.conversations import Conversation
 from surecall.console.deciding import UNREACHABLE, PathId
 from surecall.console.rendering import redirect, render
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.payloads import Say
+from surecall.protocol.payloads import SaySignal
 from surecall.store import audit, indexing, runs, search, stream_chunks
 from surecall.store.timeline import timeline
 
@@ -91,8 +91,8 @@ async def _own(visit: Visit, run: str) -> Conversation:
     return conversation
 
 
-def _said(message: str) -> Say:
-    return Say(message=message.replace("\r\n", "\n"))
+def _said(message: str, call_id: str = "") -> SaySignal:
+    return SaySignal(message=message.replace("\r\n", "\n"), call_id=call_id)
 
 
 async def _say(conversation: Conversation, message: str, call_id: str = "") -> bool:
@@ -102,7 +102,7 @@ async def _say(conversation: Conversation, message: str, call_id: str = "") -> b
         return sum(record.kind == "message" for record in audit.records(connection, conversation.run_id))
 
     before = await conversation.visit.store.read(count)
-    await conversation.say(_said(message), call_id)
+    await conversation.say(_said(message, call_id))
     for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
         await asyncio.sleep(pause)
         if await conversation.visit.store.read(count) > before:

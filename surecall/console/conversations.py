@@ -17,12 +17,13 @@ from surecall.console import controls
 from surecall.console.access import Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
 from surecall.console.deciding import NOT_FOUND
-from surecall.protocol.payloads import Say
+from surecall.protocol.payloads import SaySignal
 from surecall.store import audit, executions, inbox, runs
 from surecall.store.accounts import Person
 from surecall.store.audiences import ADMIN
 from surecall.store.audit import Record
 from surecall.store.runs import StoredRun
+from surecall.store.timeline import calls_in, kind_of_run
 
 NOT_OPEN = "This agent is not open to chat. Its operator can name it in SURECALL_CONSOLE_AGENTS."
 NOT_YOUR_RUN = "Only the person who started a run can talk to it."
@@ -87,7 +88,10 @@ class Conversation:
         answers = [str(each.data.get("answer")) for each in records if each.kind == "answered"]
         asked = sum(each.kind == "message" and not each.call_id for each in records)
         pending = await store.read(self.waiting)
-        state: Any = "waiting" if pending else "idle" if asked and asked == len(answers) else "working"
+        is_idle = 0 < asked == len(answers)
+        if kind_of_run(records) == "session":
+            is_idle = all(call.outcome for call in calls_in(records))
+        state: Any = "waiting" if pending else "idle" if is_idle else "working"
         return Progress(
             id=self.id,
             run_id=self.run_id,
@@ -105,22 +109,23 @@ class Conversation:
             raise HTTPException(403, NOT_YOUR_RUN)
         _require_open(self.visit, self.agent)
 
-    async def say(self, say: Say, call_id: str = "") -> None:
+    async def say(self, say: SaySignal) -> None:
         """The run would drop a message that it cannot use, and only its audit would tell."""
         self.require_own()
         if not self.is_open:
             raise HTTPException(409, controls.HAS_ENDED)
         questions = [call.call_id for call in await self.visit.store.read(self.waiting) if call.kind == "question"]
-        if not (call_id in questions if call_id else questions or await self._takes_messages()):
+        if not (say.call_id in questions if say.call_id else questions or await self._takes_messages()):
             raise HTTPException(409, NOT_LISTENING)
-        await self.run.say(say.message, tool_choice=say.tool_choice, attachments=say.attachments, call_id=call_id)
+        await self.run.say(**dict(say))
 
     async def _takes_messages(self) -> bool:
         """After a continue-as-new or a resume, the request is out of sight, and the run itself decides."""
         kind, request = await first_request(self.visit.site.temporal, self.run.id)
         records = await self.visit.store.read(audit.records, self.run_id)
         is_closed = any(each.kind == "signal" and each.data.get("name") == "close" for each in records)
-        return kind != "ToolRun" and not is_closed and ("message" not in request or bool(request.get("keep_open")))
+        stays_open = "message" not in request or bool(request.get("keep_open"))
+        return kind not in ("ToolRun", "ToolSession") and not is_closed and stays_open
 
     async def cancel(self) -> None:
         if not has_role(self.visit.person, ADMIN):

@@ -20,6 +20,7 @@ class Translator:
         self.thread_id, self.turn, self.is_in_turn = thread_id, 0, False
         self.said: dict[str, str] | None = None  # the user's messages by id, where they are to be sent too
         self._queued: list[Record] = []
+        self._is_session = False  # whose answers are given elsewhere, so that all of it is one turn
         self._calls: dict[str, CallRecords] = {}
         self._announced: set[str] = set()
         self._draft_id = self._draft = ""
@@ -27,11 +28,14 @@ class Translator:
     def take(self, item: Record | Chunk) -> Iterator[ui.BaseEvent]:
         if isinstance(item, Chunk):
             yield from self._stream(item)
+        elif item.kind == "message" and self._is_session and not item.call_id:
+            yield from self._begin(item)
         elif item.kind == "message":
             self._queued += [] if item.call_id else [item]
         elif item.call_id:
             yield from self._call(item)
         elif item.kind == "resumed" or (item.kind == "started" and item.data.get("type") != "agent"):
+            self._is_session = item.data.get("type") == "session"
             yield from self._begin()
         elif item.kind == "model_failed" or item.data.get("unusable"):
             yield from self._discard()

@@ -18,6 +18,7 @@ from surecall.console import access
 from surecall.console.language import CHINESE, in_chinese, language_of
 from surecall.console.visible import as_json, visible
 from surecall.guards.operations import plain_number
+from surecall.protocol.messages import SESSION_TITLE
 from surecall.store.audit import LATEST_TIME
 from surecall.store.readers import is_auditor
 from surecall.store.timeline import did_not_succeed
@@ -93,6 +94,7 @@ def _environment(language: str) -> jinja2.Environment:
     environment.globals.update(
         is_auditor=is_auditor, has_role=access.has_role, may_decide=access.may_decide, may_object=access.may_object
     )
+    environment.globals["SESSION_TITLE"] = SESSION_TITLE
     environment.filters.update(
         visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold
     )

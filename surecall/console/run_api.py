@@ -73,9 +73,9 @@ async def get_run(visit: SignedIn, run: str) -> Progress:
 
 @router.post("/api/runs/{run}/say", responses=_CHANGES, operation_id="say")
 async def say(visit: SignedIn, run: str, said: SaySignal) -> Progress:
-    """Answer the question that waits, or else begin the next turn. Sent twice, it is said twice."""
+    """Answer the question that waits, or else begin the next turn. Messages with one id count once."""
     conversation = await conversations.find(visit, run)
-    await conversation.say(said, said.call_id)
+    await conversation.say(said)
     return await conversation.progress()
 
 

@@ -19,12 +19,22 @@ from surecall.console.deciding import NOT_FOUND
 from surecall.console.rendering import render
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
+from surecall.protocol.messages import SESSION_TITLE
 from surecall.protocol.payloads import Usage
 from surecall.store import audit, executions, inbox, runs
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import NO_FAILURE, CallRecords, Step, calls_in, did_not_succeed, ending, timeline
+from surecall.store.timeline import (
+    NO_FAILURE,
+    CallRecords,
+    Step,
+    calls_in,
+    did_not_succeed,
+    ending,
+    kind_of_run,
+    timeline,
+)
 
 NO_SUCH_PAGE = "This run has no such page."
 NO_CODEC = "This console cannot read the seal. It needs the workers' SURECALL_CODEC."
@@ -39,6 +49,7 @@ router = APIRouter()
 class Story:
     """What the store holds of a run. For the run at the top, `calls` are those of its child agents too."""
 
+    kind: str
     family: list[StoredRun]
     steps: list[Step]
     calls: list[tuple[StoredRun, CallRecords]]
@@ -50,8 +61,9 @@ class Story:
 
     @property
     def title(self) -> str:
-        """The first message, with the secrets of the whole family masked. A run with no model has its tool's name."""
-        return next(iter(self.said.values()), "") or next((call.tool for _, call in self.calls), "")
+        """The first message, with the secrets of the whole family masked. A direct call has its tool's name."""
+        untitled = SESSION_TITLE if self.kind == "session" else next((call.tool for _, call in self.calls), "")
+        return next(iter(self.said.values()), untitled)
 
     @property
     def writes(self) -> list[tuple[StoredRun, CallRecords]]:
@@ -132,6 +144,7 @@ def _story(connection: Connection, run: StoredRun) -> Story:
     calls = [(member, call) for member in members for call in calls_in(records[member.id])]
     own, end = records.get(run.id, []), ending(records.get(run.id, []))
     return Story(
+        kind=kind_of_run(own),
         family=family,
         steps=timeline(own),
         calls=sorted(calls, key=lambda each: each[1].at),

@@ -41,6 +41,7 @@ MISCONFIGURED = "Misconfigured"
 STORE_UNAVAILABLE = "StoreUnavailable"
 SEND_AGAIN = "SendAgain"  # a session is about to end, or to continue as new
 RUN_FAILED = "RunFailed"
+SESSION_TITLE = "tool session"  # stands where another run has its first message
 BAD_REQUEST = "BadRequest"
 
 STATUS_QUERY = "status"

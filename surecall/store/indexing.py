@@ -18,7 +18,7 @@ from surecall.store.database import insert_new
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 from surecall.store.terms import term
-from surecall.store.timeline import CallRecords, calls_in
+from surecall.store.timeline import CallRecords, calls_in, kind_of_run
 
 MOST_TERMS = 40_000  # of one run. PostgreSQL's limit for a document is 1 MB
 NO_TIMING = -1.0
@@ -159,7 +159,7 @@ def _values(value: Any) -> Iterator[str]:
 def _call_rows(family: Family) -> Iterator[dict[str, Any]]:
     for member in family.members:
         records = family.records[member.id]
-        is_direct = bool(records) and records[0].data.get("type") == "tool"
+        is_direct = kind_of_run(records) == "tool"
         for call in calls_in(records):
             if call.outcome:
                 yield {

@@ -112,8 +112,15 @@ def calls_in(records: Iterable[Record]) -> list[CallRecords]:
     return [step for step in timeline(records) if isinstance(step, CallRecords)]
 
 
+def kind_of_run(records: Sequence[Record]) -> str:
+    """`agent`, `tool` or `session`, by the first record of its audit."""
+    return str(records[0].data.get("type")) if records else ""
+
+
 def _in_turns(records: Sequence[Record]) -> list[Record]:
     """A message that came during a turn is moved to where its own turn begins."""
+    if kind_of_run(records) == "session":  # its answers are given elsewhere
+        return list(records)
     ordered: list[Record] = []
     queued: list[Record] = []
     is_in_turn, resumed = False, max((record.seq for record in records if record.kind == "resumed"), default=0)

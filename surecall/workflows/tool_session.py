@@ -18,6 +18,7 @@ from surecall.protocol.messages import (
     DELIVERED_SIGNAL,
     IS_OPEN_QUERY,
     SEND_AGAIN,
+    SESSION_TITLE,
     TOOLS_UPDATE,
     Call,
     CheckProposal,
@@ -60,7 +61,7 @@ class ToolSession(BaseRun[SessionRequest]):
 
     async def begin(self, request: SessionRequest) -> None:
         self.state.keep_open, self.state.session.turnless = True, request.turnless
-        await self.open_in_store("tool session")
+        await self.open_in_store(SESSION_TITLE)
 
     async def work(self) -> Ending:
         state, scheduler = self.state, self.scheduler

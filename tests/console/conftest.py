@@ -1,20 +1,15 @@
 import contextlib
-import os
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import httpx
 import pytest
-from filelock import FileLock
 from playwright.async_api import async_playwright, expect
 
-from surecall._utils.text import digest
 from surecall.console import running
 from surecall.store import accounts
 from surecall.store.tenants import TenantStore
-from tests.console.shop import Shop
+from tests.console.shop import Shop, program
+from tests.node import installed
 from tests.support import unique
 
 
@@ -30,24 +25,9 @@ def open_agent():
 
 
 @pytest.fixture(scope="session")
-def node_modules():
-    """The official AG-UI client and axe-core, as `node/package.json` pins them."""
-    if shutil.which("npm") is None:
-        _missing("these tests need Node.js and npm on PATH")
-    source = Path(__file__).with_name("node")
-    cache = Path(tempfile.gettempdir()) / f"surecall-node-{digest((source / 'package.json').read_text())}"
-    with FileLock(f"{cache}.lock"):
-        shutil.copytree(source, cache, dirs_exist_ok=True)
-        if not (cache / "node_modules/.package-lock.json").exists():
-            subprocess.run(
-                ["npm", "install", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=cache, check=True, timeout=100
-            )
-    return cache / "node_modules"
-
-
-def _missing(why):
-    stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-    stop(why)
+def npm_project():
+    """With the official AG-UI client and axe-core."""
+    return installed(Path(__file__).with_name("node"))
 
 
 @pytest.fixture
@@ -58,11 +38,12 @@ async def console(temporal, store, database_url, open_agent):
 
 @pytest.fixture
 def token(store):
-    """Makes an account, and gives its token."""
+    """Gives a token of an account, which it makes if there is none."""
 
     async def make(name, *roles, tenant="", all_tenants=False):
         own = TenantStore(store, tenant)
-        await own.write(accounts.add, accounts.person(name, roles, tenant, all_tenants))
+        if not await own.read(accounts.find, name):
+            await own.write(accounts.add, accounts.person(name, roles, tenant, all_tenants))
         return (await own.write(accounts.issue, name))[1]
 
     return make
@@ -83,9 +64,7 @@ async def visitor(console, token):
 
 @pytest.fixture(scope="session")
 async def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        _missing("the browser tests need Chromium on PATH: apt-get install chromium")
+    path = program("chromium", "chromium-browser")
     expect.set_options(timeout=30_000)
     async with async_playwright() as playwright:
         yield await playwright.chromium.launch(executable_path=path)

@@ -2,14 +2,20 @@
 
 import dataclasses
 import html
+import json
+import os
 import re
+import shutil
 from typing import Annotated, Any
 
+import pytest
 from pydantic import Field, SecretStr
 
 from surecall import Approval, Grounded, OutcomeUnknown, tool
 from surecall.store import pending
 from tests.support import eventually, scripted, waiting
+
+PHONE = {"width": 360, "height": 700}
 
 
 class Shop:
@@ -61,6 +67,30 @@ class Shop:
     async def listed(self, run):
         call = await waiting(run)
         return await eventually(lambda: self._store.read(pending.get, call.call_id))
+
+
+def program(*names):
+    """The path of one that the system must have."""
+    for name in names:
+        if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
+            return found
+    stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+    return stop(f"this test needs {names[0]}: apt-get install {names[0]}")
+
+
+async def events(client, run, until=None, after=0):
+    """Pairs of an event's id and the event."""
+    found, number = [], None
+    async with client.stream("GET", f"/api/runs/{run}/events", headers={"Last-Event-ID": str(after)}) as stream:
+        async for line in stream.raise_for_status().aiter_lines():
+            name, _, value = line.partition(": ")
+            if name == "id":
+                number = int(value)
+            elif name == "data":
+                found, number = [*found, (number, json.loads(value))], None
+                if found[-1][1]["type"] == until:
+                    break
+    return found
 
 
 def button(page, name):

@@ -38,7 +38,7 @@ async def order(shop, serve):
 async def test_the_card_briefs_the_approver(shop, order, visitor):
     li, zhao, bob = await visitor("li", "finance"), await visitor("zhao", "director"), await visitor("bob")
     first, call = await shop.ask(amount=600, memo="ann-memo")
-    assert "status <b>delivered</b> paid 900 ann asked" in await words(li, "/")
+    assert "status <b>delivered</b> paid 900 On behalf of ann" in await words(li, "/")
     order["paid"] = 700
     await decide(li, call)
 

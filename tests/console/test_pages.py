@@ -92,6 +92,15 @@ def test_a_runs_reason_is_put_into_chinese(english, chinese):
     assert in_chinese(english) == chinese
 
 
+def test_every_reason_is_still_one_that_a_run_gives():
+    """Or a message that is reworded would turn English on a Chinese page."""
+    source = "".join(file.read_text("utf-8") for file in Path(surecall.__file__).parent.rglob("*.py"))
+    source = re.sub(r'"\n\s+f?"', "", source)
+    own = list(CHINESE_REASONS)[: list(CHINESE_REASONS).index("{why}; {why_else}")]  # the rest are pydantic's
+    parts = [part.strip(" .") for english in own for part in re.split(r"{\w+}|\. ", english)]
+    assert [part for part in parts if part not in source] == []
+
+
 def test_every_reason_can_be_reached_and_filled_in():
     for english, chinese in CHINESE_REASONS.items():
         values = dict.fromkeys(re.findall(r"{(\w+)}", english), "x") | {"why": "Field required"}

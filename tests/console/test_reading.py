@@ -1,5 +1,6 @@
 """A run's page says what happened, and only what is known."""
 
+import asyncio
 import json
 import re
 
@@ -8,7 +9,7 @@ from sqlalchemy import text
 from surecall import tool
 from surecall.store import audit
 from surecall.testing import call
-from tests.console.shop import decide, words
+from tests.console.shop import decide, events, words
 from tests.support import idle, scripted
 
 VERIFIES, BROKEN = "The audit verifies", "The audit does not verify"
@@ -126,3 +127,49 @@ async def test_a_link_to_a_call_opens_its_page_and_each_message_stands_with_its_
     assert re.findall(r"(Question|Answer) (\d)\b", timeline) == [
         (kind, n) for n in "123" for kind in ("Question", "Answer")
     ]
+
+
+async def test_a_session_is_found_decided_and_verified_like_a_run(shop, visitor, open_agent):
+    await shop.open(name=open_agent)
+    ann, li = await visitor("ann"), await visitor("li", "finance")
+    session = await shop.client.session(user="ann")
+    await session.say("What did I buy?")
+    await session.call("orders")
+    await session.say("Refund ORD3, the teapot")
+    refund = asyncio.create_task(session.call("refund", {"order": "ORD3"}))
+    waiting = await shop.listed(session)
+    assert "Refund ORD3, the teapot" in await words(li, "/")
+    await decide(li, waiting)
+    assert (await refund).outcome == "ok"
+    assert (await ann.get(f"/api/runs/{session.id}")).json()["state"] == "idle"
+    assert (await ann.post(f"/api/runs/{session.id}/say", json={"message": "Nobody would answer"})).status_code == 409
+    await session.close()
+    await session.wait()
+
+    assert "What did I buy? Completed" in await words(li, "/runs?q=teapot&approver=li")
+    page = await words(li, f"/runs/{session.id}")
+    assert VERIFIES in page and "Writes refund order: ORD3 Succeeded li approved" in page
+    assert re.search("The session began.*What did I buy.*orders.*the teapot.*refund.*The run ended", page)
+    assert "Tokens" not in page and "Told the model" not in page
+    starts = [each.get("toolCallName") or each.get("role") for _, each in await events(ann, session.id)]
+    assert [each for each in starts if each] == ["user", "orders", "tool", "user", "refund", "tool"]
+
+    wordless = await shop.client.session(user="ann", turnless=True)
+    refund = asyncio.create_task(wordless.call("refund", {"order": "ORD9"}))
+    waiting = await shop.listed(wordless)
+    assert "代表 ann 发起 请核对 order" in await words(li, "/", "zh")
+    assert "A session of tool calls Open" in await words(li, "/runs")
+    await decide(li, waiting, "reject")
+    await refund
+
+
+async def test_a_write_that_timed_out_is_not_said_never_to_have_run(serve, visitor):
+    @tool(effect="write", idempotent=True, timeout=0.05, retries=1)
+    async def slow() -> str:
+        """Outlast the timeout."""
+        return await asyncio.Event().wait()
+
+    client = await serve(scripted([slow], unknown_outcome_timeout=0.1))
+    await (await client.call_tool("slow")).wait()
+    page = await words(await visitor("eve", "auditor"), "/tools")
+    assert "Calls: 1 0% succeeded" in page and "Never ran" not in page

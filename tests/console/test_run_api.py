@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import pytest
 
@@ -11,22 +12,9 @@ from surecall.store.audit import Record
 from surecall.store.stream_chunks import Chunk
 from surecall.testing import call
 from surecall.tools import ask_user
+from tests.console.shop import events
 from tests.support import on_both_databases, unique
-
-
-async def events(client, run, until=None, after=0):
-    """Pairs of an event's id and the event."""
-    found, number = [], None
-    async with client.stream("GET", f"/api/runs/{run}/events", headers={"Last-Event-ID": str(after)}) as stream:
-        async for line in stream.raise_for_status().aiter_lines():
-            name, _, value = line.partition(": ")
-            if name == "id":
-                number = int(value)
-            elif name == "data":
-                found, number = [*found, (number, json.loads(value))], None
-                if found[-1][1]["type"] == until:
-                    break
-    return found
+from tests.test_docs import ROOT, blocks
 
 
 @on_both_databases
@@ -52,7 +40,8 @@ async def test_a_run_is_started_once_followed_and_steered(shop, visitor, open_ag
     await ann.post(
         f"/api/calls/{waiting['call_id']}/decision", json={"verdict": "approve", "digest": waiting["digest"]}
     )
-    await ann.post(f"/api/runs/{id}/say", json={"message": "Thanks"})
+    for _ in range(2):
+        await ann.post(f"/api/runs/{id}/say", json={"message": "Thanks", "id": "m-2"})
     await ann.post(f"/api/runs/{id}/close", json={})
     rest = await events(ann, id, after=first[-1][0])
     result = (await ann.get(f"/api/runs/{id}/result?wait=30")).json()
@@ -69,8 +58,8 @@ async def test_a_run_is_started_once_followed_and_steered(shop, visitor, open_ag
 
 
 async def test_a_run_that_fails_is_cancelled_or_is_terminated_says_so(shop, visitor, open_agent, temporal):
-    await shop.open(ModelError("a bad key", "permanent"), *[call("close_account")] * 2, name=open_agent)
-    ann = await visitor("ann", "service")
+    await shop.open(ModelError("a bad key", "permanent"), "Back.", *[call("close_account")] * 2, name=open_agent)
+    ann = await visitor("ann", "service", "admin")
 
     async def start(id):
         new = {"agent": open_agent, "id": id, "message": "Hi", "context": {"shop": "east"}}
@@ -80,6 +69,11 @@ async def test_a_run_that_fails_is_cancelled_or_is_terminated_says_so(shop, visi
     result = (await ann.get("/api/runs/failing/result?wait=30")).json()
     assert result["status"] == "failed" and "a bad key" in result["answer"]
     assert (await events(ann, "failing"))[-1][1]["code"] == "failed"
+    await ann.post(f"/runs/{result['run_id']}/resume")
+    await shop.client.run(f"resume-{result['run_id']}").wait()
+    assert (await ann.get("/api/runs/failing/result")).json()["answer"] == "Back."
+    ends = [event["type"] for _, event in await events(ann, "failing") if event["type"].startswith("RUN_")]
+    assert ends == ["RUN_STARTED", "RUN_ERROR", "RUN_STARTED", "RUN_FINISHED"]
 
     await shop.listed(shop.client.run(await start("cancelled")))
     assert (await ann.post("/api/runs/cancelled/say", json={"message": "More"})).status_code == 409
@@ -91,6 +85,16 @@ async def test_a_run_that_fails_is_cancelled_or_is_terminated_says_so(shop, visi
     assert (await events(ann, "terminated"))[-1][1]["code"] == "gone"
     assert (await ann.get("/api/runs/terminated")).json()["status"] == "gone"
     assert (await ann.get("/api/runs/terminated/result")).status_code == 409
+
+
+async def test_the_manuals_commands_work_as_written(shop, console, token, open_agent):
+    await shop.open("On its way.", name=open_agent)
+    script = blocks(ROOT / "docs/http-api.md", "sh")[1].replace('"shop"', f'"{open_agent}"')
+    settings = {"PATH": os.environ["PATH"], "URL": console.url, "TOKEN": await token("ann")}
+    process = await asyncio.create_subprocess_exec("sh", "-ec", script, env=settings, stdout=-1)
+    printed = (await process.communicate())[0].decode()
+    assert process.returncode == 0 and "RUN_FINISHED" in printed
+    assert json.loads(printed.splitlines()[-1])["answer"] == "On its way."
 
 
 def test_the_text_of_a_failed_attempt_is_discarded():
@@ -108,11 +112,11 @@ def test_the_text_of_a_failed_attempt_is_discarded():
 
 
 @pytest.mark.slow
-async def test_the_official_client_holds_a_conversation(shop, serve, console, token, open_agent, node_modules):
+async def test_the_official_client_holds_a_conversation(shop, serve, console, token, open_agent, npm_project):
     turns = (call("ask_user", question="Which account?"), call("close_account"), "It is closed.", "You are welcome.")
     agent = shop.agent(*turns, name=open_agent, more_tools=[ask_user])
     await serve(agent)
-    script, url = node_modules.with_name("front_end.mjs"), f"{console.url}/api/agents/{open_agent}/ag-ui"
+    script, url = npm_project / "front_end.mjs", f"{console.url}/api/agents/{open_agent}/ag-ui"
     process = await asyncio.create_subprocess_exec("node", script, url, await token("ann"), stdout=-1, stderr=-1)
     printed, errors = await process.communicate()
     assert (process.returncode, errors) == (0, b"")

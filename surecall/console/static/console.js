@@ -25,6 +25,7 @@ document.addEventListener("formdata", ({ target, formData }) => {
 });
 
 document.addEventListener("click", ({ target }) => {
+  if (target.matches(".tick input")) target.scrollIntoView({ block: "nearest" }); // from under the bar that it opens
   if (!target.matches("button[aria-controls]")) return;
   const opens = target.ariaExpanded !== "true";
   target.ariaExpanded = opens;
