@@ -6,13 +6,13 @@ from surecall import Agent
 from surecall.models import AssistantMessage, Model, Reply
 from surecall.testing import call
 from surecall.tools import ask_user
-from tests.console.shop import button, words
+from tests.console.shop import PHONE, button, words
 
 
 async def test_a_conversation_by_keyboard_with_a_question_and_a_confirmation(shop, tab, open_agent):
     turns = (call("ask_user", question="哪个<b>账户？"), call("close_account"), "已关闭。", "不客气。")
     await shop.open(*turns, name=open_agent, more_tools=[ask_user])
-    page = await tab("ann", path="/chat", locale="zh-CN", viewport={"width": 360, "height": 700})
+    page = await tab("ann", path="/chat", locale="zh-CN", viewport=PHONE)
     await expect(page.get_by_label("你的消息")).to_be_focused()
     await page.keyboard.type("关闭账户\n")
     await page.get_by_label("你的回答").fill("旧的")
