@@ -15,6 +15,12 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: user_data_path("surecall"))
     temporal_ui_url: str | None = None
     console_url: str | None = None
+    dev_port: int = Field(default=7233, ge=1, le=65535)  # of the local dev server, when TEMPORAL_ADDRESS is not set
+
+    @property
+    def console_address(self) -> str:
+        """Where links lead."""
+        return (self.console_url or "http://127.0.0.1:8800").strip().rstrip("/")
 
     @property
     def store_url(self) -> str:

@@ -12,12 +12,15 @@ from surecall.tools.declaration import AnyTool
 
 
 def load_agent(spec: str) -> Agent:
-    """Looks in the current folder first."""
+    """Looks in the current folder first, or in the module's own if its path leads elsewhere."""
     module_name, _, attribute = spec.rpartition(":")
     if not module_name or not attribute:
         raise SurecallError(f"{spec!r} does not name an agent: write module:agent, such as shop:agent for shop.py")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    sys.path.insert(0, os.getcwd())
+    folder, module_name = os.getcwd(), module_name.removesuffix(".py")
+    if module_name.startswith(("/", "~", "../")):
+        folder, module_name = os.path.split(os.path.abspath(os.path.expanduser(module_name)))
+    module_name = module_name.removeprefix("./").replace("/", ".")
+    sys.path.insert(0, folder)
     try:
         module = importlib.import_module(module_name)
     except SurecallError:
@@ -25,7 +28,7 @@ def load_agent(spec: str) -> Agent:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             raise SurecallError(
-                f"there is no module {module_name} in {os.getcwd()}: run this in the folder that holds it"
+                f"there is no module {module_name} in {folder}: run this in the folder that holds it"
             ) from None
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"

@@ -9,7 +9,7 @@ import pydantic_core
 import typer
 from sqlalchemy import Connection, select
 
-from surecall.cli.connection import connect
+from surecall.cli.connection import connect, with_local_server
 from surecall.cli.options import agent_name
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.tenants import Tenant, flag, not_found, place
@@ -29,6 +29,7 @@ _COMPLETED = {
 }
 
 
+@with_local_server()
 async def answer(
     call_id: Annotated[str, typer.Argument(help="As `surecall approvals` lists it.")],
     text: Annotated[str, typer.Argument(help="It counts as the user's own words.")],

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 
 from sqlalchemy.exc import DBAPIError
@@ -14,10 +14,12 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from surecall._utils.settings import Settings
 from surecall.codec.connection import with_codec
+from surecall.local.process import LOOPBACK, listens
+from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
 
-DEFAULT_ADDRESS = "127.0.0.1:7233"
 _WITHIN = timedelta(seconds=10)
 _LONG_POLL_SECONDS = 150  # a worker polls again every minute, and the clocks may differ
 _CURE = "start one with `surecall dev`, or set TEMPORAL_ADDRESS to one that runs"
@@ -30,10 +32,28 @@ def configured() -> ClientConnectConfig:
         raise SurecallError(f"Temporal's settings cannot be read ({error}): mend the TEMPORAL_* variables") from None
 
 
+def local_address() -> str:
+    return f"{LOOPBACK}:{Settings().dev_port}"
+
+
+@contextlib.asynccontextmanager
+async def with_local_server() -> AsyncIterator[None]:
+    """The local dev server stops with the gateway that ran it. To reach the calls that still wait, this runs it."""
+    settings = Settings()
+    server = DevServer(settings.home, settings.dev_port, ui=False)
+    try:
+        with contextlib.suppress(SurecallError):  # `connect` then says what is wrong
+            if not configured().get("target_host") and server.database.exists() and not await listens(server.port):
+                await server.start()
+        yield
+    finally:
+        await server.stop()
+
+
 async def connect(address: str | None = None) -> Client:
     """`address` names a dev server, to which the settings do not apply."""
     config = ClientConnectConfig(target_host=address) if address else configured()
-    address = config["target_host"] = config.get("target_host") or DEFAULT_ADDRESS
+    address = config["target_host"] = config.get("target_host") or local_address()
     try:
         async with asyncio.timeout(_WITHIN.total_seconds()):
             temporal = await Client.connect(**config)

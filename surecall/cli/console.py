@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
@@ -11,6 +10,7 @@ import typer
 from sqlalchemy import Connection
 
 from surecall.cli.connection import connect, explained
+from surecall.cli.options import split_roles
 from surecall.cli.output import AsJson, note, say, say_json, say_table
 from surecall.cli.tenants import AllTenants, Tenant, scope
 from surecall.store import accounts
@@ -125,8 +125,7 @@ def remove(name: Name, tenant: Tenant = "") -> None:
 
 
 def _person(name: str, roles: list[str] | None, tenant: str | None) -> Person:
-    listed = [role for role in re.split("[,，]", ",".join(roles or ())) if role.strip()]
-    return accounts.person(name, listed, tenant or "", all_tenants=tenant is None)
+    return accounts.person(name, split_roles(roles), tenant or "", all_tenants=tenant is None)
 
 
 def _tenant_cell(account: dict[str, Any]) -> str:

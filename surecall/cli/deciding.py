@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from temporalio.client import Client
 
 from surecall._utils.text import dumps
-from surecall.cli.connection import connect, explained, pollers
+from surecall.cli.connection import connect, explained, pollers, with_local_server
 from surecall.cli.editing import edited
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.questions import described, if_queued
@@ -55,6 +55,7 @@ class _Prepared:
     wait: float
 
 
+@with_local_server()
 async def approve(
     call_id: CallId,
     assignments: Assignments = None,
@@ -73,6 +74,7 @@ async def approve(
     await _decide(_prepare(call_id, "approve", by, roles, digest, reason, tenant, assignments, removals), as_json)
 
 
+@with_local_server()
 async def reject(
     call_id: CallId,
     reason: Reason = "",
@@ -86,6 +88,7 @@ async def reject(
     await _decide(_prepare(call_id, "reject", by, roles, digest, reason, tenant), as_json)
 
 
+@with_local_server()
 async def settle(
     call_id: CallId,
     verdict: Annotated[Literal["happened", "not_happened"], typer.Argument(help="not_happened runs it once more.")],

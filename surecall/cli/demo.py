@@ -19,7 +19,7 @@ from surecall._utils.settings import Settings
 from surecall.cli.connection import configured, connect
 from surecall.cli.output import AsJson, note, say, say_json
 from surecall.cli.questions import ask, send
-from surecall.cli.serving import PORT, UI_PORT, open_console, say_received
+from surecall.cli.serving import UI_PORT, open_console, say_received
 from surecall.cli.steps import as_plain_data, report_of, say_ending
 from surecall.cli.tenants import Tenant, flag
 from surecall.cli.terminal import is_attended, login_name, read_line
@@ -89,11 +89,13 @@ async def _temporal(stack: contextlib.AsyncExitStack) -> tuple[temporalio.client
         return await connect(), settings.temporal_ui_url
     say("Starting Temporal's dev server…")
     try:
-        server = await stack.enter_async_context(DevServer(settings.home, _if_free(PORT), _if_free(UI_PORT)))
+        server = await stack.enter_async_context(
+            DevServer(settings.home, _if_free(settings.dev_port), _if_free(UI_PORT))
+        )
     except SurecallError:  # `surecall dev` or another demo has the folder, or has just taken a port
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="surecall-"))
         server = await stack.enter_async_context(DevServer(Path(folder)))
-    if server.port != PORT:
+    if server.port != settings.dev_port:
         say(f"It took a free port. For other commands: export TEMPORAL_ADDRESS={server.address}")
     return await connect(server.address), server.ui_url
 

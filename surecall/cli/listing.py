@@ -11,7 +11,7 @@ from temporalio.client import Client
 from tzlocal import get_localzone
 
 from surecall._utils.text import clip
-from surecall.cli.connection import connect
+from surecall.cli.connection import connect, with_local_server
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines, say_table
 from surecall.cli.questions import described, how_to_answer
 from surecall.cli.tenants import AllTenants, Tenant, mention_other_tenants, place, scope
@@ -65,6 +65,7 @@ async def runs(
         say(f"No runs in {place(store)}.")
 
 
+@with_local_server()
 async def approvals(
     kind: Annotated[PendingKind | None, typer.Option(help="Only this kind. Left out, all but external.")] = None,
     limit: Limit = 100,

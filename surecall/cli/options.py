@@ -3,31 +3,54 @@
 import asyncio
 import mimetypes
 import re
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import pydantic_core
 import typer
 
-from surecall._utils.text import fold
+from surecall._utils.durations import parse_duration
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
-
-# A bare "m" is left out: taking months for minutes would prune nearly everything.
-_UNITS = {"s": "seconds", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 AgentName = Annotated[str, typer.Argument(help="The name of an agent that a worker serves, or module:agent.")]
 RunName = Annotated[str, typer.Argument(help="The run's id, as `surecall runs` lists it.")]
 Operator = Annotated[str, typer.Option(help="Who does this, for the record. Your login name by default.")]
+Context = Annotated[
+    list[str] | None, typer.Option(help="For the tools' ctx.context: a JSON object, or NAME=TEXT. May be repeated.")
+]
+ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the writes, but run none and ask nobody.")]
+
+
+def read_context(options: Sequence[str]) -> dict[str, Any]:
+    context: dict[str, Any] = {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        if option.lstrip().startswith("{"):
+            try:
+                context |= pydantic_core.from_json(option, allow_inf_nan=False)
+            except (ValueError, TypeError) as error:
+                raise SurecallError(f"--context is not a JSON object: {error}") from None
+        elif equals and name.strip():
+            context[name.strip()] = value
+        else:
+            raise SurecallError("""--context takes NAME=TEXT or a JSON object, such as '{"shop": "east"}'""")
+    return context
+
+
+def split_roles(roles: Sequence[str] | None) -> list[str]:
+    return [role.strip() for role in re.split("[,，]", ",".join(roles or ())) if role.strip()]
 
 
 def age(option: str, text: str) -> timedelta:
-    if found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) *([a-z]+)", fold(text)):
-        for short, unit in _UNITS.items():
-            if found[2] in (short, unit, unit.removesuffix("s")):
-                return timedelta(**{unit: float(found[1])})
-    raise SurecallError(f"{option} {text!r} is not an age: give a number and s, min, h, d or w, such as 90d")
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise SurecallError(f"{option} {text!r} is not an age: {error}") from None
 
 
 async def agent_name(agent: str) -> str:

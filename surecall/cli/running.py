@@ -4,17 +4,16 @@ import asyncio
 import contextlib
 import shlex
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, TypedDict
 
-import pydantic_core
 import temporalio.client
 import typer
 from temporalio.client import WorkflowExecutionDescription
 
 from surecall._utils.text import fold
 from surecall.cli.connection import connect, no_worker, require_worker
-from surecall.cli.options import AgentName, RunName, agent_name, attachment
+from surecall.cli.options import AgentName, Context, DryRun, ReadOnly, RunName, agent_name, attachment, read_context
 from surecall.cli.output import AsJson, note, say, say_json, say_lines, say_text
 from surecall.cli.questions import ask_the_starter, described, how_to_answer
 from surecall.cli.steps import as_plain_data, report_of, say_ending, say_writes
@@ -30,12 +29,7 @@ from surecall.store.tenants import TenantStore
 
 User = Annotated[str, typer.Option(help="Whom the run is for. Your login name by default.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="A role of that user. May be repeated.")]
-Context = Annotated[
-    list[str] | None, typer.Option(help="For the tools' ctx.context: a JSON object, or NAME=TEXT. May be repeated.")
-]
-ReadOnly = Annotated[bool, typer.Option("--read-only", help="Allow no tool that writes.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and do not wait.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the writes, but run none and ask nobody.")]
 
 _PICKUP_SECONDS = 10
 _CANCEL_SECONDS = 15
@@ -68,7 +62,7 @@ async def run(
 
     Exits with 0 if the run completed, 3 if it was cancelled or reached a limit, and 1 if it failed.
     """
-    caller, facts = _caller(user, roles, tenant), _context(context or [])
+    caller, facts = _caller(user, roles, tenant), read_context(context or [])
     options: dict[str, Any] = {"id": id, "read_only": read_only, "undo_on_failure": undo_on_failure}
     options |= {"dry_run": dry_run, "attachments": [attachment(each) for each in attach or ()]}
     temporal, client = await _served(agent)
@@ -90,7 +84,7 @@ async def chat(
     dry_run: DryRun = False,
 ) -> None:
     """Talk with an agent that a worker serves: one message a line. Ctrl-D ends the conversation."""
-    caller, facts = _caller(user, roles, tenant), _context(context or [])
+    caller, facts = _caller(user, roles, tenant), read_context(context or [])
     temporal, client = await _served(agent)
     if (message := await next_message("> ")) is None:
         return
@@ -205,22 +199,6 @@ async def undo(
 
 def _caller(user: str, roles: list[str] | None, tenant: str) -> _Caller:
     return {"user": user or login_name(), "roles": roles or [], "tenant": tenant}
-
-
-def _context(options: Sequence[str]) -> dict[str, Any]:
-    context: dict[str, Any] = {}
-    for option in options:
-        name, equals, value = option.partition("=")
-        if option.lstrip().startswith("{"):
-            try:
-                context |= pydantic_core.from_json(option, allow_inf_nan=False)
-            except (ValueError, TypeError) as error:
-                raise SurecallError(f"--context is not a JSON object: {error}") from None
-        elif equals and name.strip():
-            context[name.strip()] = value
-        else:
-            raise SurecallError("""--context takes NAME=TEXT or a JSON object, such as '{"shop": "east"}'""")
-    return context
 
 
 async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:

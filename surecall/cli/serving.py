@@ -13,7 +13,7 @@ from surecall import console, telemetry
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
 from surecall.agent import Agent
-from surecall.cli.connection import DEFAULT_ADDRESS, configured, connect
+from surecall.cli.connection import configured, connect, local_address
 from surecall.cli.output import note, say, say_text
 from surecall.cli.stopping import stoppable
 from surecall.cli.tenants import checked, flag
@@ -27,7 +27,7 @@ from surecall.worker import Worker
 if TYPE_CHECKING:
     from surecall.demo import Received
 
-PORT, UI_PORT = 7233, 8233
+UI_PORT = 8233
 
 
 def worker(agent: Annotated[str, typer.Argument(help="module:agent, such as shop:agent for shop.py.")]) -> None:
@@ -39,7 +39,7 @@ def worker(agent: Annotated[str, typer.Argument(help="module:agent, such as shop
 
 def dev(
     agent: Annotated[str | None, typer.Argument(help="module:agent. The demo's agent by default.")] = None,
-    port: Annotated[int, typer.Option(help="Temporal's port. 0 takes a free one.")] = PORT,
+    port: Annotated[int | None, typer.Option(help="Temporal's port: 7233 by default, and 0 takes a free one.")] = None,
     ui_port: Annotated[int, typer.Option(help="The port of Temporal's web UI.")] = UI_PORT,
     console_port: Annotated[int, typer.Option(help="The console's port. A free one by default.")] = 0,
     roles: Annotated[list[str] | None, typer.Option("--role", help="Yours in the console. May be repeated.")] = None,
@@ -49,6 +49,7 @@ def dev(
 ) -> None:
     """Run a Temporal dev server with its web UI, a worker and the console, until stopped."""
     loaded = _load(agent) if agent else None
+    port = Settings().dev_port if port is None else port
     with telemetry.configured():
         _develop(loaded, DevServer(Settings().home, port, ui_port), console_port, tenant, roles or [])
 
@@ -85,7 +86,7 @@ async def _develop(
             say(f"Temporal:  {server.address}")
             say(f"Web UI:    {server.ui_url}")
             say(f"Console:   {link}")
-            is_found = configured().get("target_host", DEFAULT_ADDRESS) == server.address
+            is_found = configured().get("target_host", local_address()) == server.address
             flags += flag(tenant or "")
             setting = "" if is_found else f"TEMPORAL_ADDRESS={server.address} "
             say(f'Serving {agent.name}. In another terminal: {setting}surecall run {agent.name} "…"{flags}')

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -16,6 +14,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from surecall._utils.web_server import listen, serving_app, url_of
 from surecall.codec.connection import with_codec
 from surecall.console import (
     Console,
@@ -54,14 +53,6 @@ ROUTERS = (
     chat_pages.router,
 )
 
-_EVERY_ADDRESS = ("0.0.0.0", "::", "")
-
-
-class _Server(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
 
 @contextlib.asynccontextmanager
 async def serving(
@@ -75,23 +66,12 @@ async def serving(
     settings, temporal = read_settings(), with_codec(temporal)
     settings.console_agents = list(dict.fromkeys([*agents, *settings.console_agents]))
     guest = Guest(person, accounts.new_secret()) if person else None
-    name = "127.0.0.1" if host in _EVERY_ADDRESS else host
-    with _listen(host, port) as listener:
-        port = listener.getsockname()[1]
-        url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
-        async with TenantStore.open(None, database_url) as store:
-            config = uvicorn.Config(
-                create_app(Site(store, temporal, settings, url, guest)),
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                access_log=False,  # a sign-in link holds a secret
-                proxy_headers=False,  # a proxy is trusted by its real address
-                server_header=False,
-                timeout_graceful_shutdown=3,
-            )
-            server = _Server(config)
-            served = asyncio.create_task(server.serve([listener]))
+    with listen("the console", host, port) as listener:
+        url = url_of(host, listener)
+        async with (
+            TenantStore.open(None, database_url) as store,
+            serving_app(create_app(Site(store, temporal, settings, url, guest)), listener),
+        ):
             sweeping = asyncio.create_task(Sweep(temporal, store).run_forever())
             indexing = asyncio.create_task(keep_indexed(store))
             try:
@@ -100,17 +80,7 @@ async def serving(
             finally:
                 sweeping.cancel()
                 indexing.cancel()
-                server.should_exit = True
-                await asyncio.wait([sweeping, indexing, served])
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise SurecallError(f"the console cannot listen on {host}:{port} ({error}): choose another port") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms
-    return listener
+                await asyncio.wait([sweeping, indexing])
 
 
 def create_app(site: Site) -> FastAPI:

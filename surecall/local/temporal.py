@@ -1,7 +1,9 @@
 """Temporal's dev server, with a database file and the web UI."""
 
+import asyncio
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +15,7 @@ from surecall.local.process import LOOPBACK, Child, listens, start_server, usabl
 from surecall.local.programs import find_program
 from surecall.protocol.errors import SurecallError
 
+_READY_SECONDS = 20
 DYNAMIC_CONFIG = (
     "frontend.enableServerVersionCheck=false",
     # At the stock rate, each activity waits for the server's next poll of its own queue.
@@ -33,6 +36,10 @@ class DevServer:
     @property
     def address(self) -> str:
         return f"{LOOPBACK}:{self.port}"
+
+    @property
+    def database(self) -> Path:
+        return self.folder / "temporal.db"
 
     @property
     def ui_url(self) -> str | None:
@@ -59,6 +66,13 @@ class DevServer:
         except BaseException:
             await self.stop()
             raise
+
+    async def wait_until_ready(self) -> None:
+        """For one that another process has started: it listens a moment before it can be used."""
+        with suppress(TimeoutError):  # connecting then says what is wrong
+            async with asyncio.timeout(_READY_SECONDS):
+                while not await self._ready():
+                    await asyncio.sleep(0.1)
 
     async def stop(self) -> None:
         if self._child:
@@ -89,7 +103,7 @@ class DevServer:
     def _arguments(self) -> list[str]:
         return [
             *("server", "start-dev", "--ip", LOOPBACK, "--port", str(self.port)),
-            *("--db-filename", str(self.folder / "temporal.db")),
+            *("--db-filename", str(self.database)),
             *(("--ui-port", str(self.ui_port)) if self.ui else ("--headless",)),
             *(f"--dynamic-config-value={setting}" for setting in DYNAMIC_CONFIG),
         ]

@@ -19,7 +19,6 @@ __all__ = ["Waiting", "dingtalk", "link", "mail", "webhook"]
 Language = Literal["en", "zh"]
 Notifier = Callable[[Waiting], Awaitable[None]]
 
-_DEFAULT_CONSOLE = "http://127.0.0.1:8800"
 _WAITING_FIELDS = {
     *("call_id", "kind", "tool", "agent", "tenant", "user", "workflow_id", "run_id"),
     *("approvers", "confirmer", "quorum", "expires_at", "notice"),
@@ -61,11 +60,7 @@ def link(call: Waiting) -> str:
 
     The page needs a login, and opening it decides nothing.
     """
-    return f"{_console()}/calls/{call.call_id}"
-
-
-def _console() -> str:
-    return (Settings().console_url or _DEFAULT_CONSOLE).strip().rstrip("/")
+    return f"{Settings().console_address}/calls/{call.call_id}"
 
 
 def dingtalk(robot: DingTalk, *, language: Language = "en", tenant: str | None = None) -> Notifier:
@@ -137,7 +132,7 @@ def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str
     Its id depends on the seal, because a run that is resumed ends a second time.
     """
     counts = {"writes": len(run.writes) + run.writes_omitted, "failed_writes": len(run.failed_writes)}
-    data = run.model_dump(include=_ENDED_FIELDS) | counts | {"link": f"{_console()}/runs/{run.run_id}"}
+    data = run.model_dump(include=_ENDED_FIELDS) | counts | {"link": f"{Settings().console_address}/runs/{run.run_id}"}
     facts = _facts({"agent": run.agent, "tenant": run.tenant, "user": run.user}, _WORDS[language])
     id = digest(run.workflow_id, run.run_id, run.status, run.seal and run.seal.hash)
     return id, [_WORDS[language][run.status], *facts], {"type": "run.ended", "data": data}
