@@ -16,13 +16,14 @@ _PAGE_BYTES = 200_000
 
 async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Replayed:
     run, ticket, store = request.run, request.ticket, runtime.store
-    if ticket.key and (stored := await store.read(transcript.load_reply, ticket.key)):
+    key = ticket.reply_key(request.call_id)
+    if (ticket.key or request.call_id) and (stored := await store.read(transcript.load_reply, key)):
         return Replayed.model_validate_json(stored)
     has_secrets = any(tool.has_secrets for tool in runtime.tools.values())
     known = await store.read(transcript.known_secrets, run.root_id) if has_secrets else set()
     work = UnitOfWork(run, runtime.agent.name)
     batch = Batch(runtime, work, _ARGUMENT_BYTES, secrets={*known}, writes=request.open_writes, ticket=ticket)
-    batch.recent_writes = request.recent_writes
+    batch.recent_writes, batch.edited_to = request.recent_writes, request.edited_to
     call = await plan(batch, "proposal", request.tool, dumps(request.arguments))
     if found := batch.secrets - known:  # later calls, and the user's messages, are shown without them
         work.hide(found)

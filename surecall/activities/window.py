@@ -10,10 +10,11 @@ from sqlalchemy import Connection
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
+from surecall.protocol.messages import ATTACHED_NOTE
 from surecall.protocol.payloads import tool_error_text
 from surecall.store import transcript
 from surecall.store.database import Store
-from surecall.store.transcript import ATTACHED_NOTE, AttachedMessage, StoredMessage
+from surecall.store.transcript import AttachedMessage, StoredMessage
 
 _REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
 _DETACHED = "[Its attachments were removed to save space.]"

@@ -34,6 +34,7 @@ from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, ToolP
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
+_FIRST_ANSWER_SECONDS = 5
 _MOST_TRIES = 600  # about ten minutes of a session that is too busy to take a call
 _TRANSIENT_FAILURES = (SEND_AGAIN, "AcceptedUpdateCompletedWorkflow")
 _TRANSIENT_STATUSES = (RPCStatusCode.NOT_FOUND, RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE)
@@ -74,15 +75,20 @@ class Session(Run):
     ) -> CallReply:
         """Makes a call that a model proposed, and waits for its end. The same `id`, sent again, gives the same call.
 
-        After `wait` seconds the reply's outcome is `waiting`, and the call goes on.
+        After `wait` seconds the reply's outcome is `waiting`, and the call goes on. However short `wait` is, the call
+        has five seconds to end or to begin waiting, so that it is not called `waiting` before it has even arrived.
         """
         id = id or ("" if self._is_turnless else uuid.uuid4().hex)
-        request = payload(SessionCall, tool=tool, arguments=to_jsonable_python(arguments), id=id, detach=True)
-        reply = CallReply(call_id="", outcome="waiting")
+        call = {"tool": tool, "arguments": to_jsonable_python(arguments), "id": id, "detach": True}
+        reply, began = CallReply(call_id="", outcome="waiting"), asyncio.get_running_loop().time()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(wait):
-                while (reply := CallReply(**await self._update(CALL_UPDATE, request))).outcome == "waiting":
-                    await self._wait_for_end(reply.call_id)
+            async with asyncio.timeout(None if wait is None else max(wait, _FIRST_ANSWER_SECONDS)) as deadline:
+                while reply.outcome == "waiting":
+                    if reply.call_id:
+                        deadline.reschedule(None if wait is None else began + wait)
+                        await self._wait_for_end(reply.call_id)
+                    request = payload(SessionCall, **call, call_id=reply.call_id)
+                    reply = CallReply(**await self._update(CALL_UPDATE, request))
         if reply.needs_receipt:
             with contextlib.suppress(RPCError):  # it then counts as a repeat for longer
                 await self._handle.signal(DELIVERED_SIGNAL, reply.call_id)

@@ -162,11 +162,17 @@ class Settled(HistoryModel):
     whole: str = ""  # for a direct call: the handle of a result that was cut
 
 
+ATTACHED_NOTE = "[The result has attachments.]"
+
+
 class Ticket(HistoryModel):
     """What a session recognises a call by when it is sent again."""
 
     request: str  # a digest of the tool and the arguments
     key: str = ""  # where its reply is stored, if the caller gave an id
+
+    def reply_key(self, call_id: str) -> str:
+        return self.key or f"s_{call_id}"
 
 
 class Call(HistoryModel):
@@ -213,7 +219,7 @@ class Call(HistoryModel):
         """Builds the reply for a session's caller."""
         reply = CallReply(call_id=self.id, outcome=settled.outcome, note=settled.note, repeat_of=settled.repeat_of)
         if settled.outcome == "ok":
-            reply.result = settled.result
+            reply.result, reply.attached = settled.result, settled.message_id if ATTACHED_NOTE in settled.note else ""
         else:
             reply.error = str(settled.result)
         return reply
@@ -360,6 +366,8 @@ class CheckProposal(HistoryModel):
     tool: str
     ticket: Ticket
     arguments: dict[str, Any] = {}
+    call_id: str = ""  # of the call that the caller has been waiting for
+    edited_to: str = ""  # the intent of the write that an approver made of an equal proposal
     open_writes: dict[str, str] = {}  # call ids by intent
     recent_writes: list[str] | None = None  # in a turnless session, the calls that an equal write would repeat
 

@@ -22,6 +22,7 @@ class SessionCall(Incoming):
     tool: Name
     arguments: dict[str, Any] = {}
     id: Annotated[str, StringConstraints(max_length=256)] = ""  # sent again, it gives the same call
+    call_id: Annotated[str, StringConstraints(max_length=64)] = ""  # of a call with no `id` that answered `waiting`
     detach: bool = False  # answer `waiting` once the call waits, in place of holding the update open
 
 
@@ -32,6 +33,7 @@ class CallReply(BaseModel):
     error: str = ""
     note: str = ""  # what the runtime adds for the model, such as that the result is cut
     repeat_of: str = ""
+    attached: str = ""  # the stored message that holds the result's images and documents, if it has any
     pending: Pending | None = None  # what a call that is `waiting` waits for, where it is known
     needs_receipt: bool = False  # a turnless session keeps it until the signal `delivered`
 

@@ -15,7 +15,6 @@ from surecall.store.tables import artifacts, entries, messages, runs
 
 OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
 HISTORY_NOTE = "history"  # marks a line that was said before the run began
-ATTACHED_NOTE = "[The result has attachments.]"
 _ATTACHMENTS_PREFIX = "f"  # before a message's id, in the id of the artifact that holds its attachments
 _BATCH = 200
 
@@ -109,6 +108,11 @@ def load_artifact(connection: Connection, run_id: str, handle: str) -> bytes | N
 def load_reply(connection: Connection, key: str) -> bytes | None:
     """A session's, which outlives the run that gave it. The key is a hash of all that it belongs to."""
     return connection.execute(select(artifacts.c.body).where(artifacts.c.id == key)).scalar()
+
+
+def load_attachments(connection: Connection, message_id: str) -> tuple[Attachment, ...]:
+    row = connection.execute(_BY_IDS, {"ids": [message_id]}).first()
+    return _ATTACHMENTS.validate_json(row.body) if row and row.body else ()
 
 
 def load_result(connection: Connection, run_id: str, handle: str) -> tuple[StoredMessage, str] | None:

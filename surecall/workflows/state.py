@@ -99,6 +99,7 @@ def _brief(record: CallRecord, place: int) -> CallRecord:
 class SessionState(HistoryModel):
     turnless: bool = False
     proposals: int = 0
+    edits: dict[str, str] = {}  # by the digest of a proposal: the intent of the write that an approver made of it
     # For a turnless session: the calls whose reply nobody is known to have got, and the writes that count as repeats.
     undelivered: list[OpenCall] = []
     recent_writes: dict[str, datetime | None] = {}  # by call id: when its result was first delivered

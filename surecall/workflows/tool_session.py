@@ -39,6 +39,7 @@ from surecall.workflows.state import Ending
 # Past either, an update that still waits is answered `waiting`, since Temporal would soon refuse the session.
 _MOST_EVENTS = 20_000
 _MOST_UPDATES = 1900
+_MOST_EDITS = 200
 _ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON
 
 
@@ -119,6 +120,7 @@ class ToolSession(BaseRun[SessionRequest]):
         for each in self._ended_calls():
             self._executions.pop(each.call.id).result()
             state.open_calls = [other for other in state.open_calls if other is not each]
+            state.session.edits = dict([*(state.session.edits | _edits([each])).items()][-_MOST_EDITS:])
             record = record_of(each, state.policy)
             if record.is_failed_write and len(state.records.failed_writes) >= MAX_FAILED_WRITES:
                 state.records.omitted += 1
@@ -188,7 +190,7 @@ class ToolSession(BaseRun[SessionRequest]):
             )
         for each in (*state.open_calls, *session.undelivered) if wanted.id or session.turnless else ():
             known = each.call.ticket
-            if known and (known.key == ticket.key if wanted.id else turnless.is_same(each, ticket)):
+            if known and (known.key == ticket.key if wanted.id else turnless.is_same(each, ticket, wanted.call_id)):
                 _require_same(known.request, ticket, wanted)
                 return each
         if state.ending or self.scheduler.stopping or not state.keep_open:
@@ -202,6 +204,8 @@ class ToolSession(BaseRun[SessionRequest]):
             tool=wanted.tool,
             arguments=wanted.arguments,
             ticket=ticket,
+            call_id=wanted.call_id,
+            edited_to=(session.edits | _edits(state.open_calls)).get(ticket.request, ""),
             open_writes={each.call.intent: each.call.id for each in state.open_calls if _is_first_write(each)},
             recent_writes=turnless.recent_writes(session, state.open_calls, self.scheduler.now()),
         )
@@ -239,6 +243,11 @@ class ToolSession(BaseRun[SessionRequest]):
 
 def _is_first_write(each: OpenCall) -> bool:
     return each.call.writes and each.settled is None and not each.call.twin_of
+
+
+def _edits(calls: Sequence[OpenCall]) -> dict[str, str]:
+    """A caller that asks again sends what it first proposed, since it has not heard of the edit."""
+    return {each.call.ticket.request: each.call.intent for each in calls if each.call.edited and each.call.ticket}
 
 
 def _require_same(request: str, ticket: Ticket, wanted: SessionCall) -> None:

@@ -16,9 +16,10 @@ def needs_receipt(each: OpenCall) -> bool:
     return each.call.writes or bool(each.call.delegate) or each.was_detached
 
 
-def is_same(each: OpenCall, ticket: Ticket) -> bool:
+def is_same(each: OpenCall, ticket: Ticket, call_id: str) -> bool:
+    """A caller that has been waiting for a call gets that one, even if another caller was given its reply first."""
     is_awaited = each.settled is None or (needs_receipt(each) and not each.is_delivered)
-    return is_awaited and each.call.ticket == ticket
+    return (each.call.id == call_id if call_id else is_awaited) and each.call.ticket == ticket
 
 
 def keep_until_delivered(session: SessionState, each: OpenCall) -> None:

@@ -19,6 +19,10 @@ def ledger_entry(runtime: Runtime, run: RunRef, call: Call) -> ledger.Entry:
     return ledger.Entry(run, call.agent or runtime.agent.name, call, f"{call.id}:{activity.info().workflow_run_id}")
 
 
+def edit_note(call: Call) -> str:
+    return f"[An approver changed the arguments. They became: {dumps(call.arguments)}]"
+
+
 def record_result(
     work: UnitOfWork,
     call: Call,
@@ -34,7 +38,7 @@ def record_result(
     handle, repeat_of = handle or new_id("r"), "" if repeat_of == call.id else repeat_of
     notes = [result.note, REPEAT_NOTE if repeat_of else ""]
     if call.edited:
-        notes.append(f"[An approver changed the arguments. They became: {dumps(call.arguments)}]")
+        notes.append(edit_note(call))
     note = " ".join(filter(None, notes))
     work.result(handle, call, result.outcome, result.text, note, echoes, echoes is not None, duration)
     if ends_call:
@@ -47,7 +51,7 @@ def record_result(
     settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
     if call.ticket:
         settled.note = note
-        if call.ticket.key and ends_call:
+        if ends_call and (call.ticket.key or call.writes or call.delegate or call.rule):  # else it is made again
             replayed = Replayed(request=call.ticket.request, reply=call.reply(settled))
-            work.artifact(call.ticket.key, dumps(replayed.plain()).encode())
+            work.artifact(call.ticket.reply_key(call.id), dumps(replayed.plain()).encode())
     return settled

@@ -12,10 +12,10 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.limits import MAX_SHOWN_CHARS
-from surecall.protocol.messages import Call, CallResult, Settled
+from surecall.protocol.messages import ATTACHED_NOTE, Call, CallResult, Settled
 from surecall.store.audit import whole_digest
 from surecall.store.database import new_id
-from surecall.store.transcript import ATTACHED_NOTE, OUTPUT_PREFIX, attachments_artifact
+from surecall.store.transcript import OUTPUT_PREFIX, attachments_artifact
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.attachments import take_attachments
 from surecall.tools.declaration import AnyTool

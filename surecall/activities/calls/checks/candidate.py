@@ -40,6 +40,7 @@ class Batch:
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
     ticket: Ticket | None = None  # in a session
+    edited_to: str = ""  # in a session: the intent of the write that an approver made of an equal proposal
     recent_writes: list[str] | None = None  # in a turnless one
 
 

@@ -2,12 +2,12 @@
 
 from surecall._utils.text import clip, digest, dumps, size
 from surecall.activities.calls.checks.candidate import Candidate
-from surecall.activities.calls.results import record_result
+from surecall.activities.calls.results import edit_note, record_result
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import ApprovalRule
 from surecall.protocol.option_checks import seconds
-from surecall.store import pending, runs
+from surecall.store import ledger, pending, runs
 from surecall.store.database import new_id
 from surecall.store.ledger import Effect
 from surecall.tools.delegation import Delegate
@@ -70,11 +70,22 @@ async def _same_write(candidate: Candidate) -> list[Effect]:
     )
 
 
+def _is_recent(candidate: Candidate, effect: Effect) -> bool:
+    return effect.turn == candidate.run.turn or effect.call.id in (candidate.batch.recent_writes or ())
+
+
+async def _edited_write(candidate: Candidate) -> list[Effect]:
+    """What an approver made of an equal proposal, if that is recent and has a result."""
+    intent = candidate.batch.edited_to
+    effects = await candidate.store.read(ledger.of_intent, intent) if intent else []
+    return [each for each in effects if each.record and _is_recent(candidate, each)]
+
+
 async def answer_repeat(candidate: Candidate) -> None:
     """Answers a write that this turn has seen before, and ties one that is still in doubt to its claim."""
     call, batch, repeatable, first = candidate.call, candidate.batch, candidate.tool.policy.repeatable, None
-    for effect in await _same_write(candidate):
-        this_turn = effect.turn == candidate.run.turn or effect.call.id in (batch.recent_writes or ())
+    for effect in await _same_write(candidate) + await _edited_write(candidate):
+        this_turn = _is_recent(candidate, effect)
         if effect.state == "rejected" and this_turn:
             raise Refusal("rejected", "A person has already rejected this same call. Do not propose it again.")
         if effect.state == "abandoned" and this_turn:
@@ -83,13 +94,16 @@ async def answer_repeat(candidate: Candidate) -> None:
             call.key = effect.key
         elif this_turn and not repeatable:
             first = effect if effect.record else first
-    if first is not None or (not repeatable and call.intent in batch.writes):
+    twin = None if repeatable else batch.writes.get(call.intent) or batch.writes.get(batch.edited_to)
+    if first is not None or twin:
         candidate.is_decided = True
         batch.work.event("validated", call, outcome="ok", repeat=True)
         if first and first.record:
-            call.settled = record_result(batch.work, call, first.record, repeat_of=first.call.id)
-        else:
-            call.twin_of = batch.writes[call.intent]
+            edit = edit_note(first.call) if first.intent == batch.edited_to else ""
+            record = first.record.model_copy(update={"note": f"{first.record.note} {edit}".strip()})
+            call.settled = record_result(batch.work, call, record, repeat_of=first.call.id)
+        elif twin:
+            call.twin_of = twin
 
 
 async def hold_back_after_doubt(candidate: Candidate) -> None:
