@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live test-lowest check docs chaos operations outages bench
+.PHONY: setup demo test test-live test-interop test-lowest check docs chaos operations outages bench
 
 setup: .venv/dev
 
@@ -27,6 +27,9 @@ test: .venv/dev
 
 test-live: .venv/dev
 	$(BIN)/pytest -m live --timeout 1800
+
+test-interop: .venv/dev
+	$(BIN)/pytest -m interop
 
 # Each dependency at the lower bound that pyproject.toml gives it.
 .venv/lowest/installed: pyproject.toml

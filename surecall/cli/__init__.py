@@ -16,6 +16,7 @@ COMMANDS = {
     "demo": ("demo:demo", "Watch one request run, with everything started for you."),
     "dev": ("serving:dev", "Run a Temporal dev server, a worker and the console."),
     "worker": ("serving:worker", "Serve an agent."),
+    "mcp": ("gateway:mcp", "Serve guarded tools to any MCP client."),
     "console": ("console:console", "Serve the web console for approvers."),
     "accounts": ("console:account_commands", "Manage who can sign in to the console."),
     "run": ("running:run", "Start a request, and show its steps."),

@@ -32,6 +32,7 @@ _PRELOADED = [
     "pausing",
     "review",
     "answering",
+    "gateway",
 ]
 
 

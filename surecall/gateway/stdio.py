@@ -1,0 +1,33 @@
+"""Serving one caller on standard input and output."""
+
+import os
+import sys
+
+import anyio
+from mcp.server.stdio import stdio_server
+
+from surecall.gateway.server import Caller, Gateway
+
+
+class _Input(anyio.AsyncFile[str]):
+    async def readline(self) -> str:
+        """The SDK's own read cannot be cancelled, so SIGTERM would wait for the client's next line."""
+        return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+
+
+class Stdio:
+    """Make it before importing the agent: from then on, what any code or child process prints goes to stderr."""
+
+    def __init__(self) -> None:
+        self._input = _Input(os.fdopen(os.dup(0), encoding="utf-8-sig", errors="replace", closefd=False))
+        self._output = anyio.wrap_file(os.fdopen(os.dup(1), "w", encoding="utf-8", closefd=False))
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+
+    async def serve(self, gateway: Gateway, caller: Caller) -> None:
+        """Until the client closes the input."""
+        server = gateway.server(lambda _: caller)
+        async with stdio_server(self._input, self._output) as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
