@@ -61,6 +61,10 @@ nav:
           - tenants.md
       - Other agents:
           - sessions.md
+          - repository/examples/frameworks/README.md
+          - gateway.md
+          - repository/examples/behind_gateway/README.md
+          - repository/examples/typescript_caller/README.md
       - Testing:
           - testing.md
           - evaluation.md
