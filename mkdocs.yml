@@ -12,6 +12,7 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [site.css]
 hooks: [docs/repository_files.py]
 exclude_docs: "/*.py"
 not_in_nav: repository/
@@ -83,7 +84,7 @@ nav:
       - architecture.md
       - benchmarks.md
   - Reference:
-      - reference.md
+      - Python and Temporal: reference.md
       - commands.md
       - repository/CHANGELOG.md
       - repository/CONTRIBUTING.md

@@ -34,7 +34,7 @@ class Metrics:
         self.registry.register(self.waiting)
         self._runs = self._counter("runs", "Runs that ended", "status")
         self._calls = self._counter("tool_calls", "Calls, by their final outcome", "tool", "outcome")
-        self._attempts = self._counter("tool_attempts", "Entries into a tool, retries included", "tool", "outcome")
+        self._attempts = self._counter("tool_attempts", "Attempts to run a tool, retries included", "tool", "outcome")
         self._tool_seconds = self._histogram("tool_duration_seconds", "Time in a tool, for each attempt", "tool")
         self._requests = self._counter("model_requests", "Requests to a model", "model", "outcome")
         self._model_seconds = self._histogram("model_duration_seconds", "Time for a request to a model", "model")
@@ -123,9 +123,9 @@ class _Waiting(Collector):
                 found |= reading.result(_STORE_SECONDS)
             except (TimeoutError, SQLAlchemyError):  # report nothing, since zero would be false
                 reading.cancel()
-                logger.warning("the metrics lack what waits for a decision: the database did not answer")
+                logger.warning("the database did not answer, so the metrics of waiting calls are missing")
         calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
-        oldest = GaugeMetricFamily("surecall_oldest_waiting_seconds", "How long the first has waited", labels=["agent"])
+        oldest = GaugeMetricFamily("surecall_oldest_waiting_seconds", "How long the oldest call has waited", labels=["agent"])
         every = GaugeMetricFamily("surecall_waiting_calls", "Calls that wait, for anything", labels=["agent", "kind"])
         for agent, kinds in found.items():
             calls.add_metric([agent], sum(kinds[kind][0] for kind in DECISION_KINDS))
