@@ -11,8 +11,10 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.contenders.shared import PAGE_BYTES
+from benchmarks.contenders.with_big_results import order_rows
 from benchmarks.lab import SURECALL, Contender, History, Lab, Worker, cpu_seconds, history, open_lab
 from benchmarks.report import Row, machine, verdicts
+from surecall._utils.text import size as json_size
 
 CALLS = 2000
 EARLY, LATE = slice(300, 500), slice(CALLS - 200, CALLS)  # the context is full from about call 230
@@ -95,6 +97,7 @@ class Export:
     seconds: float
     peak: float  # of the worker's memory, in MB
     added: float  # to the warm worker's
+    by_the_tool: float  # the part of that which the tool's own rows take
 
 
 async def export(lab: Lab, tool: str, size: int) -> Export:
@@ -112,7 +115,9 @@ async def export(lab: Lab, tool: str, size: int) -> Export:
         peaks.append(max(sample.megabytes for sample in samples))
         runs.append(len(marks.read_text().splitlines()))
     worker.process.kill()
-    return Export(max(runs), characters_seen(answer), median(seconds), max(peaks), max(peaks) - resting)
+    built = lab.folder / f"{worker.queue}.0.memory"
+    by_the_tool = int(built.read_text()) / 1e6 - resting if built.exists() else 0
+    return Export(max(runs), characters_seen(answer), median(seconds), max(peaks), max(peaks) - resting, by_the_tool)
 
 
 async def results(lab: Lab) -> list[Row]:
@@ -127,6 +132,12 @@ async def results(lab: Lab) -> list[Row]:
         added = f", of which the result adds {small.added:,.0f} to {big.added:,.0f}"
         rows.append(growth(f"{what}: time", 10, 1000 * small.seconds, 1000 * big.seconds, "ms"))
         rows.append(growth(f"{what}: peak memory", 10, small.peak, big.peak, f"MB{added}"))
+        if big.by_the_tool:
+            as_json = json_size(order_rows(10 * size)) / 1e6
+            for what, megabytes in (("in all", big.added), ("beyond the tool's own list", big.added - big.by_the_tool)):
+                measured, met = f"{megabytes / as_json:.1f} × ({megabytes:,.0f} MB)", megabytes <= 3 * as_json
+                target = f"At most 3 × its {as_json:.0f} MB of JSON"
+                rows.append(Row(f"{10 * size:,} {unit}: memory added {what}", target, measured, met))
     return rows
 
 

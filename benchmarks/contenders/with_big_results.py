@@ -1,5 +1,8 @@
 """Surecall with tools whose results no model could read."""
 
+from pathlib import Path
+
+import psutil
 from temporalio.client import Client
 
 from benchmarks.contenders.shared import MODEL, leave_mark, page
@@ -17,6 +20,12 @@ def export_text(size: int, path: str) -> str:
 def export_rows(size: int, path: str) -> list[dict[str, int | str]]:
     """Export the orders."""
     leave_mark(path)
+    rows = order_rows(size)
+    Path(f"{path}.memory").write_text(str(psutil.Process().memory_info().rss))  # before Surecall has seen them
+    return rows
+
+
+def order_rows(size: int) -> list[dict[str, int | str]]:
     return [{"id": number, "region": "NESW"[number % 4], "cents": number % 997} for number in range(size)]
 
 

@@ -15,7 +15,6 @@ from surecall.protocol.payloads import explain
 from surecall.tools.foreign_values import to_plain
 
 Path = tuple[str, ...]
-_TOO_LARGE = f"The result is larger than the limit of {MAX_RESULT_BYTES // 2**20} MB. Ask for less."
 
 
 @dataclass(frozen=True)
@@ -26,11 +25,16 @@ class Shaped:
     whole: bytes | None = None  # set when `text` is cut
 
 
+def too_large() -> Refusal:
+    megabytes = MAX_RESULT_BYTES // 2**20
+    return Refusal("invalid_result", f"The result is larger than the limit of {megabytes} MB. Ask for less.")
+
+
 def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] = ()) -> Any:
     if isinstance(value, Iterator):  # it may never end
         raise Refusal("invalid_result", "The tool returned an iterator, not a list.")
     if isinstance(value, str | bytes) and len(value) > MAX_RESULT_BYTES:
-        raise Refusal("invalid_result", _TOO_LARGE)
+        raise too_large()
     try:
         data = _validated(encodable(value) if isinstance(value, str) else value, annotation)
         # One name, so that each copy frees the last.
@@ -58,28 +62,47 @@ def _known(value: Any) -> Any:
     return plain
 
 
-def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shaped:
+def written(data: Any) -> str:
     try:
-        text = encodable(data) if isinstance(data, str) else dumps(data)
+        return encodable(data) if isinstance(data, str) else dumps(data)
     except ValueError as error:  # an integer of thousands of digits
         raise Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}") from None
+
+
+def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shaped:
+    text = written(data)
     if len(text) <= max_chars and (max_items is None or len(main_list(data)[1]) <= max_items):
         return Shaped(text, not isinstance(data, str))
     whole = text.encode()
     if len(whole) > MAX_RESULT_BYTES:
-        raise Refusal("invalid_result", _TOO_LARGE)
+        raise too_large()
     if isinstance(data, str):
         data = structured(text)
+    path, items = main_list(data)
+    return cut(data, text, len(text), whole, (path, items, len(items)), handle, max_chars, max_items)
+
+
+def cut(
+    data: Any,
+    text: str,
+    length: int,
+    whole: bytes,
+    listed: tuple[Path, list[Any], int],
+    handle: str,
+    max_chars: int,
+    max_items: int | None,
+) -> Shaped:
+    """`text` begins the result's `length` characters. `listed` is its main list's place, first items and length."""
     more = (
         f'Do not count or add up from this part: use read_result(handle="{handle}") to page, search or aggregate all.'
     )
-    path, items = main_list(data)
+    path, items, total = listed
     if items and (preview := _first_items(data, path, items, max_chars, max_items)):
         where = f' of "{".".join(path)}"' if path else ""
-        note = f"[This result was cut: it shows the first {preview[1]} of {len(items)} items{where}. {more}]"
+        note = f"[This result was cut: it shows the first {preview[1]} of {total} items{where}. {more}]"
         return Shaped(preview[0], True, note, whole)
-    count = f" ({len(items)} items)" if items else ""
-    note = f"[This result was cut: it shows the first {max_chars} of {len(text)} characters{count}. {more}]"
+    count = f" ({total} items)" if items else ""
+    note = f"[This result was cut: it shows the first {max_chars} of {length} characters{count}. {more}]"
     return Shaped(text[:max_chars], False, note, whole)
 
 
@@ -99,9 +122,9 @@ def main_list(data: Any, depth: int = 0) -> tuple[Path, list[Any]]:
 def _first_items(
     data: Any, path: Path, items: list[Any], max_chars: int, max_items: int | None
 ) -> tuple[str, int] | None:
-    room = max_chars - len(dumps(_with_list(data, path, [])))
+    room = max_chars - len(dumps(with_list(data, path, [])))
     shown = fitting(items[: max_items or max_chars], room)
-    return (dumps(_with_list(data, path, shown)), len(shown)) if shown else None
+    return (dumps(with_list(data, path, shown)), len(shown)) if shown else None
 
 
 def fitting(items: list[Any], room: int) -> list[Any]:
@@ -112,8 +135,8 @@ def fitting(items: list[Any], room: int) -> list[Any]:
     return items
 
 
-def _with_list(data: Any, path: Path, items: list[Any]) -> Any:
-    return {**data, path[0]: _with_list(data[path[0]], path[1:], items)} if path else items
+def with_list(data: Any, path: Path, items: list[Any]) -> Any:
+    return {**data, path[0]: with_list(data[path[0]], path[1:], items)} if path else items
 
 
 def preview(arguments: dict[str, Any], room: int) -> dict[str, Any]:

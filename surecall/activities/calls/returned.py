@@ -19,6 +19,7 @@ from surecall.store.transcript import OUTPUT_PREFIX, attachments_artifact
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.attachments import take_attachments
 from surecall.tools.declaration import AnyTool
+from surecall.tools.long_lists import LongList
 from surecall.tools.shaping import as_json, shape
 
 _SMALL_TEXT = 20_000
@@ -62,26 +63,26 @@ async def shape_result(tool: AnyTool, call: Call, value: Any, echoes: Any, secre
 
 
 def _shape(tool: AnyTool, call: Call, value: Any, echoes: Any, secrets: list[str]) -> Returned:
-    policy, handle = tool.policy, new_id("r")
+    policy, handle = tool.policy, new_id(OUTPUT_PREFIX if call.direct else "r")
     if not isinstance(value, Derived):
         value = Derived(value, policy.trusted, scrub(echoes, secrets))
+    # The limits that spare a model do not apply to code. What is too large for a payload is read from the store.
+    max_chars, max_items = (MAX_SHOWN_CHARS, None) if call.direct else (policy.max_chars, policy.max_items)
     try:
-        data = as_json(value.data, tool.returns, secrets)
-        if call.direct:
-            return _for_code(data)
-        data, files = take_attachments(data)
-        shaped = shape(data, handle, policy.max_chars, policy.max_items)
+        long_list = LongList.find(value.data, tool.returns, max_chars)
+        data = as_json(long_list.start if long_list else value.data, tool.returns, secrets)
+        data, files = (data, ()) if call.direct else take_attachments(data)
+        if long_list:
+            shaped = long_list.shape(data, secrets, handle, max_chars, max_items)
+        else:
+            shaped = shape(data, handle, max_chars, max_items)
     except Refusal as refusal:
         happened = " The write did happen: do not repeat it." if call.writes else ""
         return Returned(CallResult(outcome="invalid_result", text=scrub(refusal.message, secrets) + happened), handle)
+    if call.direct:
+        whole = dumps(data).encode() if shaped.whole and isinstance(data, str) else shaped.whole
+        result = CallResult(text=shaped.text, is_json=shaped.is_json, handle=handle if whole else "")
+        return Returned(result, handle, whole)
     note = f"{shaped.note or value.note} {ATTACHED_NOTE if files else ''}".strip()
     result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
     return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded, files)
-
-
-def _for_code(data: Any) -> Returned:
-    """The limits that spare a model do not apply. What is too large for a payload is read from the store."""
-    handle = new_id(OUTPUT_PREFIX)
-    shaped = shape(data, handle, MAX_SHOWN_CHARS, None)
-    whole = dumps(data).encode() if shaped.whole and isinstance(data, str) else shaped.whole
-    return Returned(CallResult(text=shaped.text, is_json=shaped.is_json, handle=handle if whole else ""), handle, whole)

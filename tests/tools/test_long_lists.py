@@ -1,0 +1,51 @@
+from datetime import date
+from typing import Annotated, Any
+
+import pytest
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+
+from surecall.guards.refusal import Refusal
+from surecall.tools.long_lists import LongList
+from surecall.tools.shaping import as_json, shape
+
+SECRETS = ["s3cret-word"]
+
+
+class Row(BaseModel):
+    id: int
+    day: date = date(2026, 3, 14)
+    note: str = "北京 s3cret-word"
+
+
+ROWS = [{"id": number} for number in range(11_000)]
+
+
+def in_pieces(value, kind, max_chars=500):
+    long_list = LongList.find(value, adapter := TypeAdapter(kind), max_chars)
+    return long_list.shape(as_json(long_list.start, adapter, SECRETS), SECRETS, "r_1", max_chars, None)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (ROWS, list[Row]),
+        (ROWS, list[Row] | None),
+        ({"before": [1], "page": {"rows": ROWS, "after": float("nan")}}, Any),
+        ({"rows": ROWS, "nearly as many": ROWS[:9000]}, dict[str, list[Row]]),
+        (["长" * 600, *range(6000)], list),
+    ],
+)
+def test_a_long_list_comes_out_as_it_would_in_one_piece(value, kind):
+    assert in_pieces(value, kind) == shape(as_json(value, TypeAdapter(kind), SECRETS), "r_1", 500, None)
+
+
+@pytest.mark.parametrize(
+    "kind", [set[int], Annotated[list[int], Field(max_length=9000)], Annotated[list[int], AfterValidator(sorted)]]
+)
+def test_a_type_that_judges_the_whole_list_gets_the_whole_list(kind):
+    assert LongList.find(list(range(11_000)), TypeAdapter(kind), 500) is None
+
+
+def test_a_late_item_of_the_wrong_type_is_found():
+    with pytest.raises(Refusal, match=r"from item 10000.*1000\.id"):
+        in_pieces([*ROWS, {"id": "none"}], list[Row])
