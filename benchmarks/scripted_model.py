@@ -1,9 +1,10 @@
-"""A chat-completions server that answers at once: python -m benchmarks.scripted_model PORT
+"""A chat-completions server that answers at once, unless the script is `slow`: python -m benchmarks.scripted_model PORT
 
 The user's message names a script. The answer counts the calls and the characters of results that the model was sent,
 so a runtime that skips work gives a wrong answer.
 """
 
+import asyncio
 import json
 import sys
 import uuid
@@ -16,6 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from benchmarks.contenders.shared import MODEL, page
 
+SLOW_REPLY_SECONDS = 10
 Json = dict[str, Any]
 Call = tuple[str, Json]
 
@@ -33,6 +35,8 @@ def next_turn(messages: list[Json]) -> list[Call] | str:
         case ["short", first, others]:
             lookups = [("look_up", {"order_id": order}) for order in (first, *others.split())]
             steps = {0: lookups, len(lookups): [("ship", {"order_id": first})]}
+        case ["slow", first, second]:
+            steps = {0: [("look_up", {"order_id": order}) for order in (first, second)]}
         case ["ship" | "refund" as tool, order]:
             steps = {0: [(tool, {"order_id": order})]}
         case ["pay", "into", path]:
@@ -73,6 +77,8 @@ def _completion(turn: list[Call] | str) -> Json:
 
 async def app(scope: Scope, receive: Receive, send: Send) -> None:
     body = await Request(scope, receive).json()
+    if any(each["role"] == "user" and _text(each).startswith("slow ") for each in body["messages"][:2]):
+        await asyncio.sleep(SLOW_REPLY_SECONDS)
     await JSONResponse(_completion(next_turn(body["messages"])))(scope, receive, send)
 
 

@@ -26,6 +26,7 @@ SECTIONS: tuple[Section, ...] = (
     endurance.memory,
     endurance.waiting,
     costs.imports,
+    costs.actions,
     costs.sizing,
 )
 PAGE, OPENS, CLOSES = ROOT / "docs" / "benchmarks.md", "<!-- peers -->", "<!-- /peers -->"

@@ -1,6 +1,8 @@
 """What it costs to start a command, and what one run costs."""
 
+import asyncio
 import contextlib
+import re
 import sqlite3
 import subprocess
 import sys
@@ -9,9 +11,13 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks.lab import SURECALL, SURECALL_LOGGING_SQL, Worker, cpu_seconds, history, many
-from benchmarks.peers.field import SHORT_RUN, Field, Findings
+import httpx2
+
+from benchmarks.lab import SURECALL, SURECALL_LOGGING_SQL, Lab, Worker, cpu_seconds, history, many
+from benchmarks.peers.field import FLOOR, SHORT_RUN, SLOW_RUN, Field, Findings
 from benchmarks.report import Row, table
+from benchmarks.scripted_model import SLOW_REPLY_SECONDS
+from surecall.local.process import LOOPBACK
 
 BASELINE = "`temporalio.client` and pydantic"
 COMMANDS = {
@@ -36,6 +42,28 @@ async def imports(field: Field) -> Findings:
     return Findings(
         [Row(name, target, f"{ms / base:.2f} × ({ms:.0f} ms)", ms / base <= 1.5) for name, ms in medians.items()]
     )
+
+
+async def actions(field: Field) -> Findings:
+    """the Actions that Temporal Cloud would bill for one run, by the server's own count"""
+    workers = [worker for worker in await field.workers() if worker.name in (SURECALL.name, FLOOR.name)]
+    found, slow = Findings(), f"Temporal Actions, two replies of {SLOW_REPLY_SECONDS} s and two reads"
+    for what, run in (("Temporal Actions, the short run", SHORT_RUN), (slow, SLOW_RUN)):
+        counts = {}
+        for worker in workers:
+            before = await _actions_so_far(field.lab)
+            await worker.timed(*run)
+            counts[worker.name] = await _actions_so_far(field.lab) - before
+        found.show(what, counts, ".0f")
+    found.rows.append(Row(slow, "At most 8", f"{counts[SURECALL.name]:.0f}", counts[SURECALL.name] <= 8))
+    return found
+
+
+async def _actions_so_far(lab: Lab) -> float:
+    await asyncio.sleep(2)  # the server publishes its counters once a second
+    port = re.findall(r"Metrics:\s+http://[^:]+:(\d+)", (lab.folder / "temporal.log").read_text())[-1]
+    page = httpx2.get(f"http://{LOOPBACK}:{port}/metrics", trust_env=False).text
+    return sum(map(float, re.findall(r'^action\{.*namespace="default".*\} (\S+)$', page, re.MULTILINE)))
 
 
 async def sizing(field: Field) -> Findings:

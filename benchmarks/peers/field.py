@@ -12,6 +12,7 @@ FLOOR = Contender("Floor", "floor")
 PEERS = {"Pydantic AI": "with_pydantic_ai", "OpenAI Agents": "with_openai_agents", "LangGraph": "with_langgraph"}
 _RESULT = len("ORD1 is paid")
 SHORT_RUN = ("short ORD1 ORD2 ORD3", answer(4, 4 * _RESULT))
+SLOW_RUN = ("slow ORD1 ORD2", answer(2, 2 * _RESULT))
 ONE_WRITE = ("ship ORD1", answer(1, _RESULT))
 
 

@@ -30,8 +30,8 @@ async def short(field: Field) -> Findings:
     found = Findings()
     found.show(f"Short run, median of {runs}, ms", medians, ".0f")
     found.show("Worker CPU a run, ms", cpu, ".1f")
-    found.compare("Short run, median", "No slower than the best peer", medians, lambda ratio: ratio <= 1)
-    found.rows.append(Row("Short run, median", "At most 1.25 × the floor", f"{over_floor:.2f} ×", over_floor <= 1.25))
+    found.compare("Short run, median", "At most 0.95 × the best peer", medians, lambda ratio: ratio <= 0.95)
+    found.rows.append(Row("Short run, median", "At most 1.10 × the floor", f"{over_floor:.2f} ×", over_floor <= 1.1))
     found.compare("Worker CPU a run", "No more than the best peer", cpu, lambda ratio: ratio <= 1)
     return found
 
@@ -51,7 +51,7 @@ async def load(field: Field) -> Findings:
     found.figures["Its slowest and fastest round"] = {
         name: f"{min(each):.1f} to {max(each):.1f}" for name, each in rounds.items()
     }
-    found.compare(what, "No fewer than the best peer", rates, lambda ratio: ratio >= 1, more_is_better=True)
+    found.compare(what, "At least 1.05 × the best peer", rates, lambda ratio: ratio >= 1.05, more_is_better=True)
     return found
 
 

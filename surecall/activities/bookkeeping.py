@@ -42,7 +42,7 @@ from surecall.protocol.messages import (
     principal_of,
 )
 from surecall.protocol.payloads import Attachment, OutputPage, OutputRequest, Pending, Waiting
-from surecall.store import deferrals, pending, runs, transcript
+from surecall.store import audit, deferrals, pending, runs, transcript
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
@@ -126,7 +126,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
 async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
     run = request.run
     runtime.windows.drop(run.id)
-    work = UnitOfWork(run, runtime.agent.name, once=f"ended:{activity.info().workflow_run_id}")
+    work = UnitOfWork(run, runtime.agent.name, once=audit.closing_mark(activity.info().workflow_run_id or ""))
     work.event("ended", status=request.status, reason=request.reason, usage=request.usage.model_dump())
 
     def save(connection: Connection) -> Closed:

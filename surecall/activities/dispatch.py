@@ -25,7 +25,7 @@ from surecall.protocol import messages
 from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import Completion, OutputRequest, ResumeRequest
-from surecall.store.audit import RunNotFound
+from surecall.store.audit import RunClosed, RunNotFound
 from surecall.store.database import cause_of, is_outage, patience
 
 logger = logging.getLogger("surecall")
@@ -81,6 +81,8 @@ class Activities:
                 return pack(await handler(self._runtime, unpack(kind, args[0])))
         except UnreadablePayload:  # another worker may have the codec
             raise
+        except RunClosed:
+            raise activity_error("The run has ended.", type=RunClosed.__name__, non_retryable=True) from None
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE

@@ -7,23 +7,32 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
 from sqlalchemy.exc import SQLAlchemyError
 from temporalio import activity
-from temporalio.client import AsyncActivityHandle
+from temporalio.client import Client
 
+from surecall.protocol.messages import HEARTBEAT_SECONDS
 from surecall.store import ledger
 from surecall.store.database import Store
 from surecall.tools.invoking import running_function
 
 logger = logging.getLogger("surecall")
 
-_BEAT_SECONDS = 1
+_BEAT_MARGIN_SECONDS = 3  # before the heartbeat timeout
 _LOOK_SECONDS = 0.5
 _STALL_SECONDS = 1.5
 _RENEW_SECONDS = 1.5
+
+
+@dataclass
+class _Heartbeat:
+    client: Client
+    interval: float
+    due: float
 
 
 class Watchdog:
@@ -31,7 +40,7 @@ class Watchdog:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._activities: dict[bytes, AsyncActivityHandle] = {}
+        self._activities: dict[bytes, _Heartbeat] = {}  # by task token
         self._leases: dict[str, tuple[str, float, float]] = {}  # by token: the ledger key, its start and its latest end
         self._stop = threading.Event()
         self._asked_at: float | None = None  # of the event loop, until it answers
@@ -48,22 +57,28 @@ class Watchdog:
     @contextlib.contextmanager
     def heartbeats(self) -> Iterator[None]:
         """Lets the server notice a dead worker in seconds, whatever the timeout. A quick activity never sends one."""
-        loop, token = asyncio.get_running_loop(), activity.info().task_token
-
+        loop, info = asyncio.get_running_loop(), activity.info()
+        # A workflow of an earlier release sets a shorter timeout.
+        timeout = info.heartbeat_timeout.total_seconds() if info.heartbeat_timeout else HEARTBEAT_SECONDS
+        interval = timeout - _BEAT_MARGIN_SECONDS
+        # The timeout has been running since the server handed out the task.
+        first = min(max(interval - (time.time() - info.started_time.timestamp()), 1), interval)
+        heartbeat = self._activities[info.task_token] = _Heartbeat(
+            activity.client(), interval, time.monotonic() + first
+        )
         timer: asyncio.TimerHandle
 
         def beat() -> None:
             nonlocal timer
             activity.heartbeat()
-            timer = loop.call_later(_BEAT_SECONDS, beat)
+            heartbeat.due, timer = time.monotonic() + interval, loop.call_later(interval, beat)
 
-        timer = loop.call_later(_BEAT_SECONDS, beat)
-        self._activities[token] = activity.client().get_async_activity_handle(task_token=token)
+        timer = loop.call_later(first, beat)
         try:
             yield
         finally:
             timer.cancel()
-            del self._activities[token]
+            del self._activities[info.task_token]
 
     def hold_lease(self, key: str, token: str, seconds: float) -> None:
         now = time.monotonic()
@@ -86,13 +101,13 @@ class Watchdog:
             if asked_at is None:
                 self._asked_at = now
                 loop.call_soon_threadsafe(self._answer)
-            elif now - asked_at > _STALL_SECONDS:
-                if blamed != asked_at and (name := running_function(loop)):
-                    blamed = asked_at
-                    logger.warning(
-                        "%s blocks the worker's event loop: await what it waits for, or make it a plain def", name
-                    )
-                asyncio.run(self._beat_for_the_loop())
+            elif now - asked_at > _STALL_SECONDS and blamed != asked_at and (name := running_function(loop)):
+                blamed = asked_at
+                logger.warning(
+                    "%s blocks the worker's event loop: await what it waits for, or make it a plain def", name
+                )
+            if late := {token: each for token, each in self._activities.copy().items() if now > each.due + 0.2}:
+                asyncio.run(self._beat_for_the_loop(late))
         self._renewer.shutdown(wait=False)
 
     def _answer(self) -> None:
@@ -102,6 +117,11 @@ class Watchdog:
         with contextlib.suppress(SQLAlchemyError):  # the lease lapses, and the write counts as in doubt
             self._store.write_now(ledger.renew_leases, claims)
 
-    async def _beat_for_the_loop(self) -> None:
-        beats = (each.heartbeat(rpc_timeout=timedelta(seconds=2)) for each in self._activities.copy().values())
-        await asyncio.gather(*beats, return_exceptions=True)  # the activity's own heartbeat will learn the same
+    async def _beat_for_the_loop(self, late: dict[bytes, _Heartbeat]) -> None:
+        async def beat(token: bytes, heartbeat: _Heartbeat) -> None:
+            heartbeat.due = time.monotonic() + heartbeat.interval
+            handle = heartbeat.client.get_async_activity_handle(task_token=token)
+            await handle.heartbeat(rpc_timeout=timedelta(seconds=2))
+
+        # If one was cancelled, its own next heartbeat will learn that.
+        await asyncio.gather(*(beat(*each) for each in late.items()), return_exceptions=True)

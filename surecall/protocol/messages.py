@@ -33,7 +33,7 @@ from surecall.protocol.sessions import CallReply
 
 RunKind = Literal["agent", "tool", "undo", "session"]
 
-HEARTBEAT_SECONDS = 6
+HEARTBEAT_SECONDS = 8.5  # Temporal Cloud bills each heartbeat, and a longer timeout delays recovery from a crash
 CALL_SLACK_SECONDS = 15  # added to the timeouts of a tool and its hooks, for a short rate-limit wait and the record
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 MODEL_FAILED = "ModelFailed"

@@ -14,9 +14,12 @@ from surecall.protocol.payloads import Seal
 from surecall.store.database import report_on_commit
 from surecall.store.tables import audit, runs
 
-_HEAD = select(runs.c.audit_length, runs.c.audit_hash).where(runs.c.id == bindparam("run"))
+_HEAD = select(runs.c.audit_length, runs.c.audit_hash, runs.c.status).where(runs.c.id == bindparam("run"))
 _LOCKED_HEAD = _HEAD.with_for_update()
 _MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run")).values(is_indexed=False)
+_MARKED = select(audit.c.seq).where(
+    audit.c.run_id == bindparam("run"), audit.c.seq > bindparam("after"), audit.c.once == bindparam("mark")
+)
 _INSERT = audit.insert()
 LATEST_TIME = 2.5e11  # near the end of the year 9999
 
@@ -28,6 +31,15 @@ class RunNotFound(SurecallError):
             f"the transcript of run {run_id} is not in {database}: give every worker and command of this agent the "
             "same SURECALL_DATABASE_URL (or, for the default SQLite file, the same SURECALL_HOME)"
         )
+
+
+class RunClosed(Exception):
+    """The run was stopped and sealed while this activity was under way. Nothing is stored, since nobody reads it."""
+
+
+def closing_mark(execution: str) -> str:
+    """The `once` of the record with which a workflow execution closes its run."""
+    return f"ended:{execution}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,14 +80,22 @@ def whole_digest(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()
 
 
-def append(connection: Connection, run_id: str, events: Sequence[Event], once: str = "") -> Seal:
-    """Events that carry the same `once` as some of the run's recent ones are taken as a repeat, and left out."""
+def append(connection: Connection, run_id: str, events: Sequence[Event], once: str = "", execution: str = "") -> Seal:
+    """Events that carry the same `once` as some of the run's recent ones are taken as a repeat, and left out.
+
+    With an `execution`, it raises `RunClosed` if that execution has closed the run.
+    """
     head = connection.execute(_LOCKED_HEAD, {"run": run_id}).first()
     if head is None:
         raise RunNotFound(connection, run_id)
-    length, last = head
-    recent = (audit.c.run_id == run_id, audit.c.seq > length - 1000) if once else ()
-    if not events or (once and connection.execute(select(audit.c.seq).where(*recent, audit.c.once == once)).first()):
+    length, last, status = head
+
+    def has(mark: str) -> bool:
+        return connection.execute(_MARKED, {"run": run_id, "after": length - 1000, "mark": mark}).first() is not None
+
+    if execution and status != "open" and has(closing_mark(execution)):
+        raise RunClosed
+    if not events or (once and has(once)):
         return Seal(records=length, hash=last)
     rows = []
     for event in events:

@@ -16,8 +16,9 @@ from surecall.store.transcript import HISTORY_NOTE, StoredMessage
 
 
 class UnitOfWork:
-    def __init__(self, run: RunRef, agent: str, once: str = "") -> None:
-        self.run, self._agent, self._once = run, agent, once
+    def __init__(self, run: RunRef, agent: str, once: str = "", execution: str = "") -> None:
+        """`execution` is given by an activity that a stopped run does not wait for: see `audit.append`."""
+        self.run, self._agent, self._once, self._execution = run, agent, once, execution
         self._events: list[tuple[float, str, str, str, dict[str, Any]]] = []
         self._rows: list[tuple[Table, dict[str, Any]]] = []
 
@@ -70,7 +71,7 @@ class UnitOfWork:
         # Ids are random, so finding the rows already there means that this very transaction has committed.
         is_new = all(insert_new(connection, table, row) for table, row in self._rows)
         events = [audit.Event(*event[:4], dumps(event[4])) for event in self._events if is_new]
-        return audit.append(connection, self.run.id, events, self._once)
+        return audit.append(connection, self.run.id, events, self._once, self._execution)
 
     def _message(self, handle: str, *values: Any) -> str:
         names = ("role", "call_id", "tool", "arguments", "outcome", "text", "note", "trusted", "duration")

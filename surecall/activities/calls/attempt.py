@@ -60,11 +60,15 @@ class Attempt:
             idempotency_key=self.call.key or self.call.id,
             attempt=self.number,
         )
-        self.work = UnitOfWork(request.run, runtime.agent.name)
+        self.work = self._new_work()
         self.secrets: list[str] = []
         self.seconds = 0.0
         self.operation = Operation()
         self.invocation: Invocation | None = None
+
+    def _new_work(self) -> UnitOfWork:
+        execution = "" if self.call.writes else activity.info().workflow_run_id  # a write is recorded however late
+        return UnitOfWork(self.request.run, self.runtime.agent.name, execution=execution or "")
 
     @property
     def has_retries_left(self) -> bool:
@@ -145,6 +149,7 @@ class Attempt:
             return RetryLater(seconds=1, spent=self.number - 1, throttled=True)
         finally:
             if self.invocation is None or self.invocation.ended.done():
+                self.invocation = ended = None  # frees what the tool returned before its JSON is stored
                 with unless_outage():
                     await self.limiter.leave()
             else:  # a thread that outlives its timeout is still in flight
@@ -216,6 +221,6 @@ class Attempt:
 
     async def flush(self, also: Callable[[Any], object] = lambda _: None) -> None:
         """Stores the journal, in one transaction with `also`."""
-        work, self.work = self.work, UnitOfWork(self.request.run, self.runtime.agent.name)
+        work, self.work = self.work, self._new_work()
         await self.store.write(lambda connection: (also(connection), work.save(connection)))
         self.runtime.windows.expect(work.messages)

@@ -79,7 +79,9 @@ class WriteAttempt(Attempt):
         work = asyncio.create_task(self._run_and_end_lease())
         while not work.done():
             try:
-                await asyncio.wait([work])
+                await asyncio.wait([work], timeout=1)
+                if not (work.done() or self._claiming):
+                    activity.heartbeat()  # only its answer can bring a cancellation, which is still in time
             except asyncio.CancelledError:
                 if not self._claiming:
                     work.cancel()

@@ -65,7 +65,10 @@ class _Step:
         self._model = runtime.model(request.model)
         if isinstance(runtime.agent.instructions, str):
             self._instructions = runtime.agent.instructions
-        self._work = UnitOfWork(request.run, runtime.agent.name)
+        self._work = self._new_work()
+
+    def _new_work(self) -> UnitOfWork:
+        return UnitOfWork(self._run, self._runtime.agent.name, execution=activity.info().workflow_run_id or "")
 
     async def run(self) -> Answered | Proposed | Unusable:
         await self._load()
@@ -177,7 +180,7 @@ class _Step:
 
     async def _failure(self, error: ModelError) -> ApplicationError:
         message, attempt = clip(scrub_credentials(str(error)), 1000), activity.info().attempt
-        work = UnitOfWork(self._run, self._runtime.agent.name)
+        work = self._new_work()
         work.event("model_failed", model=self._model.name, attempt=attempt, message=message)
         await self._runtime.store.write(work.save)
         wait = error.retry_after
@@ -247,10 +250,11 @@ class _Step:
         def save(connection: Connection) -> Closed | None:
             if secrets := more.get("secrets"):
                 runs.hide_in_request(connection, self._run.id, secrets)
-            if closes:
-                runs.end(connection, self._run.id, "completed")
             seal = self._work.save(connection)
-            return with_writes(connection, self._run, seal) if closes else None
+            if not closes:
+                return None
+            runs.end(connection, self._run.id, "completed")
+            return with_writes(connection, self._run, seal)
 
         seal = await self._runtime.store.write(save)
         if not closes:
