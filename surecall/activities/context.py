@@ -1,4 +1,4 @@
-"""What the runtime's own tools are given, and give back, beyond a user's tool."""
+"""The extra inputs and outputs that the runtime's built-in tools have."""
 
 from dataclasses import dataclass, field
 from typing import Any

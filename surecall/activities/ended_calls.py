@@ -26,7 +26,7 @@ class StoredCall:
 
 @dataclass
 class _Reading:
-    """How far one family's audit has been read."""
+    """How much of the audit of a run and its child agents has been read."""
 
     lengths: dict[str, int] = field(default_factory=dict)  # by run id
     arguments: dict[str, Any] = field(default_factory=dict)  # by call id
@@ -35,7 +35,7 @@ class _Reading:
 
 
 class EndedCalls:
-    """Reads only what the audit has gained since the last look, so a long run's calls stay cheap."""
+    """A cache that reads only the audit's new records, so that the calls of a long run stay cheap."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -43,7 +43,7 @@ class EndedCalls:
 
     async def of_family(self, root_id: str) -> list[StoredCall]:
         """In the order in which they ended."""
-        reading = self._readings.pop(root_id, None) or _Reading()  # a look beside this one starts afresh
+        reading = self._readings.pop(root_id, None) or _Reading()  # removed, so that a concurrent reader starts afresh
         await self._store.read(_catch_up, root_id, reading)
         self._readings[root_id] = reading
         if len(self._readings) > _KEPT_RUNS:

@@ -37,7 +37,7 @@ async def notify(runtime: Runtime, request: Notify) -> Noted:
 
 
 async def tell_end(runtime: Runtime, request: TellEnd) -> Noted:
-    """The audit is sealed by now, so a failure goes to the log."""
+    """Calls an `on_end` hook. The audit is already sealed, so a failure is only logged."""
     try:
         for hook in runtime.agent.on_end[request.hook : request.hook + 1]:
             await invoke(functools.partial(hook, request.ended), _SECONDS)

@@ -22,7 +22,7 @@ _LOST = CallResult(outcome="outcome_unknown", text="The run failed before this c
 
 
 async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
-    """Temporal replays the ended run to answer, so its state needs no copy in the store."""
+    """Gets an ended run's state from Temporal, which replays its history. So the store needs no copy of the state."""
     name, temporal = request.run, activity.client()
     run = await find_top_run(runtime, name, request.tenant, "resume")
     if run.agent != runtime.agent.name:
@@ -59,7 +59,7 @@ def _undo_was_started(connection: Connection, run_id: str) -> bool:
 
 
 async def reopen(runtime: Runtime, request: Reopen) -> Opened:
-    """Of two resumes that race, one gets past this."""
+    """Reopens the run in the store. If two resumes race, only one succeeds."""
     info, run = activity.info(), request.run
     workflow_id, execution = info.workflow_id or "", request.execution
 

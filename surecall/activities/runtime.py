@@ -83,7 +83,7 @@ class Runtime:
             self.router = await agent.router.compile(cards, next(iter(self.models), None))
 
     async def open_tools(self, cleanup: contextlib.AsyncExitStack) -> None:
-        """All that checking a call needs."""
+        """Opens all that is needed to check a call."""
         await self._enter_lifespan(cleanup)
         self.tools = await cleanup.enter_async_context(open_tools(self.agent, self._origins))
         tools = self.tools.values()
@@ -144,7 +144,10 @@ class Runtime:
         return self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name)
 
     def owner_of(self, name: str, run: RunRef) -> str:
-        """Agents that share a function or a source share its writes. Empty for the agent at the top of the run."""
+        """Names the agent that a tool's writes belong to.
+
+        Agents with the same function or source share one, and the top agent's name is empty.
+        """
         if not run.agents:
             return ""
         origin = self._origins.get(name)
@@ -152,14 +155,14 @@ class Runtime:
         return "" if run.agents[0] in sharing else min(sharing, default=self.agent.name)
 
     def hook_count(self, tool: AnyTool, run: RunRef) -> int:
-        """How many pieces of a user's code one attempt may have to wait for, each up to its time limit."""
+        """Counts the user's functions that one attempt may have to wait for, each up to its time limit."""
         policy = tool.policy
         hooks = [policy.validate, policy.approval, policy.check, policy.check]  # before the attempt, and after it
         more = [policy.preview, *(limit.most for limit in policy.limits), *self.policies(run).values()]
         return tool.parameters.runs_user_code + sum(map(callable, [*hooks, *more]))
 
     def policies(self, run: RunRef) -> dict[str, Callable[..., Any]]:
-        """By agent: this one's, and those of the agents that the run works for."""
+        """Returns the policies of this agent and of its parents in the run, by agent."""
         lineage = [*(self.family[name].agent for name in run.agents if name in self.family), self.agent]
         return {agent.name: agent.policy for agent in lineage if agent.policy}
 
@@ -195,7 +198,7 @@ class Runtime:
         )
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """For what outlives its activity. The event loop alone would let the task be collected."""
+        """Starts a task that outlives its activity, and keeps a reference so that it is not garbage-collected."""
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)

@@ -1,4 +1,7 @@
-"""What the model sees of a transcript. It is kept between steps, so a late step costs no more than an early one."""
+"""The part of a transcript that the model sees.
+
+It is cached between steps, so a late step costs no more than an early one.
+"""
 
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
@@ -45,7 +48,7 @@ def result_text(message: StoredMessage, repeating: bool) -> str:
 
 @dataclass
 class _Step:
-    """A user's message, or a reply with all its results. It stays or goes as one, which keeps calls in pairs."""
+    """A user's message, or a reply with all its results. It is kept or dropped whole, so no call loses its result."""
 
     messages: list[Message]
     pinned: bool = False
@@ -55,7 +58,7 @@ class _Step:
     tokens: int = 0
 
     def measure(self) -> int:
-        """Returns how much it grew."""
+        """Counts the step's tokens again, and returns how much the count grew."""
         before, self.tokens = self.tokens, 0
         for message in self.messages:
             self.tokens += estimate_tokens(message.text)
@@ -167,7 +170,10 @@ class Window:
         self.occurrences.update(body.get("repeatable", ()))
 
     def fit(self, budget: int) -> None:
-        """Old results give way to their handles, and only then do old steps go. The user's messages stay."""
+        """Shortens the conversation.
+
+        Old results become handles first, and only then are old steps dropped. User messages stay.
+        """
         budget = min(budget, self.ceiling or budget)
         room = max(budget - self._pinned_tokens, budget // 4)
         if self.tokens - self._pinned_tokens <= room:
@@ -199,19 +205,19 @@ class Window:
             self.tokens += last.shrink(keep=max(1, len(last.handles) * room // (2 * last.tokens)))
 
     def squeeze(self) -> bool:
-        """After a provider found the conversation too long. False if nothing more can go."""
+        """Shortens further, after a provider found the conversation too long. Returns False if nothing more can go."""
         before = self.tokens
         self.ceiling = self._pinned_tokens + (before - self._pinned_tokens) * 2 // 3
         self.fit(self.ceiling)
         return self.tokens < before or self._detach_oldest()
 
     def _holds_more_than(self, share: float) -> bool:
-        """Of the attachments that one request may carry."""
+        """Whether the attachments exceed this share of what one request may carry."""
         sizes = [each.size for step in self._attached for each in step.attachments]
         return len(sizes) > share * MAX_ATTACHMENTS or sum(sizes) > share * MAX_ATTACHED_BYTES
 
     def _detach_oldest(self) -> bool:
-        """False where only the newest message has attachments left."""
+        """Drops the oldest attachments. Returns False if only the newest message still has any."""
         self._attached = [step for step in self._attached if step.attachments]
         if sum(bool(getattr(each, "attachments", ())) for step in self._attached for each in step.messages) < 2:
             return False
@@ -228,7 +234,7 @@ class Window:
 
 
 class Windows:
-    """A cache. An activity takes a window out while it works on it, so a late attempt cannot spoil another's."""
+    """A cache of windows. An activity removes one while it uses it, so that a late attempt cannot corrupt it."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -237,7 +243,7 @@ class Windows:
         self._unread: OrderedDict[str, StoredMessage] = OrderedDict()
 
     def expect(self, stored: Sequence[StoredMessage]) -> None:
-        """The next step is likely to run on this worker too, and then need not read these back."""
+        """Caches new messages, so that the next step need not read them back if it runs on this worker."""
         whole = (each for each in stored if len(each.text) <= _UNREAD_CHARS and ATTACHED_NOTE not in each.note)
         self._unread.update({message.id: message for message in whole})
         while len(self._unread) > _UNREAD_MESSAGES:
@@ -251,7 +257,7 @@ class Windows:
         known = [self._unread.pop(each) for each in fresh if each in self._unread]
         if window.head == head and len(known) == len(fresh):
             return window, known
-        cached = [window]  # a transaction that runs again must not find it half advanced
+        cached = [window]  # a retried transaction must not get a window that is half updated
 
         def load(connection: Connection) -> tuple[Window, list[StoredMessage]]:
             window = _advance(connection, cached.pop() if cached else Window(), run_id, head, budget)

@@ -50,7 +50,7 @@ class Client:
         attachments: Attachments = (),
         dry_run: bool = False,
     ) -> Run:
-        """Starting twice with one `id` gives one run, even after it has ended."""
+        """Starts a run. Starting twice with the same `id` gives one run, even after it has ended."""
         who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
         flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
         said = {"message": message, "attachments": attachments, "history": history, "tool_choice": tool_choice}
@@ -143,7 +143,10 @@ class Client:
             raise SurecallError(f"the completion was not taken: {getattr(failure.cause, 'message', failure)}") from None
 
     def run(self, id: str, *, tenant: str | None = None) -> Run:
-        """A run that was started earlier. With `tenant`, another tenant's run is as if it did not exist."""
+        """Returns a run that was started earlier.
+
+        With `tenant`, another tenant's run behaves as if it did not exist.
+        """
         return Run(self._temporal, id, tenant)
 
     async def _start(self, workflow: str, request: RawValue, id: str | None, title: str, tenant: str) -> Run:

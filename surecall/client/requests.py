@@ -32,7 +32,10 @@ _REUSE = {
 async def start(
     temporal: temporalio.client.Client, agent: str, workflow: str, request: RawValue, id: str, title: str, tenant: str
 ) -> None:
-    """A workflow that has the id already is taken for this one, if it was started with the same request."""
+    """Starts a workflow.
+
+    If one already has this id, that is accepted as long as it was started with the same request.
+    """
     try:
         await _traced(temporal).start_workflow(
             workflow,
@@ -57,7 +60,7 @@ def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:
 
 def payload(kind: type[BaseModel], /, **fields: Any) -> RawValue:
     try:
-        packed = pack(kind(**fields), omit_defaults=kind is not Completion)  # whose result may be null
+        packed = pack(kind(**fields), omit_defaults=kind is not Completion)  # a completion's result may be null
     except ValueError as error:
         raise SurecallError(f"refused: {explain(error) if isinstance(error, ValidationError) else error}") from None
     if len(packed.payload.data) > MAX_REQUEST_BYTES:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 Attachments = Sequence[Attachment | Mapping[str, Any]]
 
-ANSWER_WITHIN = timedelta(seconds=15)  # less than the server's own wait, after which the SDK asks again for ever
+ANSWER_WITHIN = timedelta(seconds=15)  # shorter than the server's timeout, after which the SDK retries for ever
 
 
 class RunFailed(SurecallError):
@@ -59,7 +59,7 @@ class Run:
             return str((await first_request(self._temporal, self.id))[1].get("tenant") or "")
 
     async def next_pending(self) -> Pending | None:
-        """Waits until a call waits, and gives the first. None once the run has ended."""
+        """Waits until a call is pending, and returns the first. Returns None once the run has ended."""
         while True:
             async with self._checked():
                 described = await self._handle.describe()
@@ -84,7 +84,7 @@ class Run:
                 yield
 
     async def wait(self) -> RunResult:
-        """For as long as it takes. Raises `RunFailed` for a run that could not go on."""
+        """Waits without limit for the run's result. Raises `RunFailed` if the run could not go on."""
         try:
             async with self._checked():
                 result = RunResult.model_validate(await self._handle.result())
@@ -139,7 +139,10 @@ class Run:
     async def say(
         self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = "", id: str = ""
     ) -> None:
-        """Answers the question that waits, or the one with this `call_id`. Else it begins the next turn."""
+        """Answers the first waiting question, or the one with this `call_id`.
+
+        If none waits, it begins the next turn.
+        """
         async with self._checked():
             await self._handle.signal(
                 "say",
@@ -149,7 +152,7 @@ class Run:
             )
 
     async def close(self) -> None:
-        """Ends a conversation, once all that was said has its answer."""
+        """Ends a conversation once all its messages have been answered."""
         async with self._checked():
             await self._handle.signal("close")
 
@@ -158,7 +161,10 @@ class Run:
             await self._handle.cancel()
 
     async def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
-        """The run's steps from its start, as they come; with `stream=True`, its text too. Reads the store."""
+        """Yields the run's audit records from its start, and its text if it has `stream=True`.
+
+        They come from the store.
+        """
         from surecall.admin.following import follow
 
         async with self._checked():

@@ -70,7 +70,7 @@ def add(connection: Connection, new: Person) -> None:
 
 
 def find(connection: Connection, name: str) -> Person | None:
-    """In the transaction's tenant, as is every account that a function here takes by name."""
+    """Finds an account in the transaction's tenant. All functions here that take a name look only in that tenant."""
     return _get(connection, _id(name, tenant_of(connection)))
 
 
@@ -109,13 +109,13 @@ def revoke(connection: Connection, name: str, token_id: str | None = None) -> No
 
 
 def holder(connection: Connection, secret: str) -> Person | None:
-    """Of a token or a session."""
+    """Returns the person to whom a token or a browser session belongs."""
     account = connection.execute(select(tokens.c.account).where(_valid(secret))).scalar()
     return _get(connection, account) if account else None
 
 
 def open_session(connection: Connection, secret: str) -> str | None:
-    """A browser keeps this in the token's place, so that signing out ends something."""
+    """Exchanges a token for a browser session, so that signing out can end the session and leave the token valid."""
     now = time.time()
     token = connection.execute(select(tokens).where(_valid(secret), ~tokens.c.is_session).with_for_update()).first()
     if token is None:
@@ -148,7 +148,7 @@ def _existing(connection: Connection, name: str) -> str:
 
 
 def _id(name: str, tenant: str) -> str:
-    """Tokens name their account by this. A line break can be in neither part."""
+    """Builds the id by which tokens name their account. Neither part can contain a line break."""
     return f"{tenant}\n{fold(name)}" if tenant else fold(name)
 
 

@@ -1,4 +1,4 @@
-"""Whom a waiting call is put to, and as what. The console's inbox and its permissions both rest on this."""
+"""The users and roles to whom a waiting call is put. The console's inbox and its permissions are built on this."""
 
 import json
 from collections.abc import Collection, Iterable
@@ -25,7 +25,10 @@ def of_roles(roles: Iterable[str]) -> set[str]:
 
 
 def of_call(call: Pending, starter: str) -> set[str]:
-    """A call with no approvers is its user's own. An admin takes it if there is no user, or only a fact to settle."""
+    """Returns who may decide a call.
+
+    With no approvers that is its user, and also admins if it has no user or is in doubt.
+    """
     if not WAIT_KINDS[call.kind].is_decision:
         return set()
     if call.approvers:
@@ -36,7 +39,7 @@ def of_call(call: Pending, starter: str) -> set[str]:
 
 
 def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> None:
-    """An edit can call for other approvers, so those asked before can from then on only read the run."""
+    """Records who is asked about a call. If an edit changed its approvers, the earlier ones can only read the run."""
     asked = select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == call.call_id)
     row = {"call_id": call.call_id, "run_id": run_id, "waits": True, **connection.execute(asked).mappings().one()}
     of_this_call, now_asked = audiences.c.call_id == call.call_id, of_call(call, starter)
@@ -55,7 +58,7 @@ def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> Non
 
 
 def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str) -> Waiting | None:
-    """The version that had this digest, also after an edit and after the wait."""
+    """Returns the version of a call that had this digest, even after an edit or after the wait has ended."""
     body = load_artifact(connection, run_id, digest(call_id, call_digest))
     return Waiting(**json.loads(body)) if body else None
 

@@ -98,7 +98,7 @@ class Store:
         return await self._run(lambda connection: work(connection, *args, **kwargs), writes=True)
 
     def write_now(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """One try at one transaction, on the caller's own thread. It needs no event loop, and skips `on_audit`."""
+        """Tries one transaction once, on the caller's thread. It needs no event loop, and skips `on_audit`."""
         return self._transact(lambda connection: work(connection, *args, **kwargs), writes=True)[0]
 
     def _needs_migration(self, connection: Connection) -> bool:
@@ -171,7 +171,7 @@ def cause_of(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def patience(seconds: float) -> Iterator[None]:
-    """How long the transactions of this task try again during an outage."""
+    """Sets how long this task's transactions keep retrying during an outage."""
     token = _PATIENCE.set(seconds)
     try:
         yield
@@ -181,7 +181,7 @@ def patience(seconds: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def unless_outage() -> Iterator[None]:
-    """For tidying up, which must not hide a tool's result."""
+    """Ignores an outage during clean-up, which must not hide a tool's result."""
     try:
         yield
     except DBAPIError as error:
@@ -206,14 +206,17 @@ _INSERTS: dict[tuple[Any, Table], Any] = {}
 
 
 def clock(connection: Connection) -> float:
-    """One clock for all workers: the database's. SQLite's workers share a host."""
+    """Returns the database's time, so that all workers use one clock. With SQLite they are on one host anyway."""
     if connection.dialect.name == "sqlite":
         return time.time()
     return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
 
 
 def serialize_on(connection: Connection, names: Iterable[str]) -> None:
-    """Waits for other transactions that name one of these hashes. Taken at once and in order, they cannot deadlock."""
+    """Takes an advisory lock for each of these hashes.
+
+    They are taken together and in order, so they cannot deadlock.
+    """
     if connection.dialect.name != "sqlite" and (numbers := sorted({int(name[:15], 16) for name in names})):
         connection.exec_driver_sql("SELECT pg_advisory_xact_lock(n) FROM unnest(%s::bigint[]) AS n", (numbers,))
 
@@ -250,7 +253,7 @@ def _postgres_engine(url: URL, connections: int) -> Engine:
         "prepare_threshold": None,  # a prepared statement belongs to a session, which a pooler does not keep
     }
     try:
-        # The one connection more is for `write_now`, while every thread is busy.
+        # One extra connection lets `write_now` work while every thread is busy.
         return create_engine(url, pool_size=connections, max_overflow=1, hide_parameters=True, connect_args=options)
     except ImportError:
         raise SurecallError("PostgreSQL needs a driver: install Surecall with its `postgres` extra") from None
@@ -263,5 +266,8 @@ def _revision(connection: Connection) -> str | None:
 
 
 def new_id(prefix: str) -> str:
-    """Random, not counted: a workflow reset applies old signals again, and they must not fit a new proposal."""
+    """Returns a random id.
+
+    A workflow reset applies old signals again, and with counted ids they could match a new call.
+    """
     return f"{prefix}_{os.urandom(8).hex()}"

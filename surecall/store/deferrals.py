@@ -27,7 +27,10 @@ class StoredDeferral:
 
 
 def add(connection: Connection, request: RunCall, waiter: Deferral, claim: str, reference: str, until: float) -> bool:
-    """False if another write has the reference: a completion would not say which of the two it is about."""
+    """Stores a deferral.
+
+    Returns False if another write has the reference, since a completion could then mean either.
+    """
     run, same = request.run, (deferrals.c.reference == reference, deferrals.c.tenant == request.run.tenant)
     serialize_on(connection, [digest(run.tenant, reference)])
     other_writes = select(deferrals.c.id).where(*same, deferrals.c.key != waiter.key, deferrals.c.claim != "")
@@ -40,7 +43,7 @@ def add(connection: Connection, request: RunCall, waiter: Deferral, claim: str, 
 
 
 def complete(connection: Connection, completion: Completion) -> tuple[bool, list[Deferral]]:
-    """Whether it is the reference's first, and the calls that have returned that reference."""
+    """Stores a completion. Returns whether it is the first for its reference, and the calls that wait for it."""
     serialize_on(connection, [digest(completion.tenant, completion.reference)])
     row = {"reference": completion.reference, "tenant": completion.tenant, "at": clock(connection)}
     is_new = insert_new(connection, completions, {**row, "body": completion.model_dump(mode="json")})
@@ -68,7 +71,7 @@ def _first(connection: Connection, which: ColumnElement[bool]) -> StoredDeferral
 
 
 def hand_over(connection: Connection, id: str, request: RunCall, workflow_id: str) -> None:
-    """After a reset, or in a later turn, another call waits for the same write."""
+    """Moves a deferral to another call, which waits for the same write after a reset or in a later turn."""
     _update(connection, id, request=request.plain(), workflow_id=workflow_id)
 
 
@@ -77,7 +80,7 @@ def expire(connection: Connection, id: str) -> None:
 
 
 def set_result(connection: Connection, id: str, result: CallResult) -> bool:
-    """False if it has one."""
+    """Stores a deferral's result. Returns False if it already has one."""
     stored = connection.execute(select(deferrals.c.result).where(deferrals.c.id == id).with_for_update()).all()
     if is_open := bool(stored) and stored[0].result is None:
         _update(connection, id, result=result.plain())
@@ -89,14 +92,14 @@ def _update(connection: Connection, id: str, /, **values: object) -> None:
 
 
 def delete_of_family(connection: Connection, root_id: str) -> None:
-    """With the completions that no other run's call waits for."""
+    """Deletes a run's deferrals, and those of their completions that no other run waits for."""
     own = connection.execute(deferrals.delete().where(deferrals.c.root_id == root_id).returning(*deferrals.c)).all()
     for row in own:
         _delete_unmatched(connection, completions.c.reference == row.reference, completions.c.tenant == row.tenant)
 
 
 def delete_unmatched(connection: Connection, before: float) -> None:
-    """The completions whose reference no call ever returned."""
+    """Deletes old completions whose reference no call ever returned."""
     _delete_unmatched(connection, completions.c.at < before)
 
 

@@ -6,7 +6,9 @@ from surecall.store.tables import artifacts, messages
 
 
 def trusted_ids(connection: Connection, root_id: str) -> list[str]:
-    """Of a run and its family: the user's messages, then the trusted results, each from the newest back."""
+    """Lists the user's messages and then the trusted results of a run and its child agents, each from the newest
+    back.
+    """
     query = select(messages.c.id).where(messages.c.root_id == root_id, messages.c.trusted)
     return list(connection.execute(query.order_by(messages.c.role.desc(), messages.c.at.desc())).scalars())
 

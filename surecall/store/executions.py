@@ -1,4 +1,4 @@
-"""What Temporal holds of a stored run: a termination or a reset, and the seal, out of the database's reach."""
+"""What only Temporal knows about a stored run: whether it was terminated or reset, and its seal."""
 
 from temporalio.client import (
     Client,
@@ -35,7 +35,9 @@ async def is_open(temporal: Client, run: StoredRun) -> bool:
 
 
 async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> WorkflowExecutionDescription | None:
-    """After a reset or a continue-as-new, the run's newest. None if Temporal does not know the run."""
+    """Returns the run's newest execution, after any reset or continue-as-new, or None if Temporal does not know the
+    run.
+    """
     latest = await describe(temporal, workflow_id)
     if latest is None or run_id in (latest.raw_info.first_run_id, latest.run_id) or not latest.raw_info.first_run_id:
         return latest
@@ -49,7 +51,7 @@ async def last_execution(temporal: Client, workflow_id: str, run_id: str) -> Wor
 
 
 async def report(temporal: Client, execution: WorkflowExecutionDescription) -> RunReport | None:
-    """From the result, or from the failure's details. A run that is open or was terminated has none."""
+    """Reads a run's report from its result or its failure. A run that is open or was terminated has none."""
     if is_running(execution):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Which writes hold a key or a share of a limit. The ledger changes these in the transaction that changes the write."""
+"""Holds: the keys and shares of limits that writes have reserved. They change in the same transaction as the ledger."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -10,7 +10,7 @@ from surecall.guards.operations import Charge, KeyHolder, Operation, Usage, obst
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import effects, holds, limit_totals
 
-UNSETTLED = 1e15  # as the time of a hold, it sorts last and never leaves a window
+UNSETTLED = 1e15  # the time of an unsettled hold, so that it sorts last and never leaves a window
 Holds = Mapping[str, str]  # the amount by name, which for a key is empty
 
 _JUST_CLAIMED_SECONDS = 5
@@ -80,7 +80,10 @@ def total_since(connection: Connection, row: Any, start: float) -> Decimal:
 
 
 def take(connection: Connection, operation: Operation, approved: list[str], write: Mapping[str, str]) -> bool:
-    """False if something is in the way that is not among the `approved` reasons. The caller serializes on the names."""
+    """Reserves the holds.
+
+    Returns False if there is an obstacle that is not `approved`. The caller must have locked the names.
+    """
     found = usage(connection, operation)
     if not all(each.approval and each.reason in approved for each in obstacles(operation, found)):
         return False
@@ -103,7 +106,10 @@ def take(connection: Connection, operation: Operation, approved: list[str], writ
 
 
 def keep(connection: Connection, held: Holds, write: Mapping[str, str]) -> None:
-    """The write happened. If it had been given up as not having happened, it takes its holds again."""
+    """Settles the holds of a write that happened.
+
+    If they were released because it seemed not to have, it takes them again.
+    """
     serialize_on(connection, held)
     now = clock(connection)
     settled = set(connection.execute(_SETTLE, {"write": write["effect_key"], "at": now}).scalars())
@@ -113,7 +119,7 @@ def keep(connection: Connection, held: Holds, write: Mapping[str, str]) -> None:
 
 
 def give_back(connection: Connection, effect_key: str) -> None:
-    """The write did not happen, or was undone."""
+    """Releases the holds of a write that did not happen, or was undone."""
     serialize_on(connection, names_held_by(connection, effect_key))
     for name, amount, at in connection.execute(_REMOVE, {"write": effect_key}).all():
         if amount:

@@ -51,7 +51,7 @@ EVERYTHING = Filters()
 
 
 def page(connection: Connection, person: Person, after: str = "", only: Filters = EVERYTHING) -> Page:
-    """Oldest first. Each of the person's audiences is one short walk along an index, however many calls wait."""
+    """Lists a person's calls, oldest first. Each of their roles costs one short index scan, however many calls wait."""
     found = connection.execute(_walks(person, only, PAGE + 1, after).order_by("asked_at", "call_id")).all()
     shown = [row.call_id for row in found[:PAGE]]
     bodies = connection.execute(select(pending.c.body).where(pending.c.call_id.in_(shown))).scalars()
@@ -60,7 +60,7 @@ def page(connection: Connection, person: Person, after: str = "", only: Filters 
 
 
 def count(connection: Connection, person: Person, only: Filters = EVERYTHING) -> int:
-    """It stops at one more than `MOST_COUNTED`."""
+    """Counts a person's calls, and stops at one more than `MOST_COUNTED`."""
     found = _walks(person, only, MOST_COUNTED + 1).subquery()
     return connection.execute(select(func.count()).select_from(found)).scalar_one()
 
@@ -101,7 +101,7 @@ def records_of_call(connection: Connection, run_id: str, call_id: str) -> CallRe
 
 
 def run_of_call(connection: Connection, call_id: str) -> str | None:
-    """Also once the call has stopped waiting."""
+    """Finds the run that made a call, even after the call has stopped waiting."""
     return connection.execute(select(audiences.c.run_id).where(audiences.c.call_id == call_id).limit(1)).scalar()
 
 
@@ -111,7 +111,7 @@ def of_run(connection: Connection, run_id: str) -> list[Waiting]:
 
 
 def decision_record(connection: Connection, run_id: str, decision_id: str) -> dict[str, Any] | None:
-    """What the run made of a decision, once it has taken it in."""
+    """Returns the audit's record of a decision, or None until the run has judged it."""
     mentions = (audit.c.kind == "decision", audit.c.data.contains(decision_id, autoescape=True))
     found = connection.execute(select(audit.c.data).where(audit.c.run_id == run_id, *mentions).order_by(audit.c.seq))
     return next((data for data in map(json.loads, found.scalars()) if data.get("id") == decision_id), None)
@@ -124,11 +124,12 @@ def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
 def _asked_in(person: Person, root_id: str) -> Select[str]:
     member = runs.alias("member")
     query = select(audiences.c.call_id).join(member, member.c.id == audiences.c.run_id)
-    return query.where(member.c.root_id == root_id, or_(*_audiences(person)).is_(True))  # not by audience's index
+    # IS TRUE keeps the planner off the audience's index.
+    return query.where(member.c.root_id == root_id, or_(*_audiences(person)).is_(True))
 
 
 def _by_index(table: Table, person: Person) -> list[ColumnElement[bool]]:
-    """Lets a list walk the tenant's index. What keeps other tenants out is `TenantStore`."""
+    """Adds a condition that lets a list use the tenant's index. It is `TenantStore` that keeps other tenants out."""
     return [] if person.all_tenants else [table.c.tenant == person.tenant]
 
 
@@ -145,7 +146,7 @@ def executions(connection: Connection, after: str, limit: int) -> dict[str, str]
 
 
 def set_listed(connection: Connection, executions: Collection[str], listed: bool) -> None:
-    """Takes calls out of every inbox, or puts them back, and forgets nothing."""
+    """Hides calls from every inbox, or shows them again. Nothing is deleted."""
     calls = select(pending.c.call_id).where(pending.c.execution.in_(executions))
     which = (audiences.c.call_id.in_(calls), audiences.c.waits != listed, audiences.c.asked_at != FORMERLY)
     connection.execute(audiences.update().where(*which).values(waits=listed))

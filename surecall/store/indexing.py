@@ -104,7 +104,10 @@ def _read(connection: Connection, root_id: str) -> _Entry | None:
 
 
 def readable_requests(connection: Connection, root_id: str) -> dict[str, str]:
-    """None of them if one was tampered with until it cannot be read, which the verification reports."""
+    """Returns the user's messages, or none if one was tampered with and cannot be read.
+
+    The verification reports that.
+    """
     try:
         return {key: str(text) for key, text in transcript.requests(connection, root_id).items()}
     except (ValueError, AttributeError):
@@ -185,7 +188,10 @@ def _seconds(call: CallRecords, members: Sequence[StoredRun]) -> float:
 
 
 def _save(connection: Connection, entries: Sequence[_Entry]) -> None:
-    """Of two indexers, the one that read earlier may write later. It then marks the run as changed again."""
+    """Saves the index.
+
+    An indexer that read earlier may write later than another, and then marks the run as changed again.
+    """
     table = tables.runs
     for entry in entries:
         marks = (
@@ -215,5 +221,5 @@ def _save_calls(connection: Connection, entry: _Entry) -> None:
 
 
 def position(moment: object) -> int:
-    """A time as the index orders runs by it."""
+    """Converts a time to the integer by which the index orders runs."""
     return int(audit.sound_time(moment) * 1_000_000)

@@ -1,4 +1,4 @@
-"""Locks that keep writes on one thing apart, from their last check until they are settled."""
+"""Locks that let only one write at a time work on a thing, from its last check until it is settled."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from surecall.store.tables import effects, locks
 
 
 def take(connection: Connection, names: Sequence[str], write: dict[str, str], seconds: float) -> bool:
-    """All or none, so nobody waits while holding one. Without a claim, they lapse after `seconds`."""
+    """Takes all the locks or none, so nobody waits while holding one.
+
+    Unless the write is claimed, they expire after `seconds`.
+    """
     serialize_on(connection, names)
     now = clock(connection)
     is_held = (
@@ -27,20 +30,20 @@ def take(connection: Connection, names: Sequence[str], write: dict[str, str], se
 
 
 def in_doubt(connection: Connection, names: Sequence[str]) -> list[str]:
-    """The ledger keys of the holders that no worker is running."""
+    """Returns the ledger keys of the writes that hold these locks, but that no worker is running."""
     holders = select(effects.c.key).join(locks, effects.c.key == locks.c.effect_key).where(locks.c.name.in_(names))
     lapsed = (effects.c.state == "claimed", effects.c.alive_until <= clock(connection))
     return list(connection.execute(holders.where(*lapsed).distinct()).scalars())
 
 
 def confirm(connection: Connection, effect_key: str, token: str, count: int) -> bool:
-    """At the claim: whether no other write has had one of the locks since the checks began."""
+    """Checks, at the claim, that no other write has had one of the locks since the checks began."""
     kept = locks.update().where(locks.c.effect_key == effect_key, locks.c.token == token).values(until=0)
     return connection.execute(kept).rowcount == count
 
 
 def abandon(connection: Connection, effect_key: str, token: str) -> None:
-    """An attempt ends without a claim. The locks stay if another attempt at the write has one."""
+    """Releases the locks of an attempt that made no claim. They stay if another attempt at the write has made one."""
     own = (locks.c.effect_key == effect_key, locks.c.token == token)
     claimed = select(effects.c.key).where(effects.c.key == effect_key, effects.c.state.in_(["claimed", "abandoned"]))
     connection.execute(locks.update().where(*own).values(until=0))

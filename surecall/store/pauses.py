@@ -28,7 +28,10 @@ class Pause:
 
 
 def pause(connection: Connection, wanted: Pause) -> bool:
-    """Waits for the claims that have looked at the switch, so none commits after this. False if it was paused."""
+    """Pauses writes, after waiting for claims under way, so none commits later.
+
+    Returns False if they were already paused.
+    """
     if connection.dialect.name != "sqlite":
         connection.exec_driver_sql(f"LOCK TABLE {pauses.name} IN ACCESS EXCLUSIVE MODE")
     row = {**_scope(wanted), "operator": wanted.operator, "reason": wanted.reason, "at": clock(connection)}

@@ -73,7 +73,10 @@ def reserve(connection: Connection, api: str, limit: RateLimit, wanted: Wanted) 
 
 
 def line_up(connection: Connection, api: str, limit: RateLimit | None, soonest: float) -> float:
-    """The seconds until a caller's turn to ask again. Turns reserve nothing: they keep a crowd from all asking."""
+    """Returns the seconds until a caller should ask again.
+
+    This reserves nothing, and only keeps callers from all asking at once.
+    """
     _lock(connection, api)
     mine, now = rate_apis.c.api == api, clock(connection)
     spacing = (limit.period + _MARGIN) / limit.calls if limit and limit.calls else _TURN_SECONDS

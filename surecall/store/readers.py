@@ -15,7 +15,7 @@ def is_auditor(person: Person) -> bool:
 
 
 def may_read(connection: Connection, person: Person, run: StoredRun) -> bool:
-    """Of a run in a tenant that the person can see. A run and the agents that work for it are read as one."""
+    """Whether a person may read a run of a tenant that they can see. A run and its child agents count as one."""
     return (
         is_auditor(person) or person.is_user(run.user, run.tenant) or inbox.was_asked(connection, person, run.root_id)
     )

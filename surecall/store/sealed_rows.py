@@ -15,7 +15,7 @@ _FIELDS = ("workflow_id", "agent", "user", "tenant")
 
 
 def check(connection: Connection, run_id: str) -> tuple[str | None, list[int]]:
-    """The first thing that differs, and the records whose message or result has no digest, as in release 0.1."""
+    """Returns the first difference, and the records that cannot be checked because release 0.1 stored no digest."""
     row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
     if row is None:
         return "its records were removed", []

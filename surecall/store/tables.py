@@ -27,7 +27,7 @@ VERSION_TABLE = "surecall_version"
 
 
 class Label(TypeDecorator[str]):
-    """Text to filter by. PostgreSQL refuses NUL, so that shows as its symbol."""
+    """Text that can be filtered by. PostgreSQL refuses NUL, so that is stored as its visible symbol."""
 
     impl = Text
     cache_ok = True
@@ -52,7 +52,7 @@ class Json(TypeDecorator[Any]):
 metadata = MetaData()
 
 
-# Of the columns that came later. A worker of an earlier release may still be writing rows without them.
+# Defaults for the columns that were added later, since an older worker may still write rows without them.
 _DEFAULTS: dict[str, Any] = {
     "tenant": "",
     "all_tenants": false(),
@@ -136,7 +136,7 @@ messages = _table(
     at=Double,
 )
 
-# Whole results, and arguments that are too large or too secret for Temporal's history.
+# Whole results, and arguments that are too large for Temporal's history or hold secrets.
 artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Text, body=LargeBinary)
 
 effects = _table(
@@ -144,7 +144,7 @@ effects = _table(
     "key",
     indexes=(("intent",), ("root_id",), ("state", "root_id"), ("fingerprint", "recorded_at")),
     key=Text,
-    intent=Text,  # the tool and its arguments, whatever the turn
+    intent=Text,  # a hash of the tool and its arguments, the same in every turn
     run_id=Text,
     root_id=Text,
     agent=Text,
@@ -152,14 +152,14 @@ effects = _table(
     call=Json,
     state=Text,
     token=Text,  # names the attempt that holds the claim
-    fence=Text,  # a call that was given up, and whose late attempts must not start
+    fence=Text,  # names a call that has ended, so that its late attempts do not start
     attempts=Integer,
     claimed_at=Double,
     recorded_at=Double,
     record=Json,
     tenant=Label,
     alive_until=Double,  # a lease, which the worker renews while the tool runs
-    fingerprint=Text,  # the tenant, the tool and its arguments, whatever the run
+    fingerprint=Text,  # a hash of the tenant, the tool and its arguments, the same in every run
     holds=Json,  # the key and the amounts of limits that its claim takes
 )
 
@@ -204,7 +204,7 @@ locks = _table(
     name=Text,
     effect_key=Text,
     token=Text,  # names the attempt that took it
-    until=Double,  # the time for its checks. From the claim on, the ledger says whether it is held
+    until=Double,  # when it expires during the checks; after the claim, the ledger says if it is held
     tenant=Label,
 )
 

@@ -33,7 +33,7 @@ _OWNERS = {"run_id": tables.runs, "account": tables.accounts}
 
 
 class Unscoped(Exception):
-    """A statement that cannot be held to one tenant, and so does not run."""
+    """A statement cannot be restricted to one tenant, so it was not run."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ class TenantStore:
         return await self._store.write(lambda connection: work(self._scope(connection), *args, **kwargs))
 
     def _scope(self, connection: Connection) -> Connection:
-        """A `Connection` lasts for one transaction, and its listener and options end with it."""
+        """Restricts a connection to the tenant.
+
+        A `Connection` lasts for one transaction, and so does the restriction.
+        """
         if (tenant := self.tenant) is None:
             return connection
 
@@ -95,7 +98,7 @@ def _restricted(statement: Any, tenant: str) -> Any:
 
 
 def _tables(source: FromClause) -> Iterator[FromClause]:
-    """A subquery gives none, since it has its own conditions."""
+    """Yields the tables that a FROM clause reads. A subquery is skipped, since it gets its own conditions."""
     if isinstance(source, Join):
         yield from (*_tables(source.left), *_tables(source.right))
     elif isinstance(source, Table | Alias):

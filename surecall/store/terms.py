@@ -20,7 +20,7 @@ def term(*parts: str) -> str:
 
 
 def of_text(text: str) -> Iterator[str]:
-    """Each piece, and each pair of joined ones. ORD7 is also found as ORD-7, and as 7."""
+    """Yields a term for each word, and for each pair of joined words. So ORD7 is also found as ORD-7, and as 7."""
     for pieces in _chains(text):
         yield from (term("word", each) for each in (*pieces, *_pairs(pieces)))
         for piece in pieces:
@@ -29,7 +29,7 @@ def of_text(text: str) -> Iterator[str]:
 
 
 def of_query(text: str) -> set[str]:
-    """A text must have all of these. The pairs keep ORD-7 from finding ORD-8 beside an amount of 7."""
+    """Returns the terms that a text must have. Pairs keep ORD-7 from matching ORD-8 beside an amount of 7."""
     return {term("word", each) for pieces in _chains(text) for each in _pairs(pieces) or pieces}
 
 

@@ -37,13 +37,16 @@ class CallRecords:
 
     @property
     def late_outcome(self) -> str:
-        """Of a result that came after the call had ended."""
+        """The outcome of a result that came after the call had ended."""
         last = self.of("settled", "returned")[-1:]
         return str(last[0].data.get("outcome", "")) if self.outcome and last[0].kind == "returned" else ""
 
     @property
     def is_write(self) -> bool:
-        """Release 0.1 recorded no effect, but said of each write that passed its checks whether it needs approval."""
+        """Whether the call is a write.
+
+        Release 0.1 recorded no effect, but gave each checked write a `needs_approval` field.
+        """
         if "effect" in (proposed := self.last("proposed")):
             return proposed["effect"] in ("write", "dangerous")
         return any("needs_approval" in record.data for record in self.of("validated"))
@@ -54,13 +57,16 @@ class CallRecords:
 
     @property
     def arguments(self) -> Any:
-        """After every edit. Until a tool with secrets has checked a proposal, all of it may be masked."""
+        """The arguments after all edits.
+
+        For a tool with secrets, they may be wholly masked until they have been checked.
+        """
         versions = reversed(self.of("proposed", "validated", "edited"))
         return next((record.data["arguments"] for record in versions if "arguments" in record.data), None)
 
     @property
     def decisions(self) -> list[Record]:
-        """Those that counted, since an edit or a changed preview last voided the votes."""
+        """The decisions that counted, since an edit or a changed preview last cancelled the votes."""
         counted: list[Record] = []
         for record in self.records:
             if record.kind == "edited" or (record.kind == "asked" and record.data.get("question") == "approval"):
@@ -81,7 +87,7 @@ class CallRecords:
         return "validated" if refused or self.outcome in ("duplicate", "over_limit", "paused") else "returned"
 
     def handed_to(self, workflow_id: str) -> bool:
-        """Whether that child agent's run is this call's."""
+        """Whether this call started the child agent's run with that workflow id."""
         return workflow_id.rsplit("-", 2)[-2:-1] == [self.call_id]
 
 
@@ -89,7 +95,7 @@ Step = Record | CallRecords
 
 
 def did_not_succeed(outcome: str) -> bool:
-    """Of a write: it did not happen, or may not have."""
+    """Whether a write with this outcome did not happen, or may not have."""
     return outcome not in (*NO_FAILURE, *HAPPENED)
 
 
@@ -136,7 +142,10 @@ def _in_turns(records: Sequence[Record]) -> list[Record]:
 
 
 def ending(records: Sequence[Record]) -> Record | None:
-    """The run's own last end. An undo writes on in the same audit, and a reset or a resume opens the run again."""
+    """Returns the record of the run's own last end.
+
+    An undo appends to the same audit, and a reset or a resume reopens the run.
+    """
     found, undos = None, 0
     for record in records:
         if record.kind == "started":

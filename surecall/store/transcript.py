@@ -106,7 +106,10 @@ def load_artifact(connection: Connection, run_id: str, handle: str) -> bytes | N
 
 
 def load_reply(connection: Connection, key: str) -> bytes | None:
-    """A session's, which outlives the run that gave it. The key is a hash of all that it belongs to."""
+    """Returns a session's stored reply, which outlives the run that gave it.
+
+    The key is a hash of all that identifies the call.
+    """
     return connection.execute(select(artifacts.c.body).where(artifacts.c.id == key)).scalar()
 
 
@@ -126,14 +129,14 @@ def load_result(connection: Connection, run_id: str, handle: str) -> tuple[Store
 
 
 def requests(connection: Connection, root_id: str) -> dict[str, str]:
-    """The users' messages by id, fit to show: the audit holds only their ids, since they may hold secrets."""
+    """Returns the user's messages by id, with secrets masked. The audit holds only their ids."""
     asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user").order_by(messages.c.at)
     secrets = known_secrets(connection, root_id)
     return {row.id: scrub(row.text, secrets) for row in connection.execute(asked)}
 
 
 def latest_request(connection: Connection, root_id: str) -> str:
-    """The last few things that the user said, fit to show. The last alone may be just "yes"."""
+    """Returns the user's last few messages, with secrets masked. The last one alone may be just "yes"."""
     asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user", messages.c.trusted)
     texts = [row.text for row in connection.execute(asked.order_by(messages.c.at.desc()).limit(3))]
     secrets = known_secrets(connection, root_id)
@@ -148,7 +151,9 @@ def known_secrets(connection: Connection, root_id: str) -> set[str]:
 
 
 def output_page(connection: Connection, request: OutputRequest, size: int) -> bytes | None:
-    """None unless the run, of that tenant if one is named, has stored a result under the handle."""
+    """Returns a page of an output, or None unless that run, of that tenant if one is named, has stored it under the
+    handle.
+    """
     tenant = [] if request.tenant is None else [runs.c.tenant == request.tenant]
     query = select(func.substr(artifacts.c.body, request.offset + 1, size, type_=LargeBinary)).where(
         artifacts.c.id == request.handle,

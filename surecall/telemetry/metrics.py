@@ -125,7 +125,9 @@ class _Waiting(Collector):
                 reading.cancel()
                 logger.warning("the database did not answer, so the metrics of waiting calls are missing")
         calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
-        oldest = GaugeMetricFamily("surecall_oldest_waiting_seconds", "How long the oldest call has waited", labels=["agent"])
+        oldest = GaugeMetricFamily(
+            "surecall_oldest_waiting_seconds", "How long the oldest call has waited", labels=["agent"]
+        )
         every = GaugeMetricFamily("surecall_waiting_calls", "Calls that wait, for anything", labels=["agent", "kind"])
         for agent, kinds in found.items():
             calls.add_metric([agent], sum(kinds[kind][0] for kind in DECISION_KINDS))

@@ -25,7 +25,7 @@ from surecall.workflows.base import BaseRun, Request
 from surecall.workflows.parsing import NOTHING
 from surecall.workflows.state import Ending, Outage, Queued, Turn
 
-_CHECKS_SECONDS = MAX_CALLS_IN_REPLY * MAX_HOOKS * HOOK_SECONDS  # beside the model's time; each part has its own limit
+_CHECKS_SECONDS = MAX_CALLS_IN_REPLY * MAX_HOOKS * HOOK_SECONDS  # added to the model's timeout
 _MOST_QUEUED = 1000
 
 
@@ -64,7 +64,7 @@ class AgentLoop(BaseRun[Request]):
             outage.retry_at = None
 
     async def _next_turn(self) -> bool:
-        """False when the conversation is over."""
+        """Starts the next turn once there is a message. Returns False if the conversation is over."""
         state, scheduler = self.state, self.scheduler
         if not state.queued:
             self.phase = "idle" if state.keep_open else "done"

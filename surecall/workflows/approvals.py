@@ -20,7 +20,7 @@ from surecall.workflows.status import causes
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
 _TIMER_ROUNDING = 0.001
 _AUDITED = {"digest", "approvers", "quorum", "expires_at", "detail"}
-_FOR_APPROVERS_ONLY = {"earlier": {"arguments", "result"}}  # whoever started the run can read its audit
+_FOR_APPROVERS_ONLY = {"earlier": {"arguments", "result"}}  # kept out of the audit, which the run's user can read
 
 
 class Approvals:
@@ -96,7 +96,7 @@ class Approvals:
         self.notify(each, notice)
 
     async def hear_of_end(self, ended: WriteEnded) -> None:
-        """The store has the end of a call that was deferred, or that people were asked about."""
+        """Wakes a deferred or doubtful call whose end the store has recorded meanwhile."""
         async with self.lock:
             for each in self._state.open_calls:
                 is_meant = each.call.id == ended.call_id or (each.call.key or each.call.id) == ended.key
@@ -106,7 +106,7 @@ class Approvals:
                     await self._scheduler.note(kind, {"question": wait.kind}, each.call)
 
     async def announce(self, replies: dict[str, DecisionReply] | None = None) -> None:
-        """Shows what waits in the web UI, and to the run that this one works for."""
+        """Reports the pending calls to Temporal's web UI, and to the parent run if there is one."""
         state, pending = self._state, self.pending
         workflow.set_current_details(ui_details.details(state.request, pending))
         if state.parent is not None:
@@ -129,10 +129,10 @@ class Approvals:
             return
 
         async def send(notifier: int) -> None:
-            async with self.lock:  # the list of what waits is up to date by then
+            async with self.lock:  # wait until the store's list of pending calls is up to date
                 if each.question is None:
                     return
-            with contextlib.suppress(ActivityError):  # it is in the audit, and the call still waits
+            with contextlib.suppress(ActivityError):  # the failure is in the audit, and the call still waits
                 request = Notify(call_id=call.id, notifier=notifier, notice=notice, number=number)
                 await self._scheduler.remote(request, Noted, 60, retry_policy=_NOTIFY_RETRIES, summary=call.tool)
 

@@ -61,7 +61,7 @@ Request = TypeVar("Request", bound=Incoming)
 
 _KEPT_MESSAGE_IDS = 200
 _END_HOOK_RETRIES = RetryPolicy(maximum_attempts=3)
-_ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # only a run that never opened leaves one
+_ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # a handler is left unfinished only if the run never opened
 
 
 class BaseRun(Generic[Request]):
@@ -100,7 +100,7 @@ class BaseRun(Generic[Request]):
         await self.scheduler.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
 
     async def take_message(self, say: SaySignal) -> str | None:
-        """A message that answers no question. Returns why it is refused."""
+        """Takes a message that answers no question. Returns the reason if it is refused."""
         return "no question is waiting"
 
     async def store_message(self, say: SaySignal, answers: str = "") -> str:
@@ -165,7 +165,7 @@ class BaseRun(Generic[Request]):
             self.scheduler.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
 
     async def run_calls(self) -> list[OpenCall]:
-        """Runs the open calls side by side, and returns them settled."""
+        """Runs the open calls in parallel, and returns them once they have ended."""
         self.phase, calls = "running_tools", self.state.open_calls
         executions = [asyncio.create_task(self.execute_call(each)) for each in calls if each.settled is None]
         while not all(execution.done() for execution in executions):
@@ -190,7 +190,7 @@ class BaseRun(Generic[Request]):
             await execution.run()
 
     async def undo(self) -> None:
-        """One write at a time, from the last back."""
+        """Undoes the writes one at a time, from the last to the first."""
         state = self.state
         while True:
             for each in await self.run_calls():
@@ -290,7 +290,7 @@ class BaseRun(Generic[Request]):
         return refused(reason)
 
     async def _take_own_signal(self, name: str, payloads: Sequence[RawValue]) -> bool:
-        """One that every kind of run takes."""
+        """Handles the signals that every kind of run accepts."""
         if name == CLOSE_SIGNAL and self.kind in ("agent", "session"):
             async with self.approvals.lock:  # after the messages that came before it
                 self.state.keep_open = False

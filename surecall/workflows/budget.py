@@ -1,4 +1,4 @@
-"""When a run has done enough."""
+"""Checking a run against its budgets."""
 
 from collections.abc import Sequence
 
@@ -39,7 +39,7 @@ def limit(state: RunState, which: str, amount: float | None = None) -> Ending:
 
 
 def reached(state: RunState, turn: Turn) -> Ending | None:
-    """Asked before each step. A run that has made just its allowance of calls may still answer."""
+    """Checks the budgets before a step. A run that has made exactly its allowed number of calls may still answer."""
     budget, usage = state.policy.budget, state.usage
     if budget.cost is not None and usage.is_unpriced:
         return limit(state, "unpriced", budget.cost)
@@ -68,7 +68,7 @@ def watch_progress(turn: Turn, calls: Sequence[OpenCall]) -> None:
 
 
 def share(budget: Budget, usage: Usage, fraction: float) -> Budget:
-    """A child's part of what is left. Its time ends with its parent's."""
+    """Returns a child agent's share of the remaining budget. Its time limit is its parent's."""
 
     def part(most: int | None, used: int) -> int | None:
         return None if most is None else max(0, int((most - used) * fraction))

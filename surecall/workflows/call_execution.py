@@ -1,4 +1,4 @@
-"""One call's life: approve, run, wait, and settle. Its whole state is in its `OpenCall`."""
+"""Taking one call through approval, execution and waits to its end. All its state is in its `OpenCall`."""
 
 from datetime import timedelta
 
@@ -76,7 +76,7 @@ class CallExecution:
             elif each.resume_at:
                 await self._wait_for_timer()
             elif scheduler.history_is_full:
-                await scheduler.wait(lambda: not scheduler.history_is_full, None, "")  # the next execution goes on
+                await scheduler.wait(lambda: not scheduler.history_is_full, None, "")  # continue-as-new comes first
             elif self._is_held():
                 await scheduler.wait(lambda: not self._is_held() or each.question or each.ending, None, "")
             elif call.delegate:
@@ -93,14 +93,14 @@ class CallExecution:
             each.ending = CallResult(text=f"The wait is over. It is now {scheduler.now():%Y-%m-%d %H:%M:%S} UTC.")
 
     async def _record_late(self, outcome: Unrecorded) -> None:
-        """The next attempt then goes on from what the ledger says."""
+        """Records an outcome that an outage kept from the store. The next attempt then goes by the ledger."""
         scheduler, each = self._scheduler, self._each
         each.unrecorded, each.spent = None, outcome.spent
         each.doubt = outcome.result.text if outcome.fate == "in_doubt" else ""
         await scheduler.local(RecordLate(run=scheduler.state.run, call=each.call, outcome=outcome), Noted)
 
     def _is_held(self) -> bool:
-        """By a decision that is still to be judged, or by another write of a serial tool."""
+        """Whether the call must wait for a decision to be judged, or for an earlier write of a serial tool."""
         each = self._each
         others = (other for other in self._scheduler.state.open_calls if other is not each and other.settled is None)
         is_behind = each.call.serial and any(other.has_turn and other.call.tool == each.call.tool for other in others)
@@ -128,7 +128,7 @@ class CallExecution:
                     maximum_interval=timedelta(seconds=30),
                     maximum_attempts=max(1, call.retries + 1 - each.spent),
                 ),
-                # A write that has begun is waited for, so that the result tells the truth about it.
+                # Cancelling waits for a write that has begun, so that the result can say whether it happened.
                 cancellation_type=cancellation.WAIT_CANCELLATION_COMPLETED if call.writes else cancellation.TRY_CANCEL,
             )
         except ActivityError as error:
@@ -167,8 +167,8 @@ class CallExecution:
         each = self._each
         each.spent, each.waits, each.yields = wait.spent, each.waits + 1, each.yields + (wait.cause == "yielded")
         each.waits_for = _CAUSES.get(wait.cause, "") if wait.throttled else ""
-        each.has_turn &= wait.cause != "busy"  # the write in its way may need the turn
-        # The longer a call has queued, the less often it looks.
+        each.has_turn &= wait.cause != "busy"  # let the blocking write go first
+        # The longer a call has been throttled, the less often it asks again.
         seconds = max(wait.seconds, min(each.throttled / 20, 30)) if wait.throttled else wait.seconds
         each.throttled += seconds if wait.throttled else 0
         if each.throttled > _LONGEST_THROTTLE or each.waits > _MOST_WAITS:
@@ -177,7 +177,10 @@ class CallExecution:
             each.resume_at = self._scheduler.now() + timedelta(seconds=seconds)
 
     def _crashed(self, error: ActivityError) -> None:
-        """The last attempt gave no answer. For a write one more asks the ledger, which makes that safe."""
+        """Handles an attempt that gave no answer.
+
+        A write gets one more, which is safe because it starts from the ledger.
+        """
         each = self._each
         each.crashes, each.spent = each.crashes + 1, max(each.spent + 1, each.call.retries + 1)
         if isinstance(error.cause, ApplicationError) and error.cause.type == MISCONFIGURED:
@@ -209,7 +212,7 @@ class CallExecution:
         )
         try:
             each.settled = await scheduler.local(request, Settled)
-        except ActivityError as error:  # without the store, nothing can be said of a write
+        except ActivityError as error:  # without the store, a write's outcome cannot be known
             scheduler.stop(Ending(status="failed", reason=cause_of(error)))
             outcome = "outcome_unknown" if each.call.writes and (each.spent or each.is_scheduled) else "failed"
             each.settled = Settled(message_id="", outcome=outcome, result=cause_of(error))

@@ -1,4 +1,4 @@
-"""A child agent as its parent knows it: what waits there, and the decisions on their way to it."""
+"""A parent's view of a child agent: its pending calls, and the decisions that are being forwarded to it."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ class Child:
         self.workflow_id = workflow_id
         self.pending: list[Pending] = []
         self.waiting_for: list[str] = []
-        self.calls: set[str] = set()  # all that have waited: an approval can still be withdrawn
+        self.calls: set[str] = set()  # every call that has waited, since its approval can still be withdrawn
         self.has_ended = False
         self._answered: set[str] = set()
         self._number = 0
@@ -42,14 +42,17 @@ class Child:
             )
 
     async def pass_answer(self, answer: Answer) -> None:
-        """The question stops showing at once, so that the user's next words are not taken for its answer too."""
+        """Forwards an answer.
+
+        The question is hidden at once, so that the user's next message is not taken for a second answer.
+        """
         self._answered.add(answer.call_id)
         self.pending = [item for item in self.pending if item.call_id != answer.call_id]
         with contextlib.suppress(FailureError):  # the child has ended
             await workflow.get_external_workflow_handle(self.workflow_id).signal(ANSWER_SIGNAL, pack(answer))
 
     async def forward(self, item: Forwarded) -> DecisionReply:
-        """Decisions that arrive together travel together, so that none overtakes or trails another."""
+        """Forwards a decision. Those that arrive together are sent in one signal, which keeps their order."""
         id = item.decision.id
         self._outbox.append(item)
         await asyncio.sleep(0)

@@ -21,7 +21,7 @@ class CompleteCall:
         completion = parse_request(Completion, request)
         scheduler = Scheduler(RunState(run=RunRef(id="", tenant=completion.tenant)))
         stored = await scheduler.remote(completion, CompletionStored, 120)
-        for waiter in stored.deferrals:  # also for a repeat, in case the first one's workflow was terminated
+        for waiter in stored.deferrals:  # also on a repeat, in case the first was terminated
             await scheduler.remote(waiter, Noted, 120, task_queue=waiter.agent)
             with contextlib.suppress(FailureError):  # its run has ended, and the ledger is settled all the same
                 handle = workflow.get_external_workflow_handle(waiter.workflow_id)

@@ -1,4 +1,4 @@
-"""Taking decisions in: one at a time, in the order of their arrival, and each with a true answer."""
+"""Judging decisions one at a time, in the order of their arrival, and replying to each."""
 
 import contextlib
 from collections import Counter
@@ -49,11 +49,11 @@ def refused(reason: str) -> DecisionReply:
 class Decisions:
     def __init__(self, scheduler: Scheduler, approvals: Approvals) -> None:
         self._scheduler, self._state, self._approvals = scheduler, scheduler.state, approvals
-        self.objections = Counter[str]()  # by call id: decisions that may yet stop the call, and wait their turn
+        self.objections = Counter[str]()  # by call id: queued decisions that could still stop the call
         self._old_steps = 0
 
     def _judges_by_arrival(self) -> bool:
-        """False only while a history of release 0.1 is replayed. It is asked only where the two would differ."""
+        """Returns False only while a history of release 0.1 is replayed. Call it only where the two releases differ."""
         is_new = workflow.patched("decisions-by-arrival" + "+" * self._old_steps)  # the SDK remembers each id's answer
         self._old_steps += not is_new
         return is_new
@@ -108,7 +108,7 @@ class Decisions:
             item.expires_at, item.digest_required = None, item.digest_required and decision.verdict != "reject"
         reason = objection(decision, item, starter, now)
         if reason and holds and item.digest != seen.digest and item.kind == seen.kind:
-            reason = objection(decision, seen, starter, now)  # an edit got in ahead of it, unknown to its author
+            reason = objection(decision, seen, starter, now)  # an edit arrived first, unknown to this voter
         if decision.tenant not in (None, self._state.run.tenant):
             reason = "the call belongs to another tenant"
         if reason or self._scheduler.stopping:
@@ -125,7 +125,10 @@ class Decisions:
         return DecisionReply(accepted=True, follows=follows, detail=_FOLLOWS[follows])
 
     async def _reopen(self, each: OpenCall, wait: OpenWait) -> bool:
-        """Takes back the release of a call that has not started. The ledger settles a race with its attempt."""
+        """Withdraws the approval of a call that has not started.
+
+        If an attempt is starting, the ledger decides which wins.
+        """
         if each.is_scheduled:
             if wait.kind != "approval" or not each.call.writes:
                 return False
@@ -159,7 +162,7 @@ class Decisions:
         return None
 
     def _ask_about(self, call: Call, each: OpenCall, wait: OpenWait) -> None:
-        """A new version of the call takes the place of the one in `wait`, and has no votes yet."""
+        """Replaces the waiting call with a new version, which starts with no votes."""
         each.call, each.versions = call, each.versions + 1
         clock = wait.model_dump(include={"began_at", "waited", "noticed", "notices"})  # an edit does not restart it
         each.question = self._approvals.new_wait(call, "approval").model_copy(update=clock)
@@ -167,14 +170,17 @@ class Decisions:
         self._approvals.notify(each)
 
     async def _true_arrival(self, arrived: datetime, signal_number: int) -> datetime:
-        """A workflow sees a signal only when a worker is there. Temporal's history has when it came."""
+        """Looks up in the history when a signal arrived. The workflow itself sees it only once a worker is running."""
         if not signal_number:
             return arrived
         found = await self._scheduler.local(FindArrival(number=signal_number), Arrival)
         return found.at + self._state.skipped if found.at else arrived
 
     async def _forward_as_before(self, child: Child, decision: Decision) -> DecisionReply:
-        """For a parent whose history release 0.1 began with such a step. It cannot learn the child's answer."""
+        """Forwards a decision as release 0.1 did, to replay its histories.
+
+        The child's reply is not available this way.
+        """
         item = next((item for item in child.pending if item.call_id == decision.call_id), None)
         if reason := objection(decision, item, self._state.run.user, workflow.now()):
             return refused(reason)

@@ -55,7 +55,7 @@ class UndoRun(BaseRun[UndoRequest]):
 
     async def begin(self, request: UndoRequest) -> None:
         self.state.run.id = request.run
-        # It writes on in the audit of the run that it undoes.
+        # An undo appends to the audit of the run that it undoes.
         opened = await self.open_in_store(f"undo {request.run}", any_tenant=request.tenant is None)
         self.state.run = self.state.run.model_copy(update={"id": opened.run_id, **opened.inherited})
 

@@ -7,7 +7,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-_MOST_PAGES = 40  # of 250 KB. Each stands in the calling workflow's history, which holds 50 MB in all
+_MOST_PAGES = 40  # of 250 KB each. They are stored in the caller's history, which may hold 50 MB
 
 
 async def call_tool(

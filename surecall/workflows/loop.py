@@ -36,7 +36,7 @@ def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
         stream=state.stream,
         closes=None if state.keep_open or state.queued else state.usage,
     )
-    if turn.outage and turn.outage.tries:  # a provider that is down gets one request a round
+    if turn.outage and turn.outage.tries:  # during an outage, each model is tried once a round
         request.attempts = 1
     return request
 
@@ -61,7 +61,7 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
         state.seal, state.offered = reply.seal, turn.offered or []
         state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
     else:
-        turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # forcing holds for one step
+        turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # a forced choice lasts one step
         state.propose(reply.calls)
     return None
 

@@ -17,7 +17,10 @@ def store_pause(tries: int, waited: timedelta) -> timedelta:
 
 
 def _pause(tries: int, waited: timedelta, usual: float) -> timedelta:
-    """Jitter spreads the runs that an outage has gathered. A long outage is polled seldom, to spare the history."""
+    """Returns the next pause.
+
+    Jitter keeps runs from retrying together, and long outages get long pauses to keep the history small.
+    """
     longest = min(max(usual, waited.total_seconds() / 20), _LONGEST_PAUSE)
     return timedelta(seconds=min(2 ** min(tries + 1, 12), longest) * workflow.random().uniform(0.5, 1.5))
 
@@ -29,7 +32,7 @@ def note_failure(turn: Turn, failure: ModelFailure, asked_at: datetime) -> None:
 
 
 def schedule_retry(turn: Turn, timeout: float, now: datetime) -> bool:
-    """Every model has failed. False if none of them may come back before the run's patience ends."""
+    """Plans another round after every model has failed. Returns False if none can come back before the timeout."""
     outage = turn.outage
     if outage is None or not outage.asked_waits:
         return False

@@ -27,7 +27,7 @@ class Malformed(Exception):
 
 
 def checkpoint_in(request: RawValue) -> RunState | None:
-    """None for a client's own request, which a retry, a schedule or a service's workflow also starts a run with."""
+    """Returns the state that continue-as-new or a parent passed on, or None if the input is a client's request."""
     try:
         value = from_json(request.payload.data)
     except ValueError:

@@ -15,7 +15,7 @@ _PAYLOAD_BYTES = 500_000
 
 
 def conclude(state: RunState, ending: Ending) -> RawValue:
-    """Raises for a run that failed."""
+    """Builds the workflow's result, or raises if the run failed."""
     report = _report(state)
     if ending.status == "failed":
         raise ApplicationError(ending.reason, _within_limit(report), type=RUN_FAILED, non_retryable=True)
@@ -42,7 +42,7 @@ def for_hooks(state: RunState, ending: Ending, workflow_id: str, agent: str) -> 
 
 
 def _report(state: RunState) -> RunReport:
-    """The ledger has the last word on writes. Only where it could not be read does the run's own memory stand in."""
+    """Lists the writes from the ledger, or from the run's own state if the ledger could not be read."""
     records, closed = state.records, state.seal
     if closed and closed.writes is not None:
         writes, omitted, in_doubt = closed.writes, closed.writes_omitted, closed.in_doubt
@@ -73,7 +73,10 @@ def record_of(each: OpenCall, settings: RunSettings) -> CallRecord:
 
 
 def _within_limit(report: RunReport) -> RawValue:
-    """Every list is bounded, but all at their bounds together would not fit."""
+    """Shortens `calls` until the report fits in a payload.
+
+    Each list is bounded, but their sum can still be too large.
+    """
     while len((packed := pack(report)).payload.data) > _PAYLOAD_BYTES and report.calls:
         kept = len(report.calls) // 2
         report.calls, report.calls_omitted = report.calls[:kept], report.calls_omitted + len(report.calls) - kept

@@ -50,14 +50,20 @@ class Scheduler:
 
     @property
     def history_is_full(self) -> bool:
-        """A child cannot be carried over, and a run that is stopping is about to end anyway."""
+        """Whether to continue as new now.
+
+        A running child cannot be carried over, and a run that is stopping need not be.
+        """
         return workflow.info().is_continue_as_new_suggested() and not (self.children or self.attached or self.stopping)
 
     def now(self) -> datetime:
         return workflow.now() + self.state.skipped
 
     def once(self) -> str:
-        """A local activity runs again if its workflow task fails. This lets the audit see the repeat."""
+        """Returns a key that lets the audit drop a repeated record.
+
+        A local activity runs again if its workflow task fails.
+        """
         return f"{workflow.info().run_id}:{next(self._notes)}"
 
     async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
@@ -74,7 +80,7 @@ class Scheduler:
         )
         try:
             return await self._count(handle)
-        except (ApplicationError, TemporalTimeoutError) as cause:  # unlike a remote activity's, these come bare
+        except (ApplicationError, TemporalTimeoutError) as cause:  # a local activity's errors are not wrapped
             details: dict[str, Any] = {"scheduled_event_id": 0, "started_event_id": 0, "retry_state": None}
             name = ACTIVITY_NAMES[type(request)]
             raise ActivityError(cause.message, identity="", activity_type=name, activity_id="", **details) from cause
@@ -89,7 +95,7 @@ class Scheduler:
         can_stop: bool = True,
         **options: Any,
     ) -> T:
-        """An activity that fell to a worker without the codec has not run, so it is scheduled again."""
+        """Runs an activity. If a worker without the codec takes it, it has not run, and is scheduled again."""
         tries_left = _CODEC_TRIES
 
         def run() -> Awaitable[RawValue]:
@@ -140,15 +146,18 @@ class Scheduler:
         call: Call | None = None,
         pending: Pending | None = None,
     ) -> Noted:
-        """With a `call`, the list of what waits is made to agree with `pending`."""
+        """Writes an audit record.
+
+        With a `call`, it also updates the store's list of pending calls to match `pending`.
+        """
         note = Note(run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending)
         if workflow.current_update_info() is None:
             return await self.local(note, Noted)
-        # A server that crashes forgets an update whose workflow task is still open, as a local activity would keep it.
+        # A local activity would keep the workflow task open, and a server that crashes then forgets the update.
         return await self.remote(note, Noted, 120, can_stop=False)
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
-        """Until the condition holds, the run is stopping, or the time has come."""
+        """Waits until the condition holds, the run is stopping, or `until` has come."""
         skipped = None
         while skipped != self.state.skipped:
             skipped, left = self.state.skipped, None if until is None else until - self.now()

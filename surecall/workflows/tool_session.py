@@ -36,7 +36,7 @@ from surecall.workflows.result import record_of
 from surecall.workflows.scheduler import cause_of
 from surecall.workflows.state import Ending
 
-# Past either, an update that still waits is answered `waiting`, since Temporal would soon refuse the session.
+# Past either limit, an open update is answered with `waiting`, since Temporal would soon refuse the session.
 _MOST_EVENTS = 20_000
 _MOST_UPDATES = 1900
 _MOST_EDITS = 200
@@ -85,7 +85,10 @@ class ToolSession(BaseRun[SessionRequest]):
             await self._wait_while_idle()
 
     async def _wait_while_idle(self) -> None:
-        """One timer serves many calls: it is set again only when it fires."""
+        """Waits for work or for the idle timeout.
+
+        To keep the history small, the timer is only set again when it fires.
+        """
         if self._timer is None or self._timer.done():
             self._timer = asyncio.create_task(self.scheduler.wait(lambda: False, self.state.idle_until, "idle"))
         timer = self._timer
@@ -103,13 +106,16 @@ class ToolSession(BaseRun[SessionRequest]):
         return is_new or bool(self._ended_calls()) or self.can_continue_as_new
 
     def _start_calls(self) -> None:
-        """Here and not in the update, whose task would make each of the call's notes a remote activity."""
+        """Starts the new calls. Inside the update's task, each of their audit records would need a remote activity."""
         for each in self.state.open_calls:
             if each.call.id not in self._executions:
                 self._executions[each.call.id] = asyncio.create_task(self.execute_call(each))
 
     def _ended_calls(self) -> list[OpenCall]:
-        """A call stays open for the calls that repeat it, and for one that is being compared with it."""
+        """Returns the calls that can be closed.
+
+        One stays open while another call repeats it, or is being compared with it.
+        """
         calls = self.state.open_calls
         repeated = {each.call.twin_of for each in calls if each.settled is None}
         ended = [each for each in calls if each.call.id in self._executions and self._executions[each.call.id].done()]
@@ -143,7 +149,7 @@ class ToolSession(BaseRun[SessionRequest]):
 
     @call.validator
     def _admit(self, payload: RawValue = NOTHING) -> None:
-        """A refusal here leaves nothing in the history."""
+        """Validates the update. A refusal here leaves nothing in the history."""
         detaches = parse_request(SessionCall, payload).detach
         if self.state.ending or self._is_too_long or (detaches and self.scheduler.history_is_full):
             raise ApplicationError("the session is ending or continuing as new: send the call again", type=SEND_AGAIN)
@@ -159,7 +165,7 @@ class ToolSession(BaseRun[SessionRequest]):
 
     async def _call(self, wanted: SessionCall) -> CallReply:
         async with self._planning:
-            async with self.approvals.lock:  # the user's words that came first are in the store by then
+            async with self.approvals.lock:  # wait until earlier messages are in the store
                 pass
             each = await self._find_or_plan(wanted)
         if isinstance(each, CallReply):
@@ -246,7 +252,7 @@ def _is_first_write(each: OpenCall) -> bool:
 
 
 def _edits(calls: Sequence[OpenCall]) -> dict[str, str]:
-    """A caller that asks again sends what it first proposed, since it has not heard of the edit."""
+    """Maps proposals to their edited versions. A caller has not heard of the edit, so it repeats its first proposal."""
     return {each.call.ticket.request: each.call.intent for each in calls if each.call.edited and each.call.ticket}
 
 

@@ -1,4 +1,4 @@
-"""What stands in for turns in a session that has none: a write is a repeat until some time after its delivery."""
+"""Recognising repeats in a session with no turns: a write counts as a repeat until some time after its delivery."""
 
 from datetime import datetime, timedelta
 
@@ -12,7 +12,7 @@ _MOST_RECENT = 2000
 
 
 def needs_receipt(each: OpenCall) -> bool:
-    """A read that was answered at once is simply made again."""
+    """Whether to keep a reply until its delivery is confirmed. A read that ended at once can simply be made again."""
     return each.call.writes or bool(each.call.delegate) or each.was_detached
 
 
@@ -48,5 +48,5 @@ def recent_writes(session: SessionState, open_calls: list[OpenCall], now: dateti
 
 
 def least_idle_time(session: SessionState) -> timedelta:
-    """The next session would know nothing of this one's writes."""
+    """Keeps the session open while its writes count as repeats, since the next session would not know them."""
     return _REPEAT_WINDOW if session.recent_writes else timedelta(0)

@@ -1,4 +1,4 @@
-"""What a run says of itself: in Temporal's web UI, which reads Markdown, and in its own closing words."""
+"""The texts in which a run describes itself, for Temporal's web UI and for its final answer."""
 
 import json
 import shlex

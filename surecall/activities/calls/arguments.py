@@ -20,7 +20,7 @@ class Arguments(BaseModel):
     model_config = ConfigDict(validate_by_name=True)
 
     input: dict[str, Any] = Field(alias="given")  # as proposed or edited
-    runs_as: dict[str, Any] | None = Field(None, alias="exact")  # what validation makes of it, where that differs
+    runs_as: dict[str, Any] | None = Field(None, alias="exact")  # the validated values, if they differ
     masked: dict[str, Any] = Field(alias="shown")  # what people see and edit
     masked_runs_as: dict[str, Any] | None = None
     secrets: list[str] = []
@@ -50,7 +50,7 @@ def inline_arguments(call: Call) -> Arguments:
 
 
 def json_object(text: str) -> dict[str, Any] | None:
-    """What a text holds if it is a JSON object that any provider and payload can take, whatever its types."""
+    """Parses a text as a JSON object that any provider and payload can take. Returns None if it is not one."""
     try:
         value = json.loads(text)
         json.dumps(value, allow_nan=False)

@@ -28,7 +28,7 @@ _REFERENCE: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def usable(deferred: Deferred, call: Call) -> Deferred | Fault:
-    """By now a write has been set going, so a mistake here leaves it in doubt."""
+    """Validates a `Deferred`. The write has already been sent, so an invalid one leaves it in doubt."""
     try:
         return Deferred(_REFERENCE.validate_python(deferred.reference), seconds("timeout", deferred.timeout))
     except (ValidationError, DeclarationError):
@@ -37,7 +37,7 @@ def usable(deferred: Deferred, call: Call) -> Deferred | Fault:
 
 
 def begin(connection: Connection, runtime: Runtime, run: RunRef, call: Call, deferred: Deferred, claim: str) -> bool:
-    """False if the reference is another write's."""
+    """Stores a deferral. Returns False if another write has the same reference."""
     key, until = call.key or call.id, clock(connection) + seconds("timeout", deferred.timeout)
     id, workflow_id = digest(key, claim, deferred.reference), activity.info().workflow_id or ""
     waiter = Deferral(id=id, key=key, agent=call.agent or runtime.agent.name, workflow_id=workflow_id)

@@ -1,4 +1,4 @@
-"""From an edit as an approver sends it, with masks and cut values, to the input that it stands for."""
+"""Turning an approver's edit, which may have masks and shortened values, into the real input."""
 
 from typing import Any
 

@@ -14,7 +14,10 @@ from surecall.store.unit_of_work import UnitOfWork
 
 
 async def record_late(runtime: Runtime, request: RecordLate, whole: Returned | None = None) -> Noted:
-    """Both the worker that made the write and its workflow try. Only that worker has the `whole` of a long result."""
+    """Records a write after an outage.
+
+    Its worker and its workflow both try, but only the worker has the `whole` result.
+    """
     run, call, outcome, result = request.run, request.call, request.outcome, request.outcome.result
     entry = ledger_entry(runtime, run, call)
 

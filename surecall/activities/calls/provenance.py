@@ -20,12 +20,15 @@ T = TypeVar("T")
 Guarded = tuple[str, Grounded, Any]
 
 _QUICK_CHARS = 2000  # reading less than this takes less time than handing it to a thread
-_PAGE = 20  # messages in one turn of the store's thread
-_LONGEST_CHAIN = 3  # of look-ups that each respell what the one before returned
+_PAGE = 20  # messages that one transaction fetches
+_LONGEST_CHAIN = 3  # the most look-ups in a row that may each respell the last one's value
 
 
 async def find_provenance(store: Store, run: RunRef, values: list[Guarded], request: str) -> dict[str, str]:
-    """For each path, `user` or `tool:NAME`. Most values stand in the user's `request`, which spares the store."""
+    """Returns each path's source, `user` or `tool:NAME`.
+
+    Most values are in the user's `request`, which saves a query.
+    """
     groups: dict[tuple[str, ...], list[Guarded]] = defaultdict(list)
     for item in values:
         groups[item[1].sources].append(item)
@@ -48,7 +51,10 @@ async def find_provenance(store: Store, run: RunRef, values: list[Guarded], requ
 
 
 async def _search_store(store: Store, run: RunRef, searches: list[Search], links_left: int) -> None:
-    """The store's thread only fetches. It serves every run, so the reading is done elsewhere."""
+    """Searches the stored messages.
+
+    The store's thread serves every run, so it only fetches, and they are parsed elsewhere.
+    """
     if _are_done(searches):
         return
     ids = await store.read(evidence.trusted_ids, run.root_id)

@@ -10,15 +10,15 @@ from surecall.guards.rate_limit import RateLimit
 from surecall.store import rates
 from surecall.store.database import new_id
 
-_LONGEST_WAIT = 3.0  # a longer one goes back to the workflow as a timer
-_EARLY_RETURN = 2.0  # from that timer, which a busy server fires late
+_LONGEST_WAIT = 3.0  # a longer wait is handed to the workflow as a timer
+_EARLY_RETURN = 2.0  # that timer is set this much early, since a busy server fires it late
 _LONGEST_OVERRUN = 300  # past its timeout, a function that never returns stops counting as in flight
-_HEAD_START = 0.15  # to get ready in, before the slot opens
+_HEAD_START = 0.15  # seconds to get ready before the slot opens
 _POLL_SECONDS = 0.03
 
 
 class RateLimiter:
-    """One attempt's way through the limits of its API: `wait`, get ready, `open`, and in the end `leave`."""
+    """Takes one attempt through its API's limits. Call `wait`, get ready, call `open`, and finally call `leave`."""
 
     def __init__(self, runtime: Runtime, api: str | None, timeout: float, tenant: str) -> None:
         self._runtime, self._store, self._api, self._timeout = runtime, runtime.store, api or "", timeout
@@ -31,7 +31,7 @@ class RateLimiter:
         self._renewing: asyncio.Task[None] | None = None
 
     async def wait(self, lead: float) -> float:
-        """0 when a slot is about to open, with `lead` seconds to spare; else the seconds after which to ask again."""
+        """Returns 0 once a slot opens in `lead` seconds, or else the number of seconds after which to ask again."""
         while self._api and (pause := await self._try(lead)):
             if time.monotonic() + pause > self._give_up:
                 turn = await self._store.write(rates.line_up, self._api, self._limit, pause)
@@ -70,7 +70,10 @@ class RateLimiter:
         return await self._store.read(rates.held_for, self._api)
 
     async def _reserve(self, limit: RateLimit, lead: float) -> rates.Slot | rates.Busy:
-        """In a worker, one caller of an API asks at a time, so that a crowd cannot keep the store from other APIs."""
+        """Reserves a slot.
+
+        A worker's callers of one API ask one at a time, so that they cannot keep the store from other APIs.
+        """
         async with self._runtime.api_queues.setdefault(self._api, asyncio.Lock()):
             while True:
                 left = self._give_up - time.monotonic()

@@ -34,7 +34,7 @@ def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
 
 
 def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
-    """A child agent did not complete. Nobody waits on its writes now, and its parent's model must know them."""
+    """Gives up on the writes of a child agent that did not complete, and describes them for its parent's model."""
     happened: list[str] = []
     unknown: list[str] = []
     for effect in ledger.of_family(connection, run.root_id, [*run.via, call.id]):

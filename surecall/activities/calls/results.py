@@ -34,7 +34,7 @@ def record_result(
     repeat_of: str = "",
     ends_call: bool = True,
 ) -> Settled:
-    """Stores the message for the model. With `echoes`, the result is trusted to ground all but those."""
+    """Stores the message for the model. If `echoes` is given, the result can ground any value except those."""
     handle, repeat_of = handle or new_id("r"), "" if repeat_of == call.id else repeat_of
     notes = [result.note, REPEAT_NOTE if repeat_of else ""]
     if call.edited:

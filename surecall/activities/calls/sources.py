@@ -41,7 +41,7 @@ def _problem_of(guard: Grounded, tools: Sequence[AnyTool]) -> str | None:
 
 
 def _may_return(tool: AnyTool, path: tuple[str, ...]) -> bool:
-    """By its return type. A text may hold JSON, and a plain `dict` anything."""
+    """Whether a tool's return type can have this path. A text may hold JSON, and a plain `dict` may hold anything."""
     try:
         schemas = [tool.returns.json_schema(mode="serialization", by_alias=by_alias) for by_alias in (False, True)]
     except PydanticInvalidForJsonSchema:

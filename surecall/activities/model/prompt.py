@@ -29,7 +29,7 @@ def system_prompt(instructions: str, asked_at: float, zone: ZoneInfo, user: str,
 
 
 def _calendar(today: date, zone: ZoneInfo) -> str:
-    """Spelt out, because models are poor at counting days."""
+    """Spells out the dates around today, because models are poor at counting days."""
     day, monday, first = timedelta(days=1), today - timedelta(days=today.weekday()), today.replace(day=1)
     return (
         f"Today (今天) is {today}, a {_WEEKDAYS[today.weekday()]}, in the time zone {zone.key}. "

@@ -21,7 +21,7 @@ FINAL_ANSWER = "final_answer"
 _CALL_MARKUP = re.compile(
     r"<(?:\w{1,20}:)?tool_calls?>|<function[=_]|<invoke name=|<[|｜](?:tool[_▁]call|DSML|python_tag)|\[TOOL_CALLS\]"
 )
-_CALL_FOLLOWS = re.compile(r"\s*(?:[\[{<]|[\w.-]+\s*[({<\n])")  # and not a sentence about the tag
+_CALL_FOLLOWS = re.compile(r"\s*(?:[\[{<]|[\w.-]+\s*[({<\n])")  # tells a real call from a sentence about the tag
 _CALL_AS_JSON = re.compile(r'(?:```\w*\s*)?\[?\s*\{\s*"name"\s*:\s*"([\w-]+)"\s*,\s*"(?:arguments|parameters)"')
 _ONLY_THOUGHTS = re.compile(r"\s*(<think>(?:(?!</think>).)*(</think>)?\s*)?", re.DOTALL)
 
@@ -37,7 +37,7 @@ class Answer:
 
 
 def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -> Answer | None:
-    """The answer, or None where there are calls to plan."""
+    """Returns the reply's answer, or None if it has calls to check. Raises `UnusableReply` if it cannot be used."""
     text, calls = encodable(reply.message.text), reply.message.calls
     if reply.refused:
         raise UnusableReply("refused the request: its provider reports a refusal on grounds of safety or policy.")
@@ -63,7 +63,7 @@ def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -
 
 
 def _writes_a_call(text: str, tools: list[str]) -> bool:
-    """An answer may speak of such markup, or show some as code. It is a call there only if it names a tool."""
+    """Whether a text holds a tool call. An answer may mention or quote such markup, so there it must name a tool."""
     said = text.rpartition("</think>")[2].lstrip()
     if _CALL_MARKUP.match(said) or ((bare := _CALL_AS_JSON.match(said)) and bare[1] in tools):
         return True
@@ -94,7 +94,7 @@ def _typed_answer(text: str, output: type[BaseModel]) -> Answer:
 
 
 def blanket_refusal(reply: Reply, tools_allowed: bool) -> Refusal | None:
-    """What stops every call of a reply."""
+    """Returns the reason to refuse every call of a reply, if there is one."""
     if reply.cut_off:
         return Refusal(
             "invalid_arguments", "Your reply was cut off, so none of its calls ran. Send fewer or shorter calls."
@@ -107,7 +107,7 @@ def blanket_refusal(reply: Reply, tools_allowed: bool) -> Refusal | None:
 
 
 def sendable(message: AssistantMessage, calls: list[Call], keep_arguments: bool) -> AssistantMessage:
-    """The reply as it goes back to the provider, which would refuse some of what it sent."""
+    """Cleans a reply for the next request, since a provider may refuse parts of what it sent itself."""
     sent: dict[str, ToolCall] = {}
     for raw, call in zip(message.calls, calls, strict=True):
         usable_id = raw.id.strip() and raw.id not in sent and raw.id.isprintable()

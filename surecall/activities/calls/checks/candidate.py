@@ -33,14 +33,14 @@ class Batch:
 
     runtime: Runtime
     work: UnitOfWork
-    room: int = INLINE_ARGUMENT_BYTES  # for each call's arguments in the history
+    room: int = INLINE_ARGUMENT_BYTES  # bytes that each call's arguments may take in the history
     request: str = ""  # what the user said last
     secrets: set[str] = field(default_factory=set)
     writes: dict[str, str] = field(default_factory=dict)  # call ids by intent
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
     ticket: Ticket | None = None  # in a session
-    edited_to: str = ""  # in a session: the intent of the write that an approver made of an equal proposal
+    edited_to: str = ""  # in a session: the intent of an equal proposal after an approver edited it
     recent_writes: list[str] | None = None  # in a turnless one
 
 
@@ -60,14 +60,14 @@ class Candidate:
 
     # Set by the steps.
     arguments: Arguments = field(init=False)
-    values: dict[str, Any] = field(init=False)  # what validation makes of the input, for the function
+    values: dict[str, Any] = field(init=False)  # the validated values, which the function gets
     rendered: dict[str, Any] = field(init=False)  # the same, as JSON
-    canonical: dict[str, Any] = field(init=False)  # in the spelling that recognises a write
-    comparable: dict[str, Any] = field(init=False)  # and with grounded values as grounding compares them
+    canonical: dict[str, Any] = field(init=False)  # normalised, to recognise a repeated write
+    comparable: dict[str, Any] = field(init=False)  # the same, with grounded values normalised as grounding does
     to_ground: list[tuple[str, Grounded, Any]] = field(init=False)
-    ungrounded: str = ""  # why, where people are asked in place of refusing it
+    ungrounded: str = ""  # the values with no source, if people are asked about them instead
     digest: str = ""
-    former_intent: str = ""  # as release 0.1 made it
+    former_intent: str = ""  # the intent as release 0.1 computed it
     effects: list[Effect] | None = None  # the ledger's related rows, once they are read
     rule: ApprovalRule | None = None  # the tool's own
     demands: dict[str, ApprovalRule] = field(default_factory=dict)  # further approvals, by their reason
@@ -76,7 +76,7 @@ class Candidate:
     briefing: Briefing = field(default_factory=Briefing)
     preview_digest: str = ""
     is_counted: bool = False  # its ledger key says which occurrence in the turn it is
-    is_decided: bool = False  # the remaining steps have nothing to say
+    is_decided: bool = False  # the remaining steps are skipped
 
     def __post_init__(self) -> None:
         self.run, self.store = self.batch.work.run, self.batch.runtime.store
@@ -93,7 +93,7 @@ class Candidate:
 
 
 class NeedsPeople(Exception):
-    """The last check found a reason to ask that those who approved the call, if anyone did, had not seen."""
+    """The last check found a new reason to ask people, which any earlier approvers had not seen."""
 
 
 class MustWait(Exception):
@@ -101,7 +101,7 @@ class MustWait(Exception):
 
 
 async def run_user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:
-    """Within a time limit. Whatever it raises refuses the call."""
+    """Runs a user's function within the time limit. Any exception that it raises refuses the call."""
     try:
         return function() if is_quick else await invoke(function, HOOK_SECONDS)
     except Refusal:

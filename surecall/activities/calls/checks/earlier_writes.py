@@ -64,7 +64,7 @@ def _earlier(connection: Connection, candidate: Candidate) -> EarlierWrite | Non
 
 
 def _load(connection: Connection, effect_key: str, reader: RunRef) -> tuple[Effect | None, bool]:
-    """The write, unless it was pruned, and whether this run's user may read the run that made it."""
+    """Returns the write, unless it was pruned, and whether this run's user may read the run that made it."""
     if (write := ledger.get(connection, effect_key)) is None:
         return None, False
     run = runs.get(connection, write.run_id)

@@ -15,7 +15,7 @@ from surecall.tools.shaping import preview
 
 
 async def salt_for(candidate: Candidate) -> str:
-    """Keeps a secret from being guessed from a digest in the history."""
+    """Returns a salt that keeps a secret from being guessed from a digest in the history."""
     return await candidate.store.read(runs.salt, candidate.run.root_id) if candidate.tool.has_secrets else ""
 
 
@@ -27,7 +27,7 @@ def _digest(candidate: Candidate, salt: str) -> str:
 
 
 async def identify(candidate: Candidate) -> None:
-    """Gives the call its arguments, its tool's settings, its intent and its digest."""
+    """Gives the call its arguments, its tool's settings, its digest and its intent, a hash that equal writes share."""
     call, tool, run, arguments = candidate.call, candidate.tool, candidate.run, candidate.arguments
     policy, room, salt = tool.policy, candidate.batch.room, await salt_for(candidate)
     call.timeout, call.retries, call.via = seconds("timeout", policy.timeout), policy.retries, run.via
@@ -54,7 +54,7 @@ async def identify(candidate: Candidate) -> None:
 
 
 async def require_unchanged(candidate: Candidate) -> None:
-    """A deployment may have come between the proposal and now."""
+    """Refuses a call whose arguments now validate differently, as they may after a deployment."""
     call = candidate.call
     candidate.digest = _digest(candidate, await salt_for(candidate))
     if call.digest and candidate.digest != call.digest:
@@ -75,14 +75,14 @@ def _is_recent(candidate: Candidate, effect: Effect) -> bool:
 
 
 async def _edited_write(candidate: Candidate) -> list[Effect]:
-    """What an approver made of an equal proposal, if that is recent and has a result."""
+    """Finds a recent, finished write that began as an equal proposal and was then edited."""
     intent = candidate.batch.edited_to
     effects = await candidate.store.read(ledger.of_intent, intent) if intent else []
     return [each for each in effects if each.record and _is_recent(candidate, each)]
 
 
 async def answer_repeat(candidate: Candidate) -> None:
-    """Answers a write that this turn has seen before, and ties one that is still in doubt to its claim."""
+    """Gives a repeated write its earlier result. One that is still in doubt is tied to its earlier claim."""
     call, batch, repeatable, first = candidate.call, candidate.batch, candidate.tool.policy.repeatable, None
     for effect in await _same_write(candidate) + await _edited_write(candidate):
         this_turn = _is_recent(candidate, effect)
@@ -107,7 +107,10 @@ async def answer_repeat(candidate: Candidate) -> None:
 
 
 async def hold_back_after_doubt(candidate: Candidate) -> None:
-    """A model that hears no result tries again in other words, and only a person can tell that from a new request."""
+    """Asks a person about further calls of a tool that has a write in doubt.
+
+    A model that gets no result tries again in other words, and only a person can tell that from a new request.
+    """
     call = candidate.call
     for effect in await candidate.related_effects() if call.writes and not call.undoes else ():
         is_other = effect.intent not in (call.intent, candidate.former_intent) and effect.key != call.key
@@ -122,7 +125,7 @@ async def hold_back_after_doubt(candidate: Candidate) -> None:
 
 
 async def assign_key(candidate: Candidate) -> None:
-    """The ledger key. Repeatable writes are counted along the transcript, so a reset arrives at the same keys."""
+    """Assigns the ledger key. Repeatable writes are numbered along the transcript, so a reset gives the same keys."""
     call, batch, run, tool = candidate.call, candidate.batch, candidate.run, candidate.tool
     if original := candidate.original:
         call.key = digest(call.intent, run.turn, *([original.key] if tool.policy.repeatable else []))
@@ -138,7 +141,7 @@ async def assign_key(candidate: Candidate) -> None:
 
 
 async def remember(candidate: Candidate) -> None:
-    """The call has passed, so later calls of the turn can repeat it."""
+    """Remembers a call that has passed, so that later calls of the turn are recognised as its repeats."""
     call, batch = candidate.call, candidate.batch
     if candidate.is_counted:
         batch.occurrences[call.intent] += 1

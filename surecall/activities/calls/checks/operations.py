@@ -38,7 +38,7 @@ _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
 async def name_operation(candidate: Candidate) -> None:
-    """Its key and its locks, which need only its arguments."""
+    """Computes the write's key and locks, which depend only on its arguments."""
     policy, operation, run, name = candidate.tool.policy, candidate.operation, candidate.run, candidate.tool.name
     if not candidate.call.writes:
         return
@@ -55,7 +55,8 @@ async def name_operation(candidate: Candidate) -> None:
         if len(locked) > MAX_LOCKS:
             raise Refusal("invalid_arguments", f"{path}: one call may name at most {MAX_LOCKS:,}.")
         operation.locks = [digest("lock", run.tenant, path.rpartition(".")[2], value) for value in locked]
-    if policy.validate and (run.via or candidate.batch.runtime.children):  # one workflow cannot keep these apart
+    # Child agents run in other workflows, so this needs a lock.
+    if policy.validate and (run.via or candidate.batch.runtime.children):
         operation.locks.append(digest("validate", run.root_id, name))
 
 
@@ -70,7 +71,7 @@ async def take_locks(candidate: Candidate) -> None:
 
 
 async def _abandon_orphans(candidate: Candidate) -> None:
-    """A run that was terminated cannot give its locks back."""
+    """Frees the locks of runs that were terminated, and so could not release them."""
     store = candidate.store
     for key in await store.read(locks.in_doubt, candidate.operation.locks):
         if (write := await store.read(ledger.get, key)) and not write.call.undoes:  # an undo outlives its run
@@ -113,7 +114,10 @@ def _label(value: Any) -> str:
 
 
 async def require_room(candidate: Candidate) -> None:
-    """Refuses what is certain to be refused. The claim decides, by the same rule."""
+    """Refuses early what the claim would certainly refuse.
+
+    The claim applies the same rule again, and has the last word.
+    """
     operation = candidate.operation
     if not (operation.key or operation.charges) or (usage := await candidate.store.read(_usage, candidate)) is None:
         return
@@ -137,7 +141,7 @@ async def require_room(candidate: Candidate) -> None:
 
 
 def _usage(connection: Connection, candidate: Candidate) -> Usage | None:
-    """None if this very write has been claimed before, as after a reset."""
+    """Reads what other writes have reserved. Returns None if this very write was claimed before, as after a reset."""
     usage = holds.usage(connection, candidate.operation)
     return None if holds.names_held_by(connection, candidate.call.key) else usage
 
@@ -161,7 +165,10 @@ def paused(tool: str) -> Refusal:
 
 
 async def refuse_if_paused(candidate: Candidate) -> None:
-    """Only so that nobody is asked in vain. Every other write meets the switch at its claim, for no extra query."""
+    """Refuses a paused write before anyone is asked about it.
+
+    Other writes are stopped at their claim, with no extra query.
+    """
     call, run = candidate.call, candidate.run
     if call.writes and (candidate.needs_people or run.dry_run):
         scope = pauses.covering([*run.agents, candidate.batch.runtime.agent.name], call.tool, run.tenant)

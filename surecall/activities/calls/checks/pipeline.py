@@ -1,4 +1,4 @@
-"""The checks of a call, in their order. Every way in goes through this list, and a step refuses by raising."""
+"""The checks of a call, in their order. Every kind of call goes through this list, and a step refuses by raising."""
 
 from collections.abc import Awaitable, Callable
 from typing import get_args
@@ -9,9 +9,9 @@ from surecall.activities.calls.checks.candidate import Candidate, Occasion
 _ALWAYS = get_args(Occasion)
 _PLANNING: tuple[Occasion, ...] = ("proposal", "direct", "edit", "undo")
 _RUNNING: tuple[Occasion, ...] = ("last_check", "resumed")
-_NEW: tuple[Occasion, ...] = (*_PLANNING, "last_check")  # nothing of the write can have happened
+_NEW: tuple[Occasion, ...] = (*_PLANNING, "last_check")  # no attempt can have taken effect yet
 
-# An attempt that may have landed has changed the world, so a resumed write skips the business rules.
+# An earlier attempt may already have changed the facts, so a resumed write skips the business rules.
 STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]] = [
     (rules.require_permission, _ALWAYS),
     (values.validate_input, _ALWAYS),

@@ -1,4 +1,4 @@
-"""The agent's own rule over all its calls. It can only tighten."""
+"""The agent's policy over all its calls, which can only add restrictions."""
 
 import copy
 import functools
@@ -42,7 +42,7 @@ async def ask_policies(candidate: Candidate) -> None:
 
 
 def _is_untrusted(runtime: Runtime, ended: StoredCall) -> bool:
-    """An error's text counts too, since it comes from the same source."""
+    """Whether a call returned untrusted text. An error's text counts too, since it comes from the same source."""
     owner, name = runtime.family.get(ended.agent, runtime), ended.call.tool
     if name in owner.built_ins or (ended.call.outcome in _NEVER_RAN and not ended.has_returned):
         return False

@@ -28,7 +28,7 @@ async def validate_input(candidate: Candidate) -> None:
 
 
 def _validate(candidate: Candidate) -> None:
-    """Validators see only input, never what they made of it before."""
+    """Validates the call's input. Validators never see their own earlier output."""
     tool, earlier = candidate.tool, candidate.earlier
     given = decode_arguments(candidate.text, tool.parameters.schema)
     render = faithful if candidate.call.shows_input else canonical
@@ -51,7 +51,9 @@ def _values(candidate: Candidate, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pinned(given: Any, now: Any, approved: Any) -> Any:
-    """The input, with the approved value wherever validation makes a new one each time, such as a default uuid."""
+    """Returns the input with the approved value filled in wherever validation makes a new one each time, such as a
+    uuid.
+    """
     if isinstance(given, dict) and isinstance(now, dict) and isinstance(approved, dict):
         moved = (key for key in approved if now.get(key) != approved[key])
         return given | {key: _pinned(given.get(key), now.get(key), approved[key]) for key in moved}
@@ -100,7 +102,7 @@ def _describe(candidate: Candidate, given: dict[str, Any]) -> None:
 
 
 def _means_the_same(given: Any, rendered: Any) -> bool:
-    """Whether validation has only given the input its types."""
+    """Whether validation only converted the input's types, and changed no value."""
     if isinstance(given, dict) and isinstance(rendered, dict):
         return all(_means_the_same(given.get(key), rendered.get(key)) for key in given.keys() | rendered.keys())
     if isinstance(given, list) and isinstance(rendered, list):
@@ -113,7 +115,7 @@ def _means_the_same(given: Any, rendered: Any) -> bool:
 
 
 async def ground(candidate: Candidate) -> None:
-    """Only a model's values need a source. A service or an approver is the origin of its own."""
+    """Checks that the model's values have a source. Values from a service or an approver need none."""
     call, paths = candidate.call, [path for path, _, _ in candidate.to_ground]
     if candidate.original and candidate.earlier:
         before, origins = candidate.earlier.input, candidate.original.origins
