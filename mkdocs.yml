@@ -74,6 +74,7 @@ nav:
           - audit.md
           - notifications.md
           - production.md
+          - upgrading.md
           - outages.md
           - encryption.md
           - observability.md
