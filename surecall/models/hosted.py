@@ -1,4 +1,4 @@
-"""Reaches a provider through its own client library, but with plain JSON: its typed models cost more than the call."""
+"""Reaches a provider over HTTP. Its own library only supplies the headers: sending through it is slow."""
 
 import json
 import os
@@ -72,8 +72,11 @@ class Hosted(Adapter):
         self._secrets = [key, parts.password or "", parts.query]
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)  # each request brings its own deadline
         transport = httpx2.AsyncHTTPTransport(proxy=proxy_for(url), limits=CONNECTIONS, socket_options=KEEP_ALIVE)
-        http = httpx2.AsyncClient(transport=transport, timeout=timeout, follow_redirects=True)
-        self._client = self._connect(url, key or "none", timeout=timeout, max_retries=0, http_client=http)
+        self._http = httpx2.AsyncClient(transport=transport, timeout=timeout, follow_redirects=True)
+        self._client = client = self._connect(url, key or "none", http_client=self._http)
+        headers = {**client.auth_headers, **client.default_headers}
+        self._http.headers.update({name: value for name, value in headers.items() if isinstance(value, str)})
+        self._urls: dict[str, httpx2.URL] = {}  # by path, since parsing one is slow
         _ = self.facts  # the list of models takes a moment to load, which no request should wait for
 
     async def close(self) -> None:
@@ -98,8 +101,8 @@ class Hosted(Adapter):
         return key
 
     def _explain(self, error: Exception, request: ModelRequest) -> ModelError:
-        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-            explained = super()._explain(error.__cause__, request)
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+            explained = super()._explain(error, request)
             address = self._client.base_url.netloc.decode()
             return ModelError(f"{explained}. Check that {address} is up, and {self._address()[0]}.", "transient")
         return super()._explain(error, request)
@@ -114,14 +117,16 @@ class Hosted(Adapter):
         headers: Mapping[str, str] | None = None,
     ) -> Reply:
         """`assemble` makes of a stream the body that would have come without streaming. `read` may raise anything."""
-        response: httpx2.Response = await self._client.post(
-            path,
-            content=encode(body),
-            cast_to=httpx2.Response,
-            stream=bool(on_text),
-            options={"headers": headers or {}},
-        )
+        if path not in self._urls:
+            base: httpx2.URL = self._client.base_url
+            self._urls[path] = base.copy_with(path=base.path.rstrip("/") + path)
+        sent = httpx2.Request("POST", self._urls[path], headers=self._http.headers, content=encode(body))
+        sent.headers.update(headers)
+        response = await self._http.send(sent, stream=True)
         try:
+            if not response.is_success:
+                await response.aread()
+                raise ProviderError(response.text, response.status_code, response.headers)
             if on_text and response.headers.get("content-type", "").startswith("text/event-stream"):
                 return read(await assemble(_events(response), on_text))
             reply = read(parse_body(await response.aread(), response.headers))
