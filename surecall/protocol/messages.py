@@ -7,7 +7,7 @@ default, but never renamed, and a default never changes.
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import (
@@ -105,7 +105,7 @@ class Budget(HistoryModel):
 class RunSettings(HistoryModel):
     """The agent's settings that the workflow acts on, as they were when the run began."""
 
-    budget: Budget = Budget()
+    budget: Budget = Field(default_factory=Budget)
     routes: bool = False
     models: int = 1
     model_timeout: float = 300
@@ -195,7 +195,7 @@ class Call(HistoryModel):
     rule: ApprovalRule | None = None
     more_rules: list[ApprovalRule] = []  # each must be met
     reasons: list[str] = []  # further reasons for asking people. A new reason cancels their votes
-    briefing: Briefing = Briefing()
+    briefing: Briefing = Field(default_factory=Briefing)
     preview_digest: str = ""
     revision: int = 0  # how often its approval was withdrawn after an attempt had been scheduled
     hook_seconds: float = 0  # the longest that its checks may take
@@ -269,7 +269,7 @@ class OpenRun(HistoryModel):
 
 
 class Opened(HistoryModel):
-    policy: RunSettings = RunSettings()
+    policy: RunSettings = Field(default_factory=RunSettings)
     message_id: str = ""
     run_id: str = ""  # of the run to undo
     inherited: dict[str, Any] = {}  # the tenant and the context of the run to undo
@@ -285,7 +285,7 @@ class Route(HistoryModel):
 
 class Offered(HistoryModel):
     tools: list[str] | None = None  # None if all tools that the run may use are offered
-    usage: Usage = Usage()
+    usage: Usage = Field(default_factory=Usage)
 
 
 class Think(HistoryModel):

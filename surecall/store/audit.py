@@ -14,9 +14,11 @@ from surecall.protocol.payloads import Seal
 from surecall.store.database import report_on_commit
 from surecall.store.tables import audit, runs
 
-_HEAD = select(runs.c.audit_length, runs.c.audit_hash, runs.c.status).where(runs.c.id == bindparam("run"))
+_HEAD = select(runs.c.audit_length, runs.c.audit_hash, runs.c.status, runs.c.is_indexed).where(
+    runs.c.id == bindparam("run")
+)
 _LOCKED_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run")).values(is_indexed=False)
+_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run"))
 _MARKED = select(audit.c.seq).where(
     audit.c.run_id == bindparam("run"), audit.c.seq > bindparam("after"), audit.c.once == bindparam("mark")
 )
@@ -88,7 +90,7 @@ def append(connection: Connection, run_id: str, events: Sequence[Event], once: s
     head = connection.execute(_LOCKED_HEAD, {"run": run_id}).first()
     if head is None:
         raise RunNotFound(connection, run_id)
-    length, last, status = head
+    length, last, status, is_indexed = head
 
     def has(mark: str) -> bool:
         return connection.execute(_MARKED, {"run": run_id, "after": length - 1000, "mark": mark}).first() is not None
@@ -104,7 +106,8 @@ def append(connection: Connection, run_id: str, events: Sequence[Event], once: s
         described = {"at": event.at, "kind": event.kind, "call_id": event.call_id, "tool": event.tool}
         rows.append({**described, "run_id": run_id, "seq": length, "data": event.data, "once": once, "hash": last})
     connection.execute(_INSERT, rows)
-    connection.execute(_MOVE_HEAD, {"run": run_id, "audit_length": length, "audit_hash": last})
+    stale = {"is_indexed": False} if is_indexed else {}  # setting a column rewrites its index, even to the same value
+    connection.execute(_MOVE_HEAD, {"run": run_id, "audit_length": length, "audit_hash": last, **stale})
     report_on_commit(connection, rows)
     return Seal(records=length, hash=last)
 

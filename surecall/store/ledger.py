@@ -263,8 +263,10 @@ class Entry:
         wanted = {"wanted": self._call.key}
         row = connection.execute(_LOCKED, wanted).first()
         if row is None:
-            runs.get(connection, self._run.id)  # raises in the wrong database, where a claim would guard nothing
-            insert_new(connection, effects, self._new_row())
+            runs.salt(connection, self._run.id)  # raises in the wrong database, where a claim would guard nothing
+            if insert_new(connection, effects, new := self._new_row()):
+                known = {name: new[name] for name in Effect.__annotations__ if name in new}
+                return Effect(**known | {"call": self._call, "alive_until": 0, "holds": None})
             row = connection.execute(_LOCKED, wanted).one()
         return _effect(row)
 

@@ -17,6 +17,7 @@ from surecall.store.database import insert_new
 from surecall.store.tables import runs
 
 _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
+_SALT = select(runs.c.salt).where(runs.c.id == bindparam("run"))
 _REQUEST_CHARS = 2000
 
 
@@ -134,7 +135,7 @@ def agent_to_complete(connection: Connection, reference: str) -> str | None:
 
 
 def salt(connection: Connection, run_id: str) -> str:
-    found = connection.execute(select(runs.c.salt).where(runs.c.id == run_id)).scalar()
+    found = connection.execute(_SALT, {"run": run_id}).scalar()
     if found is None:
         raise RunNotFound(connection, run_id)
     return str(found)

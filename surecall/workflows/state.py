@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from pydantic import Field
+
 from surecall._utils.text import clip, size
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
@@ -108,7 +110,7 @@ class SessionState(HistoryModel):
 class RunState(HistoryModel):
     run: RunRef
     opened: bool = False
-    policy: RunSettings = RunSettings()
+    policy: RunSettings = Field(default_factory=RunSettings)
     parent: Parent | None = None
     request: str = ""  # its start, for the web UI
     keep_open: bool = False
@@ -125,8 +127,8 @@ class RunState(HistoryModel):
     answer: str = ""
     output: Any = None
     open_calls: list[OpenCall] = []
-    records: Records = Records()
-    usage: Usage = Usage()
+    records: Records = Field(default_factory=Records)
+    usage: Usage = Field(default_factory=Usage)
     ending: Ending | None = None
     seal: Closed | None = None
     output_handle: str = ""
@@ -134,7 +136,7 @@ class RunState(HistoryModel):
     announcements: int = 0  # to the parent
     skipped: timedelta = timedelta(0)  # by a test
     said: list[str] = []  # digests of the latest messages' ids
-    session: SessionState = SessionState()
+    session: SessionState = Field(default_factory=SessionState)
     undo_on_failure: bool = False
     undoing: bool = False
     undo_position: tuple[float, str] | None = None

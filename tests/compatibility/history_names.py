@@ -41,8 +41,8 @@ def _fields(path, annotation):
             key = f"{path}.{field.alias or name}"
             if field.is_required():
                 yield f"{key} is required"
-            elif not isinstance(field.default, BaseModel):
-                yield f"{key} defaults to {to_json(field.default).decode()}"
+            elif not isinstance(default := field.get_default(call_default_factory=True), BaseModel):
+                yield f"{key} defaults to {to_json(default).decode()}"
             yield from _fields(key, field.annotation)
     else:
         for inner in get_args(annotation):
