@@ -11,7 +11,7 @@ from surecall._utils.text import abridged, digest, dumps
 from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.compensation import find_ended_run
-from surecall.activities.calls.planning import plan, plan_edit, with_new_facts
+from surecall.activities.calls.planning import local_call_id, plan, plan_edit, with_new_facts
 from surecall.activities.calls.report import settle_child, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, ledger_entry, record_result
 from surecall.activities.runtime import Runtime
@@ -157,6 +157,8 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             pending.put(connection, waiting, activity.info().workflow_run_id or "")
         elif call:
             pending.remove(connection, [call.id])
+        elif request.kind == "decision":  # the run has no such call, but a workflow task that failed may have listed it
+            pending.remove_of_workflow(connection, request.run.id, _workflow_id(), request.data["call_id"])
         work.save(connection)
         return Noted(message_id=message_id)
 
@@ -225,7 +227,9 @@ async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
     work, refusal = UnitOfWork(request.run, runtime.agent.name), None
     if isinstance(runtime.find(request.tool), Delegate):
         refusal = Refusal("unknown_tool", f"{request.tool} is an agent: start an AgentRun of it instead.")
-    call = await plan(Batch(runtime, work), "direct", request.tool, dumps(request.arguments), refusal)
+    call = await plan(
+        Batch(runtime, work), "direct", request.tool, dumps(request.arguments), refusal, id=local_call_id()
+    )
     await runtime.store.write(work.save)
     return call
 

@@ -2,7 +2,7 @@
 
 from surecall._utils.text import dumps
 from surecall.activities.calls.checks.candidate import Batch
-from surecall.activities.calls.planning import plan
+from surecall.activities.calls.planning import local_call_id, plan
 from surecall.activities.runtime import Runtime
 from surecall.protocol.messages import Call, CheckProposal, ListTools, Replayed
 from surecall.protocol.sessions import ListedTool, ToolPage
@@ -24,7 +24,8 @@ async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Rep
     work = UnitOfWork(run, runtime.agent.name)
     batch = Batch(runtime, work, _ARGUMENT_BYTES, secrets={*known}, writes=request.open_writes, ticket=ticket)
     batch.recent_writes, batch.edited_to = request.recent_writes, request.edited_to
-    call = await plan(batch, "proposal", request.tool, dumps(request.arguments))
+    id = local_call_id(ticket.key or run.lineage, ticket.request)
+    call = await plan(batch, "proposal", request.tool, dumps(request.arguments), id=id)
     if found := batch.secrets - known:  # later calls, and the user's messages, are shown without them
         work.hide(found)
         work.entry("", 0, {"secrets": sorted(found)})

@@ -6,13 +6,12 @@ from surecall._utils.text import digest
 from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.finding import find_top_run
-from surecall.activities.calls.planning import plan_compensation
+from surecall.activities.calls.planning import local_call_id, plan_compensation
 from surecall.activities.runtime import Runtime
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import Call, PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord, Outcome
 from surecall.store import ledger
-from surecall.store.database import new_id
 from surecall.store.executions import is_open
 from surecall.store.ledger import Effect
 from surecall.store.runs import StoredRun
@@ -46,7 +45,7 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
         # An undo that failed may be asked for again. One that is in doubt keeps its key, and so its claim.
         key = digest(intent, sum(each.state == "failed" for each in earlier))
         step.call = Call(
-            id=new_id("c"), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key, shows_input=True
+            id=local_call_id(key), tool=tool.name, effect=tool.policy.effect, intent=intent, key=key, shows_input=True
         )
         step.call.undoes, step.call.agent, step.call.arguments = effect.key, effect.agent, effect.call.arguments
         work = UnitOfWork(request.run, runtime.agent.name)

@@ -3,7 +3,9 @@
 import difflib
 from typing import Any
 
-from surecall._utils.text import clip, dumps, fold
+from temporalio import activity
+
+from surecall._utils.text import clip, digest, dumps, fold
 from surecall.activities.calls.arguments import Arguments, json_object
 from surecall.activities.calls.checks.candidate import Batch, Candidate, Occasion
 from surecall.activities.calls.checks.pipeline import check
@@ -19,11 +21,22 @@ from surecall.tools.schema.masking import Masks, secrets_in
 from surecall.tools.shaping import preview
 
 
-async def plan(batch: Batch, occasion: Occasion, name: str, text: str, refusal: Refusal | None = None) -> Call:
+def local_call_id(*place: str) -> str:
+    """For a call that a local activity plans, where `place` tells it from the execution's other calls.
+
+    If its workflow task fails, the activity runs again, perhaps after people were asked about the call. So the id must
+    stay the same. A reset is a new execution, and gets new ids.
+    """
+    return f"c_{digest(activity.info().workflow_run_id, *place)[:16]}"
+
+
+async def plan(
+    batch: Batch, occasion: Occasion, name: str, text: str, refusal: Refusal | None = None, *, id: str = ""
+) -> Call:
     tool = batch.runtime.find(name)
     name_shown = tool.name if tool else clip(name, 100).replace("\0", "␀")
     call = Call(
-        id=new_id("c"),
+        id=id or new_id("c"),
         tool=name_shown,
         effect=tool and tool.policy.effect,
         shows_input=True,
