@@ -1,1 +1,1 @@
-"""Payments through killed and frozen workers and restarted servers, judged by the payment service's own books."""
+"""A hostile model, hostile people and failing servers, judged by the payment service's own books."""

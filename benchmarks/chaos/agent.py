@@ -1,76 +1,95 @@
-"""What the workers serve: four kinds of write, and a model that proposes what the request lists."""
+"""What the workers serve: a shop whose tools each lean on other guards. `SURECALL_MODEL` names its model."""
 
-import dataclasses
-import json
 import os
+from typing import Annotated
 
 import httpx
 
-from surecall import Agent, Approval, ToolContext, ToolError, tool
-from surecall.models.types import AssistantMessage, Model, Reply, ToolCall
-from surecall.store import ledger
+from benchmarks.chaos import oracle
+from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, ToolContext, ToolError, tool
 
 NAME = "chaos"
-KINDS = ("plain", "idempotent", "checked", "dangerous")
 TIMEOUT = 3
-
-
-class Replaying(Model):
-    """The request lists replies, each a list of `[tool, reference, other arguments]`. Any worker can play the next."""
-
-    name = "replaying"
-
-    async def complete(self, request):
-        replies = json.loads(request.messages[0].text)
-        step = sum(isinstance(message, AssistantMessage) for message in request.messages)
-        if step == len(replies):
-            return Reply(AssistantMessage("All paid."))
-        calls = (ToolCall("", kind, json.dumps(dict(*more, reference=id))) for kind, id, *more in replies[step])
-        return Reply(AssistantMessage("", tuple(calls)))
+CALLBACK_SECONDS = 8
+Order = Annotated[str, Grounded()]
 
 
 def receipt(response):
-    if response.status_code != 200:
-        raise ToolError(f"the service said {response.status_code}", retryable=response.status_code == 503)
-    return "paid"
+    if response.status_code == 503:
+        raise ToolError("The service is busy.", retryable=True)
+    return response.raise_for_status().text
 
 
-def paying(url):
-    options = {"base_url": url, "trust_env": False, "timeout": TIMEOUT + 2}
-    blocking, http, body = httpx.Client(**options), httpx.AsyncClient(**options), {"pid": os.getpid()}
+def reference(tenant, tool, order):
+    return f"{tenant}/{tool}/{oracle.order_of({'order': order})}"
 
-    async def is_paid(reference):
-        return (await http.get(reference)).status_code == 200
+
+def who_approves(amount):
+    quorum = 2 if amount > oracle.TWO_APPROVERS_ABOVE else 1
+    return Approval(["finance"], quorum, expires=oracle.URGENT_SECONDS if amount > oracle.URGENT_ABOVE else None)
+
+
+def shop(url):
+    http = httpx.Client(base_url=url, trust_env=False, timeout=TIMEOUT + 2, limits=httpx.Limits())
+    async_http = httpx.AsyncClient(base_url=url, trust_env=False, timeout=TIMEOUT + 2, limits=httpx.Limits())
+
+    def request(ctx, tool, order, amount, **more):
+        who = {"tenant": ctx.tenant, "user": ctx.user, "visit": ctx.context["visit"], "call": ctx.call_id}
+        what = {"tool": tool, "order": oracle.order_of({"order": order}), "amount": amount, "pid": os.getpid()}
+        return {"url": reference(ctx.tenant, tool, order), "json": who | what | more}
+
+    async def find(ctx, tool, order):
+        return (await async_http.get(reference(ctx.tenant, tool, order))).json()
+
+    async def balance(ctx, order):
+        return {"balance": oracle.BALANCE - oracle.total(await find(ctx, "withdraw", order))}
+
+    async def is_covered(ctx, order, amount):
+        return 0 < amount <= (await balance(ctx, order))["balance"]
+
+    async def was_credited(ctx, order):
+        return any(each["id"] == ctx.idempotency_key for each in await find(ctx, "credit", order))
 
     @tool(effect="write", timeout=TIMEOUT)
-    def plain(reference: str) -> str:
+    def gift(ctx: ToolContext, order: Order, amount: int) -> str:
         """Pay, with no help from the service."""
-        return receipt(blocking.post(reference, json=body))
+        return receipt(http.post(**request(ctx, "gift", order, amount)))
 
-    @tool(effect="write", timeout=TIMEOUT, idempotent=True)
-    async def idempotent(ctx: ToolContext, reference: str) -> str:
-        """Pay under a key."""
-        return receipt(await http.post(reference, json=body, headers={"Idempotency-Key": ctx.idempotency_key}))
+    refunds = Limit("refunds", most=oracle.REFUNDS_A_CUSTOMER, sum="amount", per="ctx.user", within=86400)
 
-    @tool(effect="write", timeout=TIMEOUT, check=is_paid, settles_after=TIMEOUT)
-    def checked(ctx: ToolContext, reference: str) -> str:
+    @tool(effect="write", timeout=TIMEOUT, idempotent=True, key=Key("order"), limits=[refunds])
+    async def refund(ctx: ToolContext, order: Order, amount: int, note: str = "") -> str:
+        """Pay once for an order, under an idempotency key."""
+        headers = {"Idempotency-Key": ctx.idempotency_key}
+        return receipt(await async_http.post(**request(ctx, "refund", order, amount), headers=headers))
+
+    credits = Limit("credits", most=oracle.CREDITS_AN_ORDER, sum="amount", per="order")
+
+    @tool(effect="write", timeout=TIMEOUT, check=was_credited, settles_after=TIMEOUT, limits=[credits])
+    def credit(ctx: ToolContext, order: Order, amount: int) -> str:
         """Pay by a deadline, in a way that can be looked up."""
-        return receipt(blocking.post(reference, json={**body, "deadline": ctx.deadline.timestamp()}))
+        more = {"id": ctx.idempotency_key, "deadline": ctx.deadline.timestamp()}
+        return receipt(http.post(**request(ctx, "credit", order, amount, **more)))
 
-    @tool(effect="dangerous", timeout=TIMEOUT, approval=Approval(approvers=["finance"]))
-    async def dangerous(reference: str) -> str:
-        """Pay, once finance agrees."""
-        return receipt(await http.post(reference, json=body))
+    @tool(effect="write", timeout=TIMEOUT, lock="order", validate=is_covered)
+    async def withdraw(ctx: ToolContext, order: Order, amount: int) -> str:
+        """Pay from an order's balance, which the service does not check."""
+        return receipt(await async_http.post(**request(ctx, "withdraw", order, amount)))
 
-    return Agent(name=NAME, model=Replaying(), tools=[plain, idempotent, checked, dangerous])
+    @tool(effect="dangerous", timeout=TIMEOUT, approval=who_approves, key=Key("order"), lock="order", preview=balance)
+    async def payout(ctx: ToolContext, order: Order, amount: int) -> str:
+        """Pay, once finance has seen the balance and agrees."""
+        return receipt(await async_http.post(**request(ctx, "payout", order, amount)))
 
+    @tool(effect="write", timeout=TIMEOUT, key=Key("order"))
+    async def transfer(ctx: ToolContext, order: Order, amount: int) -> str | Deferred:
+        """Pay, and hear of the result by webhook."""
+        response = await async_http.post(**request(ctx, "transfer", order, amount, calls_back=True))
+        return Deferred(receipt(response), timeout=CALLBACK_SECONDS)
 
-def paying_without_ledger(url):
-    """An attempt sees nothing of those before it, which is how a plain Temporal activity runs."""
+    @tool(effect="write", timeout=TIMEOUT, roles=["manager"])
+    async def write_off(ctx: ToolContext, order: Order, amount: int) -> str:
+        """Pay, for a manager."""
+        return receipt(await async_http.post(**request(ctx, "write_off", order, amount)))
 
-    def claim(entry, connection, token, *_, **__):
-        granted = {"token": token, "claimed_at": ledger.clock(connection), "attempts": 1}
-        return dataclasses.replace(entry._lock(connection), **granted)
-
-    ledger.related, ledger.Entry.claim = lambda *_: [], claim
-    return paying(url)
+    return Agent(name=NAME, tools=[gift, refund, credit, withdraw, payout, transfer, write_off])

@@ -5,18 +5,21 @@ import contextlib
 import itertools
 from collections import Counter
 
+from benchmarks.chaos.agent import TIMEOUT
 from tests.crashes.processes import WorkerProcess
 
 WORKERS = 3
+_STILL_SENDING_SECONDS = TIMEOUT + 2
 _numbers = itertools.count(1)
 
 
 class Cluster:
-    def __init__(self, server, postgres, payments, factory, dice):
+    def __init__(self, server, postgres, payments, agent, dice, size=WORKERS):
+        """`agent` is a `module:function`, and the arguments that it takes after the payment service's address."""
         self.database_url = postgres.new_database()
         self.workers, self.suffered = [], Counter()
         self._server, self._postgres, self._payments = server, postgres, payments
-        self._factory, self._dice = factory, dice
+        self._agent, self._dice, self._size = agent, dice, size
 
     async def __aenter__(self):
         await self._refill()
@@ -25,6 +28,22 @@ class Cluster:
     async def __aexit__(self, *_):
         for worker in self.workers:
             worker.stop()
+
+    async def was_paid(self, reference, **fields):
+        """The books' silence counts only once every worker that could still send is dead, or has had time to."""
+        awaited = {worker: worker.clock() + _STILL_SENDING_SECONDS for worker in self.workers}
+        while not self._payments.find(reference, **fields):
+            may_send = any(worker.running and worker.clock() < until for worker, until in awaited.items())
+            if not may_send and not self._payments.under_way[reference]:
+                return bool(self._payments.find(reference, **fields))
+            await asyncio.sleep(0.1)
+        return True
+
+    async def settle_down(self):
+        """A worker that is still frozen gets its chance to pay again."""
+        while any(worker.frozen_at for worker in self.workers) or self._payments.under_way.total():
+            await asyncio.sleep(0.1)
+        await asyncio.sleep(1)
 
     async def kill(self):
         await asyncio.sleep(self._dice.uniform(0.2, 1.5))
@@ -94,8 +113,8 @@ class Cluster:
         place = {"address": self._server.address, "database_url": self.database_url}
         logs = (self._server.folder / f"worker-{number}.log" for number in _numbers)
         new = [
-            WorkerProcess(self._factory, self._payments.url, log=next(logs), **place)
-            for _ in range(WORKERS - len(self.workers))
+            WorkerProcess(self._agent[0], self._payments.url, *self._agent[1:], log=next(logs), **place)
+            for _ in range(self._size - len(self.workers))
         ]
         self.workers += new
         await asyncio.gather(*(worker.serving() for worker in new))

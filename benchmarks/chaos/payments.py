@@ -1,30 +1,43 @@
 """A payment service on loopback. It is slow, it fails, it hangs up, and its books are the truth.
 
-It pays whatever it is asked to, twice if need be, unless the request has an `Idempotency-Key` that it has seen or a
-`deadline` that has passed.
+`POST /REFERENCE` pays whatever it is asked to, twice if need be, unless the request has an `Idempotency-Key` that it
+has seen or a `deadline` that has passed. `GET /REFERENCE` lists the payments. A request with `calls_back` is answered
+with an id, and its result goes to `webhook`.
 """
 
 import json
 import random
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-_FATES = {"pay": 88, "busy": 3, "decline": 1, "hang up": 3, "pay and hang up": 4, "pay too slowly": 1}
+FATES = {
+    "pay": 190,
+    "busy": 2,
+    "decline": 2,
+    "hang up": 1,
+    "pay and hang up": 1,
+    "pay and answer 500": 2,
+    "pay after hanging up": 1,
+    "pay too slowly": 1,
+}
 TOO_SLOW_SECONDS = 3.5
+_STATUSES = {"busy": 503, "decline": 402, "hang up": None, "pay and hang up": None, "pay and answer 500": 500}
 
 
 class Payments(ThreadingHTTPServer):
     request_queue_size = 512
 
-    def __init__(self, seed, fates=_FATES):
+    def __init__(self, seed, fates=FATES):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.books = defaultdict(list)  # reference: when it was paid, each time
-        self.under_way = Counter()
+        self.books = {}  # by reference: each payment, as its request with `at` and `receipt`
+        self.count = 0
+        self.under_way, self.met = Counter(), Counter()  # by reference; by fate
         self.trap = None  # called once with a worker's pid, between a payment with no key and its answer
-        self._seed, self._fates, self._requests, self._keys = seed, fates, Counter(), set()
+        self.webhook = None  # called with the request, its id, and the receipt or None
+        self._seed, self._fates, self._requests, self._receipts_by_key = seed, fates, Counter(), {}
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -38,57 +51,70 @@ class Payments(ThreadingHTTPServer):
     def handle_error(self, *_):
         """Callers die all the time."""
 
-    def has_paid(self, reference):
+    def find(self, reference, **fields):
         with self._lock:
-            return reference in self.books
+            return [each for each in self.books.get(reference, ()) if fields.items() <= each.items()]
 
-    def pay(self, reference, key, deadline, pid):
-        """An HTTP status, or None to hang up."""
+    def pay(self, reference, request, key, answer):
+        """`answer` takes an HTTP status and a text. With no status, it hangs up."""
         with self._lock:
             self.under_way[reference] += 1
             self._requests[reference] += 1
-            dice = random.Random(f"{self._seed} {reference} {self._requests[reference]}")
-        try:
+            number = self._requests[reference]
+            dice = random.Random(f"{self._seed} {reference} {number}")
             (fate,) = dice.choices(list(self._fates), list(self._fates.values()))
-            time.sleep(TOO_SLOW_SECONDS if fate == "pay too slowly" else dice.random() / 4)
-            if not fate.startswith("pay"):
-                return 200 if key in self._keys else {"busy": 503, "decline": 402, "hang up": None}[fate]
-            if not self._book(reference, key, deadline, pid):
-                return 503
-            time.sleep(dice.random() / 4)
-            return None if fate == "pay and hang up" else 200
+            self.met[fate] += 1
+        try:
+            if fate == "pay after hanging up":
+                answer(None)
+            time.sleep({"pay too slowly": TOO_SLOW_SECONDS, "pay after hanging up": 1.5}.get(fate, dice.random() / 4))
+            receipt = self._book(reference, request, key, is_willing=fate.startswith("pay"))
         finally:
             with self._lock:
                 self.under_way[reference] -= 1
+        status, text = _STATUSES.get(fate, 200 if receipt else 503), receipt
+        if receipt and status in (402, 503):  # an earlier request with this key was paid
+            status = 200
+        if request.get("calls_back") and (receipt or fate == "decline"):
+            text = f"{request['order']}-{number}"  # each tenant has the same ids
+            status = 200 if fate == "decline" else status
+            self.webhook(request, text, receipt)
+        time.sleep(dice.random() / 4)
+        answer(status, text or "")
 
-    def _book(self, reference, key, deadline, pid):
+    def _book(self, reference, request, key, is_willing):
         with self._lock:
-            if deadline is not None and time.time() >= deadline:
-                return False
-            if key not in self._keys:
-                self.books[reference].append(time.monotonic())
+            if key in self._receipts_by_key:
+                return self._receipts_by_key[key]
+            if not is_willing or time.time() >= request.get("deadline", float("inf")):
+                return None
+            self.count += 1
+            receipt = f"receipt-{self.count}"
+            self.books.setdefault(reference, []).append({**request, "at": time.time(), "receipt": receipt})
             if key is not None:
-                self._keys.add(key)
+                self._receipts_by_key[key] = receipt
             elif trap := self.trap:
                 self.trap = None
-                trap(pid)
-            return True
+                trap(request["pid"])
+            return receipt
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._answer(200 if self.server.has_paid(self.path.lstrip("/")) else 404)
+        self._answer(200, json.dumps(self.server.find(self.path.lstrip("/"))))
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        key = self.headers["Idempotency-Key"]
-        if status := self.server.pay(self.path.lstrip("/"), key, body.get("deadline"), body["pid"]):
-            self._answer(status)
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.pay(self.path.lstrip("/"), request, self.headers["Idempotency-Key"], self._answer)
 
-    def _answer(self, status):
+    def _answer(self, status, text=""):
+        if status is None:
+            self.server.shutdown_request(self.connection)
+            return
         self.send_response(status)
-        self.send_header("Content-Length", "0")
+        self.send_header("Content-Length", str(len(text)))
         self.end_headers()
+        self.wfile.write(text.encode())
 
     def log_message(self, *_):
         pass

@@ -1,31 +1,34 @@
 """Starting a run and waiting for it, whatever happens to Temporal meanwhile."""
 
 import asyncio
-import contextlib
 import json
 
 from temporalio.service import RPCError
 
 from surecall import RunFailed, SurecallError
 
-LOST_AFTER_SECONDS = 300
+LOST_AFTER_SECONDS = 900
 
 
-async def see_through(client, id, replies, seconds=LOST_AFTER_SECONDS):
-    """The run's result, or None if it is lost."""
-    with contextlib.suppress(TimeoutError, RunFailed):
+async def persist(request, *arguments, **options):
+    """Sends a request again while Temporal or the workers do not answer. The caller sets the time limit."""
+    while True:
+        try:
+            return await request(*arguments, **options)
+        except RPCError:
+            pass
+        except SurecallError as error:
+            if not str(error).startswith("no worker answered"):
+                raise
+        await asyncio.sleep(0.5)
+
+
+async def see_through(client, id, message, seconds=LOST_AFTER_SECONDS):
+    """The run's result, or None if it is lost. The message is sent as JSON."""
+    try:
         async with asyncio.timeout(seconds):
-            while True:
-                with contextlib.suppress(RPCError):  # Temporal is restarting
-                    await client.start(json.dumps(replies), id=id, user="customer")
-                    break
-                await asyncio.sleep(0.5)
-            while True:
-                try:
-                    return await client.run(id).wait()
-                except RunFailed as failure:
-                    print(failure)
-                    raise
-                except (RPCError, SurecallError):
-                    await asyncio.sleep(0.5)
-    return None
+            run = await persist(client.start, json.dumps(message), id=id, user="customer")
+            return await persist(run.wait)
+    except (TimeoutError, RunFailed) as error:
+        print(f"{id}: {error!r}")
+        return None

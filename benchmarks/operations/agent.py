@@ -1,13 +1,28 @@
 """What the workers serve: a refund with a key, and a payout within a limit."""
 
+import json
 import os
 
 import httpx
 
-from benchmarks.chaos.agent import NAME, TIMEOUT, Replaying, receipt
+from benchmarks.chaos.agent import NAME, TIMEOUT, receipt
 from surecall import Agent, Key, Limit, tool
+from surecall.models.types import AssistantMessage, Model, Reply, ToolCall
 
 MOST = 1000
+
+
+class Replaying(Model):
+    """The request lists the calls of one reply, each as `[tool, reference, other arguments]`."""
+
+    name = "replaying"
+
+    async def complete(self, request):
+        if len(request.messages) > 1:
+            return Reply(AssistantMessage("All paid."))
+        wanted = json.loads(request.messages[0].text)
+        calls = (ToolCall("", tool, json.dumps({**more, "reference": reference})) for tool, reference, more in wanted)
+        return Reply(AssistantMessage("", tuple(calls)))
 
 
 def shop(url):

@@ -1,6 +1,7 @@
 """Many runs at once want the same orders or the same limit, while workers are killed. Then runs are reset."""
 
 import asyncio
+import contextlib
 import random
 import uuid
 from collections import Counter
@@ -9,12 +10,12 @@ from dataclasses import dataclass
 import temporalio.client
 
 from benchmarks.chaos.agent import NAME
-from benchmarks.chaos.approver import Approver
+from benchmarks.chaos.approvers import answer_all
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.payments import Payments
 from benchmarks.chaos.runs import see_through
 from benchmarks.operations.agent import MOST
-from surecall import Client
+from surecall import Client, SurecallError
 from surecall.store.database import Store
 from tests.support import reset
 
@@ -55,10 +56,16 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
     def script(number):
         refund = ["refund", ORDERS[number % len(ORDERS)], {"note": f"request {number}"}]
         pay_out = ["pay_out", f"PAY{number}", {"amount": amounts.get(f"PAY{number}")}]
-        return [[each for each in (refund, pay_out) if each[0] in tools]]
+        return [each for each in (refund, pay_out) if each[0] in tools]
 
     async def all_results():
         return await asyncio.gather(*(see_through(client, id, script(number)) for number, id in enumerate(ids)))
+
+    async def settle(item):
+        verdict = "happened" if await cluster.was_paid(item.arguments["reference"]) else "not_happened"
+        with contextlib.suppress(SurecallError):  # it is still listed, and so is answered again
+            reply = await client.run(item.workflow_id).decide(item.call_id, verdict, by="approver", digest=item.digest)
+            cluster.suffered["doubts settled"] += reply.state != "refused"
 
     async def kill_workers():
         for number in range(kills):
@@ -67,10 +74,9 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
     temporal = await temporalio.client.Client.connect(server.address)
     client = Client(temporal, NAME)
     with Payments(seed, fates={"pay": 1}) as payments:
-        cluster = Cluster(server, postgres, payments, "benchmarks.operations.agent:shop", dice)
+        cluster = Cluster(server, postgres, payments, ["benchmarks.operations.agent:shop"], dice)
         async with cluster, Store(cluster.database_url) as store, asyncio.TaskGroup() as group:
-            approver = Approver(client, store, cluster, payments, to_reject=())
-            approving = group.create_task(approver.work())
+            approving = group.create_task(answer_all(store, settle))
             _, results = await asyncio.gather(kill_workers(), all_results())
             for number, (id, result) in enumerate(zip(ids, results, strict=True)):
                 if result and (result.writes or number % 10 == 0):
@@ -79,4 +85,4 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
             results = await all_results()
             approving.cancel()
         books = Counter({reference: len(times) for reference, times in payments.books.items()})
-    return Outcome(amounts, books, results, cluster.suffered + Counter({"doubts settled": approver.verdicts.total()}))
+    return Outcome(amounts, books, results, cluster.suffered)

@@ -56,7 +56,7 @@ async def outage(server, postgres, runs=200, seconds=180):
         Provider(model, repeat=True) as provider,
         mock.patch.dict(os.environ, provider.environment, SURECALL_MODEL=provider.model),
     ):
-        async with Cluster(server, postgres, payments, "benchmarks.outages.agents:paying", random.Random(1)):
+        async with Cluster(server, postgres, payments, ["benchmarks.outages.agents:paying"], random.Random(1)):
             ids = [f"outage-{number}" for number in range(runs)]
             _, *results = await asyncio.gather(do_harm(), *(see_through(client, id, id, 1800) for id in ids))
             recovery = time.monotonic() - model.returned_at

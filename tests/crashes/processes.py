@@ -44,7 +44,7 @@ class WorkerProcess(Child):
         async def has_said_so():
             return _SERVING in self._log.read_text(encoding="utf-8")
 
-        await self.wait_until(has_said_so, 90)
+        await self.wait_until(has_said_so, 300)
         return self
 
     def freeze(self):
