@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import Field
+from pydantic import Field, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from surecall.protocol.errors import SurecallError
 
 
 class Settings(BaseSettings):
@@ -15,7 +17,15 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: user_data_path("surecall"))
     temporal_ui_url: str | None = None
     console_url: str | None = None
-    dev_port: int = Field(default=7233, ge=1, le=65535)  # of the local dev server, when TEMPORAL_ADDRESS is not set
+    dev_port: int = 7233  # of the local dev server, when TEMPORAL_ADDRESS is not set
+
+    @field_validator("dev_port", mode="before")
+    @classmethod
+    def _is_a_port(cls, value: object) -> int:
+        text = str(value).strip()
+        if not (text.isdecimal() and len(text) <= 5 and 0 < int(text) < 65536):
+            raise SurecallError(f"SURECALL_DEV_PORT={text} is not a port: give a number from 1 to 65535")
+        return int(text)
 
     @property
     def console_address(self) -> str:

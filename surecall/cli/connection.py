@@ -51,7 +51,7 @@ async def with_local_server() -> AsyncIterator[None]:
 
 
 async def connect(address: str | None = None) -> Client:
-    """`address` names a dev server, to which the settings do not apply."""
+    """Connects as the settings say, or to the dev server at `address`, for which they are ignored."""
     config = ClientConnectConfig(target_host=address) if address else configured()
     address = config["target_host"] = config.get("target_host") or local_address()
     try:
@@ -70,7 +70,7 @@ async def connect(address: str | None = None) -> Client:
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
-    """Gives a failure of Temporal or of the database as one line, with its cure."""
+    """Turns a failure of Temporal or of the database into one line that says what to do."""
     try:
         yield
     except RPCError as error:
@@ -90,7 +90,7 @@ def _refusal(error: RPCError) -> SurecallError:
 
 
 async def pollers(temporal: Client, agent: str) -> list[str]:
-    """The workers that Temporal has seen on an agent's queue of late."""
+    """The workers that Temporal has recently seen on an agent's task queue."""
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace,
         task_queue=TaskQueue(name=agent),

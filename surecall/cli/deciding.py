@@ -114,7 +114,7 @@ async def _prepare(
     assignments: Assignments = None,
     removals: Removals = None,
 ) -> _Prepared:
-    """The store only leads to the run. It may be behind, so whether the decision counts is for the run to say."""
+    """Uses the store only to find the run. The store may be out of date, so the run judges the decision."""
     temporal, call_id, arguments = await connect(), call_id.strip(), None
     async with TenantStore.open(tenant) as store:
         call = await store.read(pending.get, call_id)
@@ -147,7 +147,7 @@ def _workflow_of_call(connection: Connection, call_id: str) -> str | None:
 
 
 async def _digest_as_seen(call: Waiting, decision: Decision) -> str:
-    """An id names a call's first version. A later one is released only by someone who has seen it."""
+    """A call's id is enough to decide its first version. To release a later one, the person must have seen it."""
     if not call.digest_required or decision.verdict == "reject":
         return call.digest
     if not is_attended():

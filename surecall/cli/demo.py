@@ -108,7 +108,7 @@ def _if_free(port: int) -> int:
 
 
 async def _answer(run: Run, item: Pending, shop: Demo) -> None:
-    """One person, or nobody, plays every approver that the call needs."""
+    """The person at the terminal plays every approver. Without a terminal, the demo does, if that is safe."""
     votes, roles = range(len(item.votes) + 1, item.quorum + 1), item.approvers[:1]
     if is_attended():
         for vote in votes:

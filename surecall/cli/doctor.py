@@ -26,12 +26,12 @@ async def doctor(
     agent: Annotated[str | None, typer.Argument(help="module:agent, to check its models and its workers too.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check Temporal, the store, the model's settings and the workers. Exits with 1 if something needs mending."""
+    """Check Temporal, the store, the model's settings and the workers. Exits with 1 if something needs fixing."""
     results, loaded, temporal, unfinished = list[tuple[str, bool, str]](), None, None, []
 
     @contextlib.asynccontextmanager
     async def check(name: str) -> AsyncIterator[list[str]]:
-        """The block says what it found, or raises the cause and the cure."""
+        """Runs one check. The block reports what it found, or raises an error that says what to fix."""
         try:
             yield (found := list[str]())
             results.append((name, True, ", ".join(found)))

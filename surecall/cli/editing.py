@@ -55,7 +55,7 @@ def _names(holder: dict[str, Any], options: list[Schema]) -> list[str]:
 
 
 def _value(text: str, before: Any, options: list[Schema]) -> Any:
-    """Text where the tool takes text, so that 007 stays 007, and JSON elsewhere. Where it takes both, as before."""
+    """Text where the tool takes text, so that 007 stays 007, and JSON elsewhere. If it takes both, the type is kept."""
     declared = [option.get("type", []) for option in options]
     types = {kind for each in declared for kind in ([each] if isinstance(each, str) else each)}
     try:

@@ -6,7 +6,7 @@ from surecall.store.tables import REVISION
 
 
 async def migrate(as_json: AsJson = False) -> None:
-    """Bring the store's tables up to this release, as a worker does when it starts. There is no way back: back up."""
+    """Bring the store's tables up to this release, as a worker does when it starts. Back up first: it is one-way."""
     async with Store(migrate=True) as store:
         if as_json:
             say_json({"database": store.location, "revision": REVISION})

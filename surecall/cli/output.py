@@ -30,7 +30,7 @@ def note(*lines: str) -> None:
 
 
 def say_text(text: str) -> None:
-    """Several lines. They are indented, so that they cannot pass for the command's own."""
+    """Several lines. They are indented, so that they cannot be mistaken for the command's own output."""
     say_lines(f"  {line.expandtabs(4)}" for line in text.splitlines())
 
 

@@ -75,7 +75,7 @@ async def _name(agent: str) -> str:
 
 
 def _never_seen(connection: Connection, wanted: Pause) -> str | None:
-    """A misspelt name would pause nothing, and look as if it did."""
+    """Finds names that the store has never seen, since pausing a misspelt name would silently stop nothing."""
     of_agent = select(runs.c.id).where(runs.c.agent == wanted.agent)
     queries = {f"run of an agent named {wanted.agent}": of_agent}
     if wanted.tenant:

@@ -69,7 +69,7 @@ def _briefing(item: Pending) -> Iterator[str]:
 
 
 def how_to_answer(item: Pending) -> Iterator[str]:
-    """Surecall's own commands find the call in the store. Temporal's need no store."""
+    """The commands that answer a call: Surecall's own, which need the store, and Temporal's, which do not."""
     first = "By hand:" if item.kind == "external" else "Answer with:"
     for lead, command in zip((first, "or:"), _commands(item), strict=False):
         yield f"  {lead:<12} {command}"

@@ -215,7 +215,7 @@ async def _stored(name: str, tenant: str) -> runs.StoredRun | None:
 
 
 async def _workflow(temporal: temporalio.client.Client, name: str, tenant: str) -> WorkflowExecutionDescription:
-    """Another tenant's run is as good as none."""
+    """Another tenant's run is reported as missing."""
     workflow = await describe(temporal, name)
     is_first = workflow and is_running(workflow) and workflow.workflow_type != "ResumeRun"
     stored = None if is_first else await _stored(name, tenant)
@@ -230,7 +230,10 @@ async def _workflow(temporal: temporalio.client.Client, name: str, tenant: str) 
 
 
 async def _require_pickup(temporal: temporalio.client.Client, started: Run, *, withdraw: bool) -> None:
-    """Temporal lists a worker for a while after its death. A later one must not carry out a forgotten request."""
+    """Checks that a worker takes the run, since Temporal still lists a dead worker for a while.
+
+    With `withdraw`, a run that nobody takes is ended, so that a later worker does not carry it out by surprise.
+    """
     handle = temporal.get_workflow_handle(started.id)
     for _ in range(_PICKUP_SECONDS * 10):
         if (workflow := await handle.describe()).history_length > 2:  # started, and its first task scheduled

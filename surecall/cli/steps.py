@@ -24,7 +24,7 @@ _SECTIONS = {
 
 
 class Steps:
-    """Prints what the store records of a run. From a host that lacks the store, that is nothing."""
+    """Prints what the store records of a run. On a machine that cannot reach the store, it prints nothing."""
 
     def __init__(self) -> None:
         self.screen = asyncio.Lock()  # held while a person is being asked
@@ -49,7 +49,7 @@ class Steps:
             note(f"Showing less detail: {error}")
 
     async def catch_up(self, kind: str, call_id: str = "", count: int = 1) -> None:
-        """Temporal can be a moment ahead of the store's reader, and the lines should keep their order."""
+        """Waits for the steps that the store has yet to show, so that the lines are printed in order."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2 if self.has_events else 0.5):
                 while self._seen[kind, call_id] < count:
@@ -127,7 +127,7 @@ def say_ending(ending: RunResult | RunFailed) -> None:
 
 
 def say_writes(report: RunReport | None) -> None:
-    """Whatever the answer claims."""
+    """Lists the writes from the run's record, since the model's answer may be wrong about them."""
     if report is None:
         return
     happened = [f"✓ {call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}" for call in report.writes]

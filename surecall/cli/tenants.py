@@ -32,7 +32,7 @@ def scope(tenant: str, all_tenants: bool) -> str | None:
 
 
 def flag(tenant: str) -> str:
-    """For a command that is printed to be copied."""
+    """The --tenant flag, for a command that is printed for the user to copy."""
     return f" --tenant {shlex.quote(tenant)}" if tenant else ""
 
 
@@ -41,7 +41,7 @@ def place(store: TenantStore) -> str:
 
 
 def not_found(store: TenantStore, what: str, listing: str) -> SurecallError:
-    """The same whether the thing is another tenant's or nobody's."""
+    """The error is the same whether the thing belongs to another tenant or does not exist."""
     return SurecallError(
         f"{what} in {place(store)}: see `surecall {listing}{flag(store.tenant or '')}`, "
         "and check --tenant and SURECALL_DATABASE_URL"
@@ -49,7 +49,7 @@ def not_found(store: TenantStore, what: str, listing: str) -> SurecallError:
 
 
 async def mention_other_tenants(tenant: str | None) -> None:
-    """A script from before there were tenants should not pass them over in silence."""
+    """Warns when a command covers only the default tenant of a store that has others."""
     if tenant == "":
         async with TenantStore.open(None) as store:
             if await store.read(_has_tenants):

@@ -57,7 +57,7 @@ class Watch:
         return status.answer
 
     async def idle(self) -> Status | None:
-        """None if the run ends first, as all but a conversation do."""
+        """Waits until a conversation is idle. Returns None if the run ends first."""
         return await self.unless_ended(self._poll(lambda status: status.state == "idle"))
 
     async def end(self) -> RunResult | RunFailed:
@@ -89,7 +89,7 @@ class Watch:
                 self.steps.shown_at = now
 
     async def _status(self) -> Status:
-        """A run outlives its worker, and so does the watch."""
+        """Keeps watching while no worker answers, since the run itself survives that."""
         told = False
         while True:
             try:
@@ -111,7 +111,7 @@ class Watch:
             await _unless(self._until_decided(item), self._answer(self._run, item))
 
     async def _in_full(self, item: Pending) -> Pending:
-        """Temporal has only a preview of long arguments."""
+        """Reads the call's arguments from the store, since Temporal has only a preview of long ones."""
         if not self.steps.store_failed:
             with contextlib.suppress(SurecallError), explained():
                 async with TenantStore.open(self._tenant) as store:

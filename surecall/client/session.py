@@ -29,6 +29,7 @@ from surecall.protocol.messages import (
     SESSION_TITLE,
     TOOLS_UPDATE,
 )
+from surecall.protocol.payloads import Pending
 from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, ToolPage
 
 if TYPE_CHECKING:
@@ -89,6 +90,8 @@ class Session(Run):
                         await self._wait_for_end(reply.call_id)
                     request = payload(SessionCall, **call, call_id=reply.call_id)
                     reply = CallReply(**await self._update(CALL_UPDATE, request))
+        if reply.outcome == "waiting" and reply.call_id and wait:
+            reply.pending = await self._pending_now(reply.pending.call_id if reply.pending else reply.call_id)
         if reply.needs_receipt:
             with contextlib.suppress(RPCError):  # it then counts as a repeat for longer
                 await self._handle.signal(DELIVERED_SIGNAL, reply.call_id)
@@ -141,6 +144,12 @@ class Session(Run):
                         return
         except RPCError:
             await asyncio.sleep(1)
+
+    async def _pending_now(self, call_id: str) -> Pending | None:
+        """The call may have been approved or edited during the wait."""
+        with contextlib.suppress(SurecallError, RPCError):
+            return next((item for item in (await self.status()).pending if item.call_id == call_id), None)
+        return None
 
     async def _is_open(self, call_id: str) -> bool:
         return bool(await self._handle.query(IS_OPEN_QUERY, call_id, rpc_timeout=ANSWER_WITHIN))

@@ -40,7 +40,7 @@ def ended(reply: CallReply, files: Sequence[Attachment] = ()) -> types.CallToolR
 def still_waiting(reply: CallReply, session_id: str) -> types.CallToolResult:
     """The link needs a sign-in, so a model that follows it can decide nothing."""
     page = f"calls/{reply.pending.call_id}" if reply.pending else f"runs/{quote(session_id)}"
-    state = _WAITS_FOR[reply.pending.kind] if reply.pending else "It may be running, or waiting for its turn"
+    state = _WAITS_FOR[reply.pending.kind] if reply.pending else "It may be running or waiting"
     link = f"{Settings().console_address}/{page}"
     text = f"WAITING: this call has not ended. {state}. Give the user this link: {link}\n{_AGAIN}"
     return _result(reply, text, link=link)

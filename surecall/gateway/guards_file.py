@@ -34,8 +34,22 @@ def _rate(text: str) -> str:
     return text
 
 
-_Several = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) and value else value)]
+def _as_list(value: Any) -> Any:
+    """An empty list, or several values that are read as one, would leave a guard that guards nothing."""
+    if not value:
+        raise ValueError("give at least one value, or remove this setting")
+    if isinstance(value, str) and re.search("[,，]", value):
+        raise ValueError(f'put several values in brackets, as [{value}], and one with a comma as ["{value}"]')
+    return [value] if isinstance(value, str) else value
+
+
+_Several = Annotated[list[str], BeforeValidator(_as_list)]
 _Time = Annotated[timedelta, BeforeValidator(lambda value: parse_duration(str(value)))]
+
+
+def _booleans(values: Sequence[str]) -> list[bool]:
+    """Every value is read as text, but `true` also stands for the boolean."""
+    return [fold(value) == "true" for value in values if fold(value) in ("true", "false")]
 
 
 class _Section(BaseModel):
@@ -80,7 +94,7 @@ class _Entry(_Section):
         guards: dict[str, list[AnyGuard]] = {}
         for kind, lists in ((Allow, self.allow), (Deny, self.deny)):
             for path, values in lists.items():
-                guards.setdefault(path, []).append(kind(values))
+                guards.setdefault(path, []).append(kind([*values, *_booleans(values)]))
         if self.model_fields_set & {"approvers", "quorum", "expires"}:
             options["approval"] = Approval(self.approvers or (), self.quorum, self.expires)
         if self.model_fields_set & {"key", "key_within"}:

@@ -29,5 +29,8 @@ class Stdio:
     async def serve(self, gateway: Gateway, caller: Caller) -> None:
         """Until the client closes the input."""
         server = gateway.server(lambda _: caller)
-        async with stdio_server(self._input, self._output) as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
+        try:
+            async with stdio_server(self._input, self._output) as (reading, writing):
+                await server.run(reading, writing, server.create_initialization_options())
+        except* BrokenPipeError:
+            pass  # the client has gone

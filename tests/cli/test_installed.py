@@ -6,6 +6,7 @@ import sys
 import venv
 from pathlib import Path
 
+import mcp
 import pytest
 
 from tests.cli.commands import program, request
@@ -29,7 +30,9 @@ async def pip(scripts, *arguments):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-async def test_demo_and_worker_beside_modules_named_like_surecalls_own(scripts, place, tmp_path_factory, source):
+async def test_demo_worker_and_gateway_beside_modules_named_like_ours(
+    scripts, place, tmp_path_factory, source
+):
     package = f"git+{CHECKOUT.as_uri()}"
     if source == "wheel":
         wheels = tmp_path_factory.mktemp("wheels")
@@ -53,3 +56,8 @@ async def test_demo_and_worker_beside_modules_named_like_surecalls_own(scripts, 
     finally:
         worker.terminate()
     assert (await worker.wait(), place.effects()) == (0, ["book 7"])
+
+    gateway = mcp.StdioServerParameters(command=str(scripts / "surecall"), args=["mcp", "tools:agent"], **here)
+    async with mcp.Client(gateway) as client:
+        assert not (await client.call_tool("book", {"room": "8"})).is_error
+    assert place.effects() == ["book 7", "book 8"]

@@ -88,6 +88,27 @@ async def test_a_write_is_a_repeat_until_ten_minutes_after_its_delivery(gateway,
     assert effects() == ["refunded ORD7 10"]
 
 
+async def test_a_call_that_was_approved_during_the_wait_is_not_said_to_wait_for_approval(gateway):
+    finish = asyncio.Event()
+
+    @tool(effect="dangerous")
+    async def ship() -> None:
+        """Ship the order."""
+        await finish.wait()
+
+    async with gateway(Agent(name=unique(), tools=[ship]), wait=3) as served:
+        session = await served.gateway.session(Caller("li"))
+
+        async def approve_and_stay(call_id):
+            await session.decide(call_id, "approve", by="li")
+            await finish.wait()
+
+        session._wait_for_end = approve_and_stay
+        answer = await served.call("ship")
+        finish.set()
+    assert outcome(answer) == "waiting" and "has not run" not in text(answer)
+
+
 async def test_a_value_with_no_source_goes_to_a_person(gateway, effects):
     async with gateway() as served:
         token = await served.token("amy", ["support"])
