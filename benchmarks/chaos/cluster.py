@@ -94,12 +94,12 @@ class Cluster:
 
         self._payments.trap = trap
         with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(caught.get(), 15)
+            return await asyncio.wait_for(caught.get(), 60)
         self._payments.trap = None
         return await self._freeze_any()
 
     def _thaw_later(self, worker):
-        """Most freezes outlast the heartbeat timeout, so that the worker wakes to find its calls given away."""
+        """About half of the freezes outlast the heartbeat timeout, and the worker wakes to find its calls given away."""
         asyncio.get_running_loop().call_later(self._dice.uniform(5, 12), worker.thaw)
         self.suffered["workers frozen"] += 1
 
