@@ -58,6 +58,7 @@ nav:
           - models.md
           - waits.md
           - service.md
+          - repository/examples/typescript_caller/README.md
           - http-api.md
           - tenants.md
       - Other agents:
@@ -65,7 +66,6 @@ nav:
           - repository/examples/frameworks/README.md
           - gateway.md
           - repository/examples/behind_gateway/README.md
-          - repository/examples/typescript_caller/README.md
       - Testing:
           - testing.md
           - evaluation.md
