@@ -158,13 +158,19 @@ class Oracle:
             for write in made - listed - Counter(what(each["tool"], each["arguments"]) for each in unknown):
                 yield f"the result of {id} leaves out {write}"
             for call in result["calls"]:
-                if not self._fits(id, call["call_id"], what(call["tool"], call["arguments"]), call["outcome"]):
+                if not self._fits(id, call["call_id"], what(call["tool"], call["arguments"]), call):
                     yield f"the result of {id} has {call}"
             for call in self.decided[id] - {call["call_id"] for call in result["calls"]}:
                 yield f"people were asked about {call}, which the result of {id} does not have"
 
-    def _fits(self, visit, call, write, outcome):
-        return write in self._made_by(visit) if outcome == "ok" else outcome == NOT_KNOWN or not self.by_call[call,]
+    def _fits(self, visit, call, write, end):
+        """Whether the books agree with how a call is said to have ended."""
+        if end["outcome"] != "ok":
+            return end["outcome"] == NOT_KNOWN or not self.by_call[call,]
+        if end.get("repeat_of"):  # it got that call's result, and an approver may have changed that call's amount
+            first = [(each["visit"], each["tool"], each["order"]) for each in self.by_call[end["repeat_of"],]]
+            return first == [(visit, *write[:2])] and not self.by_call[call,]
+        return write in self._made_by(visit)
 
     def each_audit_is_true(self):
         for id, visit in self.ended.items():
@@ -177,10 +183,10 @@ class Oracle:
                 if row["kind"] in ("proposed", "edited"):
                     writes[row["call_id"]] = what(row["tool"], data["arguments"])
                 elif row["kind"] == "settled":
-                    outcomes[row["call_id"]] = data["outcome"]
-            for call, outcome in outcomes.items():
-                if not self._fits(id, call, writes.get(call), outcome):
-                    yield f"the audit of {id} says that {call}, {writes.get(call)}, ended as {outcome}"
+                    outcomes[row["call_id"]] = data
+            for call, end in outcomes.items():
+                if not self._fits(id, call, writes.get(call), end):
+                    yield f"the audit of {id} says that {call}, {writes.get(call)}, ended as {end}"
             for payment in self.by_visit[id,]:
                 if payment["call"] not in outcomes or writes.get(payment["call"]) != what(payment["tool"], payment):
                     yield f"the audit of {id} leaves out {payment}"
