@@ -22,11 +22,12 @@ REMEMBERED = 3  # earlier messages, and recent tools
 CANDIDATES_PER_PLACE = 3
 
 PART_WEIGHT = 0.7  # of a clause, beside the whole request
+ALONE_WEIGHT = 0.5  # of a clause read without its neighbours
 PAST_WEIGHT = 0.5  # each step back in the conversation multiplies by this
 MEANING_SHARE = 0.6  # keywords get the rest
 REQUEST_SHARE = 0.2  # of the whole request in each other intent's scores, since a clause loses its subject
-TEMPERATURE = 0.75  # in standard deviations
-SUPPLIER_SHARE = 0.7  # of a tool's chance, for the look-ups that lead up to it
+TEMPERATURE = 0.6  # in standard deviations
+SUPPLIER_SHARE = 0.8  # of a tool's chance, for the look-ups that lead up to it
 SUPPLIER_STEPS = 3
 LEAST_SUPPLIED = 0.02  # a tool with less of a chance brings no look-ups
 LEAST_GAIN = 0.15  # in one intent's chance of finding its tool, for the list to change
@@ -132,11 +133,15 @@ def _add_suppliers(
 def _chances(state: RoutingState, columns: list[int]) -> Scores:
     shape = (len(state.intents), max(state.keyword_scores.shape[1], state.meaning_scores.shape[1], columns[-1] + 1))
     keywords, meanings = np.broadcast_to(state.keyword_scores, shape), np.broadcast_to(state.meaning_scores, shape)
-    context = _neighbours(state.intents, _mixed(state, keywords, meanings))
-    lengths = np.sqrt(
-        [len(intent.text) for intent in state.intents], dtype=np.float32
-    )  # a vector does not grow with its text
-    scores = _mixed(state, context @ keywords, (context * lengths) @ meanings)[:, columns]
+    alone = _mixed(state, keywords, meanings)
+    context = _neighbours(state.intents, alone)
+    lengths = np.sqrt([len(intent.text) for intent in state.intents], dtype=np.float32)  # a vector's own is always 1
+    together = _mixed(state, context @ keywords, (context * lengths) @ meanings)
+    chances = _as_chances(state, together[:, columns])
+    return chances.clip(min=ALONE_WEIGHT * _as_chances(state, alone[:, columns]))
+
+
+def _as_chances(state: RoutingState, scores: Scores) -> Scores:
     informative = np.ptp(scores, axis=1, keepdims=True) > 0
     scores = (1 - REQUEST_SHARE) * scores + REQUEST_SHARE * scores[0]
     odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / TEMPERATURE)
