@@ -99,7 +99,7 @@ class Cluster:
         return await self._freeze_any()
 
     def _thaw_later(self, worker):
-        """About half of the freezes outlast the heartbeat timeout, and the worker wakes to find its calls given away."""
+        """After about half of the freezes, the worker wakes to find its calls given away."""
         asyncio.get_running_loop().call_later(self._dice.uniform(5, 12), worker.thaw)
         self.suffered["workers frozen"] += 1
 

@@ -25,6 +25,7 @@ from surecall.protocol import messages
 from surecall.protocol.errors import SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import Completion, OutputRequest, ResumeRequest
+from surecall.store import pending
 from surecall.store.audit import RunClosed, RunNotFound
 from surecall.store.database import cause_of, is_outage, patience
 
@@ -35,6 +36,8 @@ _TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker ma
 
 
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
+    if request.timed_out:  # the workflow's wait has ended on a timer, which leaves no note in the store
+        await runtime.store.write(pending.remove_external, request.call.id)
     return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
 
 

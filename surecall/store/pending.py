@@ -49,6 +49,10 @@ def remove(connection: Connection, call_ids: Collection[str]) -> None:
     _remove(connection, pending.c.call_id.in_(call_ids))
 
 
+def remove_external(connection: Connection, call_id: str) -> None:
+    _remove(connection, pending.c.call_id == call_id, pending.c.wait == "external")
+
+
 def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str, call_id: str = "") -> None:
     only = [pending.c.call_id == call_id.replace("\0", "")] if call_id else []
     _remove(connection, pending.c.run_id == run_id, pending.c.workflow_id == workflow_id, *only)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, SecretStr
 from temporalio.client import WorkflowFailureError
 
 from surecall import Agent, Deferred, Grounded, Key, Limit, SurecallError, tool
-from surecall.store import ledger
+from surecall.store import ledger, pending
 from surecall.testing import ScriptedModel, call
 from tests.operations.shop import ended, refund, start
 from tests.support import on_both_databases, outcomes, scripted, told, unique, waiting
@@ -119,6 +119,14 @@ async def test_a_completion_settles_the_ledger_after_its_run_was_cancelled(serve
     assert (await store.read(ledger.get, write.key)).state == state
     await client.complete("re_ORD8", {"receipt": "R"})
     assert (await refund(client, "ORD8")).outcome == ("over_limit" if state == "done" else "ok")
+
+
+async def test_a_call_whose_time_ran_out_is_no_longer_listed_as_waiting(serve, store):
+    pay, _ = bank(timeout=0.5, check=lambda: True)
+    session = await (await serve(agent_of(pay))).session()
+    reply = await session.call("refund", {"order_id": "ORD7"})
+    assert reply.outcome == "ok"
+    assert await store.read(pending.get, reply.call_id) is None
 
 
 async def test_reads_share_a_reference_and_time_out_plainly(serve):
