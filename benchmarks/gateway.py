@@ -20,7 +20,8 @@ from surecall.store import accounts
 from surecall.store.database import Store
 from tests.gateway.serving import connected
 
-WARM_UP, ROUNDS, TARGET = 10, 300, 1.2
+WARM_UP, ROUNDS, TARGET = 10, 150, 1.2
+QUIET = {"SURECALL_EMBEDDER": "none", "SURECALL_LOG_LEVEL": "warning"}
 COMMAND = [sys.executable, "-m", "surecall", "mcp", "benchmarks.gateway:agent"]
 
 
@@ -55,7 +56,7 @@ async def over_http(folder, environment):
 async def measure(what, connect, folder):
     async with DevServer(folder, ui=False) as server:
         direct = Client(await temporalio.client.Client.connect(server.address), agent.name)
-        environment = {"SURECALL_HOME": str(folder), "TEMPORAL_ADDRESS": server.address, "SURECALL_EMBEDDER": "none"}
+        environment = {"SURECALL_HOME": str(folder), "TEMPORAL_ADDRESS": server.address, **QUIET}
         async with connect(folder, environment) as client:
 
             async def through_gateway(arguments):

@@ -1,5 +1,7 @@
 """Checking the calls that another loop's model proposes, and listing the tools that it may be offered."""
 
+from typing import Any
+
 from surecall._utils.text import dumps
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.planning import local_call_id, plan
@@ -9,6 +11,7 @@ from surecall.protocol.sessions import ListedTool, ToolPage
 from surecall.store import transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
+from surecall.tools.schema.parameters import Parameters, SchemaParameters
 
 _ARGUMENT_BYTES = 4000  # in the history, so that all of a session's open calls fit one payload
 _PAGE_BYTES = 200_000
@@ -48,7 +51,14 @@ async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
                 parameters=dict(schema.parameters),
                 effect="write" if isinstance(tool, Delegate) else policy.effect,  # a child agent may write
                 idempotent=policy.idempotent,
+                as_written=_as_written(tool.parameters),
             )
         )
         size += len(page.tools[-1].model_dump_json())
     return page
+
+
+def _as_written(parameters: Parameters) -> dict[str, Any] | None:
+    """Not for a subclass: an OpenAPI operation's whole schema is too large to list."""
+    written = dict(parameters.as_written) if type(parameters) is SchemaParameters else {}
+    return written if written.keys() & {"$schema", "$defs", "definitions"} else None

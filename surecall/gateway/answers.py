@@ -24,7 +24,7 @@ def as_tool(tool: ListedTool) -> types.Tool:
     hints = types.ToolAnnotations(
         read_only_hint=reads, destructive_hint=tool.effect == "dangerous", idempotent_hint=reads or tool.idempotent
     )
-    schema = {**tool.parameters, "type": "object"}
+    schema = {**(tool.as_written or tool.parameters), "type": "object"}
     return types.Tool(name=tool.name, description=tool.description, input_schema=schema, annotations=hints)
 
 

@@ -156,7 +156,8 @@ class GuardsFile:
             return _Document.model_validate(self._plain(root, ()) if root else {})
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise DeclarationError(f"{path}, line {line}: {error.problem}") from None
+            cause = ", ".join(filter(None, (error.context, error.problem)))
+            raise DeclarationError(f"{path}, line {line}: {cause}") from None
         except (yaml.YAMLError, RecursionError):
             raise DeclarationError(f"{path} cannot be read as YAML or JSON") from None
         except ValidationError as error:

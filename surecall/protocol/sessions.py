@@ -56,6 +56,7 @@ class ListedTool(BaseModel):
     parameters: dict[str, Any]
     effect: Effect
     idempotent: bool = False
+    as_written: dict[str, Any] | None = None  # an imported schema, if `parameters` has its references written out
 
 
 class ToolPage(BaseModel):

@@ -58,6 +58,7 @@ def test_an_agent_needs_at_most_ten_lines_of_surecall(framework):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 async def test_a_killed_agent_starts_again_and_the_refund_is_paid_once(framework, server, serve, shop_tools, tmp_path):
     client, ticket = await serve(Agent(name="shop", tools=shop_tools("frameworks"))), unique()

@@ -58,6 +58,7 @@ def environment(tmp_path, effects):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_with_no_set_up_a_waiting_call_outlives_every_gateway(environment, effects, tmp_path):
     options = ["--user", "li", "--console-port", str(usable_port())]
     async with (

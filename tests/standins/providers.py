@@ -189,7 +189,7 @@ def _responses(says, body):
     status = "incomplete" if says.finish else "completed"
     whole = {"id": "resp_1", "object": "response", "status": status, "error": None, "output": items}
     whole["incomplete_details"] = says.finish and {"reason": says.finish}
-    whole["usage"] = {"input_tokens": 11, "input_tokens_details": CACHED, "output_tokens": 7}
+    whole["usage"] = {"input_tokens": 11, "input_tokens_details": CACHED, "output_tokens": 7, "total_tokens": 18}
     events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}]
     events += [{"type": "response.output_text.delta", "delta": piece} for piece in _pieces(says.text)]
     events += [{"type": "response.output_item.done", "item": item} for item in items]

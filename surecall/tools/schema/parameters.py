@@ -162,6 +162,7 @@ class SchemaParameters(Parameters):
                 branches(node, self.schema)  # fails now rather than in a call
         except RecursionError:
             raise UnusableSchema("the schema is nested too deeply") from None
+        self.as_written = schema
         self._guards = NamedGuards(guards, self.schema)
         self.declared_guards = [(path, guard) for path, listed in guards.items() for guard in listed]
         self._defaults: dict[str, Any] = {}
