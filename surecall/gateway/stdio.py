@@ -1,7 +1,10 @@
 """Serving one caller on standard input and output."""
 
+import asyncio
 import os
 import sys
+import threading
+from concurrent.futures import Future
 
 import anyio
 from mcp.server.stdio import stdio_server
@@ -11,8 +14,18 @@ from surecall.gateway.server import Caller, Gateway
 
 class _Input(anyio.AsyncFile[str]):
     async def readline(self) -> str:
-        """The SDK's own read cannot be cancelled, so SIGTERM would wait for the client's next line."""
-        return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+        """On a daemon thread. With the SDK's own read, the process could not exit before the client's next line."""
+        line = Future[str]()
+        line.set_running_or_notify_cancel()
+
+        def read() -> None:
+            try:
+                line.set_result(self.wrapped.readline())
+            except OSError:  # the client has gone
+                line.set_result("")
+
+        threading.Thread(target=read, daemon=True).start()
+        return await asyncio.wrap_future(line)
 
 
 class Stdio:
