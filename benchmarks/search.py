@@ -32,7 +32,7 @@ from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
 SIZES = (1000, 100_000)
-REPEATS = 30
+REPEATS = 21
 BEGAN = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 PEOPLE = {
     "auditor": ("eve", ["auditor"], TENANT),

@@ -31,7 +31,7 @@ _LISTED = 10
 _SHOWN_KINDS = ("call", "message", "replied", "answered", "ended")
 _FAILURES = (HTTPException, RPCError, SurecallError, ValidationError)
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 @router.get("/chat")
@@ -130,7 +130,7 @@ async def _new_chat(visit: Visit, status: int = 200, **values: Any) -> Response:
         found = search.find(connection, search.Filters(q=_PREFIX, user=person.name), UTC, 5 * _LISTED, None, person)
         own = [run for run in found.runs if run.workflow_id == conversations.workflow_id(person, run.workflow_id)]
         chats = [run for run in own if run.workflow_id.startswith(_PREFIX) and run.agent in agents][:_LISTED]
-        return [(run, next(iter(indexing.readable_requests(connection, run.id).values()), "")) for run in chats]
+        return list(zip(chats, indexing.readable_titles(connection, chats), strict=True))
 
     await indexing.catch_up(visit.store, 0.2)
     return render(

@@ -17,7 +17,7 @@ from surecall.store.audiences import ADMIN
 
 PREFIX = "/api/codec/"
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 @router.post(PREFIX + "{direction}")

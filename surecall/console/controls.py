@@ -29,7 +29,7 @@ NO_SUCH_PAUSE = "There is no such pause, or it is not yours to lift."
 _MOST_LISTED = 100
 _REFUSAL_SECONDS = 2  # a worker that refuses a resume or an undo does so at once
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 class Scope(BaseModel):

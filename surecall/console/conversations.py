@@ -31,6 +31,8 @@ ID_TAKEN = "You have already used this id for another request."
 NOT_LISTENING = "This run asks no such question, and takes no further message."
 SERVICE = "service"  # the role of an account whose word on a run's `context` is trusted
 
+_MODES = ("keep_open", "read_only", "dry_run", "undo_on_failure", "context")
+
 ChosenId = Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")]
 
 
@@ -168,7 +170,9 @@ async def start(visit: Visit, agent: str, chosen: str, message: str, **options: 
     who: dict[str, Any] = {"user": person.name, "roles": person.roles, "tenant": person.tenant}
     await Client(temporal, agent).start(message, id=id, stream=True, **who, **options)
     conversation, (_, request) = await find(visit, id), await first_request(temporal, id)
-    if conversation.agent != agent or request.get("message", message) != message:
+    modes_agree = all((request.get(name) or None) == (options.get(name) or None) for name in _MODES)
+    is_in_sight = "message" in request  # until a continue-as-new
+    if conversation.agent != agent or (is_in_sight and not (request["message"] == message and modes_agree)):
         raise HTTPException(409, ID_TAKEN)
     return conversation
 

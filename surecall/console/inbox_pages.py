@@ -30,7 +30,7 @@ Word = Annotated[str, Query(pattern=r"^\w{0,64}$")]
 
 _WAIT_SECONDS = 5  # for the run's answer; after that the page says "queued", and keeps looking
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 class Chosen(BaseModel):

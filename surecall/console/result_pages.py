@@ -26,7 +26,7 @@ _PAGE_CHARS = 30_000
 _PAGE_ROWS = 500
 _MOST_COLUMNS = 12
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ Before = Annotated[int | None, Field(gt=0, lt=2**62, description="The field next
 
 _INDEXING_SECONDS = 1
 
-router, api = APIRouter(), APIRouter()
+router, api = APIRouter(include_in_schema=False), APIRouter()
 
 
 class Search(search.Filters):
@@ -77,9 +77,7 @@ async def list_runs(visit: SignedIn, wanted: Annotated[Search, Query()]) -> RunL
     """The runs that this person may read and that meet every filter, newest first, 25 to a page."""
 
     def details(connection: Connection) -> tuple[list[str], dict[str, list[tuple[str, str]]]]:
-        titles = [
-            next(iter(indexing.readable_requests(connection, run.id).values()), run.request) for run in found.runs
-        ]
+        titles = indexing.readable_titles(connection, found.runs)
         return titles, search.failed_writes(connection, [run.id for run in found.runs])
 
     found, not_indexed = await _find(visit, wanted)

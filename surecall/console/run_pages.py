@@ -42,7 +42,7 @@ NO_CODEC = "This console cannot read the seal. It needs the workers' SURECALL_CO
 _STEPS_A_PAGE = 100
 _TEMPORAL_SECONDS = 5
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Story:
     def title(self) -> str:
         """The first message, with the secrets of the whole family masked. A direct call has its tool's name."""
         untitled = SESSION_TITLE if self.kind == "session" else next((call.tool for _, call in self.calls), "")
-        return next(iter(self.said.values()), untitled)
+        asked = (step for step in self.steps if isinstance(step, Record) and step.kind == "message")
+        return next((self.said.get(str(step.data.get("message_id")), "") for step in asked), untitled)
 
     @property
     def writes(self) -> list[tuple[StoredRun, CallRecords]]:

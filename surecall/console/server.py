@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
+from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
@@ -40,9 +42,10 @@ from surecall.store import accounts
 from surecall.store.indexing import keep_indexed
 from surecall.store.tenants import TenantStore
 
-API_ROUTERS = (api.router, run_list.api, run_api.router)
 ROUTERS = (
-    *API_ROUTERS,
+    api.router,
+    run_list.api,
+    run_api.router,
     codec_endpoint.router,
     sign_in.router,
     inbox_pages.router,
@@ -52,6 +55,9 @@ ROUTERS = (
     controls.router,
     chat_pages.router,
 )
+NO_DATABASE = "The console cannot use its database just now. Its log has the cause."
+
+_log = logging.getLogger(__name__)
 
 
 @contextlib.asynccontextmanager
@@ -95,6 +101,7 @@ def create_app(site: Site) -> FastAPI:
             HTTPException: _refusal,
             RequestValidationError: _malformed,
             RPCError: _unreachable,
+            OperationalError: _no_database,
             SurecallError: _failure,
         },
     )
@@ -103,8 +110,8 @@ def create_app(site: Site) -> FastAPI:
     app.add_middleware(codec_endpoint.CodecCors, site=site)
     app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for router in ROUTERS:
-        app.include_router(router, include_in_schema=router in API_ROUTERS)
+    # include_router would build each route anew, which holds the first request up by a third of a second.
+    app.routes.extend(route for router in ROUTERS for route in router.routes)
     return app
 
 
@@ -127,6 +134,11 @@ async def _malformed(request: Request, error: RequestValidationError) -> Respons
 
 async def _unreachable(request: Request, _: RPCError) -> Response:
     return await _refusal(request, HTTPException(503, UNREACHABLE))
+
+
+async def _no_database(request: Request, error: OperationalError) -> Response:
+    _log.warning("The console cannot use its database: %s", error.orig)
+    return await _refusal(request, HTTPException(503, NO_DATABASE))
 
 
 async def _failure(request: Request, error: SurecallError) -> Response:

@@ -14,7 +14,7 @@ from surecall.store import accounts
 BAD_TOKEN = "This token is wrong, revoked or expired."
 BAD_LINK = "This link no longer works: use the one that was printed last."
 
-router = APIRouter()
+router = APIRouter(include_in_schema=False)
 
 
 async def ask_to_sign_in(request: Request) -> Response:

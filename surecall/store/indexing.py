@@ -114,6 +114,15 @@ def readable_requests(connection: Connection, root_id: str) -> dict[str, str]:
         return {}
 
 
+def readable_titles(connection: Connection, found: Sequence[StoredRun]) -> list[str]:
+    """What each run was first asked. If a message cannot be read, the copies in the list of runs stand in."""
+    try:
+        titles = transcript.titles(connection, [run.id for run in found])
+    except (ValueError, AttributeError):
+        titles = {}
+    return [str(titles.get(run.id, run.request)) for run in found]
+
+
 def document(family: Family) -> str:
     """The terms by which a run is filtered come first, so a very long run loses only its later words."""
     texts = (scrub_credentials(scrub(text, family.secrets)).replace(MASK, " ") for text in _texts(family))

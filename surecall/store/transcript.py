@@ -1,5 +1,6 @@
 """Reading what was said. Nothing here is ever changed, so a late or repeated activity can only add a branch."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, 
 HISTORY_NOTE = "history"  # marks a line that was said before the run began
 _ATTACHMENTS_PREFIX = "f"  # before a message's id, in the id of the artifact that holds its attachments
 _BATCH = 200
+_HAS_SECRETS = type_coerce(entries.c.body, Text).contains('"secrets":')
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +137,18 @@ def requests(connection: Connection, root_id: str) -> dict[str, str]:
     return {row.id: scrub(row.text, secrets) for row in connection.execute(asked)}
 
 
+def titles(connection: Connection, root_ids: Sequence[str]) -> dict[str, str]:
+    """The first message of each of these runs that has one, fit to show."""
+    asked = (messages.c.root_id == runs.c.id, messages.c.role == "user", messages.c.note != HISTORY_NOTE)
+    first = select(messages.c.text).where(*asked).order_by(messages.c.at).limit(1).scalar_subquery()
+    texts = connection.execute(select(runs.c.id, first).where(runs.c.id.in_(root_ids))).all()
+    bodies = select(runs.c.root_id, entries.c.body).join_from(runs, entries, entries.c.run_id == runs.c.id)
+    secrets = defaultdict[str, set[str]](set)
+    for root_id, body in connection.execute(bodies.where(runs.c.root_id.in_(root_ids), _HAS_SECRETS)):
+        secrets[root_id].update(body.get("secrets", ()))
+    return {root_id: scrub(text, secrets[root_id]) for root_id, text in texts if text}
+
+
 def latest_request(connection: Connection, root_id: str) -> str:
     """Returns the user's last few messages, with secrets masked. The last one alone may be just "yes"."""
     asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user", messages.c.trusted)
@@ -145,8 +159,7 @@ def latest_request(connection: Connection, root_id: str) -> str:
 
 def known_secrets(connection: Connection, root_id: str) -> set[str]:
     family = select(runs.c.id).where(runs.c.root_id == root_id)
-    has_some = type_coerce(entries.c.body, Text).contains('"secrets":')
-    bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), has_some)).scalars()
+    bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), _HAS_SECRETS)).scalars()
     return {secret for body in bodies for secret in body.get("secrets", ())}
 
 

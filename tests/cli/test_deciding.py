@@ -70,6 +70,9 @@ async def test_the_lists_know_of_a_termination(shop, temporal):
     latest = (await shop.run("runs", "--json", "--limit", "2")).json
     assert [(run["id"], run["status"]) for run in latest] == [(alive.id, "waiting"), (dead.id, "terminated")]
     assert (await shop.run("runs", "--limit", "1")).out.splitlines()[1].split()[::3][:2] == [alive.id, "waiting"]
+    found = await shop.run("runs", call.call_id, "--tool", "pay", "--since", "2020-01-01", "--json")
+    assert [run["id"] for run in found.json] == [alive.id]
+    await shop.start("runs", "--until", "last week").refused("until", "write a date")
     await alive.cancel()
 
 

@@ -129,6 +129,14 @@ async def test_an_account_from_the_command_line(visitor, database_url, monkeypat
     assert (await person.get("/api/me")).status_code == 401
 
 
+async def test_a_database_that_fails_is_named(visitor, store):
+    li = await visitor("li")
+    await store.write(lambda connection: connection.exec_driver_sql("DROP TABLE surecall_pending"))
+    for path in ("/calls/c_1", "/api/calls/c_1"):
+        answer = await li.get(path)
+        assert answer.status_code == 503 and "cannot use its database" in answer.text
+
+
 async def test_the_console_never_migrates_a_store(temporal, database_url, store):
     await store.write(
         lambda connection: connection.execute(text(f"UPDATE {tables.VERSION_TABLE} SET version_num = '0001'"))

@@ -56,6 +56,7 @@ async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store)
         await store.write(lambda connection, sql=statement: connection.exec_driver_sql(sql))
         page = await words(li, path)
         assert BROKEN in page and problem in page and VERIFIES not in page, statement
+        assert (await li.get("/runs")).status_code == 200
         await store.write(swap, "kept", "surecall")
 
     forged = audit.Event(1e9, "decision", "", "", json.dumps({"by": "wang", "accepted": True}))

@@ -24,9 +24,9 @@ async def test_a_run_is_started_once_followed_and_steered(shop, visitor, open_ag
     new = {"agent": open_agent, "id": id, "message": "Close it", "keep_open": True}
     started = (await ann.post("/api/runs", json=new)).json()
     assert started["state"] == "queued" and (await ann.post("/api/runs", json=new)).json() == started
-    refused = [{"message": "Other"}, {"agent": "closed"}, {"context": {"shop": "x"}}, {"user": "bob"}, {"id": "a/b"}]
+    refused = [{"message": "Other"}, {"dry_run": True}, {"agent": "closed"}, {"context": {"a": 1}}, {"user": "bob"}]
     statuses = [(await ann.post("/api/runs", json=new | change)).status_code for change in refused]
-    assert statuses == [409, 403, 403, 422, 422]
+    assert statuses == [409, 409, 403, 403, 422]
     for name in (id, started["id"], started["run_id"], "%00"):
         assert (await namesake.get(f"/api/runs/{name}")).status_code == 404
 

@@ -29,7 +29,8 @@ def test_what_a_text_is_found_by(text, found, not_found):
 @on_both_databases
 async def test_runs_are_found_by_their_words_and_deeds_and_only_by_their_readers(shop, visitor, store):
     await shop.open(call("refund", order="ORD1", memo="broken teapot", pin="hunter2!"), "Done.")
-    chat = await shop.client.start("请给 ORD1 退款, my pin is hunter2!", user="ann")
+    earlier = [{"role": "user", "text": "Good morning"}]
+    chat = await shop.client.start("请给 ORD1 退款, my pin is hunter2!", user="ann", history=earlier)
     waiting = await shop.listed(chat)
     direct, own = await shop.ask("close_account", user="bob")
     foreign, _ = await shop.ask(tenant="acme", memo="teapot")
@@ -66,7 +67,8 @@ async def test_runs_are_found_by_their_words_and_deeds_and_only_by_their_readers
         assert (await eve.get("/api/runs", params=filters)).status_code == 422
 
     assert "my pin is ********" in await words(eve, "/runs?q=teapot&tool=refund")
-    assert "calls that you looked for" in await words(eve, f"/runs/{chat.id}?tool=refund&outcome=rejected")
+    page = await words(eve, f"/runs/{chat.id}?tool=refund&outcome=rejected")
+    assert "my pin is ******** Completed" in page and "calls that you looked for" in page
     assert "Rejected li rejected too late" in await words(li, "/decided")
     assert "No decisions yet" in await words(eve, "/decided")
 
