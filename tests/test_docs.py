@@ -5,7 +5,6 @@ import asyncio
 import contextlib
 import dataclasses
 import importlib
-import inspect
 import json
 import re
 import shlex
@@ -91,9 +90,7 @@ async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
 
 
 def _run(source, name, module):
-    outcome = eval(compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module))
-    if inspect.isawaitable(outcome):
-        asyncio.run(outcome)
+    exec(compile(source, name, "exec"), vars(module))
     if name.startswith("test_"):
         (test,) = (value for key, value in vars(module).items() if key.startswith("test_"))
         test()
