@@ -55,7 +55,10 @@ def _workflow_id() -> str:
 
 
 def _once(request: Note | Settle) -> str:
-    """A workflow task that runs again numbers its notes as before, though they may now say other things."""
+    """Returns the key that marks a repeat.
+
+    It covers the content, since a retried workflow task may reuse a note's number.
+    """
     return request.once and digest(request.model_dump(mode="json"))
 
 
@@ -68,7 +71,7 @@ def _store_message(
     trusted: bool = True,
     answers: str = "",
 ) -> str:
-    """The audit gets only its id and a salted digest: which of its words are secret is not known yet."""
+    """Stores a message. The audit gets only its id and a salted digest, since its secrets are not known yet."""
     message_id = work.request(text, trusted=trusted)
     if attachments:
         work.artifact(*transcript.attachments_artifact(message_id, attachments))
@@ -166,7 +169,10 @@ async def note(runtime: Runtime, request: Note) -> Noted:
 
 
 def _has_ended_meanwhile(connection: Connection, runtime: Runtime, request: Note) -> bool:
-    """Whoever ends the call later than this signals the run, which by then is waiting."""
+    """Whether the call has already ended.
+
+    If it ends after this check, the run is waiting by then, and gets a signal.
+    """
     call, kind = request.call, request.pending and request.pending.kind
     if call and kind == "unknown_outcome":
         return not ledger_entry(runtime, request.run, call).still_in_doubt(connection)
@@ -223,7 +229,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
 
 async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
-    """A service's own values need no grounding: no model made them."""
+    """Checks a direct call. Its values need no grounding, since no model made them."""
     work, refusal = UnitOfWork(request.run, runtime.agent.name), None
     if isinstance(runtime.find(request.tool), Delegate):
         refusal = Refusal("unknown_tool", f"{request.tool} is an agent: start an AgentRun of it instead.")

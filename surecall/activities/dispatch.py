@@ -31,8 +31,8 @@ from surecall.store.database import cause_of, is_outage, patience
 
 logger = logging.getLogger("surecall")
 
-_STORE_SECONDS = 3  # a longer outage is waited out by the workflow, on timers, where `status` can tell of it
-_TRIES_ELSEWHERE = 3  # of a run that this worker cannot find: another worker may have the right database
+_STORE_SECONDS = 3  # the workflow waits out a longer outage on timers, so that `status` can report it
+_TRIES_ELSEWHERE = 3  # for a run that this worker cannot find, since another may have the right database
 
 
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:

@@ -1,4 +1,4 @@
-"""Telling Temporal and the ledger that this worker lives, also while a tool blocks its event loop."""
+"""Telling Temporal and the ledger that this worker is alive, even while a tool blocks its event loop."""
 
 import asyncio
 import contextlib
@@ -36,14 +36,17 @@ class _Heartbeat:
 
 
 class Watchdog:
-    """Heartbeats go through the event loop, which also brings cancellations back. A thread stands in when it stalls."""
+    """Sends heartbeats from the event loop, which also receives cancellations.
+
+    A thread takes over if the loop stalls.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._activities: dict[bytes, _Heartbeat] = {}  # by task token
         self._leases: dict[str, tuple[str, float, float]] = {}  # by token: the ledger key, its start and its latest end
         self._stop = threading.Event()
-        self._asked_at: float | None = None  # of the event loop, until it answers
+        self._asked_at: float | None = None  # when the event loop was pinged, until it answers
         self._renewer = ThreadPoolExecutor(1, thread_name_prefix="surecall-leases")
 
     def __enter__(self) -> Self:

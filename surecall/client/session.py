@@ -42,7 +42,10 @@ _TRANSIENT_STATUSES = (RPCStatusCode.NOT_FOUND, RPCStatusCode.RESOURCE_EXHAUSTED
 
 
 class Session(Run):
-    """If it has ended, as it does when it is idle, the next call or message opens it again."""
+    """Guards the calls of an agent that runs elsewhere.
+
+    If the session has ended, the next call or message reopens it.
+    """
 
     def __init__(self, temporal: temporalio.client.Client, agent: str, id: str, request: RawValue, tenant: str) -> None:
         super().__init__(temporal, id)
@@ -98,7 +101,10 @@ class Session(Run):
         return reply
 
     async def tools(self, *, read_result: bool = False) -> list[ListedTool]:
-        """Those that the session's user may use. `read_result` adds the tool that reads on in a result that was cut."""
+        """Lists the tools that the session's user may use.
+
+        `read_result` adds the tool that reads the rest of a cut result.
+        """
         page, found = ToolPage(tools=[], next_offset=0), list[ListedTool]()
         while page.next_offset is not None:
             page = ToolPage(**await self._update(TOOLS_UPDATE, page.next_offset))
@@ -112,7 +118,7 @@ class Session(Run):
         return [as_langchain_tool(each, self.call) for each in await self.tools(read_result=read_result)]
 
     async def _update(self, name: str, argument: object) -> dict[str, Any]:
-        """Sending again is safe: the session knows the call."""
+        """Sends an update, with retries. These are safe, because the session recognises the call."""
         for tries in range(_MOST_TRIES):
             try:
                 return dict(await self._updates.execute_update(name, argument))
@@ -135,7 +141,7 @@ class Session(Run):
         raise SurecallError(f"session {self.id} does not take the call: {cause}")
 
     async def _wait_for_end(self, call_id: str) -> None:
-        """An update that stayed open would count against Temporal's limit of ten. This returns early if in doubt."""
+        """Waits for a call's end without holding one of Temporal's ten open updates. It may return early."""
         try:
             described = await self._handle.describe()
             if described.status == WorkflowExecutionStatus.RUNNING and await self._is_open(call_id):

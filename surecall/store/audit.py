@@ -78,7 +78,7 @@ def _link(previous: str, run_id: str, seq: int, event: Event) -> str:
 
 
 def whole_digest(body: bytes) -> str:
-    """Puts a result that is too large for a record under the seal."""
+    """Hashes a result that is too large for a record, so that the seal covers it."""
     return hashlib.sha256(body).hexdigest()
 
 
@@ -127,7 +127,7 @@ def records(
 
 
 def sound_time(stored: object) -> float:
-    """0 for one that was tampered with, and is no time at all."""
+    """Returns a stored time, or 0 if it was tampered with and is not a valid time."""
     return stored if isinstance(stored, float) and 0 < stored < LATEST_TIME else 0.0
 
 
@@ -139,7 +139,7 @@ def _data(stored: str) -> dict[str, Any]:
 
 
 def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verification:
-    """`seal` comes from the run's result in Temporal, where whoever rewrites the database cannot reach."""
+    """Checks a run's hash chain against `seal`, which comes from Temporal and so survives a rewritten database."""
     head = connection.execute(_HEAD, {"run": run_id}).first()
     sealed, length, last = seal.records if seal else 0, 0, ""
     for row in _rows(connection, run_id, 0, None):

@@ -40,7 +40,7 @@ _UPDATE_UNLESS_PAUSED = _UPDATE.where(~pauses.IS_PAUSED)
 
 
 class Paused(Exception):
-    """An operator has stopped such writes. Raised inside the claim's transaction, it also takes that back."""
+    """An operator has paused such writes. It is raised inside the claim's transaction, which rolls the claim back."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Effect:
 
     @property
     def known(self) -> CallResult | None:
-        """What the model must be told, whatever else ended the call. None if nothing has happened."""
+        """The result that the model must be told, however else the call ended. It is None if nothing has happened."""
         return self.record or (CallResult(outcome="outcome_unknown", text=_UNKNOWN) if self.in_doubt else None)
 
 
@@ -112,7 +112,10 @@ def is_running(connection: Connection, key: str) -> bool:
 
 
 def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
-    """`claims` holds each claim's token by its key. A lease that was ended stays so."""
+    """Extends the leases of running writes, except those that were ended.
+
+    `claims` maps each key to its claim's token.
+    """
     until = clock(connection) + LEASE_SECONDS
     for key, token in sorted(claims.items()):
         held = (effects.c.key == key, effects.c.token == token, effects.c.alive_until.between(1, until))
@@ -120,7 +123,7 @@ def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
 
 
 def backdate(connection: Connection, seconds: float) -> None:
-    """For tests that skip time."""
+    """Makes the stored writes older, for tests that skip time."""
     connection.execute(
         effects.update().where(effects.c.state == "done").values(recorded_at=effects.c.recorded_at - seconds)
     )
@@ -128,7 +131,7 @@ def backdate(connection: Connection, seconds: float) -> None:
 
 
 def abandon(connection: Connection, key: str) -> None:
-    """Its run has gone, so nobody will be asked about it."""
+    """Gives up on a write in doubt whose run has gone, so that nobody will be asked about it."""
     connection.execute(effects.update().where(effects.c.key == key, _IN_DOUBT).values(state="abandoned"))
 
 
@@ -156,7 +159,7 @@ class Entry:
         return fence == self._fence and revision != "" and int(revision) >= self._call.revision
 
     def withdraw(self, connection: Connection) -> bool:
-        """Keeps every attempt at this revision of the call from starting. False if one has."""
+        """Keeps every attempt at this revision of the call from starting. Returns False if one already has."""
         effect = self._lock(connection)
         if self.is_over(effect) or (effect.state != "released" and effect.call.id == self._call.id):
             return False
@@ -164,21 +167,25 @@ class Entry:
         return True
 
     def still_in_doubt(self, connection: Connection) -> bool:
-        """Locks the row, so that a late record comes either before this or after the whole transaction."""
+        """Whether the write is still in doubt.
+
+        It locks the row, so a late record comes before or after the whole transaction.
+        """
         effect = self._lock(connection)
         return effect.in_doubt and effect.alive_until <= clock(connection)
 
     def end_lease(self, connection: Connection, token: str, at: float = 0) -> None:
-        """A deferred write counts as running until its time is up."""
+        """Ends a claim's lease at `at`. A deferred write counts as running until its timeout."""
         connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": at})
 
     def claim(
         self, connection: Connection, token: str, replaces: str, *, is_renewal: bool, operation: Operation | None = None
     ) -> Effect | None:
-        """Takes the claim if it is free, or still the one named `replaces`. None if another write got there first.
+        """Takes the claim if it is free, or is still the claim `replaces`. Returns None if another write got there
+        first.
 
-        The key, the limits and the pause switch are part of this one transaction.
-        A token is never used twice: whoever found that one claim came to nothing knows nothing of the next.
+        The key, the limits and the pause are checked in the same transaction. A token is never used twice, because a
+        finding that one claim had no effect says nothing about the next.
         """
         effect = self._lock(connection)
         if effect.state == "claimed" and effect.token == token:
@@ -208,7 +215,7 @@ class Entry:
         return pauses.covering([*self._run.agents, self._agent], self._call.tool, self._run.tenant)
 
     def _take_holds(self, connection: Connection, effect: Effect, operation: Operation) -> bool:
-        wanted = {} if effect.in_doubt else holds.wanted_by(operation)  # a write in doubt has kept its own
+        wanted = {} if effect.in_doubt else holds.wanted_by(operation)  # a write in doubt already has its holds
         serialize_on(connection, [*wanted, *operation.locks])
         if operation.locks and not locks.confirm(connection, effect.key, operation.lock_token, len(operation.locks)):
             return False
@@ -230,14 +237,14 @@ class Entry:
         return {"effect_key": call.key, "run_id": run.id, "call_id": call.id, "tenant": run.tenant}
 
     def release(self, connection: Connection, token: str) -> None:
-        """The claim `token` came to nothing."""
+        """Frees the claim `token`, whose write is known not to have happened."""
         effect = self._lock(connection)
         if effect.in_doubt and effect.token == token:
             self._set(connection, effect, state="released", attempts=effect.attempts - 1)
             self._settle_holds(connection, effect, happened=False)
 
     def record_done(self, connection: Connection, result: CallResult) -> None:
-        """From any attempt, however late: that a write happened is the truth."""
+        """Records that the write happened. This is accepted from any attempt, however late."""
         if (effect := self._lock(connection)).state != "done":
             self._set(connection, effect, state="done", record=result.plain(), recorded_at=clock(connection))
             self._settle_holds(connection, effect, happened=True)
@@ -249,7 +256,7 @@ class Entry:
             self._settle_holds(connection, effect, happened=False)
 
     def give_up(self, connection: Connection) -> Effect:
-        """The call is over: none of its attempts may start from now on. Returns what was known before."""
+        """Ends the call, so that none of its attempts may start from now on. Returns the row as it was before."""
         effect = self._lock(connection)
         if not self.is_withdrawn(effect):
             self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
@@ -274,7 +281,7 @@ class Entry:
         connection.execute(_UPDATE, {**self._place(effect), **values})
 
     def _place(self, effect: Effect) -> dict[str, Any]:
-        """A later turn that takes up a write in doubt makes it its own, so that it cannot repeat it either."""
+        """Moves a write in doubt to the turn that takes it up, so that this turn cannot repeat it either."""
         return {"wanted": effect.key, "turn": max(effect.turn, self._run.turn)}
 
     def _new_row(self) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""What waits for a person, so that listing it asks Temporal nothing. The workflow stays the authority."""
+"""A copy of the pending calls, so that listing them needs no request to Temporal.
+
+The workflow remains the authority.
+"""
 
 import time
 from collections.abc import Collection

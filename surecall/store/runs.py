@@ -73,7 +73,7 @@ def end(connection: Connection, run_id: str, status: str) -> None:
 
 
 def reopen(connection: Connection, run_id: str, after: str, workflow_id: str, execution: str) -> bool:
-    """False if another resume has followed the execution `after`."""
+    """Reopens a run for a resume. Returns False if another resume has already followed the execution `after`."""
     is_next = runs.c.resumed_run.in_([after, execution])
     resumed = {"status": "open", "ended_at": 0, "resumed_as": workflow_id, "resumed_run": execution}
     return connection.execute(runs.update().where(runs.c.id == run_id, is_next).values(resumed)).rowcount == 1
@@ -99,7 +99,7 @@ def find(connection: Connection, name: str) -> StoredRun | None:
 
 
 def family(connection: Connection, root_id: str) -> list[StoredRun]:
-    """A run and all the agents that worked for it."""
+    """Returns a run and all its child agents' runs."""
     query = select(*COLUMNS).where(runs.c.root_id == root_id).order_by(runs.c.started_at)
     return [StoredRun(*row) for row in connection.execute(query)]
 
@@ -126,7 +126,10 @@ def recent_agents(connection: Connection) -> set[str]:
 
 
 def agent_to_complete(connection: Connection, reference: str) -> str | None:
-    """Any agent on the store can take a completion. One that waits for it, or is at work, likely has a worker."""
+    """Picks an agent that probably has a worker: one that waits for the reference, or ran recently.
+
+    Any can take a completion.
+    """
     waits = select(runs.c.agent).join(tables.deferrals, tables.deferrals.c.root_id == runs.c.id)
     if agent := connection.execute(waits.where(tables.deferrals.c.reference == reference).limit(1)).scalar():
         return str(agent)
@@ -142,7 +145,7 @@ def salt(connection: Connection, run_id: str) -> str:
 
 
 def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str]) -> None:
-    """A user's words are known to be secret only once the model passes them to a secret parameter."""
+    """Masks secrets in a stored request. They are recognised only once the model passes them to a secret parameter."""
     connection.execute(_UPDATE, {"run": run_id, "request": scrub(get(connection, run_id).request, secrets)})
 
 
@@ -161,6 +164,6 @@ def context(connection: Connection, run_id: str) -> dict[str, Any]:
 
 
 def latest_by_tenant(connection: Connection, name: str) -> dict[str, StoredRun]:
-    """As `find`, for each tenant that has used the name."""
+    """Does what `find` does, for each tenant that has used the name."""
     query = select(*COLUMNS).where(_is_named(name))
     return {row.tenant: StoredRun(*row) for row in connection.execute(query.order_by(runs.c.started_at))}

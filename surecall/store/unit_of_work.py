@@ -31,11 +31,11 @@ class UnitOfWork:
         self._events = [(*event[:4], scrub(event[4], secrets)) for event in self._events]
 
     def request(self, text: str, *, trusted: bool) -> str:
-        """A user's message. One that a parent agent's model wrote is not trusted."""
+        """Stores a user's message. One that a parent agent's model wrote is not trusted."""
         return self._message(new_id("m"), "user", "", "", None, "ok", text, "", trusted, 0)
 
     def earlier_line(self, line: Utterance) -> str:
-        """Of a conversation that the service keeps. Only the user's lines can ground a value."""
+        """Stores a line of the history that a service supplied. Only the user's lines can ground a value."""
         return self._message(
             new_id("m"), line.role, "", "", None, "ok", line.text, HISTORY_NOTE, line.role == "user", 0
         )

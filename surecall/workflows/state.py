@@ -23,10 +23,10 @@ class Queued(HistoryModel):
 
 
 class Outage(HistoryModel):
-    """Of the models."""
+    """An outage of all the agent's models."""
 
     since: datetime
-    asked_waits: list[float] = []  # one for each model that was unavailable in this round
+    asked_waits: list[float] = []  # the Retry-After of each model that was unavailable in this round
     tries: int = 0  # rounds
     retry_at: datetime | None = None
     cause: str = ""
@@ -101,8 +101,8 @@ def _brief(record: CallRecord, place: int) -> CallRecord:
 class SessionState(HistoryModel):
     turnless: bool = False
     proposals: int = 0
-    edits: dict[str, str] = {}  # by the digest of a proposal: the intent of the write that an approver made of it
-    # For a turnless session: the calls whose reply nobody is known to have got, and the writes that count as repeats.
+    edits: dict[str, str] = {}  # maps a proposal's digest to the intent of its edited version
+    # For a turnless session: calls whose reply may not have been delivered, and the writes that count as repeats.
     undelivered: list[OpenCall] = []
     recent_writes: dict[str, datetime | None] = {}  # by call id: when its result was first delivered
 
@@ -112,7 +112,7 @@ class RunState(HistoryModel):
     opened: bool = False
     policy: RunSettings = Field(default_factory=RunSettings)
     parent: Parent | None = None
-    request: str = ""  # its start, for the web UI
+    request: str = ""  # the start of the first message, for the web UI
     keep_open: bool = False
     stream: bool = False
     chinese: bool = False
@@ -133,8 +133,8 @@ class RunState(HistoryModel):
     seal: Closed | None = None
     output_handle: str = ""
     replies: dict[str, DecisionReply] = {}  # the latest, by the decision's id
-    announcements: int = 0  # to the parent
-    skipped: timedelta = timedelta(0)  # by a test
+    announcements: int = 0  # how many updates have been sent to the parent
+    skipped: timedelta = timedelta(0)  # the time that a test has skipped
     said: list[str] = []  # digests of the latest messages' ids
     session: SessionState = Field(default_factory=SessionState)
     undo_on_failure: bool = False

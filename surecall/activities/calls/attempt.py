@@ -46,7 +46,7 @@ class MissedSlot(Exception):
 
 
 class Attempt:
-    """As it stands, a read. `WriteAttempt` adds the ledger."""
+    """An attempt at a read. The subclass `WriteAttempt` adds the ledger."""
 
     tool: AnyTool
     checked: Candidate
@@ -98,7 +98,7 @@ class Attempt:
         return await self.give_up(outcome)
 
     async def check(self, occasion: Occasion, effects: list[Effect] | None = None) -> None:
-        """Against today's declaration: a deployment may have come between the proposal and now."""
+        """Checks the call against the current declaration, since a deployment may have changed it after the proposal."""
         call = self.call
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
         if tool is None:
@@ -187,7 +187,7 @@ class Attempt:
         return fault
 
     async def defer(self, deferred: Deferred, claim: str = "") -> AttemptOutcome | None:
-        """None if the reference is another write's."""
+        """Stores a deferral and starts the wait. Returns None if another write has the same reference."""
         run, call = self.request.run, self.call
         await self.flush()
         if not await self.store.write(deferring.begin, self.runtime, run, call, deferred, claim):
@@ -220,7 +220,7 @@ class Attempt:
         return settled
 
     async def flush(self, also: Callable[[Any], object] = lambda _: None) -> None:
-        """Stores the journal, in one transaction with `also`."""
+        """Stores what has been gathered so far, in one transaction with `also`."""
         work, self.work = self.work, self._new_work()
         await self.store.write(lambda connection: (also(connection), work.save(connection)))
         self.runtime.windows.expect(work.messages)

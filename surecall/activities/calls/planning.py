@@ -81,7 +81,7 @@ async def plan_edit(batch: Batch, original: Call, before: Arguments, arguments: 
 
 
 async def with_new_facts(batch: Batch, call: Call, arguments: Arguments) -> Call | None:
-    """The waiting call with today's preview. None if that is still the one that people were shown."""
+    """Returns the waiting call with a fresh preview, or None if the preview has not changed."""
     tool = batch.runtime.find(call.tool)
     if tool is None or not call.preview_digest:
         return None
@@ -119,7 +119,7 @@ def _refuse(batch: Batch, call: Call, refusal: Refusal) -> None:
 
 
 def _showable(batch: Batch, tool: AnyTool | None, text: str) -> dict[str, Any] | str:
-    """A proposal as it may be shown before any check. Where a secret cannot be told apart, all is masked."""
+    """Masks a proposal for display before any check. If its secrets cannot be located, all of it is masked."""
     arguments = json_object(text)
     if tool is None and any(other.has_secrets for other in batch.runtime.tools.values()):
         return MASK

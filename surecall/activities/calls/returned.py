@@ -1,4 +1,4 @@
-"""What a tool returned, checked and shaped. A result that comes later takes the same way."""
+"""Checking what a tool returned, and cutting it to size. A result that comes later is treated in the same way."""
 
 import asyncio
 import functools

@@ -47,18 +47,18 @@ from surecall.tools.declaration import bind_hook
 from surecall.tools.faults import Fault
 from surecall.tools.invoking import Ended, invoke
 
-_CLAIM_FRESH_SECONDS = 2  # a worker that stood still for longer renews its claim before it enters
-_LATE_START_SECONDS = 1  # after this long in the task queue, a decision may be waiting in the workflow's
+_CLAIM_FRESH_SECONDS = 2  # a claim older than this is renewed before the tool is called
+_LATE_START_SECONDS = 1  # after this long in the task queue, the workflow may have an unread decision
 _LONGEST_OVERRUN = 3000  # past its timeout, a function that never returns stops counting as running
 _RECORD_SECONDS = 8  # within the activity's slack, so that a store that hangs cannot cost the result
-_LONGEST_OUTAGE = 86400  # for which this worker keeps a result that it could not record
+_LONGEST_OUTAGE = 86400  # how long this worker keeps a result that it could not record
 _SHARED_REFERENCE = Fault("in_doubt", "failed", "It returned a reference that another write has used already.")
 _CRASHED = "The worker stopped or lost contact while this call was running."
 _CONFIRMED = CallResult(text="This call did happen, as the tool's own check confirmed. Its result was lost.", lost=True)
 
 
 class _Overtaken(Exception):
-    """The ledger changed between the look and the claim."""
+    """The ledger changed between reading it and making the claim."""
 
 
 class WriteAttempt(Attempt):
@@ -75,13 +75,16 @@ class WriteAttempt(Attempt):
         self._outcome: ToolOutcome | None = None
 
     async def run(self) -> AttemptOutcome:
-        """Once it has begun, a write is seen through to its record, whoever cancels it."""
+        """Runs the attempt.
+
+        A write that has begun is carried through to its record, even if the activity is cancelled.
+        """
         work = asyncio.create_task(self._run_and_end_lease())
         while not work.done():
             try:
                 await asyncio.wait([work], timeout=1)
                 if not (work.done() or self._claiming):
-                    activity.heartbeat()  # only its answer can bring a cancellation, which is still in time
+                    activity.heartbeat()  # a cancellation arrives only in reply to a heartbeat
             except asyncio.CancelledError:
                 if not self._claiming:
                     work.cancel()
@@ -146,7 +149,10 @@ class WriteAttempt(Attempt):
         return self._hand_to_workflow()
 
     def _hand_to_workflow(self) -> Unrecorded:
-        """The store is down. The history outlives this worker, which goes on trying too."""
+        """Passes the outcome to the workflow because the store is down.
+
+        The history outlives this worker, which also keeps trying.
+        """
         token = self._claim.token if self._claim else self._token
         unrecorded = self._unrecorded(self._outcome, token, may_retry=self.has_retries_left)
         if unrecorded.fate != "in_doubt":
@@ -217,7 +223,10 @@ class WriteAttempt(Attempt):
         return self._outcome
 
     async def give_up(self, fault: Fault) -> AttemptOutcome:
-        """An attempt that was presumed dead may have got in since. If not, from now on it cannot."""
+        """Ends the call, and keeps any further attempt from starting.
+
+        One that was presumed dead may already have started.
+        """
         effect = await self.store.write(self._entry.give_up)
         if self._entry.is_withdrawn(effect):
             return self._later(0.1)
@@ -261,7 +270,7 @@ class WriteAttempt(Attempt):
         return settled
 
     async def _withdraw_question(self) -> None:
-        """If this worker was silent for long enough, people have been asked what it now knows."""
+        """Withdraws the question about this write, which people were asked if this worker was silent for too long."""
         if time.monotonic() - self._claimed_at < ledger.LEASE_SECONDS:
             return
         # If this fails, the question stays, and whatever is answered, the ledger prevails.
@@ -299,7 +308,7 @@ class WriteAttempt(Attempt):
                 await self._withdraw_question()
 
     def _unrecorded(self, outcome: ToolOutcome | None, token: str, *, may_retry: bool) -> Unrecorded:
-        """`outcome` is None if the tool was never entered."""
+        """Describes the outcome for a later record. `outcome` is None if the tool was never called."""
         known = Unrecorded(fate="released", claim=token, spent=self.number - (outcome is None))
         if isinstance(outcome, Returned):
             known.fate, known.result, known.message_id = "happened", outcome.result, outcome.handle
@@ -316,7 +325,7 @@ class WriteAttempt(Attempt):
         return known
 
     async def _reconcile(self, effect: Effect, cause: str) -> AttemptOutcome | None:
-        """Asks the tool's own check. None means that the earlier attempt did not land, and never will."""
+        """Calls the tool's `check` hook. Returns None if the earlier attempt had no effect, and never will."""
         policy = self.tool.policy
         if policy.check is None:
             return await self._ask_people(effect, cause)
@@ -339,7 +348,7 @@ class WriteAttempt(Attempt):
         return RetryLater(seconds=left + 0.1, spent=self.number - (self._claim is None)) if left > 0 else None
 
     async def _ask_people(self, effect: Effect, cause: str) -> InDoubt | RetryLater:
-        """Nobody is asked about a write that is known to be running."""
+        """Puts the write to people, unless it is known to be still running."""
         if await self.store.read(ledger.is_running, effect.key):
             return self._still_running()
         return InDoubt(token=effect.token, detail=cause, spent=self.number)
