@@ -11,15 +11,17 @@ import os
 import sys
 import tempfile
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import temporalio.client
+import temporalio.service
 
 from benchmarks.lab import ROOT, until
 from benchmarks.report import Row, table, verdicts
-from surecall import Agent, Client, Grounded, Run, Tool, ToolContext, ToolError, Worker
+from surecall import Agent, Client, Grounded, ProposedCall, Run, SurecallError, Tool, ToolContext, ToolError, Worker
 from surecall.contract import CallRecord
 from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Reply, ToolCall
@@ -31,6 +33,7 @@ WRITES = ("cancel_", "exchange_", "modify_", "return_")
 GROUNDED = ("_id", "_ids", "email")
 INVENTED = "gift_card_0000000"
 AT_ONCE = 4
+TURN_SECONDS = 600
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Recording:
     requests: list[str] = field(default_factory=list)
     replies: list[AssistantMessage] = field(default_factory=list)
     results: list[list[str]] = field(default_factory=list)  # of each reply's calls
+    expected: list[Json] = field(default_factory=list)  # the calls that the task's authors wanted
 
 
 def _lines(name: str) -> list[Json]:
@@ -47,12 +51,12 @@ def _lines(name: str) -> list[Json]:
 
 
 def recordings() -> list[Recording]:
-    return [_recording(each["id"], each["messages"]) for each in _lines("trajectories.jsonl")]
+    return [_recording(each["id"], each["messages"], each["expected_actions"]) for each in _lines("trajectories.jsonl")]
 
 
-def _recording(id: str, messages: list[Json]) -> Recording:
+def _recording(id: str, messages: list[Json], expected: list[Json]) -> Recording:
     policy = DATA / ("policy_tau2.md" if id.startswith("tau2") else "policy.md")
-    recording = Recording(id, policy.read_text(encoding="utf-8"))
+    recording = Recording(id, policy.read_text(encoding="utf-8"), expected=expected)
     if messages[-1]["role"] != "assistant":
         messages = [*messages, {"role": "assistant", "content": "The recording ends here."}]
     for message in messages:
@@ -69,6 +73,8 @@ def _recording(id: str, messages: list[Json]) -> Recording:
 
 class Replay:
     """One conversation. Afterwards, `calls` has every call, and `ran` and `approved` have the ids of some."""
+
+    policy: Callable[[ToolContext, ProposedCall], None] | None = None
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -89,10 +95,12 @@ class Replay:
             tools=tools,
             instructions=self.recording.policy,
             max_tools=len(tools),  # the recorded model saw them all
+            policy=self.policy,
         )
         async with Worker(temporal, agent, database_url=database_url):
             first, *later = self.recording.requests
-            run = await Client(temporal, agent.name).start(first, user="customer", keep_open=True)
+            # A tenant to each, since several conversations are about one order.
+            run = await Client(temporal, agent.name).start(first, user="customer", tenant=agent.name, keep_open=True)
             await self._see_through(run, 1)
             for turn, request in enumerate(later, 2):
                 await run.say(request)
@@ -103,14 +111,17 @@ class Replay:
 
     async def _see_through(self, run: Run, turn: int) -> None:
         async def answered() -> bool:
-            status = await run.status()
+            try:
+                status = await run.status()
+            except (SurecallError, temporalio.service.RPCError):  # a busy machine answers late
+                return False
             for call in status.pending:
                 if call.call_id not in self.approved:
                     self.approved.append(call.call_id)
                     await run.decide(call.call_id, "approve", by="customer")
             return status.turns == turn or status.state == "done"
 
-        await until(answered)
+        await until(answered, pause=0.2, seconds=TURN_SECONDS)
 
     def _tool(self, name: str, description: str, parameters: Json) -> Tool[..., Any]:
         async def recorded(ctx: ToolContext, arguments: Json) -> str:
@@ -130,12 +141,15 @@ class Replay:
             description=description,
             parameters=parameters,
             effect="dangerous" if name.startswith(WRITES) else "read",
-            guards={key: [Grounded()] for key in parameters["properties"] if key.endswith(GROUNDED)},
+            **self.options(name, list(parameters["properties"])),
         )
 
+    def options(self, tool: str, parameters: list[str]) -> Json:
+        return {"guards": {name: [Grounded()] for name in parameters if name.endswith(GROUNDED)}}
 
-async def replay_all() -> list[Replay]:
-    replays, places = [Replay(each) for each in recordings()], asyncio.Semaphore(AT_ONCE)
+
+async def replay_all(kind: type[Replay] = Replay) -> list[Replay]:
+    replays, places = [kind(each) for each in recordings()], asyncio.Semaphore(AT_ONCE)
     with tempfile.TemporaryDirectory(prefix="surecall-bench-") as folder:
         async with DevServer(Path(folder), ui=False) as server:
             temporal = await temporalio.client.Client.connect(server.address)
@@ -144,7 +158,9 @@ async def replay_all() -> list[Replay]:
                 async with places:
                     await replay.play(temporal, f"sqlite:///{folder}/surecall.db")
 
-            await asyncio.gather(*map(play, replays))
+            async with asyncio.TaskGroup() as group:  # if one fails, the others end before their server does
+                for replay in replays:
+                    group.create_task(play(replay))
     return replays
 
 

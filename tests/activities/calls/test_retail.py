@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.retail import DATA, INVENTED, Replay, recordings
+from benchmarks.retail_policy import HARMFUL, REJECTED, GuardedReplay, judged_writes
 from tests.support import told, tool_error
 
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the recorded conversations are absent: set SURECALL_DATA")
@@ -10,8 +11,8 @@ pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the recorded conversa
 
 @pytest.fixture
 def replay(temporal, database_url):
-    async def play(id):
-        played = Replay(next(each for each in recordings() if each.id == id))
+    async def play(id, kind=Replay):
+        played = kind(next(each for each in recordings() if each.id == id))
         await played.play(temporal, database_url)
         return played
 
@@ -36,3 +37,12 @@ async def test_an_invented_payment_method_is_stopped_before_anyone_is_asked(repl
     assert (refused.outcome, refused.arguments["payment_method_id"]) == ("ungrounded", INVENTED)
     assert sorted(played.approved) == sorted(set(writes(played)) - {refused.call_id})
     assert INVENTED in tool_error(told(played.model)[played.calls.index(refused)])["message"]
+
+
+async def test_the_shops_rules_stop_an_item_that_is_not_available_and_one_that_changes_nothing(replay):
+    played = await replay("agentrx_36", GuardedReplay)
+    assert [(kind, call.error) for kind, call in judged_writes(played)] == [
+        (REJECTED, "A new item must be available."),
+        (HARMFUL, "A new item must have another option."),
+    ]
+    assert played.approved == []
