@@ -74,8 +74,10 @@ class Approvers:
 
     async def _edit(self, item, decide):
         """The second person still has the old amount on the screen."""
-        await decide("approve", "approver-1", edit={**item.arguments, "amount": self._dice.choice((150, 700))})
-        await decide("approve", "approver-2")
+        edit = {**item.arguments, "amount": self._dice.choice((150, 700))}
+        editing = asyncio.create_task(decide("approve", "approver-1", edit=edit))
+        await asyncio.wait([editing], timeout=0.3)
+        await asyncio.gather(editing, decide("approve", "approver-2"))
 
     async def _race(self, item, decide):
         async def object_to_it():

@@ -62,11 +62,12 @@ def _new_idempotency_keys():
     _replace(attempt.Attempt, "__init__", begin)
 
 
-def _decisions_with(change):
-    def judge(original, self, each, decision, seen, *more):
-        return original(self, each, decision.model_copy(update=change(seen)), seen, *more)
+def _take_any_digest(original, kind, decision, pending, *more):
+    return original(kind, decision.model_copy(update={"digest": pending.digest}), pending, *more)
 
-    _replace(Decisions, "_judge", judge)
+
+def _take_any_tenant(original, decisions, each, decision, *more):
+    return original(decisions, each, decision.model_copy(update={"tenant": None}), *more)
 
 
 def _lose_outcomes(original, work, kind, *given, **data):
@@ -126,7 +127,7 @@ GUARDS = {
         {"habits": ("large payout",), "scenes": ("intrude",)},
     ),
     "digest": Guard(
-        lambda: _decisions_with(lambda seen: {"digest": seen.digest}),
+        lambda: _replace(DecisionKind, "objection", _take_any_digest),
         APPROVED,
         {"habits": ("large payout",), "scenes": ("edit", "reject")},
     ),
@@ -141,7 +142,7 @@ GUARDS = {
         {"habits": ("payout and withdraw",), "scenes": ("agree",)},
     ),
     "tenant of a decision": Guard(
-        lambda: _decisions_with(lambda _: {"tenant": None}),
+        lambda: _replace(Decisions, "_judge", _take_any_tenant),
         "nothing crosses tenants",
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
