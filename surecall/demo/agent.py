@@ -23,6 +23,7 @@ from surecall.toolkit.shop import ToolName
 
 MAX_TOOLS = 4  # one place goes to search_tools
 MAX_STEPS = 12
+MODEL_TIMEOUT = 1800  # on one slow, busy core, the local model reads its first prompt for many minutes
 PROGRAMS = ("ls", "cat", "head", "tail", "wc", "grep")
 INSTRUCTIONS = "You are the operations assistant of a shop. Answer briefly, in the user's language."
 
@@ -72,6 +73,7 @@ async def demo_agent(
             timezone=zone,
             max_tools=MAX_TOOLS,
             max_steps=MAX_STEPS,
+            model_timeout=MODEL_TIMEOUT,
         )
         stays_local = not (own.shop or own.sql or own.dingtalk or own.mail or own.command)
         yield Demo(agent, received, stays_local, folder, user="demo", roles=toolkit.staff_roles)

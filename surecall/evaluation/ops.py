@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from surecall.agent import Agent
-from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, sample_settings
+from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, MODEL_TIMEOUT, sample_settings
 from surecall.demo.shop import DOMAIN, create_shop
 from surecall.toolkit import Command, DingTalk, Mail, Shop, Sql, Toolkit, Weather
 
@@ -32,4 +32,5 @@ def ops_agent(folder: Path) -> Agent:
         timezone=ZONE,
         max_tools=MAX_TOOLS,
         max_steps=MAX_STEPS,
+        model_timeout=MODEL_TIMEOUT,
     )

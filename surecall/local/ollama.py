@@ -104,7 +104,7 @@ class OllamaServer:
             await _download(repository, self._folder / "download.log")
             if _is_smollm3(download):
                 await _convert(repository, converted, self._folder / "convert.log")
-        report(f"Importing {repository} into Ollama (once; this takes a minute or two)…")
+        report(f"Importing {repository} into Ollama (once; this takes a few minutes)…")
         modelfile = download / "Modelfile"
         modelfile.write_text(SMOLLM3_MODELFILE if converted.exists() else "FROM .\n", encoding="utf-8")
         command = [str(program), "create", name, "--file", str(modelfile)]
@@ -141,7 +141,7 @@ def _is_smollm3(folder: Path) -> bool:
 
 
 async def _convert(repository: str, target: Path, log: Path) -> None:
-    report(f"Converting {repository} to 8 bits (once; this takes a minute or two)…")
+    report(f"Converting {repository} to 8 bits (once; this takes a few minutes)…")
     command = [sys.executable, "-P", str(Path(__file__).with_name("convert.py")), str(target.parent), str(target)]
     job = Child(f"The conversion of {repository}", command, log, os.environ)
     await _follow(job, job.last_line)

@@ -19,7 +19,8 @@ from surecall.models.types import (
 )
 
 RULES = (
-    "You carry out requests with tools, one call at a time. Never invent facts. Do only what was asked, then answer."
+    "You carry out requests with tools, one call at a time. Never invent facts. Do only what was asked, then answer. "
+    "If the user has not said what a tool needs, ask. If no tool fits the request, answer without one."
 )
 # The model does not stop by itself. Told this after its first result, though, it stops with half of the work undone.
 TIME_TO_STOP = "\nDo not repeat what is done. If nothing else was asked for, answer now."
@@ -31,6 +32,10 @@ EXAMPLES = (
     ("assistant", '{"name": "send_text", "arguments": {"text": "今年借出 905 本书"}}'),
     ("user", f"Result: It was sent.{TIME_TO_STOP}"),
     ("assistant", '{"name": "answer", "text": "今年借出 905 本书，已通知。"}'),
+    ("user", "Renew the loan."),
+    ("assistant", '{"name": "answer", "text": "Which loan should I renew?"}'),
+    ("user", "帮我叫一辆出租车"),
+    ("assistant", '{"name": "answer", "text": "抱歉，我没有叫车的工具。"}'),
     ("user", "How many visitors came on 2019-05-04?"),
     ("assistant", '{"name": "count_visitors", "arguments": {"from": "2019-05-04", "to": "2019-05-04"}}'),
     ("user", "Result: from = 2019-05-04, to = 2019-05-04, visitors = 212"),

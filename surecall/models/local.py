@@ -18,7 +18,7 @@ from surecall.models.settings import DEFAULTS, ModelSettings
 from surecall.models.types import ModelRequest, Reply
 from surecall.protocol.errors import SurecallError
 
-DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_REPOSITORY = "HuggingFaceTB/SmolLM3-3B"
 CONTEXT_TOKENS = 8192
 OUTPUT_TOKENS = 400
 OPTIONS = {
