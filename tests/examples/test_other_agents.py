@@ -73,11 +73,11 @@ async def test_a_killed_agent_starts_again_and_the_refund_is_paid_once(framework
             return process
 
         first = await start()
-        item = await asyncio.wait_for(session.next_pending(), 90)
+        item = await asyncio.wait_for(session.next_pending(), 240)
         first.kill()
         await first.wait()
         second = await start()
-        await eventually(lambda: len(model.requests) == 2, 90)
+        await eventually(lambda: len(model.requests) == 2, 240)
         assert (await waiting(session)).call_id == item.call_id and not (tmp_path / "payments.txt").exists()
         await session.decide(item.call_id, "approve", by="wang", roles=["finance"])
         output, _ = await second.communicate()

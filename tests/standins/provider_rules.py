@@ -86,7 +86,7 @@ def check_responses(body):
     unanswered = set()
     for item, following in zip(items, [*items[1:], {}], strict=True):
         kind = item.get("type", "message")
-        if "id" in item and not item.get("encrypted_content"):
+        if body.get("store") is False and "id" in item and not item.get("encrypted_content"):
             raise Refused(f"Item with id '{item['id']}' not found. Items are not persisted when `store` is false.", 404)
         if kind == "reasoning":
             is_ours = item["encrypted_content"].startswith(f"{body['model']}:")
