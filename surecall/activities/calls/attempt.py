@@ -98,7 +98,7 @@ class Attempt:
         return await self.give_up(outcome)
 
     async def check(self, occasion: Occasion, effects: list[Effect] | None = None) -> None:
-        """Checks the call against the current declaration, since a deployment may have changed it after the proposal."""
+        """Checks the call against the current declaration, since a deployment may have changed it meanwhile."""
         call = self.call
         tool = self.runtime.find(call.tool, undo=bool(call.undoes))
         if tool is None:
