@@ -30,9 +30,7 @@ async def pip(scripts, *arguments):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-async def test_demo_worker_and_gateway_beside_modules_named_like_ours(
-    scripts, place, tmp_path_factory, source
-):
+async def test_demo_worker_and_gateway_beside_modules_named_like_ours(scripts, place, tmp_path_factory, source):
     package = f"git+{CHECKOUT.as_uri()}"
     if source == "wheel":
         wheels = tmp_path_factory.mktemp("wheels")
