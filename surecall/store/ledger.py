@@ -272,8 +272,8 @@ class Entry:
         if row is None:
             runs.salt(connection, self._run.id)  # raises in the wrong database, where a claim would guard nothing
             if insert_new(connection, effects, new := self._new_row()):
-                known = {name: new[name] for name in Effect.__annotations__ if name in new}
-                return Effect(**known | {"call": self._call, "alive_until": 0, "holds": None})
+                new |= {"call": self._call, "alive_until": 0, "holds": None}
+                return Effect(**{name: new[name] for name in Effect.__annotations__})
             row = connection.execute(_LOCKED, wanted).one()
         return _effect(row)
 
