@@ -4,9 +4,10 @@ from typing import Annotated
 
 from pydantic import SecretStr
 
-from surecall import Agent, Approval, Grounded, OutcomeUnknown, ToolError, Undo, tool
-from surecall.models import ToolMessage, UserMessage
+from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, OutcomeUnknown, ToolError, Undo, tool
+from surecall.models import ModelError, ToolMessage, UserMessage
 from surecall.testing import ScriptedModel, call
+from surecall.tools import ask_user, sleep
 
 EFFECTS = []
 
@@ -45,6 +46,26 @@ def hurry() -> None:
     """Wait very briefly for approval."""
 
 
+@tool(
+    effect="dangerous",
+    approval=Approval(["finance"], remind=0.5, escalate_after=1, escalate_to=["manager"]),
+    key=Key("order_id"),
+    lock="order_id",
+    preview=lambda order_id: {"order": order_id, "paid": 100},
+    limits=[Limit("payouts", most=100, sum="amount", per="ctx.user")],
+)
+def pay_out(order_id: str, amount: int) -> str:
+    """Pay an order's money out."""
+    EFFECTS.append(amount)
+    return "paid"
+
+
+@tool(effect="write")
+def transfer(reference: str) -> str | Deferred:
+    """Start a transfer, whose result comes by webhook."""
+    return Deferred(reference, timeout=86400)
+
+
 REFUND = [[call("list_orders"), call("nope")], call("refund", order_id="ORD1", amount=5, pin="0000")]
 SCRIPTS = {
     "refund": REFUND,
@@ -52,6 +73,11 @@ SCRIPTS = {
     "throttle": [[call("ping", n=1), call("hurry")]],
     "delegate": [call("clerk", request="refund")],
     "chat": [],
+    "pay out": [call("pay_out", order_id="ORD7", amount=60)],
+    "transfer": [call("transfer", reference="tr_1")],
+    "ask": [call("sleep", seconds=1), call("ask_user", question="Which order?"), call("sleep", seconds=3600)],
+    "step by step": [call("list_orders")] * 4,
+    "outage": [ModelError("overloaded", "transient", retry_after=601)],
 }
 
 
@@ -69,3 +95,10 @@ def shop():
     clerk = Agent(name="recorded-clerk", model=Player(), tools=[list_orders, refund])
     tools = [list_orders, refund, send, ping, hurry, clerk.as_tool("Does the paperwork.", name="clerk")]
     return Agent(name="recorded", model=Player(), tools=tools, max_tools=4, max_time=86400, notify=[lambda _: None])
+
+
+def bank():
+    """Has what came with release 0.2."""
+    tools = [list_orders, pay_out, transfer, ask_user, sleep]
+    hooks = {"notify": [lambda _: None], "on_end": [lambda _: None]}
+    return Agent(name="recorded-bank", model=Player(), tools=tools, max_steps=4, **hooks)

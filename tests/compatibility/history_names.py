@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from surecall.activities.dispatch import _HANDLERS, call_tool
 from surecall.protocol import messages as names
 from surecall.protocol.messages import ChildPending, RunCall
+from surecall.protocol.sessions import CallReply, SessionCall, SessionRequest
 from surecall.worker import WORKFLOWS
 from surecall.workflows.state import Checkpoint
 
@@ -28,6 +29,8 @@ def history_names(known=None):
             required = {f"{path}.{key} is required" for key, field in kind.model_fields.items() if field.is_required()}
             if known is None or kind is returns or required & known:  # its required fields tell a kind from the others
                 lines |= fields
+    for path, kind in (("ToolSession input", SessionRequest), ("call input", SessionCall), ("call output", CallReply)):
+        lines |= set(_fields(f"session {path}", kind))
     lines |= set(_fields("continue-as-new input", Checkpoint))
     return lines | set(_fields(f"signal {names.CHILD_PENDING_SIGNAL} input", ChildPending))
 

@@ -12,9 +12,11 @@ from sqlalchemy import MetaData
 
 from surecall import Client, Worker
 from surecall.local import temporal as dev
+from surecall.store import indexing
 from surecall.store.database import Store
-from surecall.store.tables import REVISION, VERSION_TABLE
-from tests.compatibility.agents import shop
+from surecall.store.tables import REVISION, TEXT_INDEX, VERSION_TABLE
+from surecall.store.tenants import TenantStore
+from tests.compatibility.agents import bank, shop
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import eventually, idle, waiting
@@ -63,6 +65,43 @@ async def _play(client, temporal):
     await idle(run, 7)
 
 
+async def _play_as_a_tenant(client):
+    who = {"user": "li", "tenant": "acme", "context": {"shop": "east"}}
+
+    async def waits_for(run, words):
+        async def look():
+            return words in str((await run.status()).waiting_for)
+
+        await eventually(look)
+
+    run = await client.start("pay out", id="paid-after-reminders", **who)
+    await asyncio.sleep(1.5)
+    await _approve(run, "ann")
+    await run.wait()
+    await (await client.start("pay out", id="duplicate", **who)).wait()
+    await (await client.start("pay out", id="dry-run", dry_run=True, user="li", tenant="other")).wait()
+    await waiting(run := await client.start("transfer", id="completed-by-webhook", **who))
+    await client.complete("tr_1", "settled", tenant="acme")
+    await run.wait()
+    await waiting(await client.call_tool("transfer", {"reference": "tr_2"}, id="waiting-for-a-webhook", **who))
+    await waiting(await client.start("ask", id="waiting-for-an-answer", **who))
+    await waiting(run := await client.start("ask", id="asleep", **who))
+    await run.say("ORD7")
+    await waits_for(run, "timer")
+    await waits_for(await client.start("outage", id="waiting-for-the-model", **who), "model")
+    await (await client.start("step by step", id="out-of-steps", **who)).wait()
+    await (await client.resume("out-of-steps")).wait()
+    for id, turnless in (("session", False), ("turnless-session", True)):
+        session = await client.session(id, turnless=turnless, **who)
+        await session.say("Pay out ORD8.")
+        await session.tools()
+        for _ in range(5):
+            await session.call("list_orders")
+        await session.call("pay_out", {"order_id": "ORD8", "amount": 5}, id="" if turnless else "c1", wait=0.5)
+    await session.cancel()
+    await session.wait()
+
+
 def _dump(connection):
     tables = MetaData()
     tables.reflect(connection)
@@ -72,7 +111,7 @@ def _dump(connection):
             for row in connection.execute(table.select())
         ]
         for name, table in tables.tables.items()
-        if name != VERSION_TABLE
+        if name != VERSION_TABLE and not name.startswith(TEXT_INDEX)
     }
 
 
@@ -98,6 +137,9 @@ async def record(folder):
             async with Worker(temporal, shop(), database_url=url):
                 await _play(Client(temporal, "recorded"), temporal)
                 finished = await Client(temporal, "recorded").run("finished").wait()
+            async with Worker(temporal, bank(), database_url=url):
+                await _play_as_a_tenant(Client(temporal, "recorded-bank"))
+            await indexing.catch_up(TenantStore(store, None), 60)
             await asyncio.sleep(2)  # the list of workflows lags behind them
             executions = sorted([each async for each in temporal.list_workflows()], key=lambda each: each.start_time)
             for place, each in enumerate(executions):

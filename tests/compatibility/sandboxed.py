@@ -4,8 +4,11 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from surecall.workflows.agent_run import AgentRun
+from surecall.workflows.complete_call import CompleteCall
 from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 from surecall.workflows.parsing import NOTHING
+from surecall.workflows.resume_run import ResumeRun
+from surecall.workflows.tool_session import ToolSession
 
 
 @workflow.defn(name="AgentRun")
@@ -48,4 +51,34 @@ class SandboxedReadOutput(ReadOutput):
         return await super().run(request)
 
 
+@workflow.defn(name="ToolSession")
+class SandboxedToolSession(ToolSession):
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await super().run(request)
+
+
+@workflow.defn(name="ResumeRun")
+class SandboxedResumeRun(ResumeRun):
+    @workflow.init
+    def __init__(self, request: RawValue = NOTHING) -> None:
+        super().__init__(request)
+
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await super().run(request)
+
+
+@workflow.defn(name="CompleteCall")
+class SandboxedCompleteCall(CompleteCall):
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        return await super().run(request)
+
+
 WORKFLOWS = [SandboxedAgentRun, SandboxedToolRun, SandboxedUndoRun, SandboxedReadOutput]
+WORKFLOWS += [SandboxedToolSession, SandboxedResumeRun, SandboxedCompleteCall]

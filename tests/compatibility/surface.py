@@ -7,16 +7,25 @@ import typer.main
 from pydantic import BaseModel
 
 from surecall import cli, contract
-from surecall.console import api
+from surecall.console.server import API_ROUTERS
 from surecall.worker import WORKFLOWS
 
 MODULES = ("", ".models", ".notify", ".routing", ".telemetry", ".testing", ".tools.ops", ".workflows")
+MODULES += (".codec", ".tools")
 PAYLOADS = ("RunRequest", "ToolRequest", "UndoRequest", "Say", "Decision", "DecisionReply", "Status", "Pending")
-PAYLOADS += ("RunResult", "CallRecord", "Usage", "Seal")
+PAYLOADS += ("RunResult", "CallRecord", "Usage", "Seal", "ResumeRequest", "Completion", "CompletionReply", "RunEnded")
 # Of these classes, users are promised less than their attributes.
 ONLY = {"surecall.Tool": {"from_schema"}}
-ONLY |= {f"surecall.{name}": set() for name in ("Allow", "Deny", "MCPServers", "Router", "routing.Router")}
-NEVER_BUILT_BY_USERS = ("surecall.Tool", "surecall.Run", "surecall.RunFailed")
+ONLY |= {"surecall.Session": {"say", "call", "tools", "langchain_tools"}}
+ONLY |= {f"surecall.{name}": set() for name in ("Allow", "Deny", "MCPServers", "OpenAPI", "Router", "routing.Router")}
+NEVER_BUILT_BY_USERS = (
+    "surecall.Tool",
+    "surecall.Run",
+    "surecall.RunFailed",
+    "surecall.Session",
+    "surecall.testing.TestClient",
+)
+NEVER_BUILT_BY_USERS += ("surecall.tools.ask_user", "surecall.tools.sleep")
 
 
 def surface():
@@ -29,7 +38,8 @@ def surface():
         lines |= set(_describe(f"surecall.contract.{name}", getattr(contract, name)))
     lines |= {f"tool option {name}" for name in import_module("surecall.tools.options").ToolOptions.__annotations__}
     lines |= {f"workflow {each.__name__}" for each in WORKFLOWS}
-    lines |= {f"route {method} {each.path}" for each in api.router.routes for method in each.methods}
+    routes = [each for router in API_ROUTERS for each in router.routes]
+    lines |= {f"route {method} {each.path}" for each in routes for method in each.methods}
     lines |= set(_commands("surecall", typer.main.get_command(cli._app(list(cli.COMMANDS)))))
     return lines
 

@@ -10,6 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from surecall import RunResult
 from surecall.activities.window import Windows
@@ -52,13 +53,22 @@ def _holder(line):
     return line.removesuffix(" is required").rpartition(".")[0]
 
 
-@pytest.mark.parametrize("path", HISTORIES, ids=lambda path: f"{path.parent.parent.name}-{path.stem}")
+@each_release
 @pytest.mark.parametrize("workflows", [WORKFLOWS, sandboxed.WORKFLOWS], ids=["as-served", "in-the-sandbox"])
-async def test_a_recorded_history_replays(path, workflows):
-    recorded = json.loads(path.read_text(encoding="utf-8"))
-    history = WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
-    outcome = await Replayer(workflows=workflows).replay_workflow(history, raise_on_replay_failure=False)
-    assert outcome.replay_failure is None
+async def test_the_recorded_histories_replay(release, workflows):
+    paths = sorted(release.glob("histories/*.json"))
+    # The sandbox imports the workflows anew for each history. Their plain data would take most of that time.
+    restrictions = SandboxRestrictions.default.with_passthrough_modules("surecall.protocol")
+    replayer = Replayer(workflows=workflows, workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions))
+
+    async def histories():
+        for path in paths:
+            recorded = json.loads(path.read_text(encoding="utf-8"))
+            yield WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
+
+    async with replayer.workflow_replay_iterator(histories()) as replays:
+        failures = [each.replay_failure async for each in replays]
+    assert {path.name: failure for path, failure in zip(paths, failures, strict=True) if failure} == {}
 
 
 def _restore(connection, recorded):
@@ -80,12 +90,12 @@ def _restore(connection, recorded):
 async def test_a_recorded_database_opens_whole(release, database_url, serve):
     recorded = json.loads((release / "database.json").read_text(encoding="utf-8"))
     result, old = RunResult(**recorded["result"]), Store(database_url)
+    has_tenants = recorded["revision"] != "0001"
     await old.write(_restore, recorded)
     await old.close()
     async with Store(database_url, migrate=True) as whole:
-        store = TenantStore(whole, "")
-        assert await TenantStore(whole, "acme").read(pending.oldest, 9) == []
         for row in recorded["tables"]["surecall_runs"]:
+            store = TenantStore(whole, row.get("tenant", ""))
             assert (await store.read(runs.get, row["id"])).workflow_id == row["workflow_id"]
             assert (
                 await store.read(audit.verify, row["id"], result.seal if row["id"] == result.run_id else None)
@@ -93,11 +103,17 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
         for entry in recorded["tables"]["surecall_entries"]:
             window, _ = await Windows(whole).take(entry["run_id"], entry["id"], [], 100_000)
             assert window.depth == entry["depth"]
-        assert sorted(each.tool for each in await store.read(pending.oldest, 9)) == ["refund"] * 3 + ["send"]
+        for tenant, tools in {"": ["refund"] * 3 + ["send"], "acme": ["pay_out"] if has_tenants else []}.items():
+            assert sorted(each.tool for each in await TenantStore(whole, tenant).read(pending.oldest, 9)) == tools
     agents.EFFECTS.clear()
     client = await serve(agents.shop())
     assert outcomes(await (await client.undo(result.run_id)).wait()) == ["ok"]
     assert (outcomes(await (await client.undo("undone")).wait()), agents.EFFECTS) == ([], [-4])
+    if has_tenants:  # its keys and its limits' totals still hold
+        client = await serve(agents.bank())
+        for order, outcome in (("#ord7", "duplicate"), ("ORD9", "over_limit")):
+            run = await client.call_tool("pay_out", {"order_id": order, "amount": 50}, user="li", tenant="acme")
+            assert outcomes(await run.wait()) == [outcome]
 
 
 @on_both_databases
