@@ -10,6 +10,7 @@ from benchmarks.chaos.agent import shop
 from surecall.activities.calls import attempt, write_attempt
 from surecall.activities.calls.checks import operations, pipeline, previews, rules, values
 from surecall.guards import voting
+from surecall.guards.waits import decision as decision_waits
 from surecall.guards.waits.decision import DecisionKind
 from surecall.store import ledger, locks
 from surecall.store.unit_of_work import UnitOfWork
@@ -60,6 +61,11 @@ def _new_idempotency_keys():
         self.ctx = dataclasses.replace(self.ctx, idempotency_key=uuid.uuid4().hex)
 
     _replace(attempt.Attempt, "__init__", begin)
+
+
+def _forget_who_started():
+    for module in (voting, decision_waits):
+        _replace(module, "unentitled", lambda original, rule, by, roles, _: original(rule, by, roles, ""))
 
 
 def _take_any_digest(original, kind, decision, pending, *more):
@@ -117,7 +123,7 @@ GUARDS = {
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
     "no approval of one's own call": Guard(
-        lambda: _replace(voting, "unentitled", lambda original, rule, by, roles, _: original(rule, by, roles, "")),
+        _forget_who_started,
         APPROVED,
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
