@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 Attachments = Sequence[Attachment | Mapping[str, Any]]
 
 ANSWER_WITHIN = timedelta(seconds=15)  # shorter than the server's timeout, after which the SDK retries for ever
+# Temporal refuses a query with the last of these while the run's workflow task has timed out or failed.
+_UNANSWERED = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
 
 
 class RunFailed(SurecallError):
@@ -190,10 +192,7 @@ class Run:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise SurecallError(f"run {self.id} has ended or does not exist") from None
-            if (
-                error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
-                or "no poller" in error.message
-            ):
+            if error.status in _UNANSWERED or "no poller" in error.message:
                 raise NoWorker(no_worker) from None
             raise
 

@@ -24,7 +24,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import (
     CALL_UPDATE,
     DELIVERED_SIGNAL,
-    IS_OPEN_QUERY,
+    OPEN_CALLS_QUERY,
     SEND_AGAIN,
     SESSION_TITLE,
     TOOLS_UPDATE,
@@ -52,6 +52,8 @@ class Session(Run):
         self._agent, self._request, self._own_tenant = agent, request, tenant
         self._is_turnless = bool(json.loads(request.payload.data).get("turnless"))
         self._updates = self._handle
+        self._waiters: dict[asyncio.Event, str] = {}  # each with the id of the call that it waits for
+        self._watcher: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Calls go only to the execution that was checked here, even if someone else takes the id later."""
@@ -142,20 +144,43 @@ class Session(Run):
 
     async def _wait_for_end(self, call_id: str) -> None:
         """Waits for a call's end without holding one of Temporal's ten open updates. It may return early."""
+        self._waiters[ended := asyncio.Event()] = call_id
         try:
-            described = await self._handle.describe()
-            if described.status == WorkflowExecutionStatus.RUNNING and await self._is_open(call_id):
-                async for _ in self._workflow_tasks_after(described):
-                    if not await self._is_open(call_id):
-                        return
+            if self._watcher is None or self._watcher.done():
+                self._watcher = asyncio.create_task(self._watch())
+            else:
+                await self._wake_ended()
+            await ended.wait()
         except RPCError:
             await asyncio.sleep(1)
+        finally:
+            del self._waiters[ended]
+            if self._watcher and not self._waiters:
+                self._watcher.cancel()
+                self._watcher = None
+
+    async def _watch(self) -> None:
+        """One query after each workflow task serves all waiting calls. A query for each could swamp a busy worker."""
+        try:
+            described = await self._handle.describe()
+            if described.status == WorkflowExecutionStatus.RUNNING:
+                await self._wake_ended()
+                async for _ in self._workflow_tasks_after(described):
+                    await self._wake_ended()
+        except Exception:  # each waiter sends its call again, and hears the cause there
+            await asyncio.sleep(1)
+        for ended in self._waiters:
+            ended.set()
+
+    async def _wake_ended(self) -> None:
+        waiters = dict(self._waiters)
+        still_open = await self._handle.query(OPEN_CALLS_QUERY, rpc_timeout=ANSWER_WITHIN)
+        for ended, call_id in waiters.items():
+            if call_id not in still_open:
+                ended.set()
 
     async def _pending_now(self, call_id: str) -> Pending | None:
         """The call may have been approved or edited during the wait."""
         with contextlib.suppress(SurecallError, RPCError):
             return next((item for item in (await self.status()).pending if item.call_id == call_id), None)
         return None
-
-    async def _is_open(self, call_id: str) -> bool:
-        return bool(await self._handle.query(IS_OPEN_QUERY, call_id, rpc_timeout=ANSWER_WITHIN))

@@ -57,7 +57,7 @@ ANSWER_SIGNAL = "surecall.answer"
 CALL_UPDATE = "call"
 TOOLS_UPDATE = "tools"
 DELIVERED_SIGNAL = "delivered"
-IS_OPEN_QUERY = "is_open"
+OPEN_CALLS_QUERY = "open_calls"
 DECISION_QUERY = "decision"
 CHECKPOINT_QUERY = "surecall.checkpoint"
 

@@ -16,7 +16,7 @@ from surecall.protocol.messages import (
     BAD_REQUEST,
     CALL_UPDATE,
     DELIVERED_SIGNAL,
-    IS_OPEN_QUERY,
+    OPEN_CALLS_QUERY,
     SEND_AGAIN,
     SESSION_TITLE,
     TOOLS_UPDATE,
@@ -228,9 +228,9 @@ class ToolSession(BaseRun[SessionRequest]):
         await self._wait_until_working()
         return pack(await self.scheduler.local(ListTools(run=self.state.run, offset=max(offset, 0)), ToolPage))
 
-    @workflow.query(name=IS_OPEN_QUERY, description="Whether the call with this id has yet to end")
-    def is_open(self, call_id: str) -> bool:
-        return any(each.call.id == call_id and each.settled is None for each in self.state.open_calls)
+    @workflow.query(name=OPEN_CALLS_QUERY, description="The ids of the calls that have yet to end")
+    def open_calls(self) -> list[str]:
+        return [each.call.id for each in self.state.open_calls if each.settled is None]
 
     async def take_message(self, say: SaySignal) -> str | None:
         state = self.state
