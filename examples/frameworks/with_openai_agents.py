@@ -11,10 +11,11 @@ from agents.tool_context import ToolContext
 
 import surecall
 
+TEMPORAL = os.environ.get("TEMPORAL_ADDRESS", "127.0.0.1:7233")
+
 
 async def guarded_tools(ticket: str, message_id: str, message: str) -> list[FunctionTool]:
-    temporal = await temporalio.client.Client.connect(os.environ.get("TEMPORAL_ADDRESS", "127.0.0.1:7233"))
-    session = await surecall.Client(temporal, "shop").session(ticket, user="li")
+    session = await surecall.Client(await temporalio.client.Client.connect(TEMPORAL), "shop").session(ticket, user="li")
     await session.say(message, id=message_id)  # after a restart, the same id keeps it the same turn
 
     async def call(ctx: ToolContext, arguments: str) -> str:

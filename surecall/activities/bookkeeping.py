@@ -160,7 +160,8 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             pending.put(connection, waiting, activity.info().workflow_run_id or "")
         elif call:
             pending.remove(connection, [call.id])
-        elif request.kind == "decision":  # the run has no such call, but a workflow task that failed may have listed it
+        elif request.kind == "decision" and "call_id" in request.data:
+            # The run has no such call, but a workflow task that failed may have listed it.
             pending.remove_of_workflow(connection, request.run.id, _workflow_id(), request.data["call_id"])
         work.save(connection)
         return Noted(message_id=message_id)

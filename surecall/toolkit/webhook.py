@@ -3,10 +3,10 @@
 import base64
 import binascii
 import hmac
+import json
 import time
 from typing import Any
 
-from surecall._utils.text import dumps
 from surecall.protocol.errors import DeclarationError, ToolError
 from surecall.toolkit.web import exchange, require_url
 
@@ -37,7 +37,7 @@ class Webhook:
 
     async def send(self, id: str, event: dict[str, Any]) -> None:
         """`id` is the same for each attempt, so that the receiver can drop a repeat."""
-        body = dumps(event).encode()
+        body = json.dumps(event).encode()
         headers = self.headers(id, int(time.time()), body)
         status, _ = await exchange("The webhook", self._url, {}, timeout=_SECONDS, post=body, headers=headers)
         if not 200 <= status < 300:

@@ -81,9 +81,7 @@ class Scheduler:
         try:
             return await self._count(handle)
         except (ApplicationError, TemporalTimeoutError) as cause:  # a local activity's errors are not wrapped
-            details: dict[str, Any] = {"scheduled_event_id": 0, "started_event_id": 0, "retry_state": None}
-            name = ACTIVITY_NAMES[type(request)]
-            raise ActivityError(cause.message, identity="", activity_type=name, activity_id="", **details) from cause
+            raise _activity_error(cause.message, ACTIVITY_NAMES[type(request)]) from cause
 
     async def remote(
         self,
@@ -136,6 +134,11 @@ class Scheduler:
             asyncio.get_running_loop().call_soon(handle.cancel)
         try:
             return await self._count(handle)
+        except asyncio.CancelledError as cause:
+            if not (self.stopping and handle.cancelled()):
+                raise
+            # It was cancelled in the very workflow task that scheduled it, so it never ran.
+            raise _activity_error("The run was stopped.", "") from cause
         finally:
             self._stoppable.remove(handle)
 
@@ -189,6 +192,11 @@ class Scheduler:
             priority=fair_share(self.state.run.tenant),
             **{"retry_policy": PATIENT, **options},
         )
+
+
+def _activity_error(message: str, name: str) -> ActivityError:
+    details: dict[str, Any] = {"scheduled_event_id": 0, "started_event_id": 0, "retry_state": None}
+    return ActivityError(message, identity="", activity_type=name, activity_id="", **details)
 
 
 def cause_of(error: BaseException) -> str:
