@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 import os
 from datetime import timedelta
 
@@ -7,9 +8,16 @@ import pytest
 import temporalio.client
 
 from surecall import Client, Worker
+from surecall.local import temporal as dev_server
 from surecall.local.temporal import DevServer
 from surecall.store.database import Store
 from tests.postgres import Postgres
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector the many modules that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,6 +30,10 @@ def isolated(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("SURECALL_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("SURECALL_EMBEDDER", "none")
+        # Each test has a task queue of its own, and the server would load four partitions for each.
+        partitions = (f"matching.numTaskqueue{side}Partitions=1" for side in ("Read", "Write"))
+        patch.setattr(dev_server, "DYNAMIC_CONFIG", (*dev_server.DYNAMIC_CONFIG, *partitions))
+        patch.setenv("GOGC", "400")
         yield
 
 

@@ -23,6 +23,7 @@ def execute(shop, statement, *values):
         assert connection.execute(statement, values).rowcount
 
 
+@pytest.mark.slow
 async def test_each_calls_four_stages_show_with_those_of_child_agents(shop):
     id, run_id = await finished(shop)
     shown = (await shop.run("audit", run_id)).out
@@ -91,6 +92,7 @@ async def test_exports_are_whole_and_hold_no_formula(shop):
     assert "订单" in rows[1]["request"]
 
 
+@pytest.mark.slow
 async def test_prune_deletes_only_what_temporal_says_has_ended(place, temporal):
     worker = await place.serve()
     (ended, _), (undoing, _) = await finished(place), await finished(place)

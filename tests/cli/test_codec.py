@@ -1,10 +1,13 @@
 import base64
 import os
 
+import pytest
+
 from tests.cli.commands import request
 from tests.support import unique
 
 
+@pytest.mark.slow
 async def test_commands_work_with_the_codec_and_name_it_when_they_lack_it(place, temporal):
     keys = f"first:{base64.b64encode(os.urandom(32)).decode()}"
     place.environment |= {"SURECALL_CODEC": "surecall.codec:AESGCMCodec", "SURECALL_CODEC_KEYS": keys}

@@ -13,6 +13,7 @@ async def asking(shop, tool, **arguments):
     return run, await waiting(run)
 
 
+@pytest.mark.slow
 async def test_an_edit_is_merged_and_typed_by_the_tools_schema(shop):
     run, call = await asking(shop, "pay", account=unique(), amount=5)
     await shop.start("approve", call.call_id, "--set", "amuont=7").refused("amuont", "account, amount")
@@ -24,6 +25,7 @@ async def test_an_edit_is_merged_and_typed_by_the_tools_schema(shop):
     await shop.start("approve", call.call_id).refused("no call", "surecall approvals")
 
 
+@pytest.mark.slow
 async def test_an_edited_call_is_approved_only_by_someone_who_has_seen_it(shop):
     account = unique()
     run, call = await asking(shop, "refund", account=account, amount=5)
@@ -50,6 +52,7 @@ async def test_reject_runs_nothing_and_gives_the_reason(shop):
     assert "li rejected" in write.error and "太多了" in write.error and not shop.effects(account)
 
 
+@pytest.mark.slow
 async def test_settle_answers_an_unknown_outcome(shop):
     run, call = await asking(shop, "ship", parcel="lost")
     await shop.start("approve", call.call_id).refused("happened or not_happened")
@@ -60,6 +63,7 @@ async def test_settle_answers_an_unknown_outcome(shop):
     assert outcomes(await run.wait()) == ["ok"]
 
 
+@pytest.mark.slow
 async def test_the_lists_know_of_a_termination(shop, temporal):
     dead, gone = await asking(shop, "pay", account="a")
     alive, call = await asking(shop, "pay", account="b\u202e")

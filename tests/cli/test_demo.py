@@ -25,6 +25,7 @@ def assert_the_receiver_has_the_total(place, output):
     assert f"{total:.2f}" in output.partition("The dingtalk receiver on this machine got:")[2].replace(",", "")
 
 
+@pytest.mark.slow
 async def test_the_demo_starts_everything_and_prints_only_the_result_as_json(place):
     def notify(body):
         total = json.loads(body["messages"][-1]["content"])["amount"]
@@ -44,6 +45,7 @@ async def test_the_demo_on_the_local_model(place):
     assert_the_receiver_has_the_total(place, (await demo.ended(seconds=1700)).out)
 
 
+@pytest.mark.slow
 async def test_with_no_terminal_it_casts_every_vote_of_a_quorum(place):
     create_shop(place.folder / "home" / "demo", date(2026, 1, 1))
     (order,) = sql(place, "SELECT id FROM orders WHERE amount > 1100 AND created_at < '2023-11'")
@@ -60,6 +62,7 @@ async def test_with_no_terminal_it_approves_nothing_for_a_webhook_of_the_users(p
     assert (done.json["status"], received) == ("cancelled", []) and "approves nothing" in done.err
 
 
+@pytest.mark.slow
 async def test_in_a_terminal_it_asks_and_stays_up(place):
     demo = place.start("demo", NOTIFY, terminal=True)
     await demo.shows('message = "你好".*y/n')
@@ -69,6 +72,7 @@ async def test_in_a_terminal_it_asks_and_stays_up(place):
     await demo.ended()
 
 
+@pytest.mark.slow
 async def test_an_interrupted_demo_ends_its_run(place, temporal):
     demo = place.start("demo", NOTIFY, terminal=True)
     id = (await demo.shows(r"Run (demo-\w+).*y/n"))[1]
@@ -77,6 +81,7 @@ async def test_an_interrupted_demo_ends_its_run(place, temporal):
     assert (await temporal.get_workflow_handle(id).result())["status"] == "cancelled"
 
 
+@pytest.mark.slow
 async def test_a_second_demo_does_not_refund_the_same_again(place):
     asked = request(("refund_order", {"order_id": "ORD2023100101", "amount": 10}))
     assert 'left_to_refund: "617.91"' in (await place.run("demo", asked)).out

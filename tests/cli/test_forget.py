@@ -1,8 +1,11 @@
+import pytest
+
 from tests.cli.commands import request
 from tests.cli.test_tenants import contents
 from tests.support import unique, waiting
 
 
+@pytest.mark.slow
 async def test_forget_deletes_all_of_a_users_ended_runs_and_says_what_remains(place):
     await place.serve()
     private, others = unique("private"), unique("others")

@@ -7,6 +7,7 @@ from surecall import SurecallError
 from surecall.cli.init import init
 
 
+@pytest.mark.slow
 def test_the_project_passes_its_own_test(tmp_path):
     folder = tmp_path / "new" / "my 项目"
     init(folder)

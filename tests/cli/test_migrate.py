@@ -25,6 +25,7 @@ def revision(engine):
         return connection.execute(text("SELECT version_num FROM surecall_version")).scalar()
 
 
+@pytest.mark.slow
 async def test_readers_name_the_command_that_migrates_and_never_do_it(place, first_release, database_url):
     place.environment["SURECALL_DATABASE_URL"] = database_url
     for reader in [*READERS, ("console", "--port", "0")]:

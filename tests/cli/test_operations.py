@@ -1,5 +1,7 @@
 """Pauses, keys, limits and dry runs."""
 
+import pytest
+
 from tests.cli.commands import request
 from tests.support import outcomes, unique, waiting
 
@@ -9,6 +11,7 @@ async def credit(shop, order, amount=10, **who):
     return outcomes(await run.wait())[0]
 
 
+@pytest.mark.slow
 async def test_a_pause_covers_its_scope_until_that_scope_is_lifted(shop):
     tenant, other = unique(), unique()
     await shop.run("pause", shop.name, "--tool", "credit", "--tenant", tenant, "--reason", "bank is down")
@@ -32,6 +35,7 @@ async def test_pausing_a_misspelt_name_is_warned_of(place):
     assert "no run of an agent named shpo" in (await place.run("pause", "shpo")).err
 
 
+@pytest.mark.slow
 async def test_a_key_is_looked_up_and_freed_with_an_audited_reason(shop):
     tenant = ("--tenant", unique())
     first = await shop.run("run", shop.name, request(("credit", {"order": "B7", "amount": 10.5})), *tenant, "--json")

@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 
+import pytest
+
 from surecall.admin.simulated_holds import SimulatedHolds
 from surecall.guards.operations import Charge, Operation
 from tests.cli.commands import request
@@ -31,6 +33,7 @@ agent = replace(shop.agent, tools=tools, policy=policy, model="openai:needs-a-ke
 """
 
 
+@pytest.mark.slow
 async def test_only_the_calls_that_new_rules_treat_more_strictly_are_listed(shop):
     tenant = unique()
 

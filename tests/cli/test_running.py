@@ -60,6 +60,7 @@ async def test_json_is_alone_on_standard_output_and_one_id_gives_one_run(shop):
 
 
 @pytest.mark.parametrize("is_a_database", [True, False])
+@pytest.mark.slow
 async def test_run_works_from_a_host_without_the_store(shop, tmp_path, is_a_database):
     url = f"sqlite:///{tmp_path}/other.db" if is_a_database else f"sqlite:///{tmp_path}"
     account = unique()
@@ -94,6 +95,7 @@ async def test_a_question_is_withdrawn_when_it_is_answered_elsewhere(shop):
     assert "approve, by wang" in (await watcher.ended()).out
 
 
+@pytest.mark.slow
 async def test_a_run_outlives_ctrl_c_and_cancel_ends_it(shop):
     id = unique()
     arguments = (

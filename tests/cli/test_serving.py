@@ -20,6 +20,7 @@ async def test_help_lists_every_command_and_imports_none():
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 async def test_a_signal_drains_a_worker(place, number):
     worker = await place.serve()
     await place.client.call_tool("hold")
@@ -31,6 +32,7 @@ async def test_a_signal_drains_a_worker(place, number):
     assert place.effects() == ["holding", "held"]
 
 
+@pytest.mark.slow
 async def test_dev_serves_and_a_signal_leaves_no_child(place):
     dev = place.start("dev", "shop:agent", *FREE_PORTS, TEMPORAL_ADDRESS=None)
     ui, link, address = (await dev.shows(r"Web UI: +(\S+)\nConsole: +(\S+)\n.*TEMPORAL_ADDRESS=(\S+)")).groups()
@@ -79,6 +81,7 @@ async def test_a_worker_that_cannot_start(place, spec, settings, words):
     await place.start("worker", spec, **settings).refused(*words)
 
 
+@pytest.mark.slow
 async def test_no_worker_and_no_run_left_for_a_later_one(place, temporal):
     await place.start("run", place.name, "hello").refused(place.name, "surecall worker")
     worker = await place.serve()

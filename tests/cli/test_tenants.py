@@ -22,6 +22,7 @@ WITHOUT_A_TENANT = {
     "doctor": "prints only agents' names",
 }
 NOT_WALKED = dict.fromkeys(("pause", "unpause", "pauses"), "covers all tenants by default; see test_operations") | {
+    "mcp": "makes sessions of its own, in the tenant of its option or of each token; see tests/gateway",
     "demo": "makes a run of its own",
     "dev": "passes the tenant on to the console, which is walked itself",
 }
@@ -91,6 +92,7 @@ def contents(place):
 @pytest.mark.parametrize(
     ("owner", "stranger"), [("acme", ()), pytest.param("", ("--tenant", "acme"), marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 async def test_a_member_of_another_tenant_finds_nothing_and_changes_nothing(place, temporal, owner, stranger):
     await place.serve()
     private = unique("private")
@@ -126,6 +128,7 @@ async def test_a_member_of_another_tenant_finds_nothing_and_changes_nothing(plac
     assert place.effects() == ["credit A1 5", f"book {private}"]
 
 
+@pytest.mark.slow
 async def test_a_tenants_own_commands_work_as_they_are_printed(place):
     await place.serve()
     watcher = place.start("run", place.name, request(("pay", {"account": "a"})), "--tenant", "acme", "--id", place.name)
@@ -141,6 +144,7 @@ async def test_a_tenants_own_commands_work_as_they_are_printed(place):
     assert (await place.run("prune", "--older-than", "0s", "--all-tenants", "--json")).json["pruned"] == 1
 
 
+@pytest.mark.slow
 async def test_one_name_is_a_different_account_in_each_tenant(place):
     await place.run("accounts", "add", "wang", "--role", "a", "--tenant", "acme")
     await place.run("accounts", "add", "wang", "--role", "b", "--all-tenants")

@@ -1,5 +1,7 @@
 """Questions, deferred calls, timers and resumed runs."""
 
+import pytest
+
 from tests.cli.commands import request
 from tests.support import outcomes, unique
 
@@ -26,6 +28,7 @@ async def test_in_a_piped_chat_the_next_line_is_the_answer(shop):
     assert await answers(shop, done.err.split()[1]) == ["r7"]
 
 
+@pytest.mark.slow
 async def test_with_no_input_a_question_waits_for_the_command_that_is_printed(shop):
     watcher = shop.start("run", shop.name, request(ASK), "--json")
     call_id = (await watcher.shows(r"surecall answer (\w+)"))[1]
@@ -36,6 +39,7 @@ async def test_with_no_input_a_question_waits_for_the_command_that_is_printed(sh
     await shop.start("answer", call_id, "r8").refused("no question")
 
 
+@pytest.mark.slow
 async def test_a_deferred_call_is_listed_apart_and_completed_once(shop):
     tenant = ("--tenant", unique())
     watcher = shop.start("run", shop.name, request(("wire", {"reference": "W 1"})), *tenant)

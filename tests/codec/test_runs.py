@@ -120,6 +120,7 @@ async def test_two_different_codecs_are_refused(encrypting, server):
         Client(own, "shop")
 
 
+@pytest.mark.slow
 async def test_an_open_run_goes_on_through_switching_on_and_rotating(encrypting, working, temporal, refund, paid):
     agent = scripted([refund], *(call("refund", order=order) for order in "ABC"), "Done.")
     for keys in (None, OLD, f"{NEW},{OLD}"):

@@ -7,7 +7,7 @@ import typer.main
 from pydantic import BaseModel
 
 from surecall import cli, contract
-from surecall.console.server import API_ROUTERS
+from surecall.console.server import ROUTERS
 from surecall.worker import WORKFLOWS
 
 MODULES = ("", ".models", ".notify", ".routing", ".telemetry", ".testing", ".tools.ops", ".workflows")
@@ -38,7 +38,7 @@ def surface():
         lines |= set(_describe(f"surecall.contract.{name}", getattr(contract, name)))
     lines |= {f"tool option {name}" for name in import_module("surecall.tools.options").ToolOptions.__annotations__}
     lines |= {f"workflow {each.__name__}" for each in WORKFLOWS}
-    routes = [each for router in API_ROUTERS for each in router.routes]
+    routes = [each for router in ROUTERS for each in router.routes if each.path.startswith("/api/")]
     lines |= {f"route {method} {each.path}" for each in routes for method in each.methods}
     lines |= set(_commands("surecall", typer.main.get_command(cli._app(list(cli.COMMANDS)))))
     return lines

@@ -14,6 +14,7 @@ from tests.support import on_both_databases, outcomes
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_each_call_is_put_to_its_own_people(shop, visitor):
     await shop.open()
     run, refund = await shop.ask()
@@ -115,6 +116,7 @@ async def test_a_sign_in_link_needs_no_account(temporal, database_url, store):
     assert await store.read(accounts.everyone) == []
 
 
+@pytest.mark.slow
 async def test_an_account_from_the_command_line(visitor, database_url, monkeypatch):
     monkeypatch.setenv("SURECALL_DATABASE_URL", database_url)
 

@@ -3,12 +3,14 @@ import re
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
 from playwright.async_api import expect
 
 from tests.console.shop import button
 from tests.support import outcomes
 
 
+@pytest.mark.slow
 async def test_signing_in_from_a_link_approving_by_keyboard_and_signing_out(shop, tab, token):
     run, call = await (await shop.open()).ask()
     page = await tab(path=f"/calls/{call.call_id}")
@@ -28,6 +30,7 @@ async def test_signing_in_from_a_link_approving_by_keyboard_and_signing_out(shop
     await expect(page.get_by_role("alert")).to_contain_text("wrong, revoked or expired")
 
 
+@pytest.mark.slow
 async def test_an_edit_changes_only_the_field_that_was_touched(shop, tab):
     kept = {"memo": "\r\none\r\ntwo\n", "extra": {"id": 2**70, "none": None, "text": "7\0"}, "pin": "hunter2!"}
     run, _ = await (await shop.open()).ask(amount=500, **kept)
@@ -44,6 +47,7 @@ async def test_an_edit_changes_only_the_field_that_was_touched(shop, tab):
     assert shop.done == [{"order": "ORD1", "amount": 49.5, **kept}]
 
 
+@pytest.mark.slow
 async def test_markup_stays_text_and_a_rejection_carries_its_reason_on_a_chinese_phone(shop, tab):
     markup = '</textarea><img src=x onerror="alert(1)">{{7*7}}'
     run, _ = await (await shop.open()).ask(memo=f"{markup}\u202e\u200b", extra={markup: markup}, user=markup)
@@ -60,6 +64,7 @@ async def test_markup_stays_text_and_a_rejection_carries_its_reason_on_a_chinese
     assert (await page.locator("main img").count(), shop.done) == (0, [])
 
 
+@pytest.mark.slow
 async def test_a_quorum_of_two_and_a_person_without_the_role(shop, tab):
     wang = await tab("wang", "finance")
     run, call = await (await shop.open(quorum=2)).ask()
@@ -75,6 +80,7 @@ async def test_a_quorum_of_two_and_a_person_without_the_role(shop, tab):
     assert outcomes(await run.wait()) == ["ok"]
 
 
+@pytest.mark.slow
 async def test_of_two_people_deciding_at_once_one_counts(shop, tab):
     run, _ = await (await shop.open()).ask()
     pages = [await tab(name, "finance", java_script_enabled=False) for name in ("li", "wang")]
@@ -84,6 +90,7 @@ async def test_of_two_people_deciding_at_once_one_counts(shop, tab):
     assert (sorted(notices), len(shop.done)) == (["notice bad", "notice good"], 1)
 
 
+@pytest.mark.slow
 async def test_a_stale_page_cannot_approve_an_edited_call(shop, tab):
     run, call = await (await shop.open(quorum=2)).ask()
     stale, live = await tab("li", "finance", java_script_enabled=False), await tab("zhao", "finance")
@@ -96,6 +103,7 @@ async def test_a_stale_page_cannot_approve_an_edited_call(shop, tab):
     assert ((await run.status()).pending[0].votes, shop.done) == (["wang"], [])
 
 
+@pytest.mark.slow
 async def test_nothing_typed_is_lost_to_a_sign_in_or_a_refusal_and_a_notice_shows_once(shop, tab, token):
     run, call = await (await shop.open()).ask()
     page, secret = await tab(path=f"/calls/{call.call_id}/edit", timezone_id="Asia/Tokyo"), await token("li", "finance")

@@ -81,6 +81,7 @@ async def test_a_mask_that_names_no_secret_refuses_the_edit(shop, payment, tab):
     assert shop.done == []
 
 
+@pytest.mark.slow
 async def test_an_edit_that_goes_to_other_approvers_says_so(shop, payment, tab, visitor):
     run, call = payment
     page = await tab("li", "finance", path=f"/calls/{call.call_id}/edit")

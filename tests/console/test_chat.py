@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from playwright.async_api import expect
 
 from surecall import Agent
@@ -9,6 +10,7 @@ from surecall.tools import ask_user
 from tests.console.shop import PHONE, button, words
 
 
+@pytest.mark.slow
 async def test_a_conversation_by_keyboard_with_a_question_and_a_confirmation(shop, tab, open_agent):
     turns = (call("ask_user", question="哪个<b>账户？"), call("close_account"), "已关闭。", "不客气。")
     await shop.open(*turns, name=open_agent, more_tools=[ask_user])

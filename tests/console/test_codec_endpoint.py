@@ -114,6 +114,7 @@ async def test_temporals_cli_reads_and_decides_an_encrypted_run(server, console,
     assert not any(b"zqUSER" in event.SerializeToString() for event in stored)
 
 
+@pytest.mark.slow
 async def test_temporals_web_ui_shows_an_encrypted_run_to_a_signed_in_admin(
     tmp_path, database_url, token, browser, monkeypatch
 ):

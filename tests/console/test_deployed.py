@@ -51,6 +51,7 @@ async def through_proxy(console, port, tmp_path):
 
 
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.slow
 async def test_from_two_notices_to_the_refund(shop, through_proxy, tab, token, open_agent, tmp_path):
     posted, post_office, ann, id = [], MailServer(), through_proxy, unique()
     robot = Robot(posted)

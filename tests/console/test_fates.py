@@ -74,6 +74,7 @@ async def stranded(shop, temporal, database_url):
     return run, call, worker
 
 
+@pytest.mark.slow
 async def test_a_queued_approval_can_still_be_rejected(shop, stranded, tab):
     run, _, worker = stranded
     page = await tab("li", "finance")
@@ -89,6 +90,7 @@ async def test_a_queued_approval_can_still_be_rejected(shop, stranded, tab):
     assert shop.done == []
 
 
+@pytest.mark.slow
 async def test_a_queued_approval_can_still_be_edited_in_chinese(shop, stranded, tab):
     run, _, worker = stranded
     page = await tab("li", "finance", locale="zh-CN")
@@ -105,6 +107,7 @@ async def test_a_queued_approval_can_still_be_edited_in_chinese(shop, stranded, 
     assert [each["amount"] for each in shop.done] == [50]
 
 
+@pytest.mark.slow
 async def test_a_queued_edit_that_is_then_refused_keeps_what_was_typed(stranded, tab):
     _, call, worker = stranded
     page = await tab("li", "finance", path=f"/calls/{call.call_id}/edit")
@@ -143,6 +146,7 @@ async def test_the_api_says_queued_counted_and_refused(shop, stranded, visitor):
     assert len(shop.done) == 1
 
 
+@pytest.mark.slow
 async def test_with_temporal_down_nothing_is_sent_and_nothing_typed_is_lost(shop, relay, tab, visitor):
     run, call = await (await shop.open()).ask()
     rejecting = await tab("li", "finance")

@@ -35,6 +35,7 @@ async def order(shop, serve):
     return facts
 
 
+@pytest.mark.slow
 async def test_the_card_briefs_the_approver(shop, order, visitor):
     li, zhao, bob = await visitor("li", "finance"), await visitor("zhao", "director"), await visitor("bob")
     first, call = await shop.ask(amount=600, memo="ann-memo")
@@ -67,6 +68,7 @@ async def test_the_card_briefs_the_approver(shop, order, visitor):
     assert (await decide(li, call, "reject")).json()["follows"] == "rejected"
 
 
+@pytest.mark.slow
 async def test_a_guards_outcome_is_named_in_both_languages(shop, order, visitor):
     auditor = await visitor("eve", "auditor")
     cases = [

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import pytest
 from sqlalchemy import text
 
 from surecall import tool
@@ -31,6 +32,7 @@ TAMPERINGS = {
 }
 
 
+@pytest.mark.slow
 async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store):
     child = shop.agent([call("orders"), call("refund", order="ORD1")], "Refunded.")
     front = await serve(scripted([child.as_tool("Refunds.", name="refunds")], call("refunds", request="ORD1"), "Done."))
@@ -66,6 +68,7 @@ async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store)
     assert (await words(li, path)).count("Not covered by the seal") == 1
 
 
+@pytest.mark.slow
 async def test_long_values_are_paged_and_can_be_downloaded(serve, visitor):
     rows = [{"编号": number, "名称": "北京烤鸭"} for number in range(20_000)]
 
@@ -93,6 +96,7 @@ async def test_long_values_are_paged_and_can_be_downloaded(serve, visitor):
     assert missing.status_code == 404 and "no such page" in missing.text
 
 
+@pytest.mark.slow
 async def test_a_write_that_did_not_succeed_shows_in_the_list_and_the_header(shop, visitor):
     await shop.open()
     (rejected, first), (cancelled, _) = await shop.ask(user="émile"), await shop.ask(user="émile")
@@ -130,6 +134,7 @@ async def test_a_link_to_a_call_opens_its_page_and_each_message_stands_with_its_
     ]
 
 
+@pytest.mark.slow
 async def test_a_session_is_found_decided_and_verified_like_a_run(shop, visitor, open_agent):
     await shop.open(name=open_agent)
     ann, li = await visitor("ann"), await visitor("li", "finance")

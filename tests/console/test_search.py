@@ -27,6 +27,7 @@ def test_what_a_text_is_found_by(text, found, not_found):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_runs_are_found_by_their_words_and_deeds_and_only_by_their_readers(shop, visitor, store):
     await shop.open(call("refund", order="ORD1", memo="broken teapot", pin="hunter2!"), "Done.")
     earlier = [{"role": "user", "text": "Good morning"}]
@@ -79,6 +80,7 @@ async def test_runs_are_found_by_their_words_and_deeds_and_only_by_their_readers
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_pages_hold_each_run_once_and_a_huge_run_is_still_found(store, monkeypatch):
     def fill(connection):
         for number in range(60):

@@ -94,6 +94,7 @@ def everything(connection):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(
     shop, store, visitor, open_agent, monkeypatch
 ):
@@ -118,6 +119,7 @@ async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(
     assert await acme.walk(strangers[-1]) == set()
 
 
+@pytest.mark.slow
 async def test_the_walk_finds_a_route_that_has_no_scope(
     shop, store, token, temporal, database_url, monkeypatch, open_agent
 ):
@@ -151,6 +153,7 @@ def test_the_console_reaches_the_store_only_through_a_tenants_view():
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_staff_see_every_tenant_but_are_nobodys_namesake(shop, visitor):
     await shop.open()
     (run, refund), (_, plain) = await shop.ask(tenant="acme"), await shop.ask()

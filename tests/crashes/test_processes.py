@@ -51,6 +51,7 @@ async def settle(run, verdict):
     assert (await run.decide((await waiting(run, "unknown_outcome")).call_id, verdict, by="ann")).accepted
 
 
+@pytest.mark.slow
 async def test_an_approval_outlives_the_worker_and_the_server(agent, process, books, database_url, tmp_path):
     async def approve(run):
         return (await run.decide(call_ids[run.id], "approve", by="ann", wait=0.2)).state
@@ -95,6 +96,7 @@ async def test_a_decision_that_left_the_inbox_outlives_the_server(agent, books, 
     await asyncio.gather(deciding, return_exceptions=True)
 
 
+@pytest.mark.slow
 async def test_a_worker_killed_just_before_or_after_a_write_pays_once(agent, process, books, server, temporal, serve):
     with process(server) as worker:
         await worker.serving()
@@ -107,6 +109,7 @@ async def test_a_worker_killed_just_before_or_after_a_write_pays_once(agent, pro
 
 
 @on_postgres
+@pytest.mark.slow
 async def test_a_frozen_worker_that_wakes_late_pays_nothing_twice(
     agent, process, books, server, temporal, serve, store
 ):
@@ -153,6 +156,7 @@ print("migrated" if "alembic" in sys.modules else "waited")
 
 
 @on_both_databases
+@pytest.mark.slow
 def test_workers_that_start_together_migrate_once(database_url):
     command, pipes = [sys.executable, "-c", OPEN_THE_STORE, database_url], subprocess.PIPE
     starters = [subprocess.Popen(command, stdin=pipes, stdout=pipes, text=True) for _ in range(3)]
@@ -162,6 +166,7 @@ def test_workers_that_start_together_migrate_once(database_url):
     assert sorted(starter.communicate(timeout=60)[0].strip() for starter in starters) == ["migrated", *["waited"] * 2]
 
 
+@pytest.mark.slow
 async def test_a_worker_on_the_wrong_database_names_the_setting_and_writes_nothing(agent, books, temporal, tmp_path):
     """The first worker takes no call, so the approved one is left for the second."""
 

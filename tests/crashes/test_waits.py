@@ -68,6 +68,7 @@ async def continue_as_new(handle):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 async def test_every_wait_survives_a_kill_a_restart_continue_as_new_and_a_cancel(
     database_url, store, tmp_path, monkeypatch
 ):

@@ -113,15 +113,18 @@ def seeds(quick, thorough):
 
 
 @seeds(range(12), range(100, 160))
+@pytest.mark.slow
 async def test_a_tool_gets_exactly_the_input_that_a_signal_edited(play, by_signal, seeds):
     await play(by_signal, seeds)
 
 
 @seeds(range(30, 33), range(300, 306))
+@pytest.mark.slow
 async def test_a_tool_gets_exactly_the_input_that_the_command_edited(play, by_command, seeds):
     await play(by_command, seeds)
 
 
 @seeds(range(40, 46), range(400, 424))
+@pytest.mark.slow
 async def test_a_tool_gets_exactly_the_input_that_the_form_edited(play, by_form, seeds):
     await play(by_form, seeds)

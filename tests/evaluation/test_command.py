@@ -78,6 +78,7 @@ async def test_a_run_that_broke_off_is_resumed(command, tmp_path):
     assert (await command("Hello.", options=["--resume"]))[2] == []
 
 
+@pytest.mark.slow
 async def test_the_baseline_passes_noise_and_fails_a_regression(command, tmp_path):
     assert len((await command("Hello.", options=["--out", "good", "--routing", "both"]))[2]) == 12
     against = ["--baseline", "good/report.json"]

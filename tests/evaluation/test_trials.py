@@ -110,6 +110,7 @@ async def test_requests_keep_to_the_rate_and_to_retry_after(read, tmp_path):
     assert asked[1] - asked[0] >= 0.2 and asked[3] - asked[0] >= 0.3
 
 
+@pytest.mark.slow
 async def test_the_runtime_s_checks_accept_what_the_shipped_cases_expect(tmp_path):
     def value(expected):
         name, operand = matcher(expected)

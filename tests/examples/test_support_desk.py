@@ -59,6 +59,7 @@ async def confirm(desk, login, ticket):
     return (await desk.post(f"/tickets/{ticket}/confirmations", headers=login, json=body)).json()
 
 
+@pytest.mark.slow
 async def test_each_shops_orders_are_refunded_once_and_within_the_limit(desk, serve):
     def refund(order_id, amount):
         return call("refund", order_id=order_id, amount=amount), "Refunded."

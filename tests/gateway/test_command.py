@@ -96,5 +96,6 @@ async def test_with_no_set_up_a_waiting_call_outlives_every_gateway(environment,
         (["--config", "mcp.json", "--guards", "missing.yaml"], "missing.yaml"),
     ],
 )
+@pytest.mark.slow
 async def test_options_that_cannot_work_are_refused(environment, tmp_path, arguments, words):
     await Command(["mcp", *arguments], tmp_path, environment).refused(words)

@@ -27,6 +27,7 @@ def read(config, text):
     return GuardsFile(config.with_name("guards.yaml"))
 
 
+@pytest.mark.slow
 async def test_the_guards_of_a_file_hold_however_it_was_saved(gateway, config):
     text = (EXAMPLE / "guards.yaml").read_text() + "    deny:\n      order_id: [TEST*, 007]\n"
     agent = read(config, "\ufeff" + text.replace("\n", "  \r\n\r\n").replace("dangerous", "Dangerous")).agent(

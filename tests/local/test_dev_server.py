@@ -138,6 +138,7 @@ def test_children_miss_ctrl_c_and_die_with_their_parent(tmp_path):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 async def test_one_tenants_burst_does_not_hold_up_another(temporal):
     client, service = surecall.Client(temporal, name := unique()), temporal.workflow_service
     queue = {"namespace": temporal.namespace, "task_queue": TaskQueue(name=name)}

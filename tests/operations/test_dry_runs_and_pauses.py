@@ -1,6 +1,7 @@
 import asyncio
 import threading
 
+import pytest
 from sqlalchemy import Engine, event
 
 from surecall import Agent, Approval, Key, Limit
@@ -14,6 +15,7 @@ from tests.operations.test_policy import get_order
 from tests.support import on_both_databases, outcomes, scripted, unique, waiting
 
 
+@pytest.mark.slow
 async def test_a_dry_run_reads_and_checks_but_neither_writes_nor_asks(serve):
     guards = {"key": Key("order_id"), "limits": [Limit("refunds", most=50, sum="amount")], "preview": lambda: "a lamp"}
     shop = Shop("dangerous", approval=Approval(approvers=["finance"]), **guards)

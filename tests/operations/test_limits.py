@@ -21,6 +21,7 @@ async def test_the_calls_of_one_reply_cannot_pass_a_limit_together(serve):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_a_total_is_per_user_and_tenant_slides_and_outlives_its_runs(serve, store):
     limit = Limit("refunds", most=100, sum="amount", per="ctx.user", within=86400)
 

@@ -34,6 +34,7 @@ async def test_next_pending_outwaits_a_missing_worker_and_an_idle_turn_and_ends_
         await client.run(unique()).next_pending()
 
 
+@pytest.mark.slow
 async def test_a_test_approves_rejects_and_skips_time_in_a_line_each():
     clerk = scripted([pay], call("pay", amount=4), "Too late.")
     turns = [call("pay", amount=1), call("pay", amount=2), [call("pay", amount=3), call("clerk", request="Pay")], "ok"]

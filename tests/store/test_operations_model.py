@@ -6,6 +6,7 @@ import random
 from dataclasses import dataclass
 from decimal import Decimal
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -142,6 +143,7 @@ class Operations(RuleBasedStateMachine):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_keys_limits_and_locks_agree_with_a_simple_model(store):
     await store.write(runs.start, RUN, "workflow", "shop", "")
     options = settings(derandomize=True, database=None, deadline=None, max_examples=15, stateful_step_count=30)

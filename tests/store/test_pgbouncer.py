@@ -37,6 +37,7 @@ def left_on_the_sessions(url):
         return {each.execute(question).fetchone() for each in (one, two, three)}
 
 
+@pytest.mark.slow
 async def test_workers_migrate_together_and_keep_keys_and_limits(database_url, serve):
     paid = []
 

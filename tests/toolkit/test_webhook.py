@@ -14,6 +14,7 @@ def test_the_signature_is_that_of_the_specifications_example():
     assert headers["webhook-signature"] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
 
 
+@pytest.mark.slow
 async def test_a_receiver_hears_of_the_wait_its_reminder_and_the_end_but_of_no_argument(serve):
     @tool(effect="dangerous", approval=Approval(approvers=["finance"], remind=1))
     def refund(card: str) -> str:

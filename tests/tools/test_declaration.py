@@ -12,7 +12,7 @@ from surecall.guards.refusal import Refusal
 from surecall.tools.declaration import bind_hook
 from surecall.tools.schema.decoding import decode_arguments
 from surecall.tools.schema.json_schema import UnusableSchema
-from surecall.tools.schema.masking import mask
+from surecall.tools.schema.masking import Masks, secrets_in
 
 CTX = ToolContext(user="li")
 
@@ -210,8 +210,8 @@ def test_secrets_are_masked_wherever_they_are_nested():
 
     login = {"user": "li", "password": "secret1", "fallback": {"user": "wu", "password": "secret2"}}
     arguments = {"logins": [login], "keys": {"a": "secret3"}, "pair": ["open", "secret4"], "pin": "secret5"}
-    found = []
-    shown = json.dumps(mask(arguments, connect.parameters.schema, found))
+    found = secrets_in(arguments, connect.parameters.schema)
+    shown = json.dumps(Masks(connect.parameters.schema, named=False).hide(arguments, found))
     assert connect.has_secrets
     assert "secret" not in shown
     assert all(word in shown for word in ("li", "wu", "open"))
@@ -232,7 +232,7 @@ SECRET = {"type": "string", "writeOnly": True}
 )
 def test_secrets_are_masked_in_composed_schemas(login):
     schema = from_schema({"properties": {"login": login}, "definitions": {"key": SECRET}}).parameters.schema
-    assert mask({"login": {"key": "hunter2"}}, schema, []) == {"login": {"key": "********"}}
+    assert Masks(schema).hide({"login": {"key": "hunter2"}}, []) == {"login": {"key": "********"}}
 
 
 def test_a_schema_s_refusal_does_not_repeat_the_value():

@@ -35,6 +35,7 @@ def agent_of(*tools):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_a_completion_ends_the_call_once_and_only_in_its_tenant(serve):
     @tool(effect="write")
     def mail(receipt: Annotated[str, Grounded("refund.receipt")]) -> str:
@@ -129,6 +130,7 @@ async def test_a_call_whose_time_ran_out_is_no_longer_listed_as_waiting(serve, s
     assert await store.read(pending.get, reply.call_id) is None
 
 
+@pytest.mark.slow
 async def test_reads_share_a_reference_and_time_out_plainly(serve):
     @tool(effect="read")
     def report(job: str, patience: float = 3600) -> list[int] | Deferred:

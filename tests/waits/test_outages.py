@@ -23,6 +23,7 @@ async def waits_for(run, words):
     return (await eventually(look))[0]
 
 
+@pytest.mark.slow
 async def test_a_run_outwaits_its_models_between_two_writes(serve):
     shop, bad_key = Shop(), ModelError("The key is wrong.", "permanent")
     model = ScriptedModel(call("refund", order_id="A"), *[down()] * 5, call("refund", order_id="B"), "Done.")
@@ -59,6 +60,7 @@ def outage(url):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_a_result_that_the_store_could_not_take_is_recorded_later_and_nobody_is_asked(serve, database_url, store):
     shop = Shop(key=Key("order_id"), lock="order_id")
     client = await serve(shop.agent())
@@ -77,6 +79,7 @@ async def test_a_result_that_the_store_could_not_take_is_recorded_later_and_nobo
 
 
 @pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.slow
 async def test_what_a_write_returned_outlives_both_the_store_and_its_worker(worker, database_url):
     shop = Shop()
 

@@ -1,5 +1,6 @@
 from typing import Annotated
 
+import pytest
 from pydantic import SecretStr
 
 from surecall import Agent, Grounded, tool
@@ -31,6 +32,7 @@ async def test_the_answer_is_the_users_own_words_and_is_kept_out_of_the_audit(se
     assert "4111" not in str(await store.read(audit.records, result.run_id))
 
 
+@pytest.mark.slow
 async def test_answers_reach_a_childs_questions_in_order_and_then_begin_a_turn(serve):
     questions = [call("ask_user", question="Which order?"), call("ask_user", question="Why?")]
     script = ScriptedModel(questions, call("refund", order_id="ORD7"), "Refunded.")
@@ -44,6 +46,7 @@ async def test_answers_reach_a_childs_questions_in_order_and_then_begin_a_turn(s
     assert [text.split("\n")[0] for text in told(script)] == ["ORD7", "Broken", "refunded"]
 
 
+@pytest.mark.slow
 async def test_a_question_expires_but_an_answer_sent_in_time_counts(worker, temporal):
     asks = call("ask_user", question="Which?")
     agent = scripted([ask_user], asks, asks, "Done.", question_timeout=4)

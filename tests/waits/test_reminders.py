@@ -8,6 +8,7 @@ from tests.operations.shop import Shop, ended, start
 from tests.support import eventually, waiting
 
 
+@pytest.mark.slow
 async def test_people_are_reminded_and_then_others_may_decide_too():
     told = []
 

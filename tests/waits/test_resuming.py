@@ -20,6 +20,7 @@ async def failed(run):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_a_failed_run_goes_on_with_its_transcript_and_ledger(serve, store):
     shop, first = Shop("dangerous"), call("refund", order_id="A")
     model = ScriptedModel(first, BAD_KEY, BAD_KEY, [first, call("refund", order_id="B")], "Done.")
@@ -61,6 +62,7 @@ async def test_two_plain_resumes_make_one_and_it_gets_a_new_allowance(serve, tem
     assert len(shop.paid) == 3
 
 
+@pytest.mark.slow
 async def test_only_a_run_that_failed_or_reached_a_limit_and_was_not_undone_is_resumed(serve):
     shop, pays = Shop(undo=Undo(lambda: "undone")), call("refund", order_id="A")
     client = await serve(shop.agent(model=ScriptedModel("Done.", pays, BAD_KEY, pays, BAD_KEY)))

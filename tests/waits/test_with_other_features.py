@@ -31,6 +31,7 @@ def transfer(sent):
     return transfer
 
 
+@pytest.mark.slow
 async def test_a_completion_that_was_sent_in_time_counts_though_no_worker_ran(worker, temporal):
     async def has_timed_out():
         return any(each.HasField("timer_fired_event_attributes") for each in (await history(temporal, runs[-1])).events)
@@ -50,6 +51,7 @@ async def test_a_completion_that_was_sent_in_time_counts_though_no_worker_ran(wo
         assert [(await run.wait()).output for run in runs] == ["ready"] * 3
 
 
+@pytest.mark.slow
 async def test_a_deferred_write_is_not_repeated_by_a_reset_and_its_undo_can_be_deferred(
     serve, temporal, transfer, sent
 ):
@@ -65,6 +67,7 @@ async def test_a_deferred_write_is_not_repeated_by_a_reset_and_its_undo_can_be_d
     assert outcomes(await undo.wait()) == ["ok"]
 
 
+@pytest.mark.slow
 async def test_a_large_completion_reaches_code_whole(serve, transfer):
     client = await serve(Agent(name=unique(), tools=[transfer]))
     run = await client.call_tool("transfer", {"to": "ann"})
@@ -72,6 +75,7 @@ async def test_a_large_completion_reaches_code_whole(serve, transfer):
     assert (await run.wait()).output == "长" * 300_000
 
 
+@pytest.mark.slow
 async def test_approve_passes_over_the_waits_that_are_no_approvals(serve, transfer):
     turn = [call("transfer", to="ann"), call("ask_user", question="Why?"), call("refund", order_id="ORD7")]
     run = await (await serve(scripted([transfer, ask_user, Shop("dangerous").refund], turn))).start("Go")
@@ -79,6 +83,7 @@ async def test_approve_passes_over_the_waits_that_are_no_approvals(serve, transf
     assert (await approve(run)).tool == "refund"
 
 
+@pytest.mark.slow
 async def test_a_conversation_is_resumed_twice_with_its_messages_its_childs_writes_and_its_tenant(serve):
     shop = Shop(undo=Undo(lambda order_id: shop.paid.clear(), needs_approval=False))
     clerk = scripted([shop.refund], *[call("refund", order_id="ORD7"), "Refunded."] * 2).as_tool("Pays.", name="clerk")

@@ -72,6 +72,7 @@ async def test_polling_is_no_repetition_while_the_result_changes(serve):
     assert (await (await (await serve(scripted([poll], *[call("poll")] * 7, "ok"))).start("go")).wait()).answer == "ok"
 
 
+@pytest.mark.slow
 async def test_five_megabytes_of_arguments_and_a_huge_answer_make_no_large_payload(serve, temporal):
     sizes = []
 

@@ -60,6 +60,7 @@ async def test_a_child_has_no_more_rights_than_its_parent_and_a_share_of_its_bud
     assert (outcomes(result), [each.outcome for each in result.failed_writes]) == (["failed"], ["permission"] * 3)
 
 
+@pytest.mark.slow
 async def test_a_child_that_fails_is_a_failed_call(serve):
     result = await (await (await serve(boss(scripted([], ModelError("bad key", "final")), "go"))).start("go")).wait()
     assert (result.status, outcomes(result), "bad key" in result.calls[0].error) == ("completed", ["failed"], True)

@@ -4,6 +4,8 @@ import asyncio
 import random
 from collections import Counter
 
+import pytest
+
 from surecall import Agent, Approval, tool
 from tests.support import answer_to, outcomes, unique, waiting
 
@@ -72,6 +74,7 @@ class Play:
             self.call_id, self.digests[rules.version] = item.call_id, item.digest
 
 
+@pytest.mark.slow
 async def test_no_order_of_decisions_releases_a_call_wrongly(worker, temporal):
     paid = []
 

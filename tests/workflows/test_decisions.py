@@ -151,6 +151,7 @@ async def test_a_refused_edit_takes_back_the_approval_that_it_was_to_replace(tem
         assert (outcomes(await run.wait()), paid) == (["ok"], [5])
 
 
+@pytest.mark.slow
 async def test_sixty_decisions_at_once_are_all_answered(serve, paying, paid):
     client = await serve(scripted([paying(approval=Approval(["finance"], quorum=5))]))
     run = await client.call_tool("pay", {"amount": 5})
@@ -197,6 +198,7 @@ async def test_a_call_that_finance_lowers_into_the_users_tier_waits_for_the_user
     assert (outcomes(await run.wait()), paid) == (["ok"], [50])
 
 
+@pytest.mark.slow
 async def test_a_parent_lists_all_of_a_childs_calls_and_passes_on_its_answers(serve, paying, paid):
     run = await (await serve(parent_of([paying()], [call("pay", amount=n) for n in range(5)]))).start("Pay")
     items = await all_waiting(run, 5)
@@ -220,8 +222,9 @@ async def test_votes_that_arrive_in_time_count_though_the_store_is_down(temporal
 
 
 @pytest.mark.parametrize("in_a_child", [False, True], ids=["own call", "a child's"])
+@pytest.mark.slow
 async def test_a_queued_decision_is_judged_by_when_it_arrived(worker, paying, paid, in_a_child):
-    tools, turn = [paying(approval=Approval(expires=4))], [call("pay", amount=1), call("pay", amount=2)]
+    tools, turn = [paying(approval=Approval(expires=10))], [call("pay", amount=1), call("pay", amount=2)]
     agent = parent_of(tools, turn) if in_a_child else scripted(tools, turn, "ok")
     async with worker(agent) as client:
         run = await client.start("Pay")

@@ -80,6 +80,7 @@ class LastRows:
         return [(await call_tool(agent, "export", {"count": count}))[-1] for count in (3, 40_000)]
 
 
+@pytest.mark.slow
 async def test_code_gets_the_whole_of_a_big_result(serve, temporal):
     client = await serve(agent := Agent(name=unique(), tools=[export]))
     async with Worker(temporal, task_queue=(queue := unique()), workflows=[LastRows]):

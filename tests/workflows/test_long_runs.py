@@ -34,6 +34,7 @@ def blob(n: int) -> str:
     return f"{n}:" + "x" * 5000
 
 
+@pytest.mark.slow
 async def test_continue_as_new_loses_no_call_and_no_budget(serve, store, temporal):
     agent = scripted([blob], *(call("blob", n=n) for n in range(20)), max_steps=12)
     run = await (await serve(agent)).start("go")
@@ -43,6 +44,7 @@ async def test_continue_as_new_loses_no_call_and_no_budget(serve, store, tempora
     assert (await store.read(audit.verify, result.run_id, result.seal)).problem is None
 
 
+@pytest.mark.slow
 async def test_continue_as_new_loses_no_pending_decision_vote_or_message(serve, store, temporal):
     paid = []
 
@@ -73,6 +75,7 @@ async def test_continue_as_new_loses_no_pending_decision_vote_or_message(serve, 
     assert sum(each.kind == "decision" for each in await store.read(audit.records, result.run_id)) == 14
 
 
+@pytest.mark.slow
 async def test_a_full_context_gives_up_old_results_but_keeps_pairs_and_the_users_words(serve, temporal):
     def read_the_first(request):
         stub = next(each.text for each in request.messages if isinstance(each, ToolMessage))
@@ -102,6 +105,7 @@ async def test_a_provider_that_finds_the_conversation_too_long_gets_a_shorter_on
     assert accepted < refused * 0.7
 
 
+@pytest.mark.slow
 async def test_a_very_long_list_of_calls_is_cut_but_keeps_the_writes_that_failed(serve):
     @tool(effect="read")
     def read(text: str) -> None:
@@ -119,6 +123,7 @@ async def test_a_very_long_list_of_calls_is_cut_but_keeps_the_writes_that_failed
     assert [each.tool for each in (result.calls[-1], *result.failed_writes)] == ["write", "write"]
 
 
+@pytest.mark.slow
 async def test_a_session_continues_as_new_with_its_waiting_calls_and_their_ids(serve, temporal):
     paid = []
 

@@ -2,6 +2,7 @@ import json
 import re
 from decimal import Decimal
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -28,6 +29,7 @@ def handle_in(text):
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_the_answer_about_100_000_rows_is_exact(serve):
     entered = []
 
@@ -78,6 +80,7 @@ async def test_a_handle_is_for_its_own_run_alone_and_the_limit_is_100_megabytes(
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(JSON, st.integers(200, 400), st.none() | st.integers(1, 5))
+@pytest.mark.slow
 def test_a_shaped_result_fits_loses_nothing_and_says_when_it_is_cut(data, max_chars, max_items):
     shaped, whole = shape(data, "r_1", max_chars, max_items), data if isinstance(data, str) else dumps(data)
     assert len(shaped.text) <= max_chars

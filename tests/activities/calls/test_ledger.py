@@ -150,6 +150,7 @@ async def test_nobody_is_asked_about_a_thread_that_outlives_its_timeout_and_its_
     assert "asked" not in [record.kind for record in await store.read(audit.records, result.run_id)]
 
 
+@pytest.mark.slow
 async def test_a_tool_that_blocks_the_event_loop_puts_no_write_in_doubt_and_is_named(serve, caplog):
     blocks, unblocked = [], asyncio.Event()
 
@@ -176,6 +177,7 @@ async def test_the_time_allowed_for_an_attempt_follows_from_its_hooks(start, tem
     assert attempt.start_to_close_timeout.seconds >= 1 + 4 * HOOK_SECONDS + CALL_SLACK_SECONDS
 
 
+@pytest.mark.slow
 async def test_a_call_far_longer_than_the_heartbeat_timeout_runs_once(serve):
     entered = []
 

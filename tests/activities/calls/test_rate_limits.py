@@ -73,6 +73,7 @@ async def test_a_limit_is_a_ceiling_across_workers_and_tools(run_on_two_workers)
 
 
 @on_both_databases
+@pytest.mark.slow
 async def test_calls_in_flight_are_capped_across_workers(run_on_two_workers):
     inside, crowds = set(), []
 
@@ -111,6 +112,7 @@ async def test_retries_count_against_the_limit(serve):
     assert (len(entries), most_within(1, entries)) == (2, 1)
 
 
+@pytest.mark.slow
 async def test_a_throttled_or_slow_api_delays_no_other(serve):
     go_on = threading.Event()
     throttled, sent = api_tool("throttled", api="mail")
@@ -127,6 +129,7 @@ async def test_a_throttled_or_slow_api_delays_no_other(serve):
     go_on.set()
 
 
+@pytest.mark.slow
 async def test_a_long_wait_is_a_timer_and_uses_up_no_timeout_and_no_retry(serve, temporal):
     fetch, reads = api_tool(timeout=2, retries=0)
     send, writes = api_tool("send", "write", "mail", timeout=2, retries=0)

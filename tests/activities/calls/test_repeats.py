@@ -11,6 +11,7 @@ from surecall.testing import call
 from tests.support import all_waiting, on_both_databases, outcomes, scripted, told, waiting
 
 
+@pytest.mark.slow
 async def test_tools_of_one_name_in_two_child_agents_are_two_writes(serve):
     sent = []
 
@@ -75,6 +76,7 @@ async def test_while_a_write_is_in_doubt_further_calls_of_its_tool_need_a_person
     assert (outcomes(await run.wait()), notes) == (["outcome_unknown", "ok"], ["rent", "the rent"])
 
 
+@pytest.mark.slow
 async def test_a_doubt_holds_back_the_same_tool_in_a_child_agent(serve, pay, notes):
     clerk = scripted([pay], call("pay", note="the rent"), "no").as_tool("Pays.", name="clerk")
     turns = call("pay", note="rent"), call("clerk", request="Pay"), "ok"

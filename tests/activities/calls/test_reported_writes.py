@@ -76,6 +76,7 @@ async def test_a_grandchilds_payment_reaches_the_top(serve):
     assert listed((await (await (await serve(agent)).start("Pay")).wait()).writes) == PAID
 
 
+@pytest.mark.slow
 async def test_a_run_that_pays_and_then_meets_the_wrong_database_fails_with_its_writes(worker, temporal, tmp_path):
     agent = scripted([pay, close_account], PAY, call("close_account"))
     async with worker(agent) as client:

@@ -39,6 +39,7 @@ async def test_an_invented_payment_method_is_stopped_before_anyone_is_asked(repl
     assert INVENTED in tool_error(told(played.model)[played.calls.index(refused)])["message"]
 
 
+@pytest.mark.slow
 async def test_the_shops_rules_stop_an_item_that_is_not_available_and_one_that_changes_nothing(replay):
     played = await replay("agentrx_36", GuardedReplay)
     assert [(kind, call.error) for kind, call in judged_writes(played)] == [

@@ -172,7 +172,7 @@ async def test_retry_after_is_honoured(provide, start):
 async def test_a_failing_provider_gives_way_to_the_next_or_fails_clearly(provide, start, reply, requests):
     first = provide(reply, repeat=True)
     with pytest.raises(RunFailed, match=reply.body["error"]["message"]):
-        await (await start(first, outage_timeout=0)).wait()
+        await (await start(first, outage_timeout=0.001)).wait()
     assert len(first.requests) == requests
     first = provide(Says(calls=[Call("get_order")]), reply, repeat=True)
     second = provide("done", dialect="anthropic")

@@ -138,6 +138,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(texts, texts)
+@pytest.mark.slow
 def test_a_field_grounds_the_very_text_that_it_holds(text, asked):
     value = f"x {text}"
     assert origin(value, {"field": value}) == "tool:look_up"

@@ -143,6 +143,7 @@ tokens = st.sampled_from(
 
 @seeded
 @given(st.lists(tokens, max_size=12).map("".join) | objects.map(json.dumps), st.sampled_from(["%s", '{"free":%s}']))
+@pytest.mark.slow
 def test_any_text_gives_sound_json_or_a_refusal(text, frame):
     with suppress(Refusal):
         json.dumps(decode_arguments(frame % text, SCHEMA), allow_nan=False, ensure_ascii=False).encode()

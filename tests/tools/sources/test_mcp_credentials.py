@@ -86,6 +86,7 @@ async def test_each_user_has_their_own_headers_and_a_credential_is_masked(opened
             await ask(tools, "stranger")
 
 
+@pytest.mark.slow
 async def test_client_credentials_get_a_token_and_another_when_it_is_refused(opened, monkeypatch):
     monkeypatch.setenv("SHOP_SECRET", "s3cret")
     async with Shop(tokens=set()).serving() as shop:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from langchain_core.tools import tool
 from pydantic import PositiveInt
 
@@ -17,6 +18,7 @@ def published(name):
     return {"command": sys.executable, "args": ["-m", f"mcp_server_{name}"]}
 
 
+@pytest.mark.slow
 async def test_the_time_and_git_servers_work_and_a_commit_waits_for_approval(serve, tmp_path):
     def git(*arguments):
         return subprocess.check_output(["git", "-C", tmp_path, *arguments], text=True)
