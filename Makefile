@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-live test-interop test-lowest check docs chaos operations outages bench
+.PHONY: setup demo test test-slow test-live test-interop test-lowest check docs chaos operations outages bench
 
 setup: .venv/dev
 
@@ -24,6 +24,10 @@ demo: .venv/product
 
 test: .venv/dev
 	$(BIN)/pytest -n 4 --dist worksteal
+
+# TESTS can name a part of them, as in `make test-slow TESTS=tests/crashes`.
+test-slow: .venv/dev
+	$(BIN)/pytest -n 4 --dist worksteal -m slow --timeout 600 $(TESTS)
 
 test-live: .venv/dev
 	$(BIN)/pytest -m live --timeout 1800
