@@ -21,7 +21,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.toolkit import Toolkit
 from surecall.toolkit.shop import ToolName
 
-MAX_TOOLS = 5  # one place goes to search_tools
+MAX_TOOLS = 4  # one place goes to search_tools
 MAX_STEPS = 12
 MODEL_TIMEOUT = 1800  # on one slow, busy core, the local model reads its first prompt for many minutes
 PROGRAMS = ("ls", "cat", "head", "tail", "wc", "grep")

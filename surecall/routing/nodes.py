@@ -28,6 +28,7 @@ MEANING_SHARE = 0.6  # keywords get the rest
 REQUEST_SHARE = 0.2  # of the whole request in each other intent's scores, since a clause loses its subject
 TEMPERATURE = 0.6  # in standard deviations
 SUPPLIER_SHARE = 0.8  # of a tool's chance, for the look-ups that lead up to it
+ASKED_PLACES = 2  # that look-ups leave to the tools which the request itself asks for
 SUPPLIER_STEPS = 3
 LEAST_SUPPLIED = 0.02  # a tool with less of a chance brings no look-ups
 LEAST_GAIN = 0.15  # in one intent's chance of finding its tool, for the list to change
@@ -87,8 +88,13 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
     names = [cards[column].name for column in columns]
     places = {name: at for at, name in enumerate(names)}
     chances = _chances(state, columns)
-    best = chances.max(axis=0)
+    own = chances.max(axis=0)
+    best = own.copy()
     supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools)
+    asked = min(ASKED_PLACES, len(set(np.flatnonzero(own > own.min()).tolist()) - supplied.keys()))
+    for at in sorted(supplied, key=lambda at: -best[at])[max(state.query.limit - asked, 1) :]:
+        best[at] = own[at]
+        del supplied[at]
     recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in places][:REMEMBERED]
     for age, name in enumerate(recent, 1):
         best[places[name]] += PAST_WEIGHT**age
