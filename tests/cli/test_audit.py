@@ -65,6 +65,7 @@ async def remove_the_child(shop, id, run_id):
 @pytest.mark.parametrize(
     "tamper", [change_a_record, rewrite_the_chain, rewrite_and_have_an_undo_seal_it, remove_the_child]
 )
+@pytest.mark.slow
 async def test_tampering_shows(shop, tamper):
     id, run_id = await finished(shop)
     await tamper(shop, id, run_id)

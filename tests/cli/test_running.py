@@ -28,6 +28,7 @@ async def test_a_repeated_write_is_shown_as_not_run(shop):
     assert f'Repeats, which did not run again:\n  = book {{"room":"{room}"}}: a repeat of c_' in done.out
 
 
+@pytest.mark.slow
 async def test_the_end_of_a_run_lists_a_child_agents_writes(shop):
     room = unique()
     done = await shop.run("run", shop.name, request(("clerk", {"request": request(("book", {"room": room}))})))
@@ -116,6 +117,7 @@ async def test_a_run_outlives_ctrl_c_and_cancel_ends_it(shop):
     await shop.start("cancel", "nobody").refused("no run nobody", "surecall runs")
 
 
+@pytest.mark.slow
 async def test_a_failed_run_exits_with_its_cause(place):
     worker = place.start("worker", "shop:agent", SURECALL_MODEL=None)
     await worker.shows("warning: .* has no model.*SURECALL_MODEL.*serving")

@@ -7,6 +7,7 @@ import typer.main
 from pydantic import BaseModel
 
 from surecall import cli, contract
+from surecall.console import api
 from surecall.console.server import ROUTERS
 from surecall.worker import WORKFLOWS
 
@@ -38,7 +39,7 @@ def surface():
         lines |= set(_describe(f"surecall.contract.{name}", getattr(contract, name)))
     lines |= {f"tool option {name}" for name in import_module("surecall.tools.options").ToolOptions.__annotations__}
     lines |= {f"workflow {each.__name__}" for each in WORKFLOWS}
-    routes = [each for router in ROUTERS for each in router.routes if each.path.startswith("/api/")]
+    routes = [each for router in ROUTERS for each in router.routes if router is api.router or "/api/" in each.path]
     lines |= {f"route {method} {each.path}" for each in routes for method in each.methods}
     lines |= set(_commands("surecall", typer.main.get_command(cli._app(list(cli.COMMANDS)))))
     return lines

@@ -103,7 +103,8 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
         for entry in recorded["tables"]["surecall_entries"]:
             window, _ = await Windows(whole).take(entry["run_id"], entry["id"], [], 100_000)
             assert window.depth == entry["depth"]
-        for tenant, tools in {"": ["refund"] * 3 + ["send"], "acme": ["pay_out"] if has_tenants else []}.items():
+        of_acme = ["ask_user", "pay_out", "transfer"] if has_tenants else []
+        for tenant, tools in {"": ["refund"] * 3 + ["send"], "acme": of_acme}.items():
             assert sorted(each.tool for each in await TenantStore(whole, tenant).read(pending.oldest, 9)) == tools
     agents.EFFECTS.clear()
     client = await serve(agents.shop())
