@@ -19,6 +19,7 @@ from surecall.workflows.status import causes
 
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
 _TIMER_ROUNDING = 0.001
+_FORWARDING_TIME = timedelta(seconds=5)
 _AUDITED = {"digest", "approvers", "quorum", "expires_at", "detail"}
 _FOR_APPROVERS_ONLY = {"earlier": {"arguments", "result"}}  # kept out of the audit, which the run's user can read
 
@@ -71,6 +72,12 @@ class Approvals:
         scheduler, due = self._scheduler, self._next_notice(each, wait)
         why = f"{each.call.tool} {'reminds' if due else 'expires'}"
         await scheduler.wait(lambda: each.question is not wait, due or wait.expires_at, why)
+        may_be_answered = (
+            each.question is wait and not (due or scheduler.stopping) and WAIT_KINDS[wait.kind].is_decision
+        )
+        if may_be_answered and self._state.parent and workflow.patched("child-waits-for-parent"):
+            # A decision that arrived in time, while no worker ran, may still be on its way from the parent.
+            await scheduler.wait(lambda: each.question is not wait, scheduler.now() + _FORWARDING_TIME, why)
         async with self.lock:
             has_time = not scheduler.stopping and (wait.expires_at is None or scheduler.now() < wait.expires_at)
             if each.question is wait and due and has_time:
