@@ -151,7 +151,9 @@ class ToolSession(BaseRun[SessionRequest]):
     def _admit(self, payload: RawValue = NOTHING) -> None:
         """Validates the update. A refusal here leaves nothing in the history."""
         detaches = parse_request(SessionCall, payload).detach
-        if self.state.ending or self._is_too_long or (detaches and self.scheduler.history_is_full):
+        # A refusal does not wake the workflow, so only one that is at work will go on to continue as new.
+        is_draining = self.scheduler.history_is_full and (self.scheduler.busy or self._planning.locked())
+        if self.state.ending or self._is_too_long or (detaches and is_draining):
             raise ApplicationError("the session is ending or continuing as new: send the call again", type=SEND_AGAIN)
 
     @property

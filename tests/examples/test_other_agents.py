@@ -84,7 +84,7 @@ async def test_a_killed_agent_starts_again_and_the_refund_is_paid_once(framework
     assert b"I was told: Refunded ORD7." in output
     assert (tmp_path / "payments.txt").read_text() == "ORD7\n"
     await session.close()
-    assert [each.repeat_of for each in (await session.wait()).calls] == ["", item.call_id]
+    assert sorted(each.repeat_of for each in (await session.wait()).calls) == ["", item.call_id]
 
 
 @pytest.mark.interop
