@@ -101,7 +101,8 @@ async def resources() -> AsyncIterator[Deps]:
 @tool(effect="read")
 def look(ctx: ToolContext[Deps]) -> str:
     """Look."""
-    return ctx.deps.url + ctx.deps.misspelt
+    print(ctx.deps.misspelt)
+    return ctx.deps.url
 
 async def instructions(ctx: ToolContext[Deps]) -> str:
     return ctx.deps.url
