@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import uuid
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import temporalio.client
 from pydantic_core import to_jsonable_python
@@ -21,9 +21,6 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.packing import fair_share
 from surecall.protocol.payloads import Completion, CompletionReply, ResumeRequest, RunRequest, ToolRequest, UndoRequest
 from surecall.protocol.sessions import SessionRequest
-
-if TYPE_CHECKING:
-    pass
 
 __all__ = ["Client", "Run", "RunFailed", "Session"]
 

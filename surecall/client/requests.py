@@ -2,7 +2,7 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import temporalio.client
 from pydantic import BaseModel, ValidationError
@@ -18,9 +18,6 @@ from surecall.protocol.payloads import (
     Completion,
     explain,
 )
-
-if TYPE_CHECKING:
-    pass
 
 _REUSE = {
     "ToolSession": WorkflowIDReusePolicy.ALLOW_DUPLICATE,

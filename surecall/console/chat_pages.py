@@ -97,15 +97,12 @@ def _said(message: str, call_id: str = "") -> SaySignal:
 
 async def _say(conversation: Conversation, message: str, call_id: str = "") -> bool:
     """Whether a worker took the message within a moment. If not, Temporal keeps it."""
-
-    def count(connection: Connection) -> int:
-        return sum(record.kind == "message" for record in audit.records(connection, conversation.run_id))
-
-    before = await conversation.visit.store.read(count)
+    store, run_id = conversation.visit.store, conversation.run_id
+    last = max((record.seq for record in await store.read(audit.records, run_id)), default=0)
     await conversation.say(_said(message, call_id))
     for pause in (0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
         await asyncio.sleep(pause)
-        if await conversation.visit.store.read(count) > before:
+        if any(record.kind == "message" for record in await store.read(audit.records, run_id, last)):
             return True
     return False
 

@@ -88,13 +88,8 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
     names = [cards[column].name for column in columns]
     places = {name: at for at, name in enumerate(names)}
     chances = _chances(state, columns)
-    own = chances.max(axis=0)
-    best = own.copy()
-    supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools)
-    asked = min(ASKED_PLACES, len(set(np.flatnonzero(own > own.min()).tolist()) - supplied.keys()))
-    for at in sorted(supplied, key=lambda at: -best[at])[max(state.query.limit - asked, 1) :]:
-        best[at] = own[at]
-        del supplied[at]
+    best = chances.max(axis=0)
+    supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools, state.query.limit)
     recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in places][:REMEMBERED]
     for age, name in enumerate(recent, 1):
         best[places[name]] += PAST_WEIGHT**age
@@ -115,7 +110,7 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
 
 
 def _add_suppliers(
-    best: Scores, places: Mapping[str, int], catalogue: Catalogue, used: Sequence[str]
+    best: Scores, places: Mapping[str, int], catalogue: Catalogue, used: Sequence[str], limit: int
 ) -> dict[int, str]:
     """Passes a share of each likely tool's chance on to its look-ups, and says why for those that gain by it.
 
@@ -133,7 +128,13 @@ def _add_suppliers(
                     most[place], reasons[place] = best[at], why
         # Several tools may need one look-up, yet it never comes before the likeliest of them.
         best[:] = np.maximum(own, SUPPLIER_SHARE * np.minimum(total, most))
-    return {place: why for place, why in reasons.items() if best[place] > own[place]}
+    gained = {place: why for place, why in reasons.items() if best[place] > own[place]}
+    # With few places, one intent's look-ups would push out another intent's tool.
+    asked = min(ASKED_PLACES, len(set(np.flatnonzero(own > own.min()).tolist()) - gained.keys()))
+    for place in sorted(gained, key=lambda place: -best[place])[max(limit - asked, 1) :]:
+        best[place] = own[place]
+        del gained[place]
+    return gained
 
 
 def _chances(state: RoutingState, columns: list[int]) -> Scores:

@@ -1,7 +1,7 @@
 """Reading what was said. Nothing here is ever changed, so a late or repeated activity can only add a branch."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,14 +92,6 @@ def branch(connection: Connection, run_id: str, head: str, deeper_than: int = 0)
     if head and not deeper_than:
         raise RunNotFound(connection, run_id)
     return chain[::-1]
-
-
-def trusted_sources(connection: Connection, root_id: str) -> Iterator[StoredMessage]:
-    """The user's messages, then trusted results from the newest back."""
-    trusted = _MESSAGES.where(messages.c.root_id == root_id, messages.c.trusted).order_by(messages.c.at.desc())
-    for role in ("user", "tool"):
-        with connection.execute(trusted.where(messages.c.role == role)) as rows:
-            yield from (StoredMessage(*row) for row in rows)
 
 
 def load_artifact(connection: Connection, run_id: str, handle: str) -> bytes | None:
