@@ -14,7 +14,8 @@ from benchmarks.report import machine, table
 from surecall import Grounded
 from surecall._utils.text import dumps
 from surecall.activities.calls.provenance import find_provenance
-from surecall.protocol.messages import Call, RunRef
+from surecall.protocol.calls import Call
+from surecall.protocol.runs import RunRef
 from surecall.store import runs
 from surecall.store.database import Store
 from surecall.store.unit_of_work import UnitOfWork

@@ -19,10 +19,10 @@ from surecall.agent import Agent
 from surecall.client import Client, Run
 from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Model, ModelError, ModelRequest, Reply, ToolCall
-from surecall.protocol.messages import SKIP_TIME_SIGNAL, SkipTime
 from surecall.protocol.option_checks import Duration, seconds
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Pending, Verdict
+from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
 from surecall.store import ledger, runs
 from surecall.store.database import Store
 from surecall.worker import Worker

@@ -10,7 +10,8 @@ from sqlalchemy import text
 from surecall import Agent, Client, Key, Limit, Worker, tool
 from surecall._utils.text import digest
 from surecall.guards.operations import Charge, Operation, OperationKey
-from surecall.protocol.messages import Call, CallResult, RunRef
+from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.runs import RunRef
 from surecall.store import ledger, runs
 from surecall.store.database import Store
 

@@ -17,13 +17,10 @@ from surecall.activities.calls.results import REPEAT_NOTE, ledger_entry, record_
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.calls import ANSWER_NOTE, Call, CallResult, Settled
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import (
-    ANSWER_NOTE,
-    DECIDE_SIGNAL,
     Arrival,
-    Call,
-    CallResult,
     CheckDirect,
     CheckEdit,
     Closed,
@@ -34,14 +31,13 @@ from surecall.protocol.messages import (
     Opened,
     OpenRun,
     Refused,
-    RunRef,
     Settle,
-    Settled,
     Withdraw,
     Withdrawn,
-    principal_of,
 )
 from surecall.protocol.payloads import Attachment, OutputPage, OutputRequest, Pending, Waiting
+from surecall.protocol.runs import RunRef, principal_of
+from surecall.protocol.signals import DECIDE_SIGNAL
 from surecall.store import audit, deferrals, pending, runs, transcript
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork

@@ -10,7 +10,7 @@ from surecall._utils.text import clip
 from surecall.activities.context import CallContext, Derived
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import ToolError
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.tools import stored_results

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from surecall.protocol.context import ToolContext
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ from surecall.activities.notify import notify, tell_end
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
-from surecall.protocol.errors import SurecallError, UnreadablePayload
+from surecall.protocol.errors import MISCONFIGURED, STORE_UNAVAILABLE, SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack, unpack
 from surecall.protocol.payloads import Completion, OutputRequest, ResumeRequest
 from surecall.store import pending
@@ -89,14 +89,14 @@ class Activities:
         except SurecallError as error:
             logger.error("%s", error)
             final = not isinstance(error, RunNotFound) or info.attempt >= _TRIES_ELSEWHERE
-            raise activity_error(str(error), type=messages.MISCONFIGURED, non_retryable=final) from None
+            raise activity_error(str(error), type=MISCONFIGURED, non_retryable=final) from None
         except ApplicationError:
             raise
         except Exception as error:  # its text and its causes would go into the history as they are
             if is_outage(error):
                 message = scrub_credentials(cause_of(error)[:300])
                 logger.warning("the store is unavailable, so the run waits: %s", message)
-                raise activity_error(message, type=messages.STORE_UNAVAILABLE, non_retryable=True) from None
+                raise activity_error(message, type=STORE_UNAVAILABLE, non_retryable=True) from None
             message = scrub_credentials(f"{type(error).__name__}: {error}"[:1000])
             logger.error(
                 "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)

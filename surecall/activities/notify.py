@@ -5,7 +5,9 @@ import logging
 
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.refusal import Refusal
-from surecall.protocol.messages import Call, Noted, Notify, RunRef, TellEnd
+from surecall.protocol.calls import Call
+from surecall.protocol.messages import Noted, Notify, TellEnd
+from surecall.protocol.runs import RunRef
 from surecall.store import pending
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.faults import classify

@@ -10,9 +10,11 @@ from temporalio.client import WorkflowQueryFailedError
 from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.results import record_result
 from surecall.activities.runtime import Runtime
+from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.messages import CHECKPOINT_QUERY, Call, CallResult, Opened, Reopen, Resumable
+from surecall.protocol.messages import Opened, Reopen, Resumable
 from surecall.protocol.payloads import ResumeRequest
+from surecall.protocol.signals import CHECKPOINT_QUERY
 from surecall.store import runs
 from surecall.store.executions import is_running, last_execution
 from surecall.store.tables import audit

@@ -24,8 +24,8 @@ from surecall.guards.rate_limit import as_rate_limit
 from surecall.guards.secrets import scrub_credentials
 from surecall.models import Model, load_model
 from surecall.protocol.errors import DeclarationError, SurecallError
-from surecall.protocol.messages import Budget, RunRef, RunSettings
 from surecall.protocol.option_checks import seconds
+from surecall.protocol.runs import Budget, RunRef, RunSettings
 from surecall.routing import RouteQuery
 from surecall.store.database import Store
 from surecall.tools.compensation import undo_tool

@@ -6,7 +6,8 @@ from surecall._utils.text import dumps
 from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.planning import local_call_id, plan
 from surecall.activities.runtime import Runtime
-from surecall.protocol.messages import Call, CheckProposal, ListTools, Replayed
+from surecall.protocol.calls import Call
+from surecall.protocol.messages import CheckProposal, ListTools, Replayed
 from surecall.protocol.sessions import ListedTool, ToolPage
 from surecall.store import transcript
 from surecall.store.unit_of_work import UnitOfWork

@@ -12,8 +12,8 @@ from sqlalchemy import Connection
 
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.protocol.attachments import Attachment
+from surecall.protocol.calls import ATTACHED_NOTE
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
-from surecall.protocol.messages import ATTACHED_NOTE
 from surecall.protocol.payloads import tool_error_text
 from surecall.store import transcript
 from surecall.store.database import Store

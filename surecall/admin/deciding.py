@@ -11,8 +11,8 @@ from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
-from surecall.protocol.messages import DECIDE_SIGNAL, DECISION_QUERY
 from surecall.protocol.payloads import DecisionReply
+from surecall.protocol.signals import DECIDE_SIGNAL, DECISION_QUERY
 
 _RPC_TIMEOUT = timedelta(seconds=8)
 _REFUSED_BY_TEMPORAL = (

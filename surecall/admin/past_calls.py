@@ -9,8 +9,9 @@ from sqlalchemy import Connection, select
 from surecall._utils.text import dumps
 from surecall.activities.calls.arguments import load_arguments
 from surecall.guards.secrets import MASK
-from surecall.protocol.messages import Call, RunRef
+from surecall.protocol.calls import Call
 from surecall.protocol.payloads import HAPPENED
+from surecall.protocol.runs import RunRef
 from surecall.store import audit, runs
 from surecall.store.runs import StoredRun
 from surecall.store.tables import effects

@@ -15,7 +15,7 @@ from surecall.agent import BUILT_IN_TOOLS, Agent
 from surecall.guards.operations import Obstacle, Operation, obstacles, plain_number
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
-from surecall.protocol.messages import ApprovalRule, Call
+from surecall.protocol.calls import ApprovalRule, Call
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun
 from surecall.store.unit_of_work import UnitOfWork

@@ -14,10 +14,7 @@ from surecall.admin.requests import require_same_request
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.packing import fair_share, pack
-from surecall.protocol.payloads import (
-    Completion,
-    explain,
-)
+from surecall.protocol.payloads import Completion, explain
 
 _REUSE = {
     "ToolSession": WorkflowIDReusePolicy.ALLOW_DUPLICATE,

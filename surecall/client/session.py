@@ -20,17 +20,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from surecall.admin.requests import require_same_request
 from surecall.client.requests import payload, start
 from surecall.client.run import ANSWER_WITHIN, Attachments, Run
-from surecall.protocol.errors import SurecallError
-from surecall.protocol.messages import (
-    CALL_UPDATE,
-    DELIVERED_SIGNAL,
-    OPEN_CALLS_QUERY,
-    SEND_AGAIN,
-    SESSION_TITLE,
-    TOOLS_UPDATE,
-)
+from surecall.protocol.errors import SEND_AGAIN, SurecallError
 from surecall.protocol.payloads import Pending
+from surecall.protocol.runs import SESSION_TITLE
 from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, ToolPage
+from surecall.protocol.signals import CALL_UPDATE, DELIVERED_SIGNAL, OPEN_CALLS_QUERY, TOOLS_UPDATE
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool

@@ -18,7 +18,7 @@ from surecall.console import access
 from surecall.console.language import CHINESE, in_chinese, language_of
 from surecall.console.visible import as_json, visible
 from surecall.guards.operations import plain_number
-from surecall.protocol.messages import SESSION_TITLE
+from surecall.protocol.runs import SESSION_TITLE
 from surecall.store.audit import LATEST_TIME
 from surecall.store.readers import is_auditor
 from surecall.store.timeline import did_not_succeed

@@ -19,8 +19,8 @@ from surecall.console.deciding import NOT_FOUND
 from surecall.console.rendering import render
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
-from surecall.protocol.messages import SESSION_TITLE
 from surecall.protocol.payloads import Usage
+from surecall.protocol.runs import SESSION_TITLE
 from surecall.store import audit, executions, inbox, runs
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests

@@ -10,7 +10,7 @@ from surecall._utils.text import dumps
 from surecall.evaluation.cases import Case, Expected
 from surecall.evaluation.matching import MATCHERS, NUMBER, matcher, matches
 from surecall.guards.permissions import forbidden
-from surecall.protocol.messages import Principal
+from surecall.protocol.runs import Principal
 from surecall.tools.declaration import AnyTool
 
 Place = tuple[str | int, ...]

@@ -21,17 +21,9 @@ from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
 from surecall.evaluation.results import MadeCall, TurnResult
 from surecall.guards.secrets import scrub
-from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import (
-    Call,
-    CallResult,
-    Note,
-    OpenRun,
-    Route,
-    RunCall,
-    RunRef,
-    Settled,
-)
+from surecall.protocol.calls import Call, CallResult, OpenCall, Settled
+from surecall.protocol.messages import Note, OpenRun, Route, RunCall
+from surecall.protocol.runs import RunRef
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import shape

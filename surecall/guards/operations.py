@@ -9,7 +9,7 @@ from typing import Any, Literal
 from surecall._utils.text import digest
 from surecall.guards.canonical import canonical
 from surecall.guards.grounding import comparable
-from surecall.protocol.messages import ApprovalRule
+from surecall.protocol.calls import ApprovalRule
 
 USER = "ctx.user"
 

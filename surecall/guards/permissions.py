@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from surecall._utils.text import fold
-from surecall.protocol.messages import Principal
 from surecall.protocol.payloads import Effect
+from surecall.protocol.runs import Principal
 
 
 def shares_a_role(wanted: Sequence[str], held: Sequence[str]) -> bool:

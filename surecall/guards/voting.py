@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from surecall._utils.text import fold
 from surecall.guards.permissions import shares_a_role
-from surecall.protocol.messages import ApprovalRule, Vote
+from surecall.protocol.calls import ApprovalRule, Vote
 from surecall.protocol.payloads import Pending
 
 

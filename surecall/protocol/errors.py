@@ -1,6 +1,13 @@
-"""Surecall's exceptions."""
+"""Surecall's exceptions, and the types of the failures that it reports to Temporal."""
 
 from datetime import timedelta
+
+MODEL_FAILED = "ModelFailed"
+MISCONFIGURED = "Misconfigured"
+STORE_UNAVAILABLE = "StoreUnavailable"
+SEND_AGAIN = "SendAgain"  # a session is about to end, or to continue as new
+RUN_FAILED = "RunFailed"
+BAD_REQUEST = "BadRequest"
 
 
 class SurecallError(Exception):

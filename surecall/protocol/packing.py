@@ -18,7 +18,11 @@ _PLAIN_ENCODINGS = {b"", b"json/plain", b"json/protobuf", b"binary/null", b"bina
 
 
 class HistoryModel(BaseModel):
-    """A model that is serialized without the fields that hold their default."""
+    """A model that is serialized without the fields that hold their default.
+
+    Temporal's histories record it. So a field may be added, with a default, but is never renamed, and a default never
+    changes.
+    """
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, select
 
 from surecall._utils.text import digest
-from surecall.protocol.messages import CallResult, Deferral, RunCall
+from surecall.protocol.calls import CallResult
+from surecall.protocol.messages import Deferral, RunCall
 from surecall.protocol.payloads import Completion
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import completions, deferrals

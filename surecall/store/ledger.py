@@ -7,7 +7,8 @@ from typing import Any, Literal
 from sqlalchemy import Connection, bindparam, select, tuple_
 
 from surecall.guards.operations import Operation
-from surecall.protocol.messages import Call, CallResult, RunRef
+from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.runs import RunRef
 from surecall.store import holds, locks, pauses, runs
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import effects

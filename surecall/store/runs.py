@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, false, select
 
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 from surecall.store import deferrals, tables
 from surecall.store.audit import RunNotFound
 from surecall.store.database import insert_new

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, Table
 
 from surecall._utils.text import dumps
 from surecall.guards.secrets import scrub
-from surecall.protocol.messages import Call, RunRef
+from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Outcome, Seal, Utterance
+from surecall.protocol.runs import RunRef
 from surecall.store import audit, tables
 from surecall.store.database import insert_new, new_id
 from surecall.store.transcript import HISTORY_NOTE, StoredMessage

@@ -9,9 +9,10 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from surecall.guards.secrets import scrub, scrub_credentials
+from surecall.protocol.calls import Call
 from surecall.protocol.errors import UnreadablePayload
-from surecall.protocol.messages import Call, RunRef
 from surecall.protocol.packing import unpack
+from surecall.protocol.runs import RunRef
 
 
 class Subject(BaseModel):

@@ -8,17 +8,9 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.language import is_chinese
+from surecall.protocol.errors import MODEL_FAILED
 from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
-from surecall.protocol.messages import (
-    MODEL_FAILED,
-    Answered,
-    ModelFailure,
-    Offered,
-    Proposed,
-    Route,
-    Think,
-    Unusable,
-)
+from surecall.protocol.messages import Answered, ModelFailure, Offered, Proposed, Route, Think, Unusable
 from surecall.protocol.payloads import RunRequest, Say, SaySignal
 from surecall.workflows import loop, outages
 from surecall.workflows.base import BaseRun, Request

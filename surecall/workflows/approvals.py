@@ -9,10 +9,11 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
 from surecall.guards.waits import WAIT_KINDS, pending_of, reminders, unmet_rules
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import CHILD_PENDING_SIGNAL, Call, ChildPending, Noted, Notify, WriteEnded
+from surecall.protocol.calls import Call, OpenCall, OpenWait
+from surecall.protocol.messages import Noted, Notify
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import DecisionReply, Notice, Pending, PendingKind
+from surecall.protocol.signals import CHILD_PENDING_SIGNAL, ChildPending, WriteEnded
 from surecall.workflows import ui_details
 from surecall.workflows.scheduler import Scheduler
 from surecall.workflows.status import causes

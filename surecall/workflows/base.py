@@ -13,7 +13,12 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import abridged, clip, digest
 from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import (
+from surecall.protocol.errors import RUN_FAILED
+from surecall.protocol.messages import Closed, CloseRun, Note, Noted, Opened, OpenRun, PlanUndo, TellEnd, UndoStep
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import HAPPENED, Decision, DecisionReply, Incoming, SaySignal, State
+from surecall.protocol.runs import RunKind, RunRef, principal_of
+from surecall.protocol.signals import (
     ANSWER_SIGNAL,
     CHECKPOINT_QUERY,
     CHILD_DECISIONS_SIGNAL,
@@ -22,7 +27,6 @@ from surecall.protocol.messages import (
     DECIDE_SIGNAL,
     DECISION_QUERY,
     DECISION_UPDATE,
-    RUN_FAILED,
     SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
     STATUS_QUERY,
@@ -30,23 +34,9 @@ from surecall.protocol.messages import (
     Answer,
     ChildDecisions,
     ChildPending,
-    Closed,
-    CloseRun,
-    Note,
-    Noted,
-    Opened,
-    OpenRun,
-    PlanUndo,
-    RunKind,
-    RunRef,
     SkipTime,
-    TellEnd,
-    UndoStep,
     WriteEnded,
-    principal_of,
 )
-from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, Decision, DecisionReply, Incoming, SaySignal, State
 from surecall.workflows import budget, questions, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution

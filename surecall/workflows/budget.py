@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from surecall._utils.text import digest
 from surecall.protocol.calls import OpenCall
 from surecall.protocol.limits import MAX_FAILED_WRITES
-from surecall.protocol.messages import Budget
 from surecall.protocol.payloads import Usage
+from surecall.protocol.runs import Budget
 from surecall.workflows.state import Ending, RunState, Turn
 
 _STALE_STEPS = 4  # after the first: five times the same call and result

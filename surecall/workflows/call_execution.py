@@ -6,21 +6,17 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall.protocol.calls import OpenCall
+from surecall.protocol.calls import ANSWER_NOTE, CallResult, OpenCall, Settled, Unrecorded
+from surecall.protocol.errors import MISCONFIGURED
 from surecall.protocol.messages import (
-    ANSWER_NOTE,
     CALL_SLACK_SECONDS,
-    MISCONFIGURED,
     AskAgain,
-    CallResult,
     InDoubt,
     Noted,
     RecordLate,
     RetryLater,
     RunCall,
     Settle,
-    Settled,
-    Unrecorded,
     Waits,
 )
 from surecall.workflows import ui_details

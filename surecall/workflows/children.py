@@ -6,7 +6,9 @@ import contextlib
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from surecall.protocol.messages import (
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import DecisionReply, Pending
+from surecall.protocol.signals import (
     ANSWER_SIGNAL,
     CHILD_DECISIONS_SIGNAL,
     Answer,
@@ -14,8 +16,6 @@ from surecall.protocol.messages import (
     ChildPending,
     Forwarded,
 )
-from surecall.protocol.packing import pack
-from surecall.protocol.payloads import DecisionReply, Pending
 
 
 class Child:

@@ -6,9 +6,11 @@ from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import FailureError
 
-from surecall.protocol.messages import WRITE_ENDED_SIGNAL, CompletionStored, Noted, RunRef, WriteEnded
+from surecall.protocol.messages import CompletionStored, Noted
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Completion, CompletionReply
+from surecall.protocol.runs import RunRef
+from surecall.protocol.signals import WRITE_ENDED_SIGNAL, WriteEnded
 from surecall.workflows.parsing import NOTHING, parse_request
 from surecall.workflows.scheduler import Scheduler
 from surecall.workflows.state import RunState

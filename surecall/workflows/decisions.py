@@ -10,20 +10,11 @@ from temporalio.exceptions import ActivityError, FailureError
 from surecall._utils.text import clip
 from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS, objection
 from surecall.guards.waits.decision import without
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import (
-    DECIDE_SIGNAL,
-    Arrival,
-    Call,
-    CheckEdit,
-    FindArrival,
-    Forwarded,
-    Refused,
-    Withdraw,
-    Withdrawn,
-)
+from surecall.protocol.calls import Call, OpenCall, OpenWait
+from surecall.protocol.messages import Arrival, CheckEdit, FindArrival, Refused, Withdraw, Withdrawn
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Consequence, Decision, DecisionReply, Pending
+from surecall.protocol.signals import DECIDE_SIGNAL, Forwarded
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.children import Child
 from surecall.workflows.scheduler import Scheduler, cause_of

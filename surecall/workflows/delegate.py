@@ -6,9 +6,11 @@ from temporalio.exceptions import ApplicationError, FailureError
 
 from surecall._utils.markup import summary
 from surecall._utils.text import clip
-from surecall.protocol.messages import Call, CallResult, Parent, principal_of
+from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.messages import Parent
 from surecall.protocol.packing import fair_share, pack, unpack
 from surecall.protocol.payloads import RunReport, RunRequest, RunResult, Usage
+from surecall.protocol.runs import principal_of
 from surecall.workflows import budget
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.children import Child

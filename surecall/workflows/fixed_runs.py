@@ -4,9 +4,11 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from surecall._utils.text import dumps
-from surecall.protocol.messages import Call, CheckDirect, RunRef
+from surecall.protocol.calls import Call
+from surecall.protocol.messages import CheckDirect
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import OutputPage, OutputRequest, ToolRequest, UndoRequest
+from surecall.protocol.runs import RunRef
 from surecall.workflows import ui_details
 from surecall.workflows.base import BaseRun
 from surecall.workflows.parsing import NOTHING, parse_request

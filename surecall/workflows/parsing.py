@@ -10,8 +10,8 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip, size
+from surecall.protocol.errors import BAD_REQUEST
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
-from surecall.protocol.messages import BAD_REQUEST
 from surecall.protocol.packing import readable_data
 from surecall.protocol.payloads import explain
 from surecall.workflows.state import Checkpoint, RunState

@@ -1,7 +1,7 @@
 """Bringing the user's answer to the call that asked, in this run or in a child agent."""
 
-from surecall.protocol.messages import Answer
 from surecall.protocol.payloads import Pending
+from surecall.protocol.signals import Answer
 from surecall.workflows.scheduler import Scheduler
 
 

@@ -5,9 +5,10 @@ from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip
 from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import RUN_FAILED, RunSettings
+from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import HAPPENED, CallRecord, RunEnded, RunReport, RunResult, Seal
+from surecall.protocol.runs import RunSettings
 from surecall.workflows import ui_details
 from surecall.workflows.state import Ending, RunState
 

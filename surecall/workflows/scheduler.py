@@ -15,9 +15,10 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
-from surecall.protocol.errors import UnreadablePayload
+from surecall.protocol.calls import Call
+from surecall.protocol.errors import STORE_UNAVAILABLE, UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
-from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, STORE_UNAVAILABLE, Call, Note, Noted
+from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Note, Noted
 from surecall.protocol.packing import fair_share, pack, unpack
 from surecall.protocol.payloads import Pending
 from surecall.workflows import outages

@@ -7,11 +7,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from surecall._utils.text import clip, size
-from surecall.protocol.calls import OpenCall
+from surecall.protocol.calls import Call, OpenCall
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
-from surecall.protocol.messages import Call, Closed, Parent, RunRef, RunSettings
+from surecall.protocol.messages import Closed, Parent
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import CallRecord, DecisionReply, RunStatus, Usage
+from surecall.protocol.runs import RunRef, RunSettings
 
 
 class Queued(HistoryModel):

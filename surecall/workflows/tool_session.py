@@ -10,25 +10,15 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.language import is_chinese
 from surecall._utils.text import digest
-from surecall.protocol.calls import OpenCall
+from surecall.protocol.calls import Call, OpenCall, Ticket
+from surecall.protocol.errors import BAD_REQUEST, SEND_AGAIN
 from surecall.protocol.limits import MAX_CALLS_IN_REPLY, MAX_FAILED_WRITES
-from surecall.protocol.messages import (
-    BAD_REQUEST,
-    CALL_UPDATE,
-    DELIVERED_SIGNAL,
-    OPEN_CALLS_QUERY,
-    SEND_AGAIN,
-    SESSION_TITLE,
-    TOOLS_UPDATE,
-    Call,
-    CheckProposal,
-    ListTools,
-    Replayed,
-    Ticket,
-)
+from surecall.protocol.messages import CheckProposal, ListTools, Replayed
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import SaySignal
+from surecall.protocol.runs import SESSION_TITLE
 from surecall.protocol.sessions import CallReply, SessionCall, SessionRequest, ToolPage
+from surecall.protocol.signals import CALL_UPDATE, DELIVERED_SIGNAL, OPEN_CALLS_QUERY, TOOLS_UPDATE
 from surecall.workflows import turnless
 from surecall.workflows.base import BaseRun
 from surecall.workflows.parsing import NOTHING, parse_request

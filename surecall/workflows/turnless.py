@@ -2,8 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import Ticket
+from surecall.protocol.calls import OpenCall, Ticket
 from surecall.workflows.state import SessionState
 
 _REPEAT_WINDOW = timedelta(minutes=10)

@@ -6,19 +6,20 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from surecall.activities.dispatch import _HANDLERS, call_tool
-from surecall.protocol import messages as names
-from surecall.protocol.messages import ChildPending, RunCall
+from surecall.protocol import errors, signals
+from surecall.protocol.messages import RunCall
 from surecall.protocol.sessions import CallReply, SessionCall, SessionRequest
+from surecall.protocol.signals import ChildPending
 from surecall.worker import WORKFLOWS
 from surecall.workflows.state import Checkpoint
 
-FAILURE_TYPES = (names.MODEL_FAILED, names.MISCONFIGURED, names.RUN_FAILED, names.BAD_REQUEST)
+FAILURE_TYPES = (errors.MODEL_FAILED, errors.MISCONFIGURED, errors.RUN_FAILED, errors.BAD_REQUEST)
 
 
 def history_names(known=None):
     """With the `known` lines of a release, it leaves out the kinds of result that the release did not have."""
     lines = {f"workflow {each.__name__}" for each in WORKFLOWS} | {f"failure {each}" for each in FAILURE_TYPES}
-    for constant, name in vars(names).items():
+    for constant, name in vars(signals).items():
         if constant.endswith(("_SIGNAL", "_QUERY", "_UPDATE")):
             lines.add(f"{constant.rpartition('_')[2].lower()} {name}")
     for name, (request, handler) in {**_HANDLERS, "TOOL": (RunCall, call_tool)}.items():
@@ -32,7 +33,7 @@ def history_names(known=None):
     for path, kind in (("ToolSession input", SessionRequest), ("call input", SessionCall), ("call output", CallReply)):
         lines |= set(_fields(f"session {path}", kind))
     lines |= set(_fields("continue-as-new input", Checkpoint))
-    return lines | set(_fields(f"signal {names.CHILD_PENDING_SIGNAL} input", ChildPending))
+    return lines | set(_fields(f"signal {signals.CHILD_PENDING_SIGNAL} input", ChildPending))
 
 
 def _fields(path, annotation):

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import func, select
 
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 from surecall.store import indexing, runs, search, tables, terms
 from surecall.store.tenants import TenantStore
 from surecall.store.unit_of_work import UnitOfWork

@@ -7,7 +7,9 @@ from sqlalchemy import event, text
 
 from surecall.activities.bookkeeping import note
 from surecall.activities.runtime import Runtime
-from surecall.protocol.messages import Call, CallResult, Note, RunRef
+from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.messages import Note
+from surecall.protocol.runs import RunRef
 from surecall.store import audit, ledger, runs
 from tests.support import on_both_databases, scripted
 

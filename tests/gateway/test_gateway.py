@@ -9,8 +9,8 @@ import pytest
 
 from surecall import Agent, tool
 from surecall.gateway.server import Caller
-from surecall.protocol.messages import SKIP_TIME_SIGNAL, SkipTime
 from surecall.protocol.packing import pack
+from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
 from surecall.store import accounts
 from surecall.testing import _TestWorker
 from tests.gateway.serving import call_id, connected, outcome, text

@@ -14,7 +14,8 @@ from sqlalchemy import event
 
 from surecall._utils.text import digest
 from surecall.guards.operations import Charge, Operation, OperationKey
-from surecall.protocol.messages import Call, CallResult, RunRef
+from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.runs import RunRef
 from surecall.store import holds, ledger, locks, runs
 from tests.support import on_both_databases
 

@@ -2,8 +2,8 @@ import pytest
 from sqlalchemy import event, func, select, text, union
 
 from surecall import SurecallError
-from surecall.protocol.messages import RunRef
 from surecall.protocol.payloads import Waiting
+from surecall.protocol.runs import RunRef
 from surecall.store import accounts, audit, inbox, pending, runs, tables
 from surecall.store.tenants import TenantStore, Unscoped
 from tests.support import on_both_databases

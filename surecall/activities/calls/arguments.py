@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from surecall._utils.text import dumps
+from surecall.protocol.calls import Call
 from surecall.protocol.limits import too_deep
-from surecall.protocol.messages import Call
 from surecall.store import transcript
 from surecall.store.audit import RunNotFound
 from surecall.tools.schema.masking import Mask

@@ -23,8 +23,9 @@ from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.operations import Operation
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.calls import CallResult, Settled, Unrecorded
 from surecall.protocol.deferred import Deferred
-from surecall.protocol.messages import AskAgain, CallResult, InDoubt, RetryLater, RunCall, Settled, Unrecorded, Waits
+from surecall.protocol.messages import AskAgain, InDoubt, RetryLater, RunCall, Waits
 from surecall.store.database import unless_outage
 from surecall.store.deferrals import StoredDeferral
 from surecall.store.ledger import Effect

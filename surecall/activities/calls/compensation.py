@@ -8,8 +8,9 @@ from surecall.activities.calls.checks.candidate import Batch
 from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.planning import local_call_id, plan_compensation
 from surecall.activities.runtime import Runtime
+from surecall.protocol.calls import Call
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.messages import Call, PlanUndo, UndoStep
+from surecall.protocol.messages import PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord, Outcome
 from surecall.store import ledger
 from surecall.store.executions import is_open

@@ -11,11 +11,13 @@ from surecall.activities.calls.returned import Returned, shape_result
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.deferred import Deferred
 from surecall.protocol.errors import DeclarationError
-from surecall.protocol.messages import Call, CallResult, CompletionStored, Deferral, Noted, RunCall, RunRef
+from surecall.protocol.messages import CompletionStored, Deferral, Noted, RunCall
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import Completion, Name
+from surecall.protocol.runs import RunRef
 from surecall.store import deferrals
 from surecall.store.database import clock, new_id
 from surecall.store.deferrals import StoredDeferral

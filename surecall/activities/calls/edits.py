@@ -5,7 +5,7 @@ from typing import Any
 from surecall._utils.text import dumps
 from surecall.activities.calls.arguments import Arguments
 from surecall.guards.secrets import MASK
-from surecall.protocol.messages import Call
+from surecall.protocol.calls import Call
 from surecall.tools.schema.json_schema import Schema
 from surecall.tools.schema.masking import Masks, has_secrets
 

@@ -14,7 +14,7 @@ from surecall.activities.calls.edits import edited_input
 from surecall.activities.calls.results import record_result
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, scrub
-from surecall.protocol.messages import Call, CallResult
+from surecall.protocol.calls import Call, CallResult
 from surecall.store.database import new_id
 from surecall.tools.declaration import AnyTool
 from surecall.tools.schema.masking import Masks, secrets_in

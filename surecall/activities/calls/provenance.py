@@ -11,7 +11,7 @@ from surecall.guards.grounding.fields import without_cut_value
 from surecall.guards.grounding.search import USER, Evidence, Search, split_source
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 from surecall.store import evidence, transcript
 from surecall.store.database import Store
 from surecall.store.transcript import StoredMessage

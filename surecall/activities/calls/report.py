@@ -3,9 +3,11 @@
 from sqlalchemy import Connection
 
 from surecall._utils.text import clip, dumps
+from surecall.protocol.calls import Call
 from surecall.protocol.limits import INLINE_WRITE_BYTES, MAX_FAILED_WRITES
-from surecall.protocol.messages import Call, Closed, RunRef
+from surecall.protocol.messages import Closed
 from surecall.protocol.payloads import CallRecord, Seal
+from surecall.protocol.runs import RunRef
 from surecall.store import ledger, pending
 from surecall.tools.shaping import preview
 

@@ -7,7 +7,9 @@ from temporalio import activity
 
 from surecall._utils.text import dumps
 from surecall.activities.runtime import Runtime
-from surecall.protocol.messages import Call, CallResult, Replayed, RunRef, Settled
+from surecall.protocol.calls import Call, CallResult, Settled
+from surecall.protocol.messages import Replayed
+from surecall.protocol.runs import RunRef
 from surecall.store import ledger
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork

@@ -11,8 +11,8 @@ from surecall.activities.context import Derived
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.attachments import Attachment
+from surecall.protocol.calls import ATTACHED_NOTE, Call, CallResult, Settled
 from surecall.protocol.limits import MAX_SHOWN_CHARS
-from surecall.protocol.messages import ATTACHED_NOTE, Call, CallResult, Settled
 from surecall.store.audit import whole_digest
 from surecall.store.database import new_id
 from surecall.store.transcript import OUTPUT_PREFIX, attachments_artifact

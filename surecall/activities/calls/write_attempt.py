@@ -24,22 +24,13 @@ from surecall.activities.calls.returned import Returned
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
+from surecall.protocol.calls import CallResult, Settled, Unrecorded
 from surecall.protocol.deferred import Deferred
 from surecall.protocol.limits import HOOK_SECONDS
-from surecall.protocol.messages import (
-    WRITE_ENDED_SIGNAL,
-    CallResult,
-    InDoubt,
-    RecordLate,
-    RetryLater,
-    RunCall,
-    Settled,
-    Unrecorded,
-    Waits,
-    WriteEnded,
-)
+from surecall.protocol.messages import InDoubt, RecordLate, RetryLater, RunCall, Waits
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.packing import pack
+from surecall.protocol.signals import WRITE_ENDED_SIGNAL, WriteEnded
 from surecall.store import ledger, locks, pending, transcript
 from surecall.store.database import clock, is_outage, new_id, patience, unless_outage
 from surecall.store.ledger import Effect

@@ -12,7 +12,7 @@ from surecall.activities.window import Window
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import HOOK_SECONDS
-from surecall.protocol.messages import RunRef
+from surecall.protocol.runs import RunRef
 from surecall.store import transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.faults import classify

@@ -25,20 +25,10 @@ from surecall.activities.window import Window, estimate_tokens, result_text
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
-from surecall.protocol.errors import SurecallError
+from surecall.protocol.calls import ANSWER_NOTE, Call
+from surecall.protocol.errors import MODEL_FAILED, SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
-from surecall.protocol.messages import (
-    ANSWER_NOTE,
-    MODEL_FAILED,
-    Answered,
-    Call,
-    Closed,
-    ModelFailure,
-    Proposed,
-    Think,
-    Thought,
-    Unusable,
-)
+from surecall.protocol.messages import Answered, Closed, ModelFailure, Proposed, Think, Thought, Unusable
 from surecall.protocol.option_checks import seconds
 from surecall.store import runs
 from surecall.store.database import patience

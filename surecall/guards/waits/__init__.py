@@ -9,9 +9,9 @@ from surecall.guards.waits.decision import DecisionKind
 from surecall.guards.waits.external import ExternalWait
 from surecall.guards.waits.question import QuestionWait
 from surecall.guards.waits.unknown_outcome import UnknownOutcomeWait
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import ApprovalRule, Call, RunRef
+from surecall.protocol.calls import ApprovalRule, Call, OpenCall, OpenWait
 from surecall.protocol.payloads import Decision, Pending, Requirement
+from surecall.protocol.runs import RunRef
 
 WAIT_KINDS = {kind.name: kind for kind in (ApprovalWait(), UnknownOutcomeWait(), ExternalWait(), QuestionWait())}
 DECISION_KINDS = {name: kind for name, kind in WAIT_KINDS.items() if isinstance(kind, DecisionKind)}

@@ -4,8 +4,7 @@ from typing import Any
 
 from surecall.guards.voting import carries
 from surecall.guards.waits.decision import DecisionKind, given_reason
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import Call, CallResult, Grant
+from surecall.protocol.calls import Call, CallResult, Grant, OpenCall, OpenWait
 from surecall.protocol.payloads import Consequence, Decision
 
 

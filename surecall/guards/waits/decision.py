@@ -6,9 +6,9 @@ from datetime import datetime
 from surecall._utils.text import clip, fold
 from surecall.guards.voting import escalated, may_object, relevant_roles, unentitled, unentitled_to
 from surecall.guards.waits.kind import WaitKind
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import ApprovalRule, Call, CallResult, RunSettings, Vote
+from surecall.protocol.calls import ApprovalRule, Call, CallResult, OpenCall, OpenWait, Vote
 from surecall.protocol.payloads import Consequence, Decision, Pending, Verdict
+from surecall.protocol.runs import RunSettings
 
 
 class DecisionKind(WaitKind):

@@ -3,8 +3,7 @@
 from typing import Any
 
 from surecall.guards.waits.kind import WaitKind
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import Call
+from surecall.protocol.calls import Call, OpenCall, OpenWait
 
 
 class ExternalWait(WaitKind):

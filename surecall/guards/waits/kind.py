@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import Any
 
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import ApprovalRule, Call, RunSettings
+from surecall.protocol.calls import ApprovalRule, Call, OpenCall, OpenWait
 from surecall.protocol.payloads import Decision, Pending, PendingKind
+from surecall.protocol.runs import RunSettings
 
 
 class WaitKind(ABC):

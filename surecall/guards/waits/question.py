@@ -3,8 +3,8 @@
 from typing import Any
 
 from surecall.guards.waits.kind import WaitKind
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import Call, CallResult, RunSettings
+from surecall.protocol.calls import Call, CallResult, OpenCall, OpenWait
+from surecall.protocol.runs import RunSettings
 
 
 class QuestionWait(WaitKind):

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from surecall.protocol.calls import OpenWait
-from surecall.protocol.messages import ApprovalRule
+from surecall.protocol.calls import ApprovalRule, OpenWait
 from surecall.protocol.payloads import Notice
 
 _MOST_REMINDERS = 100

@@ -4,9 +4,9 @@ from typing import Any
 
 from surecall.guards.voting import carries, escalated
 from surecall.guards.waits.decision import DecisionKind, given_reason, without
-from surecall.protocol.calls import OpenCall, OpenWait
-from surecall.protocol.messages import ApprovalRule, Call, CallResult, RunSettings
+from surecall.protocol.calls import ApprovalRule, Call, CallResult, OpenCall, OpenWait
 from surecall.protocol.payloads import Consequence, Decision
+from surecall.protocol.runs import RunSettings
 
 
 class UnknownOutcomeWait(DecisionKind):

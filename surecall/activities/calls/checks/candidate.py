@@ -11,9 +11,9 @@ from surecall.activities.runtime import Runtime
 from surecall.guards.operations import KeyHolder, Operation
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal
+from surecall.protocol.calls import ApprovalRule, Call, Grant, Ticket
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
-from surecall.protocol.messages import ApprovalRule, Call, Grant, Ticket
 from surecall.protocol.payloads import Briefing
 from surecall.store import ledger
 from surecall.store.ledger import Effect

@@ -9,8 +9,8 @@ from surecall._utils.text import clip
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.guards.operations import KeyHolder
 from surecall.guards.refusal import Refusal
-from surecall.protocol.messages import RunRef
 from surecall.protocol.payloads import EarlierWrite
+from surecall.protocol.runs import RunRef
 from surecall.store import ledger, readers, runs
 from surecall.store.accounts import Person
 from surecall.store.ledger import Effect

@@ -4,8 +4,8 @@ from surecall._utils.text import clip, digest, dumps, size
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.calls.results import edit_note, record_result
 from surecall.guards.refusal import Refusal
+from surecall.protocol.calls import ApprovalRule
 from surecall.protocol.limits import HOOK_SECONDS
-from surecall.protocol.messages import ApprovalRule
 from surecall.protocol.option_checks import seconds
 from surecall.store import ledger, pending, runs
 from surecall.store.database import new_id

@@ -5,7 +5,7 @@ from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, r
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
 from surecall.guards.voting import carries, escalated
-from surecall.protocol.messages import ApprovalRule, Call
+from surecall.protocol.calls import ApprovalRule, Call
 from surecall.protocol.payloads import Briefing
 from surecall.tools.declaration import bind_hook
 from surecall.tools.options import Approval

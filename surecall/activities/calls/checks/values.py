@@ -14,7 +14,7 @@ from surecall.guards.canonical import canonical, faithful
 from surecall.guards.grounding import comparable
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
-from surecall.protocol.messages import ApprovalRule
+from surecall.protocol.calls import ApprovalRule
 from surecall.tools.schema.decoding import decode_arguments
 from surecall.tools.schema.masking import Masks, secrets_in
 
