@@ -41,16 +41,6 @@ EXAMPLES = (
     ("user", "Result: from = 2019-05-04, to = 2019-05-04, visitors = 212"),
     ("assistant", '{"name": "answer", "text": "212 visitors came."}'),
 )
-# An answer begins like a call, so the model chooses among names. Given a shape of its own, it is chosen at once and
-# filled with invented facts. The pattern keeps a result's JSON from being copied as the answer.
-ANSWER = {
-    "type": "object",
-    "properties": {
-        "name": {"const": "answer"},
-        "text": {"type": "string", "pattern": r'^[^{"\\]([^"\\]|[\\]["\\n])*$'},
-    },
-    "required": ["name", "text"],
-}
 ANSWER_SO_FAR = re.compile(r'\s*\{\s*"name"\s*:\s*"answer"\s*,\s*"text"\s*:\s*"((?:[^"\\]|\\["\\n])*)')
 CALL = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]*)"\s*,\s*"arguments"\s*:\s*(.*?)\s*\}?\s*', re.DOTALL)
 
@@ -116,8 +106,21 @@ def reply_schema(request: ModelRequest) -> Schema:
     if calls and request.tool_choice == "required":
         return {"anyOf": calls}
     if request.tool_choice == "none" or _has_repeated_a_call(request.messages):
-        return ANSWER
-    return {"anyOf": [*calls, ANSWER]}
+        return _answer_schema(request)
+    return {"anyOf": [*calls, _answer_schema(request)]}
+
+
+def _answer_schema(request: ModelRequest) -> Schema:
+    """An answer begins like a call, so the model chooses among names.
+
+    Given a shape of its own, an answer is chosen at once and filled with invented facts.
+    """
+    asked = next((each.text for each in reversed(request.messages) if isinstance(each, UserMessage)), "")
+    # The examples and the tools' descriptions draw the model into Chinese, but it goes on in the language that it began
+    # in. No answer begins with a brace, or the model would copy a result's JSON.
+    first = "[A-Za-z0-9]" if request.tools and asked.isascii() else r'[^{"\\]'
+    text = {"type": "string", "pattern": rf'^{first}([^"\\]|[\\]["\\n])*$'}
+    return {"type": "object", "properties": {"name": {"const": "answer"}, "text": text}, "required": ["name", "text"]}
 
 
 def _has_repeated_a_call(messages: Sequence[Message]) -> bool:

@@ -15,7 +15,7 @@ PAID = AssistantMessage("", (ToolCall("a", "pay", '{"amount": 5}'),))
 OUTPUTS = {
     "pay": {"name": "pay", "arguments": {"amount": 5}},
     "clock": {"name": "clock", "arguments": {}},
-    "answer": {"name": "answer", "text": "好的"},
+    "answer": {"name": "answer", "text": "OK，好的"},
     "wrong type": {"name": "pay", "arguments": {"amount": "five"}},
     "unknown": {"name": "steal", "arguments": {}},
 }
@@ -65,6 +65,21 @@ def test_only_an_answer_follows_a_repeat_until_the_next_turn():
     twice = answered(PAID) * 2
     assert allowed(ask(*answered(PAID))) == allowed(ask(*twice, UserMessage("Again"))) == ["pay", "clock", "answer"]
     assert allowed(ask(*twice)) == ["answer"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "text", "is_allowed"),
+    [
+        ("Who is user 3?", "User 3 is 李四.", True),
+        ("Who is user 3?", "用户 3 是李四。", False),
+        ("用户 3 是谁？", "用户 3 是李四。", True),
+        ("Кто это?", "Это Алиса.", True),
+        ("用户 3 是谁？", "{name: 李四}", False),
+    ],
+)
+def test_an_answer_to_english_cannot_begin_in_chinese(asked, text, is_allowed):
+    schema = reply_schema(ask(AssistantMessage("你好"), UserMessage(asked), *answered(PAID)))
+    assert jsonschema.Draft202012Validator(schema).is_valid({"name": "answer", "text": text}) is is_allowed
 
 
 def test_each_prompt_begins_with_the_one_before():
