@@ -11,7 +11,7 @@ from pathlib import Path
 
 import temporalio.client
 
-from benchmarks.chaos.agent import Replaying
+from benchmarks.operations.agent import Replaying
 from benchmarks.report import Row, machine, verdicts
 from surecall import Agent, Client, tool
 from surecall.local.temporal import DevServer
@@ -44,7 +44,7 @@ async def measure(folder, effect, database_url):
             WorkerProcess("benchmarks.rate_limit:agent", effect, folder, log=folder / "2.log", **place) as second,
         ):
             await asyncio.gather(first.serving(), second.serving())
-            request = json.dumps([[("use", str(number)) for number in range(CALLS_A_RUN)]])
+            request = json.dumps([("use", str(number), {}) for number in range(CALLS_A_RUN)])
             runs = await asyncio.gather(*(client.start(request) for _ in range(RUNS)))
             await asyncio.gather(*(run.wait() for run in runs))
     entries = [line.split(",") for line in Books(folder).lines("entries")]
