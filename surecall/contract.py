@@ -1,4 +1,49 @@
-"""The public name of `surecall.protocol.payloads` and `surecall.protocol.sessions`."""
+"""The payloads of the workflows, signals, updates and queries, as pydantic models."""
 
-from surecall.protocol.payloads import *  # noqa: F403
-from surecall.protocol.sessions import *  # noqa: F403
+from surecall.protocol.payloads import (
+    CallRecord,
+    Completion,
+    CompletionReply,
+    Decision,
+    DecisionReply,
+    OutputPage,
+    OutputRequest,
+    Pending,
+    ResumeRequest,
+    RunEnded,
+    RunRequest,
+    RunResult,
+    Say,
+    Seal,
+    Status,
+    ToolRequest,
+    UndoRequest,
+    Usage,
+)
+from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, SessionRequest, ToolPage
+
+__all__ = [
+    "CallRecord",
+    "CallReply",
+    "Completion",
+    "CompletionReply",
+    "Decision",
+    "DecisionReply",
+    "ListedTool",
+    "OutputPage",
+    "OutputRequest",
+    "Pending",
+    "ResumeRequest",
+    "RunEnded",
+    "RunRequest",
+    "RunResult",
+    "Say",
+    "Seal",
+    "SessionCall",
+    "SessionRequest",
+    "Status",
+    "ToolPage",
+    "ToolRequest",
+    "UndoRequest",
+    "Usage",
+]

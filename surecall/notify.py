@@ -1,4 +1,6 @@
-"""The public name of `surecall.toolkit.notifiers`."""
+"""Ready notifiers, for `Agent(notify=[...])` and `Agent(on_end=[...])`."""
 
-from surecall.toolkit.notifiers import *  # noqa: F403
-from surecall.toolkit.notifiers import __all__ as __all__
+from surecall.protocol.payloads import Waiting
+from surecall.toolkit.notifiers import dingtalk, link, mail, webhook
+
+__all__ = ["Waiting", "dingtalk", "link", "mail", "webhook"]

@@ -150,7 +150,7 @@ def _names_in(page):
 
 
 def test_the_reference_has_every_public_name():
-    modules = [importlib.import_module(f"surecall{suffix}") for suffix in (*MODULES, ".tools", ".codec")]
+    modules = [importlib.import_module(f"surecall{suffix}") for suffix in (*MODULES, ".contract")]
     public = {name for module in modules for name in module.__all__}
     public |= {name for kind in (Agent, Client, Run) for name in dir(kind) if not name.startswith("_")}
     public |= {field.name for kind in (Agent, ToolContext) for field in dataclasses.fields(kind)}

@@ -18,8 +18,8 @@ from surecall.demo.receivers import HOST, Mailbox, Received, Robot
 from surecall.demo.shop import DOMAIN, TABLES, create_shop
 from surecall.models.types import Model
 from surecall.protocol.errors import SurecallError
-from surecall.toolkit import Toolkit
 from surecall.toolkit.shop import ToolName
+from surecall.tools.ops import Toolkit
 
 MAX_TOOLS = 4  # one place goes to search_tools
 MAX_STEPS = 12

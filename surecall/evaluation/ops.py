@@ -6,7 +6,7 @@ from pathlib import Path
 from surecall.agent import Agent
 from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, MODEL_TIMEOUT, sample_settings
 from surecall.demo.shop import DOMAIN, create_shop
-from surecall.toolkit import Command, DingTalk, Mail, Shop, Sql, Toolkit, Weather
+from surecall.tools.ops import Command, DingTalk, Mail, Shop, Sql, Toolkit, Weather
 
 CASES = Path(__file__).with_name("ops.yaml")
 TODAY, ZONE = date(2023, 10, 18), "Asia/Shanghai"

@@ -14,8 +14,6 @@ from surecall.toolkit.dingtalk import DingTalk
 from surecall.toolkit.mail import MAX_SUBJECT_CHARACTERS, Mail, require_address
 from surecall.toolkit.webhook import Webhook
 
-__all__ = ["Waiting", "dingtalk", "link", "mail", "webhook"]
-
 Language = Literal["en", "zh"]
 Notifier = Callable[[Waiting], Awaitable[None]]
 

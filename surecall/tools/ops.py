@@ -1,6 +1,11 @@
-"""The public name of `surecall.toolkit`. It is the same module, and `ops.pyi` tells type checkers so."""
+"""The ready tools for an operations assistant."""
 
-import sys
-from importlib import import_module
+from surecall.toolkit.command import Command
+from surecall.toolkit.dingtalk import DingTalk
+from surecall.toolkit.mail import Mail
+from surecall.toolkit.shop import Shop
+from surecall.toolkit.sql import Sql
+from surecall.toolkit.toolkit import Toolkit
+from surecall.toolkit.weather import Weather
 
-sys.modules[__name__] = import_module("surecall.toolkit")
+__all__ = ["Command", "DingTalk", "Mail", "Shop", "Sql", "Toolkit", "Weather"]

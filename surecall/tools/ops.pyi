@@ -1,1 +1,0 @@
-from surecall.toolkit import *  # noqa: F403
