@@ -10,8 +10,8 @@ import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
+from surecall._utils.json_pointer import pointed_at
 from surecall._utils.text import clip, dumps
 from surecall.models.quirks import Quirks
 
@@ -58,13 +58,12 @@ def plain_name(name: str) -> str:
     return f"{start}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def follow(root: Any, reference: str) -> Any:
+def follow(root: Any, reference: Any) -> Any:
+    """A reference that leads nowhere allows anything."""
     try:
-        for step in unquote(reference).split("/")[1:]:
-            root = root[int(step) if isinstance(root, list) else step.replace("~1", "/").replace("~0", "~")]
-    except (LookupError, TypeError, ValueError):
+        return pointed_at(root, reference)
+    except LookupError:
         return {}
-    return root
 
 
 def _portable(node: Any) -> Schema:

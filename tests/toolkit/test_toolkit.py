@@ -7,7 +7,6 @@ import pytest
 
 import surecall
 from surecall import SurecallError
-from surecall.tools import ops
 from surecall.tools.ops import DingTalk, Toolkit, Weather
 
 MAIL = {"MAIL_HOST": "smtp.shop.example", "MAIL_SENDER": "bot@shop.example"}
@@ -97,7 +96,7 @@ def test_python_settings_come_before_variables(configured):
 
 
 def test_the_toolkit_uses_only_the_public_api():
-    for path in Path(ops.__file__).parent.glob("*.py"):
+    for path in Path(surecall.toolkit.__file__).parent.glob("*.py"):
         if path.name == "notifiers.py":
             continue
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

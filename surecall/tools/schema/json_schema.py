@@ -7,12 +7,13 @@ from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
+from surecall._utils.json_pointer import pointed_at
 from surecall.protocol.errors import DeclarationError
 from surecall.tools.schema import patterns
 
@@ -192,19 +193,15 @@ def with_plain_references(schema: Schema) -> dict[str, Any]:
     return root
 
 
-def _target(reference: Any, root: Schema) -> Schema:
-    if not isinstance(reference, str) or not f"{reference}/".startswith("#/"):
-        raise UnusableSchema(f"$ref {reference!r} is not a path within the schema")
-    target: Any = root
+def look_up(document: Schema, reference: Any) -> Any:
     try:
-        for step in reference.split("/")[1:]:
-            key = unquote(step).replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
-    except (LookupError, ValueError, TypeError):
-        target = None
-    if not isinstance(target, dict | bool):
-        raise UnusableSchema(f"$ref {reference!r} leads nowhere")
-    return target if isinstance(target, dict) else {}
+        return pointed_at(document, reference)
+    except LookupError as error:
+        raise UnusableSchema(str(error)) from None
+
+
+def _target(reference: Any, root: Schema) -> Schema:
+    return target if isinstance(target := look_up(root, reference), dict) else {}
 
 
 def inline(root: Schema) -> dict[str, Any]:

@@ -6,13 +6,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import yaml
 
 from surecall._utils.files import read_text
 from surecall.protocol.errors import DeclarationError, SurecallError
-from surecall.tools.schema.json_schema import UnusableSchema
+from surecall.tools.schema.json_schema import UnusableSchema, look_up
 
 Json = dict[str, Any]
 
@@ -76,19 +75,6 @@ def _as_json(document: Any) -> Any:
         return value if isinstance(value, str | int | float | None) else str(value)
 
     return copy(document)
-
-
-def look_up(document: Json, reference: Any) -> Any:
-    if not isinstance(reference, str) or not reference.startswith("#/"):
-        raise UnusableSchema(f"$ref {reference!r} is not within the document: bundle it into one file")
-    target: Any = document
-    try:
-        for step in reference.split("/")[1:]:
-            key = unquote(step).replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
-    except (LookupError, ValueError, TypeError):
-        raise UnusableSchema(f"$ref {reference!r} leads nowhere") from None
-    return target
 
 
 def resolved(document: Json, part: Any) -> Json:

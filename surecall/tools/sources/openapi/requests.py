@@ -11,7 +11,7 @@ from surecall._utils.text import clip, dumps
 from surecall.guards.refusal import Refusal
 from surecall.tools.schema.json_schema import Position
 from surecall.tools.sources.headers import is_sendable
-from surecall.tools.sources.openapi.operations import BODY, FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
+from surecall.tools.sources.openapi.endpoints import BODY, FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
 
 _DELIMITERS = {"form": ",", "spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _Pair = tuple[str, str]  # both percent-encoded

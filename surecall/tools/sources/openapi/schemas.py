@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from surecall.tools.schema.json_schema import UnusableSchema, walk
-from surecall.tools.sources.openapi.document import Json, look_up
+from surecall.tools.schema.json_schema import UnusableSchema, look_up, walk
+from surecall.tools.sources.openapi.document import Json
 from surecall.tools.sources.openapi.subtypes import Subtypes, has_discriminator
 
 _UNIONS = ("anyOf", "oneOf")

@@ -15,7 +15,7 @@ from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.protocol.limits import MAX_RESULT_BYTES
 from surecall.tools.attachments import media_type_of
 from surecall.tools.faults import may_have_happened
-from surecall.tools.sources.openapi.operations import Operation, is_json
+from surecall.tools.sources.openapi.endpoints import Operation, is_json
 from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out
 
 _MOST_REDIRECTS = 5

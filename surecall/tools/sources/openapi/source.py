@@ -24,7 +24,7 @@ from surecall.tools.sources import declaring
 from surecall.tools.sources.declaring import SourceOptions
 from surecall.tools.sources.headers import Headers, checked, credentials_in, headers_for, require_headers
 from surecall.tools.sources.openapi.document import read_document
-from surecall.tools.sources.openapi.operations import PLACEHOLDER, Operation, list_operations, read_operation
+from surecall.tools.sources.openapi.endpoints import PLACEHOLDER, Operation, list_operations, read_operation
 from surecall.tools.sources.openapi.requests import Request, build_request
 from surecall.tools.sources.openapi.schemas import Schemas
 from surecall.tools.sources.openapi.sending import new_client, send

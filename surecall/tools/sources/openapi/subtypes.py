@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from surecall.tools.sources.openapi.document import Json, look_up
+from surecall.tools.schema.json_schema import look_up
+from surecall.tools.sources.openapi.document import Json
 
 _SCHEMAS = "#/components/schemas/"
 
