@@ -144,10 +144,8 @@ async def resume(
 ) -> None:
     """Carry on a run that failed or reached a limit. Nothing that happened is done again. Exits as `run` does."""
     caller, temporal = _caller(user, roles, tenant), await connect()
-    stored = await _stored(run, tenant)
-    agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
-    await require_worker(temporal, agent)
-    started = await Client(temporal, agent).resume(run, tenant=tenant, by=caller["user"])
+    stored, client = await _served_run(temporal, run, tenant)
+    started = await client.resume(run, tenant=tenant, by=caller["user"])
     await _require_pickup(temporal, started, withdraw=False)
     if detach:
         return _say_id(started, as_json)
@@ -189,10 +187,8 @@ async def undo(
 ) -> None:
     """Take back the writes of a run that has ended, from the last to the first. Exits with 3 if one is left."""
     caller, temporal = _caller(user, roles, tenant), await connect()
-    stored = await _stored(run, tenant)
-    agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
-    await require_worker(temporal, agent)
-    started = await Client(temporal, agent).undo(run, **caller, dry_run=dry_run)
+    _, client = await _served_run(temporal, run, tenant)
+    started = await client.undo(run, **caller, dry_run=dry_run)
     await _require_pickup(temporal, started, withdraw=True)
     await _watch_to_the_end(started, caller, as_json)
 
@@ -205,6 +201,15 @@ async def _served(agent: str) -> tuple[temporalio.client.Client, Client]:
     agent, temporal = await agent_name(agent), await connect()
     await require_worker(temporal, agent)
     return temporal, Client(temporal, agent)
+
+
+async def _served_run(
+    temporal: temporalio.client.Client, run: str, tenant: str
+) -> tuple[runs.StoredRun | None, Client]:
+    stored = await _stored(run, tenant)
+    agent = stored.agent if stored else (await _workflow(temporal, run, tenant)).task_queue
+    await require_worker(temporal, agent)
+    return stored, Client(temporal, agent)
 
 
 async def _stored(name: str, tenant: str) -> runs.StoredRun | None:

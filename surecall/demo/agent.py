@@ -64,19 +64,23 @@ async def demo_agent(
             samples["mail"] = {"host": HOST, "port": port, "security": "none", "sender": f"assistant@{DOMAIN}"}
             samples["mail"] |= {"domains": [DOMAIN], "notify": [f"admin@{DOMAIN}"]}
         toolkit = Toolkit(**{section: values for section, values in samples.items() if not getattr(own, section)})
-        agent = Agent(
-            name=name,
-            model=model or settings.model or "local",
-            tools=toolkit.tools(),
-            rate_limits=toolkit.rate_limits(),
-            instructions=INSTRUCTIONS,
-            timezone=zone,
-            max_tools=MAX_TOOLS,
-            max_steps=MAX_STEPS,
-            model_timeout=MODEL_TIMEOUT,
-        )
+        agent = assistant(name, toolkit, zone, model or settings.model or "local")
         stays_local = not (own.shop or own.sql or own.dingtalk or own.mail or own.command)
         yield Demo(agent, received, stays_local, folder, user="demo", roles=toolkit.staff_roles)
+
+
+def assistant(name: str, toolkit: Toolkit, zone: str, model: Any = None) -> Agent:
+    return Agent(
+        name=name,
+        model=model,
+        tools=toolkit.tools(),
+        rate_limits=toolkit.rate_limits(),
+        instructions=INSTRUCTIONS,
+        timezone=zone,
+        max_tools=MAX_TOOLS,
+        max_steps=MAX_STEPS,
+        model_timeout=MODEL_TIMEOUT,
+    )
 
 
 def sample_settings(folder: Path, zone: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from datetime import date
 from pathlib import Path
 
 from surecall.agent import Agent
-from surecall.demo.agent import INSTRUCTIONS, MAX_STEPS, MAX_TOOLS, MODEL_TIMEOUT, sample_settings
+from surecall.demo.agent import assistant, sample_settings
 from surecall.demo.shop import DOMAIN, create_shop
 from surecall.tools.ops import Command, DingTalk, Mail, Shop, Sql, Toolkit, Weather
 
@@ -25,12 +25,4 @@ def ops_agent(folder: Path) -> Agent:
         mail=Mail.model_validate(mail),
         weather=Weather(),
     )
-    return Agent(
-        name="ops",
-        tools=toolkit.tools(),
-        instructions=INSTRUCTIONS,
-        timezone=ZONE,
-        max_tools=MAX_TOOLS,
-        max_steps=MAX_STEPS,
-        model_timeout=MODEL_TIMEOUT,
-    )
+    return assistant("ops", toolkit, ZONE)

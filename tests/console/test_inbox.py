@@ -1,14 +1,10 @@
 import uuid
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import EventType
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
-
 from surecall.console.sweep import BATCH, MOST_CHECKS, Sweep
 from surecall.notify import Waiting
 from surecall.store import accounts, inbox, pending, tables
 from surecall.store.tenants import TenantStore
-from tests.support import eventually, history, on_both_databases
+from tests.support import eventually, on_both_databases, reset
 
 LI = accounts.Person(name="li", roles=["finance", "legal"])
 
@@ -38,21 +34,12 @@ async def test_pages_hold_each_call_once_and_oldest_first(store):
 
 async def test_calls_of_terminated_and_reset_runs_leave(shop, temporal, store):
     await shop.open()
-    (_, alive), (terminated, _), (reset, before_reset) = [await shop.ask() for _ in range(3)]
+    (_, alive), (terminated, _), (rewound, before_reset) = [await shop.ask() for _ in range(3)]
     await store.write(pending.put, made_up("c_elsewhere"))
     assert len(await listed(store)) == 4
     await temporal.get_workflow_handle(terminated.id).terminate()
-    events = (await history(temporal, reset)).events
-    first_task = next(each for each in events if each.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
-    await temporal.workflow_service.reset_workflow_execution(
-        ResetWorkflowExecutionRequest(
-            namespace=temporal.namespace,
-            workflow_execution=WorkflowExecution(workflow_id=reset.id),
-            workflow_task_finish_event_id=first_task.event_id,
-            request_id=str(uuid.uuid4()),
-        )
-    )
-    after_reset, sweep = await shop.listed(reset), Sweep(temporal, TenantStore(store, None))
+    await reset(temporal, rewound, after_activities=0)
+    after_reset, sweep = await shop.listed(rewound), Sweep(temporal, TenantStore(store, None))
     assert after_reset.call_id != before_reset.call_id
 
     async def swept():

@@ -1,12 +1,12 @@
 import asyncio
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from surecall.local import ollama, programs
 from surecall.protocol.errors import SurecallError
+from tests.standins.threaded import serving
 
 WEIGHTS = bytes(range(256)) * 100
 
@@ -67,14 +67,12 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(cache, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+    with serving(Hub) as server:
         server.ranges = []
-        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HOME", str(cache))
         monkeypatch.delenv("HF_TOKEN", raising=False)
         yield server
-        server.shutdown()
 
 
 async def test_an_interrupted_download_goes_on_where_it_stopped(hub, cache):

@@ -5,9 +5,10 @@ import contextlib
 import hashlib
 import hmac
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.standins.threaded import serving
 
 SECRET = "whsec_" + base64.b64encode(key := b"the key that both of the sides have").decode()
 
@@ -28,12 +29,5 @@ def receiver(*statuses):
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/hook?token=private-token", received
-        finally:
-            server.shutdown()
+    with serving(Handler) as server:
+        yield f"{server.url}/hook?token=private-token", received

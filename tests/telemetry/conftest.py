@@ -1,9 +1,8 @@
 import contextlib
 import json
-import threading
 from collections import Counter
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from opentelemetry import trace
@@ -11,6 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.util._once import Once
 
 from surecall.telemetry import configured
+from tests.standins.threaded import serving
 
 
 @pytest.fixture
@@ -99,14 +99,9 @@ def collector():
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        collector.url = f"http://127.0.0.1:{server.server_port}"
+    with serving(Handler) as server:
+        collector.url = server.url
         yield collector
-        server.shutdown()
 
 
 @pytest.fixture
