@@ -8,6 +8,7 @@ from pydantic import Field
 
 from surecall._utils.text import clip
 from surecall.activities.context import CallContext, Derived
+from surecall.guards.grounding.trust import Trust
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import ToolError
 from surecall.protocol.runs import RunRef
@@ -62,7 +63,9 @@ def built_in_tools(store: Store, find_tools: FindTools) -> dict[str, AnyTool]:
         )
         following = data.pop("next_offset", None)  # the model chooses this number, so it must ground nothing
         note = "" if following is None else f"[There are more: go on with offset={following}.]"
-        return Derived(data, source.trusted, [source.arguments, search, where], note)
+        trust = Trust.load(source.arguments)
+        page = Trust([trust.echoes, search, where], trust.fields, trust.page_of or handle)
+        return Derived(data, source.trusted, page.stored(), note)
 
     @tool(effect="read")
     async def search_tools(ctx: ToolContext, query: Annotated[str, Field(pattern=r"\S")]) -> Any:

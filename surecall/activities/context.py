@@ -1,5 +1,6 @@
 """The extra inputs and outputs that the runtime's built-in tools have."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ class Derived:
     """A result that is only as trustworthy as what it was made from."""
 
     data: Any
-    trusted: bool = False
+    trusted: bool | Sequence[str] = False
     echoes: Any = None
     note: str = ""
     loaded: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from surecall._utils.text import dumps
+from surecall.guards.grounding.trust import Trust
 from surecall.protocol.context import EndedCall
 from surecall.store.database import Store
 from surecall.store.tables import audit, messages, runs
@@ -22,6 +23,7 @@ class StoredCall:
     agent: str
     at: float
     has_returned: bool  # the tool itself answered
+    is_trusted: bool  # every field of its result
 
 
 @dataclass
@@ -71,5 +73,6 @@ def _catch_up(connection: Connection, root_id: str, reading: _Reading) -> None:
             if row.call_id in settled:
                 call = EndedCall(row.tool, row.outcome, dumps(reading.arguments.get(row.call_id, {})), row.text)
                 has_returned = row.call_id in reading.returned
-                reading.ended[row.call_id] = StoredCall(call, agent, settled[row.call_id], has_returned)
+                is_trusted = row.trusted and not Trust.load(row.arguments).fields
+                reading.ended[row.call_id] = StoredCall(call, agent, settled[row.call_id], has_returned, is_trusted)
         reading.lengths[run_id] = length

@@ -20,6 +20,7 @@ from surecall.activities.runtime import Runtime
 from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
 from surecall.evaluation.results import MadeCall, TurnResult
+from surecall.guards.grounding.trust import trust_in
 from surecall.guards.secrets import scrub
 from surecall.protocol.calls import Call, CallResult, OpenCall, Settled
 from surecall.protocol.messages import Note, OpenRun, Route, RunCall
@@ -126,7 +127,7 @@ class Trial:
         shown = CallResult(
             text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else ""
         )
-        echoes = [arguments.input, arguments.runs_as] if policy.trusted else None
+        echoes = trust_in(shaped.whole or shaped.text, policy.trusted, [arguments.input, arguments.runs_as])
         settled = record_result(work, call, shown, handle=handle, echoes=echoes)
         await self._runtime.store.write(work.save)
         return settled

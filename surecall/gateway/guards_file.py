@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from surecall._utils.durations import parse_duration
 from surecall._utils.files import read_text
 from surecall._utils.text import digest, fold
 from surecall.agent import Agent
-from surecall.guards.parameter_guards import Allow, AnyGuard, Deny
+from surecall.guards.parameter_guards import Allow, AnyGuard, Deny, Grounded
 from surecall.guards.rate_limit import RateLimit
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
@@ -52,6 +52,13 @@ def _booleans(values: Sequence[str]) -> list[bool]:
     return [fold(value) == "true" for value in values if fold(value) in ("true", "false")]
 
 
+def _trusted(value: Any) -> Any:
+    """A word such as `true` or `no` is a boolean, as in the other settings. Any other names a field."""
+    with contextlib.suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    return _as_list(value)
+
+
 class _Section(BaseModel):
     """A misspelt guard must not be passed over."""
 
@@ -83,15 +90,17 @@ class _Entry(_Section):
     expires: _Time | None = None
     allow: dict[str, _Several] = {}
     deny: dict[str, _Several] = {}
+    grounded: _Several = []
+    trusted: Annotated[bool | list[str] | None, BeforeValidator(_trusted)] = None
     key: _Several | None = None
     key_within: _Time | None = None
     limits: list[_Limit] = []
     rate: Annotated[str, AfterValidator(_rate)] | None = None
 
     def options(self, name: str) -> Any:
-        as_given = {"effect", "roles", "timeout", "idempotent", "repeatable", "lock"}
+        as_given = {"effect", "roles", "timeout", "idempotent", "repeatable", "lock", "trusted"}
         options = self.model_dump(include=as_given, exclude_none=True)
-        guards: dict[str, list[AnyGuard]] = {}
+        guards: dict[str, list[AnyGuard]] = {path: [Grounded()] for path in self.grounded}
         for kind, lists in ((Allow, self.allow), (Deny, self.deny)):
             for path, values in lists.items():
                 guards.setdefault(path, []).append(kind([*values, *_booleans(values)]))

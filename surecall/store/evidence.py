@@ -19,5 +19,6 @@ def cut_ones(connection: Connection, ids: list[str]) -> set[str]:
 
 
 def whole_result(connection: Connection, handle: str) -> bytes:
-    body: bytes = connection.execute(select(artifacts.c.body).where(artifacts.c.id == handle)).scalar_one()
-    return body
+    """A result that was not cut is whole in its message."""
+    body: bytes | None = connection.execute(select(artifacts.c.body).where(artifacts.c.id == handle)).scalar()
+    return body or connection.execute(select(messages.c.text).where(messages.c.id == handle)).scalar_one().encode()

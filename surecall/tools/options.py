@@ -140,12 +140,16 @@ class ToolOptions(TypedDict, total=False):
     limits: Sequence[Limit]
     lock: str | None
     preview: Hook | None
-    trusted: bool
+    trusted: bool | Sequence[str]
     max_chars: int
     max_items: int | None
     examples: Sequence[Example]
     errors: Sequence[str]
     routing: Routing
+
+
+def _is_path(field: object) -> bool:
+    return isinstance(field, str) and "[" not in field and all(map(str.strip, field.split(".")))
 
 
 @dataclass(frozen=True)
@@ -166,7 +170,7 @@ class ToolPolicy:
     limits: Sequence[Limit] = ()
     lock: str | None = None
     preview: Hook | None = None
-    trusted: bool = True
+    trusted: bool | Sequence[str] = True
     max_chars: int = 12_000
     max_items: int | None = None
     examples: Sequence[Example] = ()
@@ -187,7 +191,14 @@ class ToolPolicy:
         require_names("errors", self.errors)
         if not all(isinstance(example, Example) for example in self.examples):
             raise DeclarationError('give examples=[Example("a request", {"argument": "value"})]')
+        is_listed = isinstance(self.trusted, list | tuple) and all(map(_is_path, self.trusted))
+        if not (is_listed or isinstance(self.trusted, bool)):
+            raise DeclarationError(f'trusted={self.trusted!r}: give True, False, or fields such as ["id", "items.sku"]')
         self._require_consistent_writes()
+
+    @property
+    def trusted_fields(self) -> Sequence[str]:
+        return () if isinstance(self.trusted, bool) else self.trusted
 
     def _require_consistent_writes(self) -> None:
         if self.effect != "dangerous" and isinstance(self.approval, Approval):

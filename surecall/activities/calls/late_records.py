@@ -7,6 +7,7 @@ from surecall.activities.calls.arguments import load_arguments
 from surecall.activities.calls.results import ledger_entry
 from surecall.activities.calls.returned import Returned
 from surecall.activities.runtime import Runtime
+from surecall.guards.grounding.trust import trust_in
 from surecall.guards.secrets import scrub
 from surecall.protocol.deferred import Deferred
 from surecall.protocol.messages import Noted, RecordLate
@@ -25,7 +26,9 @@ async def record_late(runtime: Runtime, request: RecordLate, whole: Returned | N
         work = UnitOfWork(run, call.agent or runtime.agent.name, once=f"late:{outcome.claim}")
         if outcome.fate == "happened":
             arguments = load_arguments(connection, run.id, call)
-            echoes = scrub([arguments.input, arguments.runs_as], arguments.secrets) if outcome.trusted else None
+            tool = runtime.find(call.tool) if outcome.trusted else None
+            echoes = scrub([arguments.input, arguments.runs_as], arguments.secrets)
+            echoes = trust_in(None if result.handle else result.text, tool.policy.trusted, echoes) if tool else None
             returned = whole or Returned(result, outcome.message_id, echoes=echoes)
             returned.audit(work, call, late=True)
             returned.record(work, call, ends_call=False)

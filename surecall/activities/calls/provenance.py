@@ -3,12 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
 from surecall.guards.grounding.fields import without_cut_value
 from surecall.guards.grounding.search import USER, Evidence, Search, split_source
+from surecall.guards.grounding.trust import Trust
 from surecall.guards.parameter_guards import Grounded
 from surecall.guards.refusal import Refusal, quoted
 from surecall.protocol.runs import RunRef
@@ -58,17 +60,24 @@ async def _search_store(store: Store, run: RunRef, searches: list[Search], links
     if _are_done(searches):
         return
     ids = await store.read(evidence.trusted_ids, run.root_id)
-    cut: list[StoredMessage] = []
+    parts: list[tuple[str, Evidence]] = []  # what was shown of a longer result, with that result's handle
     for start in range(0, len(ids), _PAGE):
         page, cut_ids = await store.read(_load, run, ids[start : start + _PAGE])
-        await _read([_as_shown(message, message.id in cut_ids) for message in page], searches)
+        readable = []
+        for message in page:
+            trust, is_cut = Trust.load(message.arguments), message.id in cut_ids
+            text = without_cut_value(message.text) if is_cut else message.text
+            shown = Evidence(text, message.tool, trust.echoes, trust.fields)
+            if not (trust.page_of and trust.fields):  # a page's fields are not where they were in the result
+                readable.append(shown)
+            if trust.page_of or is_cut:
+                parts.append((trust.page_of or message.id, shown))
+        await _read(readable, searches)
         if _are_done(searches):
             return
-        cut += [message for message in page if message.id in cut_ids]
-    for message in cut:
-        if named := [search for search in searches if search.names(message.tool) and not search.is_done]:
-            whole = await store.read(evidence.whole_result, message.id)
-            await _read([Evidence(await asyncio.to_thread(whole.decode), message.tool, message.arguments)], named)
+    for handle, shown in parts:
+        for search in searches:
+            await _search_whole(store, handle, shown, search)
     if links_left and (doubtful := list({each for search in searches for each in search.doubtful_arguments})):
         second = await _off_the_loop(lambda: Search(doubtful), sum(map(len, doubtful)))
         second.look_in(Evidence(run.user))
@@ -78,12 +87,16 @@ async def _search_store(store: Store, run: RunRef, searches: list[Search], links
             search.vouch_for(grounded)
 
 
+async def _search_whole(store: Store, handle: str, shown: Evidence, search: Search) -> None:
+    """A named source covers the whole of a result. Otherwise a value must also be in the part that was shown."""
+    among = None if search.names(shown.tool) else await asyncio.to_thread(search.mentioned_in, shown.text)
+    if not search.is_done and among != set():
+        whole = await store.read(evidence.whole_result, handle)
+        await asyncio.to_thread(lambda: search.look_in(replace(shown, text=whole.decode()), among))
+
+
 def _load(connection: Connection, run: RunRef, ids: list[str]) -> tuple[list[StoredMessage], set[str]]:
     return transcript.load_messages(connection, run.id, ids), evidence.cut_ones(connection, ids)
-
-
-def _as_shown(message: StoredMessage, is_cut: bool) -> Evidence:
-    return Evidence(without_cut_value(message.text) if is_cut else message.text, message.tool, message.arguments)
 
 
 async def _read(found: list[Evidence], searches: list[Search]) -> None:
@@ -108,8 +121,8 @@ async def _off_the_loop(work: Callable[[], T], length: int) -> T:
 def _advice(sources: Collection[str]) -> str:
     if not sources:
         return (
-            "comes neither from the user nor from a trusted tool's result. Do not guess: "
-            "use the user's own words, look the value up with a tool, or ask the user."
+            "comes neither from the user nor from a trusted tool's result. A mention in a note does not count. "
+            "Do not guess: use the user's own words, look the value up with a tool, or ask the user."
         )
     tools = [split_source(source) for source in sources if source != USER]
     places = [f"the field {'.'.join(path)} of {name}'s result" if path else f"{name}'s result" for name, path in tools]

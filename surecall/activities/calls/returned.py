@@ -8,6 +8,7 @@ from typing import Any
 from surecall._utils.text import dumps
 from surecall.activities.calls.results import record_result
 from surecall.activities.context import Derived
+from surecall.guards.grounding.trust import trust_in
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.attachments import Attachment
@@ -85,4 +86,5 @@ def _shape(tool: AnyTool, call: Call, value: Any, echoes: Any, secrets: list[str
         return Returned(result, handle, whole)
     note = f"{shaped.note or value.note} {ATTACHED_NOTE if files else ''}".strip()
     result = CallResult(text=shaped.text, is_json=shaped.is_json, note=note, handle=handle if shaped.whole else "")
-    return Returned(result, handle, shaped.whole, value.echoes if value.trusted else None, value.loaded, files)
+    trust = trust_in(shaped.whole or shaped.text, value.trusted, value.echoes)
+    return Returned(result, handle, shaped.whole, trust, value.loaded, files)

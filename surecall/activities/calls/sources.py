@@ -1,4 +1,4 @@
-"""Refusing a source of `Grounded` that could never give a value."""
+"""Refusing a source of `Grounded`, or a trusted field, that could never give a value."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import PydanticInvalidForJsonSchema
 
 from surecall.guards.grounding.search import USER, split_source
+from surecall.guards.grounding.trust import overlaps
 from surecall.guards.parameter_guards import Grounded
 from surecall.protocol.errors import DeclarationError
 from surecall.tools.declaration import AnyTool
@@ -19,6 +20,9 @@ def require_sources_work(tools: Iterable[AnyTool]) -> None:
     """Takes the tools of an agent and of all its child agents, since the family shares its results."""
     tools = list(tools)
     for tool in tools:
+        for field in tool.policy.trusted_fields:
+            if not _may_return(tool, tuple(field.split("."))):
+                raise DeclarationError(f"tool {tool.name}: trusted names {field}, but its result has no such field")
         for parameter, guard in tool.parameters.declared_guards:
             if isinstance(guard, Grounded) and (problem := _problem_of(guard, tools)):
                 raise DeclarationError(f"tool {tool.name}: parameter `{parameter}` is {guard!r}, but {problem}")
@@ -37,6 +41,8 @@ def _problem_of(guard: Grounded, tools: Sequence[AnyTool]) -> str | None:
             return f"the results of {name} are not trusted: name a tool that has trusted=True"
         if path and not any(_may_return(tool, path) for tool in trusted):
             return f"what {name} returns has no field {'.'.join(path)}"
+        if not any(tool.policy.trusted is True or overlaps(path, tool.policy.trusted_fields) for tool in trusted):
+            return f"{name} does not trust its field {'.'.join(path)}: add that to its `trusted`"
     return None
 
 

@@ -10,6 +10,8 @@ from surecall._utils.text import structured
 _DATA_KEY = re.compile(r"[0-9@/]")
 _NUMBERED_NAME = re.compile(r"(?i:.*(?:address|line|street|field|phone|name))_?[0-9]")
 _QUOTED_KEY = re.compile(r"""(?<=[{,]) ?(["'])([^"'\n]{1,64})\1:""")
+_RECORD = re.compile(r"""\A\s*+\[\s*+["']|\{\s*+["'][^"'\n]{1,64}["']\s*+:""")
+_QUOTED = re.compile(r"""(?<=[:,\[{])\s*+(["'])((?:(?!\1)[^\\]|\\.)*+)\1?(\s*+:)?""", re.DOTALL)
 _LAST_VALUE_REVERSED = re.compile(r"(?:[^\s\"，。、；]| (?=[0-9]))*+")
 
 
@@ -20,6 +22,7 @@ class Field(NamedTuple):
     is_key: bool = False
 
 
+Path = tuple[str, ...]
 _Member = Field | tuple[Any, str, bool]  # a key, or a value with its `name` and `in_list`
 
 
@@ -46,7 +49,7 @@ def fields_in(data: Any, *, all_keys: bool = False) -> Iterator[Field]:
                 yield member
                 continue
             item, name, in_list = member
-            if isinstance(item := _opened(item), dict | list):
+            if isinstance(item := opened(item), dict | list):
                 waiting.append(_members(item, name, in_list, all_keys))
                 break
             if isinstance(item, str):
@@ -57,9 +60,24 @@ def fields_in(data: Any, *, all_keys: bool = False) -> Iterator[Field]:
             waiting.pop()
 
 
-def at_path(data: Any, path: tuple[str, ...]) -> Iterator[Any]:
+def quoted_fields(text: str) -> tuple[str, list[str]]:
+    """Splits records that cannot be parsed into their quoted values and the rest.
+
+    They may be cut, surrounded by other words, one to a line, or printed by Python.
+    """
+    values: list[str] = []
+
+    def take(found: re.Match[str]) -> str:
+        if not found[3] or _is_data(found[2]):
+            values.append(found[2])
+        return " "
+
+    return _QUOTED.sub(take, text) if _RECORD.search(text) else text, values
+
+
+def at_path(data: Any, path: Path) -> Iterator[Any]:
     """Yields every value at a path. A path passes through lists, and `*` stands for each key of a mapping."""
-    data = _opened(data)
+    data = opened(data)
     if not path:
         yield data
     elif isinstance(data, list):
@@ -70,14 +88,15 @@ def at_path(data: Any, path: tuple[str, ...]) -> Iterator[Any]:
             yield from at_path(item, path[1:])
 
 
-def _opened(item: Any) -> Any:
+def opened(item: Any) -> Any:
     """Parses JSON that is held in a text, and turns a table's rows into records."""
     item = parsed(item) if isinstance(item, str) else item
     if isinstance(item, dict) and isinstance(item.get("columns"), list) and isinstance(item.get("rows"), list):
         names = [str(column) for column in item["columns"]]
         fits = (isinstance(row, list) and len(row) == len(set(names)) for row in item["rows"])
         if all(fits):
-            return {**item, "columns": None, "rows": [dict(zip(names, row, strict=False)) for row in item["rows"]]}
+            rest = {key: value for key, value in item.items() if key != "columns"}
+            return rest | {"rows": [dict(zip(names, row, strict=False)) for row in item["rows"]]}
     return item
 
 

@@ -1,5 +1,6 @@
 """Finding which of many values appear whole in a field."""
 
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -15,6 +16,7 @@ from surecall.guards.grounding.fields import Field
 from surecall.guards.grounding.numerals import digits
 from surecall.guards.grounding.phrases import Phrase, Phrases
 from surecall.guards.grounding.reading.amounts import amount_readings
+from surecall.guards.grounding.reading.context import CURRENCY_AFTER, CURRENCY_SIGN
 from surecall.guards.grounding.reading.locations import is_one_path
 from surecall.guards.grounding.reading.text import tokens
 from surecall.guards.grounding.reading.token import Reading, Token
@@ -24,6 +26,9 @@ _SENTENCE_MARKS = frozenset(".,;:!?()[]{}<>\"'`*#。、")
 _FEW = 8
 _SPELT_ONE_WAY = re.compile(r"#?(?=[A-Za-z])(?:[A-Za-z0-9]++[-_.@])*+([A-Za-z0-9]{1,14})")
 _NUMBER_LIST = re.compile(r"[0-9]++(?:,[0-9]++)++")
+_ID_MARK = re.compile(r"[\d@/\\_]|\w[.:]\w|\A[A-Z]{4,}+\Z|\A[^ -]*+-[^ ]*+\Z")
+_CURRENCY = re.compile(f"(?:{CURRENCY_SIGN}|{CURRENCY_AFTER})?", re.IGNORECASE)
+_MOST_TOKENS = 8  # of one value, with its currency and punctuation
 
 
 def as_reading(value: Any) -> Reading:
@@ -37,6 +42,19 @@ def as_reading(value: Any) -> Reading:
         number = Decimal(repr(value) if isinstance(value, float) else value)
         return number if number.is_finite() else ""
     return plain(str(canonical(value))).strip()
+
+
+def is_id(value: Reading) -> bool:
+    """Whether a value is a number, an id, an address or the like, as opposed to a name or a phrase of plain words."""
+    return isinstance(value, Decimal) or _ID_MARK.search(value) is not None
+
+
+def is_one_value(field: Field) -> bool:
+    """Whether a field holds a single value, with at most a currency and punctuation around it."""
+    found = list(itertools.islice(tokens_of(field), _MOST_TOKENS + 1))
+    words = [each for each in found if each.readings or any(map(str.isalnum, each.word))]
+    rests = ("".join(each.word for each in words if each is not value) for value in words)
+    return len(found) <= _MOST_TOKENS and any(map(_CURRENCY.fullmatch, rests))
 
 
 def tokens_of(field: Field) -> Iterator[Token]:
@@ -81,9 +99,13 @@ class Finder:
                 states.add(state)
         if states and not names_fill_it:
             forms.update(self._phrases.ended_in(states))
+        return {place for form in forms for place in self._places.get(form, ())} | self.equal_to(field)
+
+    def equal_to(self, field: Field) -> set[int]:
+        """Returns the indexes of the values that spell the whole of a text."""
         if isinstance(field.value, str) and len(field.value) <= 2 * self._longest + 20:
-            forms.add(spelling(plain(field.value).strip()))
-        return {place for form in forms for place in self._places.get(form, ())}
+            return set(self._places.get(spelling(plain(field.value).strip()), ()))
+        return set()
 
 
 def _clue(value: Reading) -> str:

@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from surecall.guards.grounding.echoes import Echoes
-from surecall.guards.grounding.fields import Field, at_path, fields_in, parsed
-from surecall.guards.grounding.finder import Finder, as_reading
+from surecall.guards.grounding.fields import Field, Path, at_path, fields_in, parsed, quoted_fields
+from surecall.guards.grounding.finder import Finder, as_reading, is_id, is_one_value
+from surecall.guards.grounding.trust import only_fields
 
 USER = "user"
+_Filling = Literal["ids", "names", None]  # the values that count only where they fill their field
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Evidence:
     text: str
     tool: str = ""
     arguments: Any = None
+    fields: Sequence[str] = ()  # the trusted ones, if the result has others too
 
     @property
     def origin(self) -> str:
@@ -36,7 +39,7 @@ class Derivation:
     arguments: frozenset[str]
 
 
-def split_source(source: str) -> tuple[str, tuple[str, ...]]:
+def split_source(source: str) -> tuple[str, Path]:
     """Splits a source into a tool's name and a path into its result."""
     name, *path = source.split(".")
     return name, tuple(path)
@@ -53,7 +56,7 @@ class Search:
         self._finder = Finder(self._values)
         self._takes_user = not sources or USER in sources
         self._takes_any_tool = not sources
-        self._paths: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+        self._paths: dict[str, list[Path]] = defaultdict(list)
         for name, path in (split_source(source) for source in sources if source != USER):
             self._paths[name].append(path)
         self._origins: dict[int, str] = {}
@@ -77,11 +80,17 @@ class Search:
     def names(self, tool: str) -> bool:
         return tool in self._paths
 
-    def look_in(self, evidence: Evidence) -> None:
+    def mentioned_in(self, text: str) -> set[int]:
+        """The missing values that stand anywhere in a part of a result. Only the whole can tell whether they count."""
+        if self.is_done or not self._takes_any_tool:
+            return set()
+        return {place for field in fields_in(text) for place in self._finder.find(field)} - self._origins.keys()
+
+    def look_in(self, evidence: Evidence, among: set[int] | None = None) -> None:
         echoes = None
-        for field, is_at_path in self._fields(evidence):
-            for place in self._finder.find(field, names_fill_it=is_at_path):
-                if place in self._origins:
+        for field, filling in self._fields(evidence):
+            for place in self._found_in(field, filling):
+                if place in self._origins or (among is not None and place not in among):
                     continue
                 echoes = echoes or Echoes(evidence.arguments, self._finder)
                 if echoes.repeats(place, field):
@@ -99,18 +108,28 @@ class Search:
             if origins := sorted(each.origin for each in found if each.arguments <= arguments):
                 self._origins.setdefault(place, origins[0])
 
-    def _fields(self, evidence: Evidence) -> Iterator[tuple[Field, bool]]:
+    def _found_in(self, field: Field, filling: _Filling) -> set[int]:
+        found = self._finder.find(field, names_fill_it=filling == "names")
+        if found and filling == "ids" and not is_one_value(field):
+            return {place for place in found if not is_id(self._values[place])} | self._finder.equal_to(field)
+        return found
+
+    def _fields(self, evidence: Evidence) -> Iterator[tuple[Field, _Filling]]:
         if not evidence.tool:
-            paths: list[tuple[str, ...]] = [()] if self._takes_user else []
+            paths: list[Path] = [()] if self._takes_user else []
         else:
             paths = [()] if self._takes_any_tool else self._paths.get(evidence.tool, [])
         if self.is_done or not paths:
             return
-        data = parsed(evidence.text)
+        data = only_fields(evidence.text, evidence.fields) if evidence.fields else parsed(evidence.text)
+        filling: _Filling = "ids" if evidence.tool and self._takes_any_tool else None
+        if filling and isinstance(data, str):
+            free_text, data = quoted_fields(data)
+            yield from ((field, None) for field in fields_in(free_text))
         for path in paths:
             seen = set()
             # Wrapped in a list, so that a single text at the path is treated as a field, and not as free text.
             for field in fields_in(list(at_path(data, path)) if path else data, all_keys=not evidence.tool):
                 if field not in seen:
                     seen.add(field)
-                    yield field, bool(path)
+                    yield field, "names" if path else filling

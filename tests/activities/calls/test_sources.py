@@ -49,7 +49,7 @@ def refund_from(*sources):
 @pytest.mark.parametrize(
     ("sources", "passing", "advice"),
     [
-        ((), ["ORD1", "ORD91", "ORD70", "ORD60"], "neither from the user nor"),
+        ((), ["ORD1", "ORD70", "ORD60"], "neither from the user nor"),
         (("user",), ["ORD60"], "must come from the user's own words, and does not. Do not guess: ask the user"),
         (("list_orders",), ["ORD1", "ORD91"], "list_orders's result"),
         (("list_orders.id",), ["ORD1"], "the field id of list_orders's result, and does not. Do not guess: call list_"),

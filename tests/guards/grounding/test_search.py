@@ -52,7 +52,8 @@ def origin(value, result, arguments=None, sources=()):
     ],
 )
 def test_an_echo_grounds_nothing_in_any_spelling(asked, returned, value):
-    assert origin(value, {"answer": returned}, {"query": "other"}) == "tool:look_up"
+    assert origin(value, {"answer": returned}, {"query": "other"}, ["look_up"]) == "tool:look_up"
+    assert origin(value, {"answer": returned}, {"query": asked}, ["look_up"]) is None
     assert origin(value, {"answer": returned}, {"query": asked}) is None
 
 

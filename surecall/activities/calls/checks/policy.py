@@ -47,4 +47,4 @@ def _is_untrusted(runtime: Runtime, ended: StoredCall) -> bool:
     if name in owner.built_ins or (ended.call.outcome in _NEVER_RAN and not ended.has_returned):
         return False
     tool = owner.find(name, undo=name.endswith(".undo"))
-    return tool is None or not tool.policy.trusted
+    return tool is None or not (ended.is_trusted if tool.policy.trusted_fields else tool.policy.trusted)
