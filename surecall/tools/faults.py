@@ -2,11 +2,12 @@
 
 import math
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Literal
 
+from surecall._utils.in_progress import is_in_progress
 from surecall._utils.retry_after import retry_after
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.protocol.payloads import ErrorType
@@ -43,6 +44,7 @@ _COMPLETES_LATER = (
     "To finish later, return surecall.Deferred."
 )
 _LONGEST_HOLD = 3600
+_IN_PROGRESS_WAIT = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Fault:
     retry_after: float | None = None
 
 
-def classify(error: BaseException, *, writes: bool) -> Fault:
+def classify(error: BaseException, *, writes: bool, idempotent: bool = False) -> Fault:
     if isinstance(error, ToolError) and error.retryable:
         hold = _bounded(error.retry_after)
         return Fault("transient", "unavailable" if hold is None else "rate_limited", str(error), hold)
@@ -69,11 +71,13 @@ def classify(error: BaseException, *, writes: bool) -> Fault:
     if any(_broke_midway(link) for link, connecting in chain if not connecting):
         timed_out = any("Timeout" in name for link, _ in chain for name in _names(link))
         return Fault("in_doubt", "timeout" if timed_out else "unavailable", message)
+    if running := next((link for link, _ in chain if _is_in_progress(link)), None):
+        return Fault("in_doubt", "unavailable", message, _asked_wait(running) or _IN_PROGRESS_WAIT)
     if writes and any(_leaves_doubt(link, is_last=link is error) for link, _ in chain):
         return Fault("in_doubt", "unavailable", message, _asked_wait(error))
     if not ours and any(connecting for _, connecting in chain):
         return _transient("unavailable", message, None, writes)
-    return _by_http_status(error, message, writes)
+    return _by_http_status(error, message, writes and not (idempotent and _asked_wait(error) is not None))
 
 
 def _transient(error_type: ErrorType, message: str, hold: float | None, writes: bool) -> Fault:
@@ -146,15 +150,32 @@ def _status(error: object) -> int | None:
     return next((status for status in found if isinstance(status, int) and 200 <= status < 600), None)
 
 
+def _headers(error: BaseException) -> Mapping[str, str]:
+    return getattr(_response(error), "headers", None) or {}
+
+
 def _asked_wait(error: BaseException) -> float | None:
-    return _bounded(retry_after(getattr(_response(error), "headers", None) or {}))
+    return _bounded(retry_after(_headers(error)))
+
+
+def _is_in_progress(error: BaseException) -> bool:
+    """A 409 whose body cannot be read may be of that kind. urllib's and aiohttp's errors do not hold theirs."""
+    if _status(error) != 409:
+        return False
+    try:
+        body = f"{_text(error)} {getattr(error, 'http_body', '')} {getattr(_response(error), 'text', '')}"
+    except RuntimeError:  # a stream that was not read
+        return True
+    return bool(_names(error) & {"URLError", "ClientResponseError"}) or is_in_progress(409, _headers(error), body)
 
 
 def _by_http_status(error: BaseException, message: str, writes: bool) -> Fault:
-    status = _status(error) or 0
-    if status not in (408, 429) and (status < 500 or status in (501, 505)):
+    status, wait = _status(error) or 0, _asked_wait(error)
+    if status == 429 or (400 <= status < 500 and wait is not None):
+        return _transient("rate_limited", message, wait, writes)
+    if status != 408 and (status < 500 or status in (501, 505)):
         return Fault("permanent", "failed", message)
-    return _transient("rate_limited" if status == 429 else "unavailable", message, _asked_wait(error), writes)
+    return _transient("unavailable", message, wait, writes)
 
 
 def _bounded(wait: float | None) -> float | None:

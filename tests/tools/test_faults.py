@@ -152,6 +152,25 @@ def test_retry_after_is_read(post):
     assert (fault.kind, fault.error_type, fault.retry_after) == ("transient", "rate_limited", 7)
 
 
+@http_clients
+def test_a_403_with_retry_after_waits_where_the_whole_tool_may_run_again(post):
+    with peer(status(403, "Retry-After: 7\r\n")) as port:
+        error = raised(post, f"http://127.0.0.1:{port}", PATIENCE)
+    fault = classify(error, writes=True, idempotent=True)
+    assert (kinds(error), fault.kind, fault.retry_after) == (NOTHING_SENT, "transient", 7)
+
+
+@http_clients
+@pytest.mark.parametrize("code", ["idempotency_key_in_use", "PREVIOUS_REQUEST_IN_PROGRESS", "already_refunded"])
+def test_a_409_for_a_request_in_progress_leaves_the_write_in_doubt(post, code):
+    with peer(answer(f"HTTP/1.1 409 No\r\nContent-Length: {len(code)}\r\n\r\n{code}")) as port:
+        error = raised(post, f"http://127.0.0.1:{port}", PATIENCE)
+    is_refusal = code == "already_refunded" and post is not by_urllib  # whose error does not hold the body
+    for each in error, caused(ToolError("It did not work."), error):
+        fault = classify(each, writes=True)
+        assert (fault.kind, bool(fault.retry_after)) == (("permanent", False) if is_refusal else ("in_doubt", True))
+
+
 def by_socket(url, timeout):
     with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout) as connection:
         connection.sendall(b"pay")

@@ -168,7 +168,7 @@ class Attempt:
         if ended is None:
             fault = Fault("in_doubt", "timeout", f"{self.call.tool} gave no answer within {self.call.timeout:g} s.")
         elif ended.error is not None:
-            fault = classify(ended.error, writes=self.call.writes)
+            fault = classify(ended.error, writes=self.call.writes, idempotent=self.tool.policy.idempotent)
             message = Refusal(fault.error_type, scrub(fault.message, self.secrets)).message
             fault = dataclasses.replace(fault, message=message)
         elif isinstance(waits := ended.value, Waits) and not self.call.writes:
