@@ -28,7 +28,7 @@ _PRELOADED = [
     "audit",
     "prune",
     "doctor",
-    "operations",
+    "keys_and_limits",
     "pausing",
     "review",
     "answering",

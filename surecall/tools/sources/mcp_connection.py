@@ -17,6 +17,7 @@ from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
 from surecall.tools.faults import may_have_happened
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, NoToken, streams
+from surecall.tools.sources.results import reported_failure
 
 START_SECONDS = 120.0  # `npx` and `uvx` may have to download the server first
 PROBE_SECONDS = 3.0
@@ -184,16 +185,16 @@ class _Session:
 def _raise_failure(error: Exception, message: str) -> NoReturn:
     """Says what a failed call means for its effect."""
     cause = error.__cause__
-    if isinstance(cause, HTTPStatus) and cause.response.status_code == 429:
-        raise ToolError(message, retry_after=retry_after(cause.response.headers) or 1) from None
-    if isinstance(cause, HTTPStatus) and not may_have_happened(cause.response.status_code):
-        raise ToolError(message) from None
+    if isinstance(cause, HTTPStatus) and not may_have_happened(status := cause.response.status_code):
+        wait = retry_after(cause.response.headers)
+        raise ToolError(message, retry_after=(wait or 1) if status == 429 else wait) from None
     unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
     if unsent or isinstance(error, SessionNotFoundError):
         raise ToolError(message, retryable=True) from None
     if type(error) is MCPError and error.code not in (types.PARSE_ERROR, types.REQUEST_TIMEOUT):
         # The server's own answer, so a read has failed. But it may have broken down after a write.
-        raise ToolError(message) from (OutcomeUnknown(message) if error.code in _SERVER_FAULTS else None)
+        doubt = OutcomeUnknown(message) if error.code in _SERVER_FAULTS else reported_failure(message).__cause__
+        raise ToolError(message) from doubt
     raise OutcomeUnknown(message) from None
 
 

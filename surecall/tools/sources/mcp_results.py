@@ -8,17 +8,12 @@ from mcp import types
 from surecall._utils.text import dumps
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.tools.attachments import media_type_of, take_attachments
-from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out
+from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out, reported_failure
 
-# A server reports every exception as `isError`, in words alone. These are no refusals.
-_MAY_HAVE_RUN = re.compile(
-    r"\b(?:HTTP(?: Error)?|status(?:[ _]?code)?|server error)\W{1,3}5\d\d\b|\b5\d\d server error"
-    r"|internal server error|bad gateway|service unavailable|gateway time|timed out|read ?timeout"
-    r"|connection (?:reset|aborted)|server disconnected|ECONNRESET|socket hang up"
-    r"|Expecting value: line|is not valid JSON|output validation error",
-    re.IGNORECASE,
+# All that the Python SDK and FastMCP say of a crash. To a deliberate error they add a colon and its words.
+_CRASHED = re.compile(
+    r"(?:Error (?:(?:executing|calling) tool|reading resource|creating resource from template) \S+ ?)*"
 )
-_READ_CHARS = 2000
 
 
 def plain_result(result: types.CallToolResult) -> Any:
@@ -34,8 +29,10 @@ def plain_result(result: types.CallToolResult) -> Any:
         parts = [data, *(part for part in parts if _spelling(part) not in copies)]
     if result.is_error:
         text = "\n".join(part if isinstance(part, str) else dumps(part) for part in take_attachments(parts)[0])
-        doubt = OutcomeUnknown(text) if _MAY_HAVE_RUN.search(text[:_READ_CHARS]) else None
-        raise ToolError(text or "The tool failed and gave no reason.") from doubt
+        if _CRASHED.fullmatch(text := text.strip()):
+            text = f"The tool crashed, and gave no reason. {text}".strip()
+            raise ToolError(text) from OutcomeUnknown(text)
+        raise reported_failure(text)
     if not parts or parts == [""]:
         return NO_OUTPUT
     return parts[0] if len(parts) == 1 else parts

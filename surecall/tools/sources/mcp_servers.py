@@ -32,7 +32,7 @@ class MCPServers(ToolSource):
 
     A tool is dangerous, and its results ground nothing, until `options` say otherwise. Their keys are `"server"`, for
     all of its tools, and `"server/tool"`. What a server says of its own tools counts only if it is in `trust_hints`.
-    `headers` go to every server that has a URL, and may be a function of each call's context.
+    `headers` are a dict or a function of each call's context. If several servers have a URL, give them by server.
     """
 
     def __init__(
@@ -41,7 +41,7 @@ class MCPServers(ToolSource):
         *,
         options: Mapping[str, SourceOptions] | None = None,
         trust_hints: Sequence[str] = (),
-        headers: Headers | None = None,
+        headers: Headers | Mapping[str, Headers] | None = None,
     ) -> None:
         source = config if isinstance(config, Mapping) else Path(config).expanduser().absolute()
         self._folder = source.parent if isinstance(source, Path) else Path.cwd()
@@ -64,11 +64,18 @@ class MCPServers(ToolSource):
                 declaring.require_known(key, self._servers, 'options, whose keys are "server" or "server/tool",')
             declaring.require_sound_options(key, stated, is_shared=key in self._servers)
 
-    def _add_headers(self, headers: Headers) -> None:
-        require_headers(headers)
-        if not (remote := [server for server in self._servers.values() if server.url]):
+    def _add_headers(self, given: Any) -> None:
+        if not (remote := [name for name, server in self._servers.items() if server.url]):
             raise DeclarationError('headers are for a server with a "url", and there is none')
-        for server in remote:
+        if not isinstance(given, Mapping) or any(isinstance(each, str) for each in given.values()):
+            if len(remote) > 1:
+                example = ", ".join(f'"{name}": …' for name in remote)
+                raise DeclarationError(f"headers may hold credentials, so say whose they are: headers={{{example}}}")
+            given = {remote[0]: given}
+        for name, headers in given.items():
+            declaring.require_known(name, remote, 'headers, whose keys are servers with a "url",')
+            require_headers(headers)
+            server = self._servers[name]
             if callable(headers):
                 server.headers_function = server.headers_function or headers
             else:

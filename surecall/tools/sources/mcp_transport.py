@@ -15,6 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 from mcp.types import JSONRPCResponse
 
+from surecall._utils.private_urls import unlogged
 from surecall.protocol.limits import MAX_RESULT_BYTES
 from surecall.tools.sources.mcp_config import Server
 
@@ -38,7 +39,8 @@ class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         """Looks at the status only after OAuth has had its chance to renew a token."""
         try:
-            response = await super().send(request, **options)
+            with unlogged():
+                response = await super().send(request, **options)
         except OAuthError as error:
             raise NoToken(f"its issuer gave no access token ({type(error).__name__})", request=request) from None
         try:

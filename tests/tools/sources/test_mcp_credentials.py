@@ -10,9 +10,10 @@ from mcp.server.mcpserver import Context
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from surecall import DeclarationError, MCPServers, SurecallError, ToolContext, ToolError
+from surecall import Agent, DeclarationError, Key, MCPServers, SurecallError, ToolContext, ToolError
 from surecall.tools.faults import classify
 from tests.standins.asgi import served
+from tests.support import outcomes, unique, waiting
 
 
 class Shop:
@@ -84,6 +85,38 @@ async def test_each_user_has_their_own_headers_and_a_credential_is_masked(opened
         assert (await slow).startswith("li of east")
         with pytest.raises(ToolError, match=r"Nothing was sent.*KeyError"):
             await ask(tools, "stranger")
+
+
+async def test_each_server_gets_only_its_own_headers(opened):
+    async with Shop().serving() as shop, Shop().serving() as other:
+        config = {"shop": {"url": f"{shop.url}/mcp"}, "other": {"url": f"{other.url}/mcp"}}
+        for headers in {"X-User": "li"}, lambda ctx: {}:
+            with pytest.raises(DeclarationError, match="say whose they are"):
+                MCPServers(config, headers=headers)
+        with pytest.raises(DeclarationError, match="'shops'"):
+            MCPServers(config, headers={"shops": lambda ctx: {}})
+        tools = await opened(config, headers={"shop": lambda ctx: {"X-User": ctx.user}})
+        assert await ask(tools, "li") == "li of None with None"
+        assert await tools["other__who"].bind(ToolContext(user="li"), {})() == "None of None with None"
+
+
+async def test_a_tool_that_pays_and_then_crashes_is_in_doubt_and_holds_its_key(serve):
+    server, paid = MCPServer("bank", log_level="CRITICAL"), []
+
+    @server.tool()
+    def pay(order: str) -> str:
+        paid.append(order)
+        return {}["receipt"]
+
+    async with served(server.streamable_http_app()) as port:
+        options = {"bank/pay": {"effect": "write", "key": Key("order")}}
+        source = MCPServers({"bank": {"url": f"http://127.0.0.1:{port}/mcp"}}, options=options)
+        client = await serve(Agent(name=unique(), tools=[source]))
+        first = await client.call_tool("bank__pay", {"order": "7"}, user="li")
+        await waiting(first, "unknown_outcome")
+        await first.cancel()
+        second = await client.call_tool("bank__pay", {"order": "7"}, user="li")
+        assert (outcomes(await second.wait()) != ["ok"], paid) == (True, ["7"])
 
 
 @pytest.mark.slow

@@ -340,6 +340,22 @@ async def test_a_write_has_failed_only_where_the_server_refuses_it(opened, use):
         ({"error": {"code": -32603, "message": "Internal error"}}, "in_doubt"),
         ({"result": {"isError": True, "content": [text("Request failed with status code 524")]}}, "in_doubt"),
         ({"result": {"isError": True, "content": [text("The read operation timed out")]}}, "in_doubt"),
+        *(
+            ({"result": {"isError": True, "content": [text(words)]}}, kind)
+            for words, kind in [
+                ("Error executing tool pay: The card was declined", "permanent"),
+                ("Error executing tool pay: declined", "permanent"),
+                ("Error executing tool pay", "in_doubt"),
+                ("Error executing tool pay: Error executing tool charge", "in_doubt"),
+                ("Error executing tool pay: Error reading resource bank://rates", "in_doubt"),
+                ("Error executing tool pay: 'receipt'", "in_doubt"),
+                ("Error calling tool 'pay'", "in_doubt"),
+                ("Cannot read properties of undefined (reading 'id')", "in_doubt"),
+                ("409 idempotency_key_in_use", "in_doubt"),
+                ("", "in_doubt"),
+            ]
+        ),
+        ({"error": {"code": 0, "message": "'NoneType' object is not subscriptable"}}, "in_doubt"),
         ({"result": {"is_error": True, "content": [text("no")]}}, "permanent"),
         ({"result": {"content": []}, "error": {"code": -32602, "message": "no"}}, "permanent"),
         ({"result": {}}, "in_doubt"),

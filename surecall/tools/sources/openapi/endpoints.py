@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +91,15 @@ def _of_path(path: str, item: Json) -> Iterator[Listed]:
     for method in filter(lambda method: isinstance(item.get(method), dict), _METHODS):
         parameters = [*(item.get("parameters") or ()), *(item[method].get("parameters") or ())]
         yield Listed(method.upper(), path, {"servers": item.get("servers"), **item[method], "parameters": parameters})
+
+
+def declares_header(document: Json, listed: Listed, name: str) -> bool:
+    for parameter in listed.written["parameters"]:
+        with suppress(UnusableSchema):  # which leaves the operation out
+            each = resolved(document, parameter)
+            if (each.get("in"), str(each.get("name")).lower()) == ("header", name.lower()):
+                return True
+    return False
 
 
 def read_operation(document: Json, schemas: Schemas, listed: Listed, is_supplied: IsSupplied) -> Operation:

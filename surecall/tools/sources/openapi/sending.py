@@ -1,25 +1,35 @@
 """Sending a request, and telling from the reply whether it took effect."""
 
+import asyncio
 import base64
+import functools
 import json
-from collections.abc import Collection
+import time
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
 
+from surecall._utils.in_progress import is_in_progress
+from surecall._utils.private_urls import unlogged
 from surecall._utils.retry_after import retry_after
-from surecall._utils.text import clip
+from surecall._utils.text import clip, dumps, structured
 from surecall.guards.secrets import scrub
 from surecall.protocol.errors import OutcomeUnknown, ToolError
-from surecall.protocol.limits import MAX_RESULT_BYTES
+from surecall.protocol.limits import HOOK_SECONDS, MAX_RESULT_BYTES
 from surecall.tools.attachments import media_type_of
 from surecall.tools.faults import may_have_happened
+from surecall.tools.invoking import invoke
 from surecall.tools.sources.openapi.endpoints import Operation, is_json
-from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out
+from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out, reported_failure
 
 _MOST_REDIRECTS = 5
 _ERROR_CHARS = 1500
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4
+
+IsFailure = Callable[[dict[str, Any]], bool | Awaitable[bool | None] | None]
 
 
 class ServerError(Exception):
@@ -30,29 +40,81 @@ class ServerError(Exception):
         self.response = response
 
 
+class _InProgress(ServerError):
+    pass
+
+
 def new_client() -> httpx2.AsyncClient:
     """It keeps no cookie, which would pass from one user's call to the next."""
     jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     return httpx2.AsyncClient(cookies=jar, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20))
 
 
-async def send(
-    http: httpx2.AsyncClient, request: httpx2.Request, operation: Operation, secrets: Collection[str]
-) -> Any:
-    try:
-        for _ in range(_MOST_REDIRECTS + 1):
-            response = await http.send(request, stream=True)
+@dataclass(frozen=True)
+class Exchange:
+    http: httpx2.AsyncClient
+    request: httpx2.Request
+    operation: Operation
+    secrets: Collection[str]
+    is_failure: IsFailure | None
+
+    async def result(self, patience: float) -> Any:
+        """While the API says that an earlier request with its key is still running, asks again for that long."""
+        deadline, pause, is_resend = time.monotonic() + patience, _FIRST_PAUSE, False
+        while True:
             try:
-                if (following := _redirected(response, operation)) is None:
-                    return _result(response, await _body_of(response), operation, secrets)
-            finally:
-                await response.aclose()
-            request = following
-    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise ToolError(f"The API could not be reached ({type(error).__name__}).", retryable=True) from None
-    except httpx2.HTTPError as error:  # its own words may quote the URL
-        raise OutcomeUnknown(f"The request broke off ({type(error).__name__}).") from None
-    raise ToolError(f"The API redirected the request more than {_MOST_REDIRECTS} times.")
+                return await self._judged(await self._send())
+            except _InProgress as error:
+                pause = max(pause, retry_after(error.response.headers) or 0)
+                if time.monotonic() + pause > deadline:
+                    raise
+            except ToolError as error:
+                if is_resend:
+                    raise OutcomeUnknown(f"An earlier request was still in progress. Then: {error}") from None
+                raise
+            await asyncio.sleep(pause)
+            pause, is_resend = min(2 * pause, _LONGEST_PAUSE), True
+
+    async def _send(self) -> Any:
+        request = self.request
+        try:
+            for _ in range(_MOST_REDIRECTS + 1):
+                with unlogged():
+                    response = await self.http.send(request, stream=True)
+                try:
+                    if (following := _redirected(response, self.operation)) is None:
+                        return _result(response, await _body_of(response), self.operation, self.secrets)
+                finally:
+                    await response.aclose()
+                request = following
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise ToolError(f"The API could not be reached ({type(error).__name__}).", retryable=True) from None
+        except httpx2.HTTPError as error:  # its own words may quote the URL
+            raise OutcomeUnknown(f"The request broke off ({type(error).__name__}).") from None
+        raise ToolError(f"The API redirected the request more than {_MOST_REDIRECTS} times.")
+
+    async def _judged(self, result: Any) -> Any:
+        """Some APIs report a failure with the status 200."""
+        body = structured(result) if isinstance(result, str) else result  # text, if a float would lose a digit
+        if not isinstance(body, dict):
+            return result
+        try:
+            verdict = self.is_failure and await invoke(functools.partial(self.is_failure, body), HOOK_SECONDS)
+        except Exception as error:
+            raise OutcomeUnknown(f"The API answered, but is_failure raised {type(error).__name__}.") from None
+        if not isinstance(verdict, bool | None):
+            raise OutcomeUnknown("The API answered, but is_failure did not return True, False or None.")
+        if verdict or (verdict is None and _reports_failure(body)):
+            raise reported_failure(f"The API's reply reports a failure: {clip(dumps(body), _ERROR_CHARS)}")
+        return result
+
+
+def _reports_failure(body: dict[str, Any]) -> bool:
+    """As Slack, DingTalk, WeChat and GraphQL do. Beside other data, an `error` may be about something else."""
+    given = {key for key, value in body.items() if value}
+    is_only_error = bool(given) and given <= {"error", "errors"}
+    has_code = body.get("errcode") not in (None, 0, "0", "")
+    return body.get("ok") is False or body.get("success") is False or has_code or is_only_error
 
 
 def _redirected(response: httpx2.Response, operation: Operation) -> httpx2.Request | None:
@@ -112,8 +174,9 @@ def _failure(response: httpx2.Response, text: str) -> Exception:
     status = response.status_code
     words = "It points elsewhere, which is not followed." if 300 <= status < 400 else clip(text.strip(), _ERROR_CHARS)
     message = f"The API answered HTTP {status}. {words}".strip()
-    if status == 429:
-        return ToolError(message, retry_after=retry_after(response.headers) or 1)
+    if is_in_progress(status, response.headers, text):
+        return _InProgress(f"An earlier request is still in progress. {message}", response)
     if may_have_happened(status):
         return ServerError(message, response)
-    return ToolError(message, retryable=status == 408)
+    wait = retry_after(response.headers) if status >= 400 else None
+    return ToolError(message, retryable=status == 408, retry_after=(wait or 1) if status == 429 else wait)

@@ -6,7 +6,7 @@ import fnmatch
 import functools
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,16 +24,23 @@ from surecall.tools.sources import declaring
 from surecall.tools.sources.declaring import SourceOptions
 from surecall.tools.sources.headers import Headers, checked, credentials_in, headers_for, require_headers
 from surecall.tools.sources.openapi.document import read_document
-from surecall.tools.sources.openapi.endpoints import PLACEHOLDER, Operation, list_operations, read_operation
+from surecall.tools.sources.openapi.endpoints import (
+    PLACEHOLDER,
+    Listed,
+    Operation,
+    declares_header,
+    list_operations,
+    read_operation,
+)
 from surecall.tools.sources.openapi.requests import Request, build_request
 from surecall.tools.sources.openapi.schemas import Schemas
-from surecall.tools.sources.openapi.sending import new_client, send
+from surecall.tools.sources.openapi.sending import Exchange, IsFailure, new_client
 from surecall.tools.sources.openapi.shortening import shortened
 from surecall.tools.sources.variables import expand
 
 ALL = "*"
 _CONNECT_SECONDS = 10
-_SHARE_FOR_CONNECTING = 0.8  # of a tool's timeout: giving up before it runs out can still say that nothing was sent
+_SHARE_FOR_WAITING = 0.8  # of a tool's timeout: giving up before it runs out can still say why
 _MALFORMED = (AttributeError, LookupError, TypeError, RecursionError)  # what a part of the wrong shape raises
 
 logger = logging.getLogger(__name__)
@@ -54,6 +61,7 @@ class OpenAPI(ToolSource):
         base_url: str | None = None,
         headers: Headers | None = None,
         idempotency_header: str | None = None,
+        is_failure: IsFailure | None = None,
         options: Mapping[str, SourceOptions] | None = None,
         include: Sequence[str] = (ALL,),
     ) -> None:
@@ -61,6 +69,7 @@ class OpenAPI(ToolSource):
             raise DeclarationError('give a name first, as in OpenAPI("billing", "billing.json")')
         self._name, self._base_url, self._options = name, base_url, options or {}
         self._headers, self._idempotency_header = headers or {}, idempotency_header
+        self._is_failure = is_failure
         self._http: httpx2.AsyncClient | None = None
         self._tools: list[AnyTool] = []
         self._users = 0  # agents and workers may share one source
@@ -78,7 +87,14 @@ class OpenAPI(ToolSource):
         if self._idempotency_header is not None:
             checked({self._idempotency_header: ""})
         self._document = read_document(document if isinstance(document, Mapping) else Path(document).expanduser())
+        if self._headers and not self._base_url:  # a document's first server is often a sandbox
+            servers = [each.get("url") for each in self._document.get("servers") or () if isinstance(each, dict)]
+            named = f" The document names {', '.join(map(str, servers))}" if servers else ""
+            raise DeclarationError(f"give base_url, to say where the credentials may go.{named}")
+        if not (self._is_failure is None or callable(self._is_failure)):
+            raise DeclarationError('is_failure: give a function of the reply, such as lambda body: body["code"] != 0')
         listed = list_operations(self._document, self._leave_out)
+        self._keyed = self._taking_the_key(listed)
         matches = [[id for id in listed if id == each or fnmatch.fnmatchcase(id, each)] for each in include]
         for pattern, ids in zip(include, matches, strict=True):
             if not ids:
@@ -87,6 +103,12 @@ class OpenAPI(ToolSource):
         for key, stated in self._options.items():
             declaring.require_known(key, [ALL, *self._listed], "options")
             declaring.require_sound_options(key, stated, is_shared=key == ALL)
+
+    def _taking_the_key(self, listed: Mapping[str, Listed]) -> Collection[str]:
+        """PayPal declares the header on the operations that honour it. Stripe declares it nowhere, and all do."""
+        if not (header := self._idempotency_header):
+            return ()
+        return {id for id, each in listed.items() if declares_header(self._document, each, header)} or listed.keys()
 
     async def open(self) -> Sequence[AnyTool]:
         async with self._lock:
@@ -143,7 +165,7 @@ class OpenAPI(ToolSource):
         defaults: SourceOptions = {"description": operation.description}
         if operation.reads:
             defaults["effect"] = "read"
-        elif self._idempotency_header:
+        elif id in self._keyed:
             defaults["idempotent"] = True
         options: Any = declaring.merged_options(self._name, id, defaults, shared, own)
         name, description, effect = (options.pop(key) for key in ("name", "description", "effect"))
@@ -174,16 +196,17 @@ class OpenAPI(ToolSource):
             headers[self._idempotency_header.lower()] = ctx.idempotency_key
         path = base.raw_path.decode().partition("?")[0].rstrip("/") + built.path
         query = "&".join(filter(None, [base.query.decode(), *built.query]))
-        connect = min(_CONNECT_SECONDS, _SHARE_FOR_CONNECTING * seconds("timeout", tool.policy.timeout))
+        patience = _SHARE_FOR_WAITING * seconds("timeout", tool.policy.timeout)
         request = self._http.build_request(
             operation.method,
             base.copy_with(raw_path=(f"{path}?{query}" if query else path).encode()),
             headers=headers,
             content=built.content,
             files=built.parts or None,
-            timeout=httpx2.Timeout(None, connect=connect),  # the call has its tool's deadline
+            timeout=httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, patience)),  # the call has its tool's deadline
         )
-        return await send(self._http, request, operation, secrets)
+        exchange = Exchange(self._http, request, operation, secrets, self._is_failure)
+        return await exchange.result(patience if tool.policy.idempotent else 0)
 
 
 class _Parameters(SchemaParameters):

@@ -138,8 +138,10 @@ async def test_a_refusal_of_the_second_attempt_does_not_settle_the_first(api, se
     await run.cancel()
 
 
-async def test_a_key_in_the_address_is_sent_and_stays_out_of_results(api, tools_of, use):
+async def test_a_key_in_the_address_is_sent_and_stays_out_of_results_and_logs(api, tools_of, use, caplog):
+    caplog.set_level("INFO", "httpx2")
     api.answers = [JSONResponse({"next": "/orders?appkey=s3cret%2Fkey", "key": "s3cret/key"})]
     order = (await tools_of(SHOP, f"{api.url}?appkey=s3cret%2Fkey"))["order"]
     assert await use(order, id="7") == {"next": "/orders?appkey=********", "key": "********"}
     assert api.seen[0].query_params["appkey"] == "s3cret/key"
+    assert "s3cret" not in caplog.text
