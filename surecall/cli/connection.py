@@ -7,7 +7,8 @@ from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 
 from sqlalchemy.exc import DBAPIError
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.deployment.v1 import WorkerDeploymentOptions, WorkerDeploymentVersion
+from temporalio.api.enums.v1 import TaskQueueType, WorkerVersioningMode
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
@@ -22,6 +23,7 @@ from surecall.protocol.errors import SurecallError
 
 _WITHIN = timedelta(seconds=10)
 _LONG_POLL_SECONDS = 150  # a worker polls again every minute, and the clocks may differ
+_VERSIONED = WorkerVersioningMode.WORKER_VERSIONING_MODE_VERSIONED
 _CURE = "start one with `surecall dev`, or set TEMPORAL_ADDRESS to one that runs"
 
 
@@ -90,15 +92,45 @@ def _refusal(error: RPCError) -> SurecallError:
 
 
 async def pollers(temporal: Client, agent: str) -> list[str]:
-    """The workers that Temporal has recently seen on an agent's task queue."""
+    """The workers that Temporal has recently seen on an agent's task queue, and that it gives new runs to."""
+    return (await _workers(temporal, agent))[0]
+
+
+async def serving_workers(temporal: Client, agent: str) -> list[str]:
+    """The same, or an error that says why there is none."""
+    serving, others = await _workers(temporal, agent)
+    if not serving and others:
+        raise SurecallError(
+            f"no run of {agent} is served, since no worker has the current version ({', '.join(others)}): "
+            "change that with `temporal worker deployment set-current-version`"
+        )
+    if not serving:
+        raise no_worker(agent)
+    return serving
+
+
+async def _workers(temporal: Client, agent: str) -> tuple[list[str], list[str]]:
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace,
         task_queue=TaskQueue(name=agent),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
     )
     described = await temporal.workflow_service.describe_task_queue(request, timeout=_WITHIN)
-    since = time.time() - _LONG_POLL_SECONDS
-    return [poller.identity for poller in described.pollers if poller.last_access_time.seconds > since]
+    since, routing = time.time() - _LONG_POLL_SECONDS, described.versioning_info
+    is_ramped = routing.ramping_version_percentage >= 100
+    current = _version(routing.ramping_deployment_version if is_ramped else routing.current_deployment_version)
+    serving, others = [], []
+    for poller in (each for each in described.pollers if each.last_access_time.seconds > since):
+        is_versioned = poller.deployment_options.worker_versioning_mode == _VERSIONED
+        if (version := _version(poller.deployment_options) if is_versioned else "") == current:
+            serving.append(poller.identity)
+        else:
+            others.append(f"{poller.identity} has {version or 'none'}")
+    return serving, others
+
+
+def _version(named: WorkerDeploymentVersion | WorkerDeploymentOptions) -> str:
+    return f"{named.deployment_name}.{named.build_id}" if named.build_id else ""
 
 
 async def require_worker(temporal: Client, agent: str) -> None:
@@ -107,7 +139,7 @@ async def require_worker(temporal: Client, agent: str) -> None:
         if await pollers(temporal, agent):
             return
         await asyncio.sleep(0.25)
-    raise no_worker(agent)
+    await serving_workers(temporal, agent)
 
 
 def no_worker(agent: str, consequence: str = "") -> SurecallError:

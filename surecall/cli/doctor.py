@@ -10,7 +10,7 @@ import typer
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
 from surecall.agent import Agent
-from surecall.cli.connection import connect, no_worker, pollers
+from surecall.cli.connection import connect, serving_workers
 from surecall.cli.output import AsJson, say_json, say_table
 from surecall.models import load_model
 from surecall.models.local import LocalModel
@@ -55,9 +55,7 @@ async def doctor(
         names = {run.agent for run in unfinished if await is_open(temporal, run)} | ({loaded.name} if loaded else set())
         for name in sorted(names):
             async with check("worker") as found:
-                if not (workers := await pollers(temporal, name)):
-                    raise no_worker(name)
-                found.append(f"{name} is served by {', '.join(workers)}")
+                found.append(f"{name} is served by {', '.join(await serving_workers(temporal, name))}")
     if as_json:
         say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in results])
     else:
