@@ -1,17 +1,27 @@
 """Settings from `SURECALL_*` environment variables. Temporal's own are read by `temporalio.envconfig`."""
 
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from surecall.protocol.errors import SurecallError
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="SURECALL_", env_ignore_empty=True)
+class Variables(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SURECALL_")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_spaces_around(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A shell that loads a file with CRLF leaves a carriage return in each value. An empty one is not set."""
+        stripped = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+        return {name: value for name, value in stripped.items() if value != ""}
+
+
+class Settings(Variables):
     model: str | None = None
     database_url: str | None = Field(default=None, repr=False)
     home: Path = Field(default_factory=lambda: user_data_path("surecall"))
@@ -30,7 +40,7 @@ class Settings(BaseSettings):
     @property
     def console_address(self) -> str:
         """Where links lead."""
-        return (self.console_url or "http://127.0.0.1:8800").strip().rstrip("/")
+        return (self.console_url or "http://127.0.0.1:8800").rstrip("/")
 
     @property
     def store_url(self) -> str:

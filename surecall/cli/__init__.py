@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -55,6 +56,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Temporal and other libraries read their own variables, which a shell may have loaded from a file with CRLF.
+    os.environ.update({name: value[:-1] for name, value in os.environ.items() if value.endswith("\r")})
     try:
         _app(sys.argv[1:2])(prog_name="surecall")
     except SurecallError as error:

@@ -3,15 +3,13 @@
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from surecall._utils.settings import Variables
 from surecall._utils.text import fold
 from surecall.protocol.errors import SurecallError
 
 
-class TelemetrySettings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="SURECALL_", env_ignore_empty=True)
-
+class TelemetrySettings(Variables):
     log_format: Annotated[Literal["plain", "json"], BeforeValidator(fold)] = "plain"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(fold)] = "info"
     metrics_port: int | None = Field(default=None, ge=1, le=65535)

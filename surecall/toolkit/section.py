@@ -16,6 +16,14 @@ def _split(value: Any) -> Any:
     return re.findall(r"[^,;，\s\[\]\"']+", value) if isinstance(value, str) else value
 
 
+def _without_returns(values: Any) -> Any:
+    """A shell that loads a file with CRLF leaves a carriage return in each value. An empty one is not set."""
+    if not isinstance(values, dict):
+        return values.removesuffix("\r") if isinstance(values, str) else values
+    given = {name: value for name, value in values.items() if value != "\r"}
+    return {name: _without_returns(value) for name, value in given.items()}
+
+
 Several = Annotated[tuple[T, ...], BeforeValidator(_split)]
 """A list, which a variable spells with commas or as JSON."""
 
@@ -33,7 +41,7 @@ class Section(BaseModel):
     @classmethod
     def _name_the_setting(cls, values: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
         try:
-            return handler(values)
+            return handler(_without_returns(values))
         except ValidationError as error:
             problem = error.errors()[0]
         name = f"{cls._prefix()}{problem['loc'][0] if problem['loc'] else ''}".upper().rstrip("_")

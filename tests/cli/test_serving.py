@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import socket
@@ -5,10 +6,15 @@ import sys
 
 import httpx
 import pytest
+from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
+from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
+from temporalio.worker import WorkerDeploymentConfig
 
+from surecall import Agent
 from surecall.cli import COMMANDS
+from surecall.cli.connection import serving_workers
 from tests.cli.commands import program, request
-from tests.support import eventually, outcomes
+from tests.support import eventually, outcomes, unique
 
 FREE_PORTS = ("--port", "0", "--ui-port", "0")
 
@@ -98,3 +104,28 @@ async def test_doctor(shop, place):
     sick = await place.run("doctor", "shop:agent", code=1, OPENAI_API_KEY=None, OPENAI_BASE_URL=None)
     model, worker = [line for line in sick.out.splitlines() if line.startswith("FAILED")]
     assert "OPENAI_API_KEY" in model and "surecall worker" in worker
+
+
+async def test_doctor_reads_variables_from_a_file_with_crlf(shop):
+    crlf = {name: f"{value}\r" for name, value in shop.environment.items() if name.startswith(("SURECALL", "TEMPORAL"))}
+    assert (await shop.run("doctor", "--json", **crlf)).json[:2] == (await shop.run("doctor", "--json")).json[:2]
+
+
+async def test_doctor_says_that_a_worker_whose_version_is_not_current_serves_nothing(place, serve, temporal):
+    name, version = place.environment["SHOP_NAME"], WorkerDeploymentVersion(unique(), "v2")
+    config = WorkerDeploymentConfig(version, True, VersioningBehavior.PINNED)
+    await serve(Agent(name=name), deployment_config=config)
+
+    async def until(words):
+        async def look():
+            (said,) = await asyncio.gather(serving_workers(temporal, name), return_exceptions=True)
+            return words in repr(said)
+
+        await eventually(look)
+
+    await until("no worker has the current version")
+    worker = (await place.run("doctor", "shop:agent", "--json", code=1)).json[-1]
+    assert (worker["ok"], version.to_canonical_string() in worker["detail"]) == (False, True)
+    request = SetWorkerDeploymentCurrentVersionRequest(namespace=temporal.namespace, **vars(version))
+    await temporal.workflow_service.set_worker_deployment_current_version(request)
+    await until("['")  # a list of workers

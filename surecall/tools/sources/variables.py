@@ -18,6 +18,6 @@ def expand(text: str, others: Mapping[str, str] | None = None) -> str:
             raise SurecallError(f"a worker has nobody to ask for {found[0]}: write ${{VARIABLE}} and set that")
         if name not in os.environ and name not in known and default is None:
             raise SurecallError(f"it uses {found[0]}: set {name} in the environment")
-        return os.environ.get(name) or known.get(name) or default or ""
+        return os.environ.get(name, "").removesuffix("\r") or known.get(name) or default or ""
 
     return _VARIABLE.sub(value, text)
