@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
+from decimal import Decimal
 from typing import Any
 
 from surecall.protocol.limits import too_deep
@@ -55,6 +56,19 @@ def structured(text: str, **options: Any) -> Any:
             return text
         return text if too_deep(data) else data
     return text
+
+
+def fits_a_float(number: str | Decimal) -> bool:
+    """Whether a float keeps every digit of it."""
+    try:
+        return Decimal(repr(float(number))) == Decimal(number)
+    except ArithmeticError:
+        return False
+
+
+def float_or_text(number: str) -> float | str:
+    """For `parse_float`. A number that would be rounded stays text, so that the check of arguments sees its digits."""
+    return float(number) if fits_a_float(number) else number
 
 
 def abridged(value: Any) -> Any:

@@ -2,11 +2,10 @@
 
 import copy
 import json
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from surecall._utils.text import dumps
+from surecall._utils.text import dumps, float_or_text
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import too_deep
 from surecall.protocol.payloads import Waiting
@@ -59,7 +58,7 @@ def _value(text: str, before: Any, options: list[Schema]) -> Any:
     declared = [option.get("type", []) for option in options]
     types = {kind for each in declared for kind in ([each] if isinstance(each, str) else each)}
     try:
-        value = json.loads(text, parse_constant=str, parse_float=_finite)
+        value = json.loads(text, parse_constant=str, parse_float=float_or_text)
     except (ValueError, RecursionError):  # the tool's own check will say what is wrong
         return text
     if too_deep(value):
@@ -68,10 +67,6 @@ def _value(text: str, before: Any, options: list[Schema]) -> Any:
         return value
     loses_digits = isinstance(value, int | float) and dumps(value) != text  # as 1.50 would, for a Decimal
     return value if type(value) is type(before) and not isinstance(value, str | None) and not loses_digits else text
-
-
-def _finite(text: str) -> float | str:
-    return number if math.isfinite(number := float(text)) else text
 
 
 def _without_removed(value: Any) -> Any:

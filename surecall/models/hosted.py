@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
+from surecall._utils.text import float_or_text
 from surecall.models.adapter import Adapter, encode
 from surecall.models.facts import Facts, find_facts
 from surecall.models.failures import ProviderError
@@ -154,7 +155,7 @@ async def _events(response: httpx2.Response) -> AsyncIterator[Json]:
 def parse_body(content: bytes | str, headers: Mapping[str, str]) -> Json:
     text = content if isinstance(content, str) else content.decode("utf-8-sig", errors="replace")
     try:
-        body = json.loads(text, strict=False)
+        body = json.loads(text, strict=False, parse_float=float_or_text)
     except ValueError:
         raise ValueError(f"the reply is not JSON, so the base URL may be wrong: {text}") from None
     if not isinstance(body, dict) or body.get("error") or body.get("object") == "error":

@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from surecall._utils.text import clip, encodable
+from surecall._utils.text import clip, encodable, fits_a_float
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import MAX_NESTING, too_deep
 from surecall.tools.schema.json_schema import JSON_TYPES, Position, Schema
@@ -118,10 +118,13 @@ def _coerce(value: Any, wanted: set[str], path: _Path) -> Any:
 def _conform_number(value: Decimal, position: Position, path: _Path) -> float | str:
     if not math.isfinite(number := float(value)) or (value and not number):
         _refuse(path, "the number is out of range")
+    if fits_a_float(value):
+        return number
     # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
     as_text = position.by_type.get("string")
-    is_decimal = as_text and any(option.get("format") == "decimal" for option in as_text.options)
-    return str(value) if is_decimal and Decimal(repr(number)) != value else number
+    if not (as_text and any(option.get("format") == "decimal" for option in as_text.options)):
+        _refuse(path, "the number would be rounded: give at most 15 significant digits")
+    return str(value)
 
 
 def _check_text(value: str, options: Sequence[Schema], path: _Path) -> None:

@@ -13,11 +13,13 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from typing_extensions import ReadOnly, get_type_hints, is_typeddict
 
 from surecall.guards.canonical import canonical
-from surecall.guards.parameter_guards import AnyGuard
+from surecall.guards.parameter_guards import AnyGuard, Grounded
+from surecall.guards.refusal import Refusal
 from surecall.protocol.errors import DeclarationError
 from surecall.tools.schema.json_schema import Position, Schema, branches, member_branches
 from surecall.tools.schema.masking import has_secrets
 
+OPTIONAL = "?"
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SECRETS = (SecretStr, SecretBytes, Secret)
 _RULE_METHODS = ("permits", "allows", "check", "validate")
@@ -206,7 +208,11 @@ def _default(record: Any, name: str) -> Any:
 
 
 class NamedGuards:
-    """Guards on the parameters of a JSON Schema, each under a name or a path such as `message.to`."""
+    """Guards on the parameters of a JSON Schema, each under a name or a path such as `message.to`.
+
+    A guard cannot check a default that only the other program knows, so its argument is needed, unless its path ends
+    in `?`. `Grounded` asks only where a value came from.
+    """
 
     def __init__(self, guards: Mapping[str, Sequence[AnyGuard]], schema: Schema) -> None:
         for path, listed in guards.items():
@@ -216,7 +222,17 @@ class NamedGuards:
                 raise DeclarationError(f'give a list of guards, as in guards={{"{path}": [Grounded()]}}')
             if not has_path(schema, path):
                 raise DeclarationError(f"guards name {path!r}, but the parameters are {list(schema['properties'])}")
-        self._guards, self._schema = guards, schema
+        self._schema, self._guards = schema, dict[str, list[AnyGuard]]()
+        self.declared = [(path.removesuffix(OPTIONAL), guard) for path, listed in guards.items() for guard in listed]
+        for path, guard in self.declared:
+            self._guards.setdefault(path, []).append(guard)
+        checked = (path for path, listed in guards.items() if not all(isinstance(each, Grounded) for each in listed))
+        self.needed = [_steps(schema, path) for path in checked if not path.endswith(OPTIONAL)]
+
+    def require_needed(self, arguments: Mapping[str, Any]) -> None:
+        for steps in self.needed:
+            if _lacks(Position(self._schema), arguments, steps):
+                raise Refusal("invalid_arguments", f"{'.'.join(steps)}: give a value, since a guard must check it")
 
     def values(self, name: str, value: Any) -> Found:
         if self._guards:
@@ -238,9 +254,27 @@ class NamedGuards:
                 yield path, guard, value
 
 
+def _lacks(position: Position, value: Any, steps: Sequence[str]) -> bool:
+    if value is None or (not steps and value in ([], {})):
+        return True
+    if isinstance(value, list):
+        return any(_lacks(inner, item, steps) for item, inner in zip(value, position.items(), strict=False))
+    if not steps or not isinstance(value, Mapping):
+        return False
+    if steps[0] in value:
+        return _lacks(position.member(steps[0]), value[steps[0]], steps[1:])
+    listed = [option.get("properties", {}).keys() for option in position.options]
+    return any(steps[0] in names for names in [names for names in listed if value.keys() <= names] or listed)
+
+
+def _steps(schema: Schema, path: str) -> list[str]:
+    path = path.removesuffix(OPTIONAL)
+    return [path] if path in schema.get("properties", ()) else path.split(".")
+
+
 def has_path(schema: Schema, path: str) -> bool:
     options = branches(schema, schema)
-    for step in [path] if path in schema.get("properties", ()) else path.split("."):
+    for step in _steps(schema, path):
         options = [
             option
             for option in (*options, *member_branches(options, 0, schema))

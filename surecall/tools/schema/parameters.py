@@ -162,12 +162,18 @@ class SchemaParameters(Parameters):
                 branches(node, self.schema)  # fails now rather than in a call
         except RecursionError:
             raise UnusableSchema("the schema is nested too deeply") from None
-        self.as_written = schema
         self._guards = NamedGuards(guards, self.schema)
-        self.declared_guards = [(path, guard) for path, listed in guards.items() for guard in listed]
+        self.declared_guards = list(self._guards.declared)
         self._defaults: dict[str, Any] = {}
         # Leaving an argument out must not be a way round a guard.
-        self.send_defaults(path for path, guard in self.declared_guards if not isinstance(guard, Grounded))
+        needed = [steps[0] for steps in self._guards.needed if steps[0] in self.schema["properties"]]
+        self.send_defaults(
+            [*needed, *(path for path, guard in self.declared_guards if not isinstance(guard, Grounded))]
+        )
+        self.as_written = schema
+        if lacking := [name for name in needed if name not in self._defaults]:
+            required = {"required": list(dict.fromkeys([*self.schema.get("required", ()), *lacking]))}
+            self.schema, self.as_written = self.schema | required, {**schema, **required}
 
     @staticmethod
     def _readable(schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,7 +181,9 @@ class SchemaParameters(Parameters):
 
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
         self._checker.require_valid(arguments)
-        return {**self._defaults, **arguments}
+        values = {**self._defaults, **arguments}
+        self._guards.require_needed(values)
+        return values
 
     def send_defaults(self, names: Iterable[str]) -> None:
         for name in names:

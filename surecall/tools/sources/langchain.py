@@ -12,6 +12,7 @@ from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from surecall.guards.canonical import canonical
 from surecall.guards.parameter_guards import AnyGuard
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError, ToolError
@@ -102,6 +103,8 @@ class _ModelParameters(SchemaParameters):
         checked = run_validator(self._validator, {**arguments, **injected}, ctx, by_name=True)
         variadic = {"args", "kwargs"} - checked.model_fields_set  # LangChain makes fields of `*args` and `**kwargs`
         values = {name: getattr(checked, name) for name in self._annotations}
+        if self._guards.needed:
+            self._guards.require_needed(canonical(values))
         return {name: value for name, value in values.items() if value is not None or name not in variadic}
 
     def guarded(self, name: str, value: Any) -> Found:

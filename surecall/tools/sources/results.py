@@ -1,12 +1,10 @@
 """What another program answered, as the plain value that a tool of one's own would return."""
 
-import math
 import re
-from decimal import Decimal
 from typing import Any
 
 from surecall._utils.in_progress import IN_PROGRESS
-from surecall._utils.text import structured
+from surecall._utils.text import fits_a_float, structured
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.tools.schema.decoding import unique_keys
 
@@ -43,7 +41,6 @@ def as_data(text: str) -> Any:
 
 
 def _exact_number(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number) or Decimal(repr(number)) != Decimal(text):
+    if not fits_a_float(text):
         raise ValueError("a float cannot hold it")
-    return number
+    return float(text)

@@ -78,7 +78,6 @@ def test_no_arguments_are_an_empty_object(text):
         ("money", "12345678901234567.89", Decimal("12345678901234567.89")),
         ("money", "0.1", Decimal("0.1")),
         ("loose", '"5"', "5"),
-        ("loose", "0.12345678901234567890123", 0.12345678901234568),
         ("key", '{"kind": "code", "id": "7"}', ByCode(kind="code", id="7")),
         ("key", '{"kind": "number", "id": "7"}', ByNumber(kind="number", id=7)),
     ],
