@@ -38,6 +38,7 @@ logger = logging.getLogger("surecall.models")
 
 NO_TEXT = "(empty)"  # providers refuse a message with nothing in it
 FILTERED = frozenset({"content_filter", "safety", "prohibited_content", "guardrail_intervened"})
+FILTERED |= {"content_filtered", "blocklist", "spii", "image_safety", "sensitive"}  # Bedrock, Gemini, GLM
 STOPPED_EARLY = FILTERED | {
     *("length", "error"),  # OpenAI and its kin
     *("insufficient_system_resource", "abort", "aborted", "model_length"),  # DeepSeek, vLLM, Mistral

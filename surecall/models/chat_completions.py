@@ -109,6 +109,8 @@ class ChatCompletions(Hosted):
 
     def _reply(self, body: Json) -> Reply:
         if not body.get("choices"):
+            if _is_blocked(body):
+                return Reply(AssistantMessage(""), refused=True)
             raise ValueError("the reply has no choices")
         choice = body["choices"][0]
         if choice.get("error"):
@@ -127,7 +129,7 @@ class ChatCompletions(Hosted):
             cached_tokens=token_count(details, "cached_tokens") or token_count(usage, *CACHE_HITS),
             cache_write_tokens=token_count(details, "cache_write_tokens"),
             confidence=mean_probability(_logprobs(choice)),
-            **stop_of([choice.get("finish_reason")], has_calls=bool(calls)),
+            **stop_of([choice.get("finish_reason"), _refuses(message) and "refusal"], has_calls=bool(calls)),
         )
 
     def _call(self, call: Json) -> ToolCall:
@@ -146,10 +148,15 @@ class ChatCompletions(Hosted):
         finish_reason, usage, done = None, None, False
         async for event in events:
             usage = event.get("usage") or usage
+            finish_reason = "content_filter" if _is_blocked(event) else finish_reason
             done = done or event.get("type") == "done"
             for choice in event.get("choices") or ():
+                if choice.get("error"):
+                    raise ProviderError(choice)
                 delta = choice.get("delta") or {}
-                if text := _text(delta):
+                if _refuses(delta):
+                    message["refusal"] = message.get("refusal", "") + _text(delta)
+                elif text := _text(delta):
                     texts.append(text)
                     await on_text(text)
                 merge_kept(message, delta)
@@ -180,6 +187,16 @@ def _text(message: Json) -> str:
     return "".join(
         part if isinstance(part, str) else as_text(part.get("text") or part.get("refusal")) for part in content
     )
+
+
+def _refuses(message: Json) -> bool:
+    parts = message["content"] if isinstance(message.get("content"), list) else [message]
+    return any(isinstance(part, dict) and part.get("refusal") for part in [message, *parts])
+
+
+def _is_blocked(body: Json) -> bool:
+    """Gemini, and the proxies before it, answer a prompt that it blocks with no choices."""
+    return isinstance(feedback := body.get("promptFeedback"), dict) and bool(feedback.get("blockReason"))
 
 
 def _logprobs(choice: Json) -> list[Any]:

@@ -11,7 +11,9 @@ from surecall.models.types import Kind, ModelError
 
 MESSAGE_LENGTH = 600
 OUT_OF_CREDIT = re.compile(
-    r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)|exceeded_current_quota", re.I
+    r"insufficient[_ ](quota|balance)|credit[_ ]balance|billing_(error|hard_limit)|exceeded_current_quota"
+    r"|spend[_ ](limit|cap)|spending cap|reached your .{0,30}API usage limits",  # Anthropic, OpenAI, Gemini
+    re.I,
 )
 # Alibaba Cloud says insufficient_quota for too many tokens in a minute. Only its own words tell that from OpenAI's.
 THROTTLED = re.compile(r"(?<!free )allocated quota exceeded|throttling\.|(aliyun|alibabacloud)\.com", re.I)
@@ -38,7 +40,10 @@ OVERFLOW = re.compile(
 LOOKS_SECRET = re.compile(r"\b(sk-|AIza)[\w*.-]{6,}|(?<=Bearer )[\w.~+/=-]{12,}|(?<=://)[^/\s@]+(?=@)|(?<=key=)[^&\s]+")
 # An error inside a 200 reply or a stream has a type where it would have had a status.
 STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
-STATUS_OF_TYPE |= {"invalid_prompt": 400, "invalid_image": 400, "invalid_image_url": 400}
+STATUS_OF_TYPE |= {"not_found_error": 404, "model_not_found": 404, "invalid_api_key": 401, "request_too_large": 413}
+# Or it has a code, such as these of OpenAI's, Azure's and Alibaba Cloud's, for which no other try can help.
+BLOCKED = re.compile(r"policy|content_?filter|safety|moderation|data_?inspection|prohibited|invalid_prompt", re.I)
+BAD_REQUEST = re.compile(r"(\b|_)image(\b|_)|invalid_(?!response)|unsupported_|data_residency", re.I)
 ADVICE = {
     401: "Check the API key.",
     403: "Check that the API key may use this model.",
@@ -57,6 +62,9 @@ class ProviderError(Exception):
         self.status = status or (int(code) if re.fullmatch(r"[45]\d\d", code) else None)
         self.status = self.status or STATUS_OF_TYPE.get(str(error.get("type"))) or STATUS_OF_TYPE.get(code)
         labels = [label for label in (error.get("type"), error.get("code")) if label and isinstance(label, str)]
+        self.is_blocked = any(map(BLOCKED.search, labels))
+        if self.status is None and (self.is_blocked or any(map(BAD_REQUEST.search, labels))):
+            self.status = 400
         message = str(error.get("message") or self.text or "no reason given")
         super().__init__(f"{message} ({', '.join(dict.fromkeys(labels))})" if labels else message)
 
@@ -90,6 +98,8 @@ class ProviderError(Exception):
             return "overflow", ""
         if self.status is None or self.status in (408, 409, 425, 429, 499) or self.status >= 500:
             return "transient", ""
+        if self.is_blocked and "image" not in self.text:  # without the image, it may be answered
+            return "permanent", "The provider refused the request on grounds of safety or policy."
         return "permanent", ADVICE.get(self.status, "")
 
     def as_error(self, model: str, secrets: Iterable[str], *, quota_is_a_rate: bool = False) -> ModelError:

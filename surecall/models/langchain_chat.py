@@ -117,6 +117,8 @@ class LangChainModel(Adapter):
         if chunks and not reasons and "model_provider" in metadata:  # a real provider always says why it stopped
             raise ConnectionError("the stream ended before the reply did")
         text = str(message.text) or as_text(message.additional_kwargs.get("refusal"))
+        kinds = [block.get("type") for block in message.content if isinstance(block, dict)]
+        reasons |= {"refusal"} if message.additional_kwargs.get("refusal") or "refusal" in kinds else set()
         logprobs = metadata.get("logprobs")
         calls, details = _raw_calls(message, chunks), dict(message.usage_metadata or {}).get("input_token_details")
         return Reply(

@@ -100,10 +100,11 @@ def _assistant(message: AssistantMessage, origin: str) -> list[Json]:
 def read_reply(body: Json, origin: str) -> Reply:
     if not isinstance(body.get("output"), list) or body.get("status") in ("failed", "cancelled"):
         raise ValueError("the reply has no output")
-    texts, calls, layout = [], [], []
+    texts, calls, layout, kinds = [], [], [], []
     for item in body["output"]:
         if item["type"] == "message":
             texts.append("".join(as_text(part.get("text") or part.get("refusal")) for part in item["content"]))
+            kinds += [part.get("type") for part in item["content"]]
             layout.append({"type": "message", "length": len(texts[-1]), "phase": item.get("phase")})
         elif item["type"] == "function_call":
             call_id, name, arguments = (as_text(item.get(field)) for field in ("call_id", "name", "arguments"))
@@ -122,7 +123,7 @@ def read_reply(body: Json, origin: str) -> Reply:
         output_tokens=token_count(usage, "output_tokens"),
         cached_tokens=token_count(usage.get("input_tokens_details"), "cached_tokens"),
         cache_write_tokens=token_count(usage.get("input_tokens_details"), "cache_write_tokens"),
-        **stop_of([(body.get("incomplete_details") or {}).get("reason"), *statuses], has_calls=bool(calls)),
+        **stop_of([(body.get("incomplete_details") or {}).get("reason"), *statuses, *kinds], has_calls=bool(calls)),
     )
 
 
@@ -131,7 +132,7 @@ async def assemble(events: AsyncIterator[Json], on_text: OnText) -> Json:
     items, response = [], None
     async for event in events:
         kind = event.get("type")
-        if kind in ("response.output_text.delta", "response.refusal.delta") and event.get("delta"):
+        if kind == "response.output_text.delta" and event.get("delta"):
             await on_text(event["delta"])
         elif kind == "response.output_item.done":
             items.append(event["item"])

@@ -119,3 +119,58 @@ def test_an_error_takes_both_spellings_of_its_kind(given, kind, transient):
     error = ModelError("no", given)
     assert error.kind == kind
     assert error.transient == transient
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_failure_inside_a_200_that_no_other_try_can_mend_is_final(serve, streamed):
+    codes = [
+        "bio_policy",
+        "misalignment_policy_violation",
+        "invalid_image_format",
+        "image_too_large",
+        "empty_image_file",
+    ]
+    codes += ["invalid_base64_image", "failed_to_download_image", "data_residency_mismatch", "content_filter"]
+    bodies = [{"status": "failed", "output": [], "error": {"code": code, "message": "No."}} for code in codes]
+    turns = [stream({"type": "response.failed", "response": each}) if streamed else Raw(each) for each in bodies]
+    _, model = await serve(*turns, model="openai:gpt-6-sol")
+    for code in codes:
+        error = await failure_of(model, ask(streamed=streamed))
+        assert (error.kind, code in str(error)) == ("final", True), error
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {
+            "message": "You have reached your API usage limits.",
+            "details": {"error_code": "enforced_spend_limit_reached"},
+        },
+        {"message": "This request would exceed your account's monthly spend limit. Please try again later."},
+    ],
+)
+async def test_a_spending_cap_is_no_outage(serve, error):
+    _, model = await serve(Raw({"error": {"type": "rate_limit_error", **error}}, 429), dialect="anthropic")
+    failed = await failure_of(model)
+    assert (failed.kind, error["message"] in str(failed)) == ("final", True)
+
+
+async def test_a_refusal_is_no_answer(serve):
+    part = {"type": "refusal", "refusal": "I cannot help."}
+    whole = {"status": "completed", "output": [{"type": "message", "content": [part]}]}
+    events = {"type": "response.refusal.delta", "delta": "I cannot"}, {"type": "response.completed", "response": whole}
+    _, responses = await serve(Raw(whole), stream(*events), model="openai:gpt-6-sol")
+    _, chat = await serve(
+        Raw({"choices": [{"message": {"content": None, "refusal": "No."}, "finish_reason": "stop"}]}),
+        stream({"choices": [{"delta": {"refusal": "No."}}]}, {"choices": [{"finish_reason": "stop"}]}, "[DONE]"),
+        Raw({"choices": [], "promptFeedback": {"blockReason": "SAFETY"}}),
+    )
+    for model, streamed in (responses, False), (responses, True), (chat, False), (chat, True), (chat, False):
+        request = ask(streamed=streamed)
+        assert ((await model.complete(request)).refused, request.on_text or []) == (True, [])
+
+
+async def test_a_number_in_a_call_keeps_its_digits(serve):
+    call = '{"type": "tool_use", "id": "c", "name": "pay", "input": {"amount": 1.234567890123456789}}'
+    _, model = await serve(Raw(f'{{"content": [{call}], "stop_reason": "tool_use"}}'), dialect="anthropic")
+    assert "1.234567890123456789" in (await model.complete(ask())).message.calls[0].arguments
