@@ -18,6 +18,7 @@ from surecall.demo.receivers import HOST, Mailbox, Received, Robot
 from surecall.demo.shop import DOMAIN, TABLES, create_shop
 from surecall.models.types import Model
 from surecall.protocol.errors import SurecallError
+from surecall.toolkit.command import bubblewrap_runs
 from surecall.toolkit.shop import ToolName
 from surecall.tools.ops import Toolkit
 
@@ -55,6 +56,8 @@ async def demo_agent(
     samples = sample_settings(folder, zone)
     if own.shop:
         del samples["sql"]  # it would answer from other data than the shop's tools
+    if not bubblewrap_runs():
+        del samples["command"]
     async with AsyncExitStack() as stack:
         if not own.dingtalk:
             robot = Robot(received)

@@ -35,16 +35,19 @@ class Command(Section):
 
     folder: Annotated[DirectoryPath, AfterValidator(Path.resolve)]
     programs: Several[Annotated[str, AfterValidator(_locate)]] = Field(min_length=1)
-    sandbox: Literal["auto", "required", "off"] = "auto"  # bubblewrap
+    sandbox: Literal["auto", "required", "off"] = "required"  # bubblewrap. "auto" means the same
     timeout: float = Field(default=30, gt=0)
     max_output: int = Field(default=10_000, gt=0, le=RUNAWAY_BYTES)  # bytes
 
 
 def command_tool(settings: Command, roles: Sequence[str]) -> Tool[..., Any]:
     programs = {Path(program).name: program for program in settings.programs}
-    sandboxed = settings.sandbox != "off" and bubblewrap_runs()
-    if settings.sandbox == "required" and not sandboxed:
-        raise SurecallError("SURECALL_OPS_COMMAND_SANDBOX is required, but bubblewrap (bwrap) does not run here.")
+    sandboxed = settings.sandbox != "off"
+    if sandboxed and not bubblewrap_runs():
+        raise SurecallError(
+            "run_command needs the sandbox bubblewrap (bwrap), which does not run here. Install it, or set "
+            "SURECALL_OPS_COMMAND_SANDBOX=off to let the programs do whatever the worker can."
+        )
 
     def allowed(argv: list[str]) -> None:
         if not argv or sum(map(len, argv)) > MAX_ARGV_CHARACTERS or "\0" in "".join(argv):

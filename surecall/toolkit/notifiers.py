@@ -1,4 +1,7 @@
-"""Notifiers for `Agent(notify=[...])`. They send a link and none of the arguments, which are for approvers alone."""
+"""Notifiers for `Agent(notify=[...])`. They send a link and none of the arguments, which are for approvers alone.
+
+Each tells only of `tenant`, which is the default one unless named, or else of `all_tenants`.
+"""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
@@ -61,12 +64,15 @@ def link(call: Waiting) -> str:
     return f"{Settings().console_address}/calls/{call.call_id}"
 
 
-def dingtalk(robot: DingTalk, *, language: Language = "en", tenant: str | None = None) -> Notifier:
-    """Posts each waiting call to the robot's group, or only the calls of `tenant`."""
+def dingtalk(
+    robot: DingTalk, *, language: Language = "en", tenant: str | None = None, all_tenants: bool = False
+) -> Notifier:
+    """Posts each waiting call to the robot's group."""
     _require_language(language)
+    concerns = _tenant_filter(tenant, all_tenants)
 
     async def notify(call: Waiting) -> None:
-        if tenant in (None, call.tenant):
+        if concerns(call.tenant):
             with _again_if_in_doubt():
                 await robot.send("\n".join([*_lines(call, language), link(call)]), key=_notice_id(call))
 
@@ -79,20 +85,17 @@ def mail(
     *,
     language: Language = "en",
     tenant: str | None = None,
+    all_tenants: bool = False,
 ) -> Notifier:
-    """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers.
-
-    With `tenant`, only about that tenant's calls. A role belongs to one tenant, which is the default one unless named.
-    """
-    if tenant is None and isinstance(to, Mapping):
-        tenant = ""
+    """Mails a list of addresses about every call, or, given addresses by role, the call's own approvers."""
     _require_language(language)
+    concerns = _tenant_filter(tenant, all_tenants)
     everyone = [] if isinstance(to, Mapping) else _addresses(to)
     by_role = {fold(role): _addresses(each) for role, each in to.items()} if isinstance(to, Mapping) else {}
 
     async def notify(call: Waiting) -> None:
         recipients = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
-        if recipients and tenant in (None, call.tenant):
+        if recipients and concerns(call.tenant):
             subject, *facts = _lines(call, language)
             body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
             with _again_if_in_doubt():
@@ -102,14 +105,15 @@ def mail(
 
 
 def webhook(
-    url: str, secret: str, *, language: Language = "en", tenant: str | None = None
+    url: str, secret: str, *, language: Language = "en", tenant: str | None = None, all_tenants: bool = False
 ) -> Callable[[Waiting | RunEnded], Awaitable[None]]:
     """Posts signed JSON about each waiting call, or, in `Agent(on_end=[...])`, about each run that ends."""
     _require_language(language)
+    concerns = _tenant_filter(tenant, all_tenants)
     receiver = Webhook(url, secret)
 
     async def notify(subject: Waiting | RunEnded) -> None:
-        if tenant not in (None, subject.tenant):
+        if not concerns(subject.tenant):
             return
         id, lines, event = _of_call(subject, language) if isinstance(subject, Waiting) else _of_end(subject, language)
         text = "\n".join([*(line.translate(_NO_MARKUP) for line in lines), event["data"]["link"]])
@@ -139,6 +143,12 @@ def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str
 def _notice_id(call: Waiting) -> str:
     """The same for each attempt at one notice. A reminder has its own, or the receiver would drop it as a repeat."""
     return digest(call.call_id, call.digest, call.notice_number)
+
+
+def _tenant_filter(tenant: str | None, all_tenants: bool) -> Callable[[str], bool]:
+    if all_tenants and tenant is not None:
+        raise DeclarationError("give either tenant or all_tenants")
+    return lambda name: all_tenants or name == (tenant or "")
 
 
 def _require_language(language: str) -> None:

@@ -13,7 +13,17 @@ import sqlalchemy as sa
 from surecall.guards.parameter_guards import Grounded
 from surecall.protocol.context import ToolContext
 from surecall.toolkit.section import requests
-from surecall.toolkit.shop import CENT, MAX_LISTED, OrderId, ShopDatabase, is_called, listing, sanitized
+from surecall.toolkit.shop import (
+    CENT,
+    MAX_LISTED,
+    Condition,
+    OrderId,
+    ShopDatabase,
+    Table,
+    is_called,
+    listing,
+    sanitized,
+)
 from surecall.tools.declaration import Tool, tool
 from surecall.tools.schema.annotations import Meanings
 
@@ -32,6 +42,12 @@ def _parcel(carrier: Any, number: Any, status: Any) -> dict[str, Any]:
     return {"carrier": sanitized(carrier), "tracking_no": number, "status": sanitized(status)}
 
 
+def _statuses(connection: sa.Connection, orders: Table, among: Condition) -> list[str]:
+    if not orders.has("status"):
+        return []
+    return sorted(map(str, connection.scalars(sa.select(orders["status"]).where(among).distinct().limit(MAX_LISTED))))
+
+
 def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
     def described(row: sa.Row[Any], ctx: ToolContext) -> dict[str, Any]:
         return {
@@ -45,6 +61,7 @@ def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
     @tool(
         effect="read",
         validate=_require_range,
+        roles=shop.staff_roles,
         trusted=False,  # a count of 7 must not ground user 7
         examples=requests(
             "How many orders did we get yesterday?",
@@ -69,8 +86,12 @@ def order_tools(shop: ShopDatabase) -> list[Tool[..., Any]]:
                 sa.func.count(), sa.func.count(orders["amount"]), sa.func.sum(shop.parts(orders["amount"]))
             )
             days = shop.during(connection, orders, start_date, end_date, ctx.timezone)
+            if counted := [status.lower() for status in shop.settings.counted_statuses]:
+                days &= sa.func.lower(sa.cast(orders["status"], sa.String)).in_(counted)
             count, priced, parts = connection.execute(query.where(days)).one()
-        result = {"start_date": str(start_date), "end_date": str(end_date)}
+            statuses = _statuses(connection, orders, days) if count else counted
+        result: dict[str, Any] = {"start_date": str(start_date), "end_date": str(end_date)}
+        result |= {"statuses_counted": statuses} if statuses else {}
         if count == 0:
             return result | {"count": 0, "note": "There are no orders in this range."}
         if metric == "count":

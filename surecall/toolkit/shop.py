@@ -44,6 +44,7 @@ class Shop(Section):
     timezone: ZoneInfo = ZoneInfo("UTC")  # of stored times that name no zone
     cents: bool = False  # amounts are stored in hundredths
     currency: str = ""
+    counted_statuses: Several[str] = ()  # of the orders that totals count; with none, all
     admin_roles: Several[str] = ("admin", "administrator", "true", "1")  # values of users.role
     large_refund: Decimal = Field(default=Decimal(1000), ge=0)  # above this, two approvers
     refund_approvers: Several[str] = Field(default=("finance",), min_length=1)

@@ -97,7 +97,8 @@ async def test_bubblewrap_hides_what_a_program_finds_by_itself(folder):
     assert "private" not in await search("auto")
 
 
-def test_a_required_sandbox_is_never_skipped(folder, monkeypatch):
+@pytest.mark.parametrize("given", [{}, {"sandbox": "auto"}, {"sandbox": "required"}])
+def test_the_sandbox_is_never_skipped_unasked(folder, monkeypatch, given):
     monkeypatch.setattr("surecall.toolkit.command.bubblewrap_runs", lambda: False)
     with pytest.raises(SurecallError, match="bubblewrap"):
-        tools(command={"folder": folder, "programs": "cat", "sandbox": "required"})
+        tools(command={"folder": folder, "programs": "cat", **given})

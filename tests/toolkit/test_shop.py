@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
+from unittest.mock import ANY
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -26,12 +27,24 @@ def test_aggregates_agree_with_sql(shop_url):
     assert query_orders(STAFF, FIRST, SEVENTH, "amount") == {
         "start_date": "2023-10-01",
         "end_date": "2023-10-07",
+        "statuses_counted": ANY,
         "amount": str(total),
         "currency": "CNY",
     }
     assert "no orders" in query_orders(STAFF, date(2020, 1, 1), date(2020, 1, 2), "avg_amount")["note"]
     with pytest.raises(ValueError, match="is after end_date"):
         query_orders(STAFF, SEVENTH, FIRST, "count")
+
+
+def test_totals_are_for_staff_and_say_which_statuses_they_count(empty_url):
+    rows = "(10, 'Paid', '2023-10-01'), (5, 'cancelled', '2023-10-01'), (1, 'open', '2023-10-02')"
+    execute(
+        empty_url, "CREATE TABLE orders (amount INT, status TEXT, created_at DATE)", f"INSERT INTO orders VALUES {rows}"
+    )
+    for counted, amount, statuses in ("", "15.00", ["Paid", "cancelled"]), ("paid, open", "10.00", ["Paid"]):
+        query_orders = shop_tools(empty_url, counted_statuses=counted).query_orders
+        result = query_orders(STAFF, FIRST, FIRST, "amount")
+        assert (result["amount"], result["statuses_counted"], query_orders.policy.roles) == (amount, statuses, ("ops",))
 
 
 EDGES = ["2023-09-30 15:59:59", "2023-09-30 16:00:00", "2023-10-01 15:59:59.5", "2023-10-01 16:00:00"]  # UTC
