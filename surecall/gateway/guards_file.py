@@ -12,8 +12,8 @@ import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, TypeAdapter, ValidationError
 
 from surecall._utils.durations import parse_duration
-from surecall._utils.files import read_text
 from surecall._utils.text import digest, fold
+from surecall._utils.typos import read_data_text
 from surecall.agent import Agent
 from surecall.guards.parameter_guards import Allow, AnyGuard, Deny, Grounded
 from surecall.guards.rate_limit import RateLimit
@@ -161,7 +161,7 @@ class GuardsFile:
 
     def _read(self, path: Path) -> _Document:
         try:
-            root = yaml.compose(read_text(path).expandtabs(4), yaml.BaseLoader)
+            root = yaml.compose(read_data_text(path).expandtabs(4), yaml.BaseLoader)
             return _Document.model_validate(self._plain(root, ()) if root else {})
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -9,6 +9,26 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,60}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 _URL = re.compile(r"https?://[^\s/?#]+\S*", re.IGNORECASE)
 _URL_SAFE_ALPHABET = str.maketrans("-_", "+/")
+_SIGNATURES = {
+    re.compile(rb"\x89PNG\r\n\x1a\n"): "image/png",
+    re.compile(rb"\xff\xd8\xff"): "image/jpeg",
+    re.compile(rb"GIF8[79]a"): "image/gif",
+    re.compile(rb"RIFF.{4}WEBP", re.DOTALL): "image/webp",
+    re.compile(rb"%PDF-"): "application/pdf",
+}
+
+
+def media_type_in(content: bytes) -> str | None:
+    """Of an image or a PDF file, by its first bytes."""
+    return next((kind for signature, kind in _SIGNATURES.items() if signature.match(content)), None)
+
+
+def media_type_of(data: str) -> str | None:
+    """The same, for Base64."""
+    try:
+        return media_type_in(base64.b64decode(data[:16], altchars="-_"))
+    except ValueError:
+        return None
 
 
 class Attachment(BaseModel):
@@ -51,6 +71,9 @@ class Attachment(BaseModel):
     def _has_one_source(self) -> Self:
         if (self.data is None) == (self.url is None):
             raise ValueError("give either `data` or `url`")
+        # A provider refuses a file that is not what it claims to be, and a file's name often misleads.
+        if not self.media_type.startswith("text/") and (found := media_type_of(self.data or "")):
+            vars(self)["media_type"] = found
         return self
 
     @property

@@ -1,21 +1,13 @@
 """Finds the images and documents in a tool's result, so that a model sees them in place of their Base64."""
 
-import base64
 from typing import Any
 
 from pydantic import ValidationError
 
-from surecall.protocol.attachments import Attachment
+from surecall.protocol.attachments import Attachment, media_type_of
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
 
 MAX_FILE_BYTES = 3_750_000  # 5 MB as Base64, which is the most that Anthropic takes
-# A provider refuses a file that is not what it claims to be, so its first bytes say what it is.
-_SIGNATURES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF8": "image/gif",
-    b"%PDF-": "application/pdf",
-}
 _DEPTH, _WIDTH = 3, 100  # a big result is a table, and is not searched
 
 
@@ -58,17 +50,6 @@ def _file_in(value: dict[str, Any]) -> Attachment | None:
         return Attachment(media_type=kind, data=data)
     except ValidationError:
         return None
-
-
-def media_type_of(data: str) -> str | None:
-    """Of an image or a PDF file in Base64. None for anything else."""
-    try:
-        start = base64.b64decode(data[:16], altchars="-_")
-    except ValueError:
-        return None
-    if start[:4] + start[8:] == b"RIFFWEBP":
-        return "image/webp"
-    return next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None)
 
 
 def _take(file: Attachment, taken: list[Attachment]) -> str:

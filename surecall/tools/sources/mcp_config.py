@@ -13,6 +13,7 @@ from dotenv import dotenv_values
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from surecall._utils.files import read_text
+from surecall._utils.typos import json_mistake, read_data_text
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.payloads import explain
 from surecall.tools.sources import variables
@@ -158,11 +159,11 @@ def _entries(document: Any) -> Any:
 
 def _read(path: Path) -> Any:
     try:
-        return json.loads(_blank(_TRAILING_COMMA, _blank(_COMMENT, read_text(path))), object_pairs_hook=_unique)
+        return json.loads(_blank(_TRAILING_COMMA, _blank(_COMMENT, read_data_text(path))), object_pairs_hook=_unique)
     except SurecallError as error:
         raise DeclarationError(str(error)) from None
     except json.JSONDecodeError as error:
-        raise DeclarationError(f"{path}, line {error.lineno}: {error.msg}") from None
+        raise DeclarationError(f"{path}, line {error.lineno}: {json_mistake(error)}") from None
     except (ValueError, RecursionError) as error:
         raise DeclarationError(f"{path}: {error}") from None
 

@@ -6,8 +6,9 @@ from typing import Any
 from mcp import types
 
 from surecall._utils.text import dumps
+from surecall.protocol.attachments import media_type_of
 from surecall.protocol.errors import OutcomeUnknown, ToolError
-from surecall.tools.attachments import media_type_of, take_attachments
+from surecall.tools.attachments import take_attachments
 from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out, reported_failure
 
 # All that the Python SDK and FastMCP say of a crash. To a deliberate error they add a colon and its words.

@@ -115,3 +115,19 @@ def test_old_attachments_give_way_to_new_ones():
     assert "removed" in window.messages[0].text
     assert [window.squeeze() for _ in range(10)] == [True] * 9 + [False]
     assert window.messages[-1].attachments == (IMAGE,)
+
+
+@pytest.mark.parametrize(
+    ("start", "claimed", "real"),
+    [
+        (b"\xff\xd8\xff\xe0", "image/png", "image/jpeg"),
+        (b"RIFF\n\0\0\0WEBP", "image/jpeg", "image/webp"),
+        (b"%PDF-1.7", "application/octet-stream", "application/pdf"),
+        (b"GIF89a is a format", "text/plain", "text/plain"),
+    ],
+)
+async def test_the_model_gets_a_file_as_what_its_bytes_say_it_is(serve, start, claimed, real):
+    agent = scripted([], "Seen.")
+    run = await (await serve(agent)).start("Look", attachments=[{"media_type": claimed, "data": start + bytes(20)}])
+    await run.wait()
+    assert agent.model.requests[0].messages[0].attachments[0].media_type == real

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from surecall.tools.schema.json_schema import UnusableSchema
-from surecall.tools.sources.openapi.document import Json, resolved
+from surecall.tools.schema.json_schema import Position, UnusableSchema
+from surecall.tools.sources.openapi.document import Json, resolved, typed
+from surecall.tools.sources.openapi.files import BYTES, how_to_give, is_encoded, is_text
 from surecall.tools.sources.openapi.schemas import Schemas
 from surecall.tools.sources.openapi.shortening import prose
 
@@ -16,15 +17,15 @@ BODY = "body"
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_MANY_SEGMENTS = re.compile(r"\+(.+)|(.+?)(?:\+|=.*[*/].*)")  # {+name}, and {name+} and {name=a/*} of AWS and Google
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 _STYLES = {  # the first is the default
     "path": ("simple", "label", "matrix"),
     "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
     "header": ("simple",),
-    "cookie": ("form",),
+    "cookie": ("form", "cookie"),
 }
 _NEVER_ARGUMENTS = ("accept", "authorization", "content-type", "content-length", "cookie", "host", "transfer-encoding")
-_TEXTS = ("xml", "yaml", "ndjson", "/octet-stream")
 _DESCRIPTION_CHARS = 900
 
 IsSupplied = Callable[[str, str], bool]
@@ -39,6 +40,7 @@ class Parameter:
     explode: bool
     is_json: bool = False
     may_be_empty: bool = True
+    keeps_slashes: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,13 @@ class Operation:
     parameters: dict[str, Parameter]  # by the argument's name
     media_type: str  # of the body
     encoding: Json  # of a form's fields
+    files: dict[str, list[str]]  # the media types of each that a multipart form has, or under "" of the whole body
     answers_with: list[str]  # the media types of its successes
     servers: Any
 
     @property
     def reads(self) -> bool:
-        return self.method in ("GET", "HEAD")
+        return self.method in ("GET", "HEAD", "QUERY")
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,13 @@ def list_operations(document: Json, on_unusable: Callable[[str, Exception], None
 
 
 def _of_path(path: str, item: Json) -> Iterator[Listed]:
-    for method in filter(lambda method: isinstance(item.get(method), dict), _METHODS):
-        parameters = [*(item.get("parameters") or ()), *(item[method].get("parameters") or ())]
-        yield Listed(method.upper(), path, {"servers": item.get("servers"), **item[method], "parameters": parameters})
+    methods = {method: item.get(method) for method in _METHODS} | dict(item.get("additionalOperations") or {})
+    for method, written in methods.items():
+        if isinstance(written, dict) and method.isascii() and method.isalpha():
+            parameters = [*(item.get("parameters") or ()), *(written.get("parameters") or ())]
+            yield Listed(
+                method.upper(), path, {"servers": item.get("servers"), **typed(written), "parameters": parameters}
+            )
 
 
 def declares_header(document: Json, listed: Listed, name: str) -> bool:
@@ -107,7 +114,7 @@ def read_operation(document: Json, schemas: Schemas, listed: Listed, is_supplied
     if not path.startswith("/"):
         raise UnusableSchema("its path does not begin with /")
     body = resolved(document, written.get("requestBody") or {}) if listed.method not in ("GET", "HEAD") else {}
-    media_type, content = _content_of(body)
+    media_type, content = _content_of(document, body)
     properties: Json = {}
     parameters: dict[str, Parameter] = {}
     required = []
@@ -121,15 +128,19 @@ def read_operation(document: Json, schemas: Schemas, listed: Listed, is_supplied
         required += [BODY] if body.get("required") is True else []
     words = dict.fromkeys(prose(str(written.get(key) or ""), _DESCRIPTION_CHARS) for key in ("summary", "description"))
     lines = [*filter(None, words)] or [f"{listed.method} {path}"]
+    schema, encoding = schemas.arguments(properties, required), content.get("encoding") or {}
+    files = _files(schema, media_type, encoding)
+    lines += filter(None, (how_to_give(f"{BODY}.{name}".rstrip("."), kinds) for name, kinds in files.items()))
     responses = [each for status, each in (written.get("responses") or {}).items() if status.startswith("2")]
     return Operation(
         listed.method,
-        path,
+        PLACEHOLDER.sub(lambda found: f"{{{_named(found[1])}}}", path),
         "\n".join([*lines, "Deprecated."] if written.get("deprecated") else lines),
-        schemas.arguments(properties, required),
+        schema,
         parameters,
         media_type,
-        content.get("encoding") or {},
+        encoding,
+        files,
         [kind for each in responses for kind in _media_types(document, each)],
         written["servers"] or document.get("servers"),
     )
@@ -138,12 +149,23 @@ def read_operation(document: Json, schemas: Schemas, listed: Listed, is_supplied
 def _declared(document: Json, written: Json, path: str, is_supplied: IsSupplied) -> Iterator[Json]:
     """Those that the model gives. An optional header, such as one that names an account to act for, is not its own."""
     declared = {(each["in"], each["name"]): each for each in (resolved(document, p) for p in written["parameters"])}
-    for name in dict.fromkeys(PLACEHOLDER.findall(path)):
-        yield declared.get(("path", name), {"in": "path", "name": name, "schema": {"type": "string"}})
+    for placeholder in dict.fromkeys(PLACEHOLDER.findall(path)):
+        name = _named(placeholder)
+        each = declared.get(("path", name)) or declared.get(("path", placeholder)) or {"schema": {"type": "string"}}
+        yield {**each, "in": "path", "name": name, **({"allowReserved": True} if name != placeholder else {})}
     for (place, name), each in declared.items():
+        if place == "querystring":  # one object, whose fields are the query
+            if FORM not in each["content"]:
+                raise UnusableSchema("its query string is not a form")
+            yield {**each, "in": "query", "content": None, "schema": each["content"][FORM].get("schema", {})}
+            continue
         is_needed = each.get("required") is True and name.lower() not in _NEVER_ARGUMENTS
         if place != "path" and (place == "query" or is_needed) and not is_supplied(place, name):
             yield each
+
+
+def _named(placeholder: str) -> str:
+    return (found[1] or found[2]) if (found := _MANY_SEGMENTS.fullmatch(placeholder)) else placeholder
 
 
 def _parameter(written: Json) -> tuple[Parameter, Any]:
@@ -153,7 +175,8 @@ def _parameter(written: Json) -> tuple[Parameter, Any]:
         raise UnusableSchema(f"the {place} parameter {written['name']} cannot have the style {style}")
     media_type, holder = next(iter(written["content"].items())) if written.get("content") else ("", written)
     explode, may_be_empty = written.get("explode", style == "form"), written.get("allowEmptyValue", place != "query")
-    parameter = Parameter(written["name"], place, style, explode, is_json(media_type), may_be_empty)
+    style, keeps_slashes = "form" if style == "cookie" else style, written.get("allowReserved") is True
+    parameter = Parameter(written["name"], place, style, explode, is_json(media_type), may_be_empty, keeps_slashes)
     return parameter, _described(holder.get("schema", {}), written)
 
 
@@ -162,26 +185,51 @@ def _described(schema: Any, holder: Json) -> Any:
     return {**schema, "description": holder["description"]} if is_described else schema
 
 
-def _content_of(body: Json) -> tuple[str, Json]:
-    """The media type to send, which is empty if the body could hold nothing."""
+def _content_of(document: Json, body: Json) -> tuple[str, Json]:
+    """The media type to send, which is empty if the body could hold nothing. For a file, all that it may have."""
     if not (content := body.get("content")):
         return "", {}
-    kinds = {kind.partition(";")[0].strip().lower(): held or {} for kind, held in content.items()}
-    texts = (kind for kind, held in kinds.items() if _is_text(kind, held.get("schema", {})))
-    choices = ["application/json", *filter(is_json, kinds), FORM, MULTIPART, "*/*", "application/*", *texts]
-    if (chosen := next((kind for kind in choices if kind in kinds), None)) is None:
-        raise UnusableSchema(f"its body is {' or '.join(kinds)}, and not JSON, a form or text")
+    kinds = {kind.partition(";")[0].strip().lower(): resolved(document, held or {}) for kind, held in content.items()}
+    chosen = next(filter(kinds.__contains__, ["application/json", *filter(is_json, kinds), FORM, MULTIPART]), None)
+    if chosen is None:
+        return _other_content(document, kinds)
     schema = kinds[chosen].get("schema", {})
     if not body.get("required") and schema.get("properties") == {} and schema.get("additionalProperties") is False:
         return "", {}
-    if "*" in chosen:
-        return "text/plain" if chosen.startswith("text/") else "application/json", kinds[chosen]
     return chosen, kinds[chosen]
 
 
-def _is_text(media_type: str, schema: Json) -> bool:
+def _other_content(document: Json, kinds: dict[str, Json]) -> tuple[str, Json]:
     """A structure is not turned into XML or YAML, but a text that is written in them can be sent as it is."""
-    return media_type.startswith("text/") or (media_type.endswith(_TEXTS) and schema.get("type") == "string")
+    shapes = {kind: resolved(document, held.get("schema") or {}) for kind, held in kinds.items()}
+    for kind in filter(kinds.__contains__, ("*/*", "application/*")):
+        return BYTES if shapes[kind].get("format") == "binary" else "application/json", kinds[kind]
+    for kind, shape in shapes.items():
+        if kind.startswith("text/") or (is_text(kind) and shape.get("type") == "string"):
+            return kind.replace("text/*", "text/plain"), kinds[kind]
+    strings = (kind for kind, shape in shapes.items() if shape.get("type", "string") == "string")
+    if not (files := [kind for kind in strings if not (is_text(kind) or kind.startswith("multipart/"))]):
+        raise UnusableSchema(f"its body is {' or '.join(kinds)}, and not JSON, a form, text or a file")
+    return ",".join(files), {"schema": {**shapes[files[0]], "type": "string"}}
+
+
+def _files(schema: Json, media_type: str, encoding: Json) -> dict[str, list[str]]:
+    if not media_type or media_type == FORM or is_text(media_type):
+        return {}
+    body = Position(schema).member(BODY)
+    if media_type != MULTIPART:
+        return {} if any(map(is_encoded, body.options)) else {"": media_type.split(",")}
+    files = {}
+    for name in (name for option in body.options for name in option.get("properties", ())):
+        place = body.member(name)
+        options = [*place.options, *place.member(0).options]
+        written = [encoding.get(name, {}).get("contentType"), *(each.get("contentMediaType") for each in options)]
+        kinds = [kind.strip() for kind in next(filter(None, written), "").split(",") if kind.strip()]
+        is_field = all(is_json(kind) or kind.startswith("text/plain") for kind in kinds)
+        is_file = any(each.get("format") == "binary" or "contentMediaType" in each for each in options)
+        if (is_file or not is_field) and not any(map(is_encoded, options)):
+            files[name] = kinds
+    return files
 
 
 def _media_types(document: Json, response: Any) -> list[str]:

@@ -1,5 +1,6 @@
 """From an operation's arguments to its request. No value can leave its place in it."""
 
+import mimetypes
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from surecall.guards.refusal import Refusal
 from surecall.tools.schema.json_schema import Position
 from surecall.tools.sources.headers import is_sendable
 from surecall.tools.sources.openapi.endpoints import BODY, FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
+from surecall.tools.sources.openapi.files import BYTES, read_file
 
 _DELIMITERS = {"form": ",", "spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _Pair = tuple[str, str]  # both percent-encoded
@@ -83,6 +85,10 @@ def _segment(parameter: Parameter, value: Any) -> str:
     items, name = _items(value, parameter.explode), _encoded(parameter.name)
     if not any(items):
         _refuse(parameter.name, "must not be empty")
+    if parameter.keeps_slashes and isinstance(value, str):
+        if "" in value.split("/"):
+            _refuse(parameter.name, "must not begin or end with a slash, or have two together")
+        items = [quote(value, safe="/")]
     if parameter.style == "label":
         return "." + ("." if parameter.explode else ",").join(items)
     if parameter.style == "matrix" and parameter.explode:
@@ -131,11 +137,14 @@ def _flattened(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _add_body(request: Request, operation: Operation, body: Any) -> None:
-    media_type = operation.media_type
+    media_type = operation.media_type.partition(",")[0]
     if media_type in (FORM, MULTIPART) and not isinstance(body, dict):
         _refuse(BODY, "must be an object, since it is sent as a form")
     if media_type == MULTIPART:
         request.parts = list(_parts(operation, body))
+        return
+    if "" in operation.files:
+        request.content, request.headers["content-type"] = _file(BODY, body, operation.files[""])
         return
     if media_type == FORM:
         text = "&".join(map("=".join, _form(operation, body)))
@@ -162,12 +171,22 @@ def _form(operation: Operation, body: dict[str, Any]) -> Iterator[_Pair]:
 
 
 def _parts(operation: Operation, body: dict[str, Any]) -> Iterator[tuple[str, tuple[str | None, bytes, str | None]]]:
-    fields = Position(operation.schema).member(BODY)
     for name, value in body.items():
-        place, rule = fields.member(name), operation.encoding.get(name, {})
-        options = (place.member(0) if isinstance(value, list) else place).options
-        is_file = any(each.get("format") == "binary" or "contentMediaType" in each for each in options)
+        rule = operation.encoding.get(name, {})
         items = [(name, item) for item in (value if isinstance(value, list) else [value]) if item is not None]
         for key, item in _flattened(name, value) if rule.get("style") == "deepObject" else items:
-            kind = "application/json" if isinstance(item, dict | list) else None
-            yield key, (name if is_file else None, _text(item).encode(), kind)
+            if name in operation.files:
+                content, kind = _file(f"{BODY}.{name}", item, operation.files[name])
+                ending = "" if kind == BYTES else mimetypes.guess_extension(kind.partition(";")[0]) or ""
+                yield key, (name + ending, content, kind)
+            else:
+                stated = rule.get("contentType", "").partition(",")[0]
+                usual = "application/json" if isinstance(item, dict | list) else None
+                yield key, (None, _text(item).encode(), stated if stated and "*" not in stated else usual)
+
+
+def _file(name: str, value: Any, media_types: list[str]) -> tuple[bytes, str]:
+    try:
+        return read_file(_text(value), media_types)
+    except ValueError as error:
+        _refuse(name, str(error))

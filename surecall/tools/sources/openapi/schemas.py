@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from surecall.tools.schema.json_schema import UnusableSchema, look_up, walk
-from surecall.tools.sources.openapi.document import Json
+from surecall.tools.sources.openapi.document import Json, typed
 from surecall.tools.sources.openapi.subtypes import Subtypes, has_discriminator
 
 _UNIONS = ("anyOf", "oneOf")
@@ -19,7 +19,7 @@ _PLAIN = {
     *("type", "enum", "const", "format", "pattern", "default", "description", "readOnly", "writeOnly"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
-    *("required", "dependentRequired", "minProperties", "maxProperties", "contentMediaType"),
+    *("required", "dependentRequired", "minProperties", "maxProperties", "contentMediaType", "contentEncoding"),
 }
 _MOST_PARTS = 200_000  # of one operation
 
@@ -89,6 +89,7 @@ class Schemas:
             return node
         if not isinstance(node, dict) or "$dynamicRef" in node:
             raise UnusableSchema("a schema is not an object, or has a dynamic reference")
+        node = typed(node)
         schema, may_refer = _own_keywords(node), may_refer and not _combines_fields(node)
         for key in node.keys() & _NAMED:
             schema[key] = {
@@ -131,7 +132,7 @@ class Schemas:
         if not isinstance(node, dict):
             return False
         if "readOnly" in node:
-            return node["readOnly"] is True
+            return typed(node)["readOnly"] is True
         reference = node.get("$ref")
         if reference and reference not in around:
             return self._is_read_only(look_up(self._document, reference), (*around, reference))
@@ -140,9 +141,12 @@ class Schemas:
 
 def _own_keywords(node: Json) -> Json:
     schema = {key: value for key, value in node.items() if key in _PLAIN and key != "readOnly"}
-    for key, kind in ("required", list), ("description", str):  # often misused, and harmless to leave out
+    for key, kind in ("required", list), ("description", str):  # often misused
         if not isinstance(schema.get(key), kind):
             schema.pop(key, None)
+    fields = node["properties"].items() if isinstance(node.get("properties"), dict) else ()
+    if marked := [name for name, held in fields if isinstance(held, dict) and typed(held).get("required") is True]:
+        schema["required"] = list(dict.fromkeys([*schema.get("required", ()), *marked]))  # as a parameter is marked
     for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:  # as in 3.0
             schema[exclusive] = schema.pop(bound)

@@ -6,9 +6,9 @@ import functools
 import json
 import time
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from typing import Any, Self
 
 import httpx2
 
@@ -17,9 +17,9 @@ from surecall._utils.private_urls import unlogged
 from surecall._utils.retry_after import retry_after
 from surecall._utils.text import clip, dumps, structured
 from surecall.guards.secrets import scrub
+from surecall.protocol.attachments import media_type_of
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.protocol.limits import HOOK_SECONDS, MAX_RESULT_BYTES
-from surecall.tools.attachments import media_type_of
 from surecall.tools.faults import may_have_happened
 from surecall.tools.invoking import invoke
 from surecall.tools.sources.openapi.endpoints import Operation, is_json
@@ -44,6 +44,10 @@ class _InProgress(ServerError):
     pass
 
 
+class Unauthorized(ToolError):
+    pass
+
+
 def new_client() -> httpx2.AsyncClient:
     """It keeps no cookie, which would pass from one user's call to the next."""
     jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
@@ -57,6 +61,10 @@ class Exchange:
     operation: Operation
     secrets: Collection[str]
     is_failure: IsFailure | None
+
+    def with_token(self, token: str) -> Self:
+        self.request.headers["authorization"] = f"Bearer {token}"
+        return replace(self, secrets={*self.secrets, token})
 
     async def result(self, patience: float) -> Any:
         """While the API says that an earlier request with its key is still running, asks again for that long."""
@@ -178,5 +186,7 @@ def _failure(response: httpx2.Response, text: str) -> Exception:
         return _InProgress(f"An earlier request is still in progress. {message}", response)
     if may_have_happened(status):
         return ServerError(message, response)
+    if status == 401:
+        return Unauthorized(message)
     wait = retry_after(response.headers) if status >= 400 else None
     return ToolError(message, retryable=status == 408, retry_after=(wait or 1) if status == 429 else wait)

@@ -1,6 +1,7 @@
 """An OpenAPI document as a source of tools."""
 
 import asyncio
+import contextlib
 import dataclasses
 import fnmatch
 import functools
@@ -34,8 +35,9 @@ from surecall.tools.sources.openapi.endpoints import (
 )
 from surecall.tools.sources.openapi.requests import Request, build_request
 from surecall.tools.sources.openapi.schemas import Schemas
-from surecall.tools.sources.openapi.sending import Exchange, IsFailure, new_client
+from surecall.tools.sources.openapi.sending import Exchange, IsFailure, Unauthorized, new_client
 from surecall.tools.sources.openapi.shortening import shortened
+from surecall.tools.sources.openapi.tokens import Tokens, require_oauth
 from surecall.tools.sources.variables import expand
 
 ALL = "*"
@@ -47,7 +49,7 @@ logger = logging.getLogger(__name__)
 
 
 class OpenAPI(ToolSource):
-    """The operations of an OpenAPI 3.0 or 3.1 document, each as the tool `name__operationId`.
+    """The operations of an OpenAPI 3 document, each as the tool `name__operationId`.
 
     `GET` and `HEAD` are reads and all else is dangerous, and results ground nothing, until `options` say otherwise.
     Their keys are operation ids, or `"*"` for all. `include` keeps only the ids that match one of its patterns.
@@ -60,6 +62,7 @@ class OpenAPI(ToolSource):
         *,
         base_url: str | None = None,
         headers: Headers | None = None,
+        oauth: Mapping[str, Any] | None = None,
         idempotency_header: str | None = None,
         is_failure: IsFailure | None = None,
         options: Mapping[str, SourceOptions] | None = None,
@@ -69,7 +72,7 @@ class OpenAPI(ToolSource):
             raise DeclarationError('give a name first, as in OpenAPI("billing", "billing.json")')
         self._name, self._base_url, self._options = name, base_url, options or {}
         self._headers, self._idempotency_header = headers or {}, idempotency_header
-        self._is_failure = is_failure
+        self._oauth, self._is_failure = oauth, is_failure
         self._http: httpx2.AsyncClient | None = None
         self._tools: list[AnyTool] = []
         self._users = 0  # agents and workers may share one source
@@ -83,17 +86,21 @@ class OpenAPI(ToolSource):
         if isinstance(document, str) and document.lower().startswith(("http://", "https://")):
             raise DeclarationError("save the document in a file, so that its tools change only when you deploy")
         require_headers(self._headers)
+        if self._oauth is not None:
+            require_oauth(self._oauth)
         require_names("include", include)
         if self._idempotency_header is not None:
             checked({self._idempotency_header: ""})
         self._document = read_document(document if isinstance(document, Mapping) else Path(document).expanduser())
-        if self._headers and not self._base_url:  # a document's first server is often a sandbox
+        if (self._headers or self._oauth) and not self._base_url:  # a document's first server is often a sandbox
             servers = [each.get("url") for each in self._document.get("servers") or () if isinstance(each, dict)]
             named = f" The document names {', '.join(map(str, servers))}" if servers else ""
             raise DeclarationError(f"give base_url, to say where the credentials may go.{named}")
         if not (self._is_failure is None or callable(self._is_failure)):
             raise DeclarationError('is_failure: give a function of the reply, such as lambda body: body["code"] != 0')
         listed = list_operations(self._document, self._leave_out)
+        if not listed:
+            raise DeclarationError("the document has no operations: a path needs a method in lower case, such as get")
         self._keyed = self._taking_the_key(listed)
         matches = [[id for id in listed if id == each or fnmatch.fnmatchcase(id, each)] for each in include]
         for pattern, ids in zip(include, matches, strict=True):
@@ -135,6 +142,7 @@ class OpenAPI(ToolSource):
         self._fixed_headers = checked({name: expand(value) for name, value in fixed.items()})
         self._base = _url(expand(str(self._base_url))) if self._base_url else None
         schemes = (self._document.get("components") or {}).get("securitySchemes") or {}
+        self._tokens = Tokens(self._oauth, schemes, self._base) if self._oauth and self._base else None
         keys = (each for each in schemes.values() if isinstance(each, dict) and each.get("type") == "apiKey")
         self._api_keys = {(each.get("in"), str(each.get("name")).lower()) for each in keys}
         schemas, tools = Schemas(self._document), []
@@ -206,7 +214,13 @@ class OpenAPI(ToolSource):
             timeout=httpx2.Timeout(None, connect=min(_CONNECT_SECONDS, patience)),  # the call has its tool's deadline
         )
         exchange = Exchange(self._http, request, operation, secrets, self._is_failure)
-        return await exchange.result(patience if tool.policy.idempotent else 0)
+        resends_for = patience if tool.policy.idempotent else 0
+        if not self._tokens:
+            return await exchange.result(resends_for)
+        token = await self._tokens.get(self._http, patience)
+        with contextlib.suppress(Unauthorized):  # the token may have been revoked
+            return await exchange.with_token(token).result(resends_for)
+        return await exchange.with_token(await self._tokens.get(self._http, patience, token)).result(resends_for)
 
 
 class _Parameters(SchemaParameters):

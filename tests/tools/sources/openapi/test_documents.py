@@ -7,7 +7,7 @@ from surecall import Approval, DeclarationError, Key, OpenAPI, SurecallError, To
 from surecall._utils.text import dumps
 from surecall.guards.refusal import Refusal
 from surecall.tools.schema.decoding import decode_arguments
-from tests.tools.sources.openapi.documents import SHOP, TEXT, document, operation, parameter, posting, ref
+from tests.tools.sources.openapi.documents import FORM, SHOP, TEXT, document, operation, parameter, posting, ref
 
 
 def accepts(tool, **arguments):
@@ -48,6 +48,13 @@ async def test_yaml_is_read_as_version_1_2_however_it_was_saved(tools_of, tmp_pa
         ("openapi: 3.0.0\npaths: [a\nb: }", "line 3"),
         ("swagger: '2.0'", "Swagger 2.0"),
         ("openapi: 3.0.0", "no paths"),
+        ("openapi: 3.0.0\npaths:\n  /a: {get: {}}\n  /b: {}\n  /a: {put: {}}", "line 5: /a is given twice"),
+        ('{"openapi": "3.0.0", "paths": {"/a": {"get": {}},\n"/a": {}}}', "line 2: /a is given twice"),
+        ('{"openapi": "3.0.0",\n// the paths\n"paths": {}}', "line 2: JSON has no comments"),
+        ('// ours\n{"openapi": "3.0.0"}', "line 1: JSON has no comments"),
+        ("openapi: 3.0.0\ninfo: {title: a\u00a0:b}\npaths:\u00a0{}", "line 3: there is a no-break space"),
+        ("openapi: 3.0.0\npaths:\n\u00a0\u00a0/a: {}", "line 3: there is a no-break space"),
+        ("```yaml\nopenapi: 3.0.0\n```", "code fence"),
         ("openapi: 3.0.0\npaths: &a {b: *a}", "holds itself"),
         ("openapi: !!python/name:os.getcwd ''", "line 1"),
     ],
@@ -175,3 +182,55 @@ async def test_every_operation_of_a_real_document_loads(tools_of, name, count):
     tools = await tools_of(DATA / "openapi" / f"{name}.json")
     assert len(tools) == count
     assert max(len(dumps(tool.schema.parameters)) for tool in tools.values()) < 10_000
+
+
+@pytest.mark.parametrize("paths", [{}, {"/a": {"GET": {}}}])
+def test_a_document_with_no_operations_is_named(paths):
+    with pytest.raises(DeclarationError, match="has no operations"):
+        OpenAPI("api", document(paths))
+
+
+async def test_flags_and_bounds_that_are_written_as_text_mean_the_same(tools_of, tmp_path):
+    (tmp_path / "api.yaml").write_text("""\
+openapi: 3.2.0
+paths:
+  /pay:
+    post:
+      operationId: pay
+      description: |
+        Note\u00a0: it pays.
+        \u00a0Twice:\u00a0never.
+      parameters: [{name: to, in: query, required: yes, schema: {type: string, maxLength: "3"}}]
+      requestBody:
+        required: "true"
+        content:
+          application/json:
+            schema:
+              properties:
+                amount: {type: integer, maximum: "2500", exclusiveMaximum: "true", required: yes}
+                id: {readOnly: yes}
+                pin: {type: string, writeOnly: "True", nullable: on}
+""")
+    pay = (await tools_of(tmp_path / "api.yaml"))["pay"]
+    assert accepts(pay, to="li", body={"amount": 2499, "pin": None}) and pay.has_secrets
+    for body in {"amount": 2500}, {}, {"amount": 1, "id": 1}:
+        assert not accepts(pay, to="li", body=body)
+    assert not any(
+        accepts(pay, **each) for each in ({"to": "li"}, {"body": {"amount": 1}}, {"to": "long", "body": {"amount": 1}})
+    )
+
+
+async def test_what_version_3_2_adds_is_sent(api, tools_of, use):
+    whole = {"name": "q", "in": "querystring", "content": {FORM: {"schema": {"type": "object"}}}}
+    item = {
+        "query": operation("find", body={"type": "array"}),
+        "additionalOperations": {"COPY": operation("copy", whole)},
+    }
+    tools = await tools_of(document({"/x": item}, "3.2.0"), api.url)
+    await use(tools["find"], body=[1])
+    await use(tools["copy"], q={"to": "a b"})
+    assert [(each.method, each.target, each.content) for each in api.seen] == [
+        ("QUERY", "/x", b"[1]"),
+        ("COPY", "/x?to=a%20b", b""),
+    ]
+    assert [tools[name].policy.effect for name in ("find", "copy")] == ["read", "dangerous"]

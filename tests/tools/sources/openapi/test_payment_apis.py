@@ -1,5 +1,7 @@
 """Writes to services that behave as Stripe's and PayPal's documents say."""
 
+import asyncio
+
 import httpx
 import pytest
 from starlette.responses import JSONResponse, Response
@@ -173,3 +175,43 @@ async def test_a_hook_names_other_failures(api, tools_of, use):
 def test_credentials_need_a_base_url(headers):
     with pytest.raises(DeclarationError, match=r"give base_url.*sandbox\.paypal\.test, https://api-m\.paypal\.test"):
         OpenAPI("paypal", PayPal.document, headers=headers)
+
+
+OAUTH = {"client_id": "shop", "client_secret": "${PAYPAL_SECRET:-s3cret}"}
+
+
+async def test_tokens_are_fetched_once_and_renewed_when_they_are_refused(tools_of, use):
+    async with serving(PayPal(secret="s3cret")) as paypal:
+        (capture,) = (await tools_of(paypal.document, paypal.url, oauth=OAUTH, include=["*capture"])).values()
+        await asyncio.gather(*(use(capture, **CAPTURE) for _ in range(3)))
+        paypal.tokens.clear()
+        await asyncio.gather(*(use(capture, **CAPTURE) for _ in range(3)))
+        assert (paypal.issued, len(paypal.effects)) == (2, 6)
+        paypal.fates = [JSONResponse({"by": "A21AA-token-2"})]
+        assert await use(capture, **CAPTURE) == {"by": "********"}
+        paypal.secret, paypal.tokens = "changed", set()
+        with pytest.raises(ToolError, match=r"Nothing was sent.*401") as failed:
+            await use(capture, **CAPTURE)
+        assert classify(failed.value, writes=True).kind == "permanent"
+
+
+async def test_a_token_that_has_run_out_is_not_sent(tools_of, use):
+    async with serving(PayPal(secret="s3cret", token_life=1e-9)) as paypal:
+        (capture,) = (await tools_of(paypal.document, paypal.url, oauth=OAUTH, include=["*capture"])).values()
+        for issued in 1, 2:
+            await use(capture, **CAPTURE)
+            assert paypal.issued == issued
+
+
+async def test_a_document_cannot_send_the_secret_elsewhere(tools_of):
+    flows = {"flows": {"clientCredentials": {"tokenUrl": "https://sandbox.test/token"}}}
+    written = SHOP | {"components": {"securitySchemes": {"o": flows}}}
+    for document, options, words in [
+        (written, {"oauth": OAUTH}, "sandbox.test/token: if so"),
+        (SHOP, {"oauth": OAUTH}, "no flow"),
+        (written, {"oauth": OAUTH, "base_url": None}, "give base_url"),
+        (written, {"oauth": {**OAUTH, "scope": "a"}}, "nearest are: scopes"),
+    ]:
+        with pytest.raises(DeclarationError, match=words):
+            await tools_of(document, **options)
+    assert await tools_of(written, oauth={**OAUTH, "token_url": "https://id.test/token"})

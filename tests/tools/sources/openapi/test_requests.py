@@ -1,3 +1,4 @@
+import base64
 import json
 from urllib.parse import unquote
 
@@ -129,3 +130,61 @@ async def test_a_body_that_is_one_text_is_sent_as_it_is(api, tools_of, use, medi
         media_type,
         '<a b="好"/>',
     )
+
+
+@pytest.mark.parametrize("placeholder", ["+name", "name+", "name=teams/*/queues/*"])
+async def test_a_value_of_several_segments_keeps_its_slashes_and_cannot_climb(api, tools_of, use, placeholder):
+    written = document({f"/v1/{{{placeholder}}}:pause": {"get": operation("op", parameter("name", "path"))}})
+    tool = (await tools_of(written, api.url))["op"]
+    await use(tool, name="teams/red/queues/a b?c#%2e:d")
+    assert api.seen[0].target == "/v1/teams/red/queues/a%20b%3Fc%23%252e%3Ad:pause"
+    for value in "teams/../admin", "../a", "/a", "a//b", "a/", "a/../b":
+        with pytest.raises(Refusal, match="name: must not"):
+            await use(tool, name=value)
+
+
+PNG, BINARY = b"\x89PNG\r\n\x1a\n" + bytes(range(256)), {"type": "string", "format": "binary"}
+LETTERS = base64.b64encode(PNG).decode()
+
+
+@pytest.mark.parametrize(
+    ("schema", "stated", "value", "name", "kind", "content"),
+    [
+        (BINARY, "text/csv", "test", "file.csv", "text/csv", b"test"),
+        (TEXT, "text/csv", "a,b", "file.csv", "text/csv", b"a,b"),
+        (BINARY, "image/jpeg, image/png", LETTERS, "file.png", "image/png", PNG),
+        (BINARY, "image/*", f"data:image/png;base64,{LETTERS}", "file.png", "image/png", PNG),
+        (BINARY, None, base64.encodebytes(PNG).decode(), "file.png", "image/png", PNG),
+        ({"contentMediaType": "application/zip"}, None, "AP8Q", "file.zip", "application/zip", b"\0\xff\x10"),
+    ],
+    ids=range(6),
+)
+async def test_a_file_in_a_form_has_its_bytes_type_and_name(
+    api, tools_of, use, schema, stated, value, name, kind, content
+):
+    encoding = stated and {"file": {"contentType": stated}}
+    written = posting({"properties": {"file": schema}}, media_type="multipart/form-data", encoding=encoding)
+    tool = (await tools_of(written, api.url))["op"]
+    await use(tool, body={"file": value})
+    async with api.seen[0].form() as form:
+        assert (form["file"].filename, form["file"].content_type, await form["file"].read()) == (name, kind, content)
+    assert ("body.file" in tool.description and "Base64" in tool.description) == (stated != "text/csv")
+
+
+@pytest.mark.parametrize(
+    ("media_type", "schema", "kind", "content", "refused"),
+    [
+        ("application/octet-stream", BINARY, "application/octet-stream", PNG, "test"),
+        ("*/*", BINARY, "application/octet-stream", PNG, LETTERS[:-3]),
+        ("image/png", BINARY, "image/png", PNG, "a picture of a cat"),
+        ("image/*", {}, "image/png", PNG, "好"),
+        ("image/png", {"type": "string", "format": "byte"}, "image/png", LETTERS.encode(), None),
+    ],
+    ids=range(5),
+)
+async def test_a_binary_body_is_sent_as_its_bytes(api, tools_of, use, media_type, schema, kind, content, refused):
+    tool = (await tools_of(posting(schema, media_type=media_type), api.url))["op"]
+    await use(tool, body=LETTERS)
+    assert (api.seen[0].headers["content-type"], api.seen[0].content) == (kind, content)
+    with pytest.raises(Refusal, match="body: "):
+        await use(tool, body=refused)
