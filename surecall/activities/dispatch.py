@@ -15,6 +15,7 @@ from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt, AttemptOutcome
 from surecall.activities.calls.compensation import plan_undo
 from surecall.activities.calls.late_records import record_late
+from surecall.activities.calls.originals import run_keeping_original
 from surecall.activities.calls.write_attempt import WriteAttempt
 from surecall.activities.model.route import route
 from surecall.activities.model.think import think
@@ -38,7 +39,7 @@ _TRIES_ELSEWHERE = 3  # for a run that this worker cannot find, since another ma
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
     if request.timed_out:  # the workflow's wait has ended on a timer, which leaves no note in the store
         await runtime.store.write(pending.remove_external, request.call.id)
-    return await (WriteAttempt if request.call.writes else Attempt)(runtime, request).run()
+    return await run_keeping_original((WriteAttempt if request.call.writes else Attempt)(runtime, request))
 
 
 Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]

@@ -12,6 +12,7 @@ from surecall.protocol.sessions import ListedTool, ToolPage
 from surecall.store import transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
+from surecall.tools.listing import mcp_fields
 from surecall.tools.schema.parameters import Parameters, SchemaParameters
 
 _ARGUMENT_BYTES = 4000  # in the history, so that all of a session's open calls fit one payload
@@ -53,6 +54,7 @@ async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
                 effect="write" if isinstance(tool, Delegate) else policy.effect,  # a child agent may write
                 idempotent=policy.idempotent,
                 as_written=_as_written(tool.parameters),
+                mcp=mcp_fields(tool),
             )
         )
         size += len(page.tools[-1].model_dump_json())
@@ -62,4 +64,4 @@ async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
 def _as_written(parameters: Parameters) -> dict[str, Any] | None:
     """Not for a subclass: an OpenAPI operation's whole schema is too large to list."""
     written = dict(parameters.as_written) if type(parameters) is SchemaParameters else {}
-    return written if written.keys() & {"$schema", "$defs", "definitions"} else None
+    return written if written and written != parameters.schema else None

@@ -57,6 +57,7 @@ class ListedTool(BaseModel):
     effect: Effect
     idempotent: bool = False
     as_written: dict[str, Any] | None = None  # an imported schema, if `parameters` has its references written out
+    mcp: dict[str, Any] = {}  # the other fields of its listing in MCP, such as `annotations`
 
 
 class ToolPage(BaseModel):

@@ -65,6 +65,8 @@ _EFFECT_IN_WORDS = {
 class Tool(Generic[P, R]):
     """A function with all that the runtime must know of it. Calling it calls the plain function."""
 
+    as_listed: Mapping[str, Any] | None = None  # by its MCP server: its title, icons, output schema and the like
+
     def __init__(
         self,
         function: Callable[P, R],

@@ -72,11 +72,11 @@ class SchemaWriter(GenerateJsonSchema):
 
 class SignatureParameters(Parameters):
     def __init__(self, function: Callable[..., Any], hints: Mapping[str, Any], notes: Mapping[str, str]) -> None:
-        context = context_parameter(hints)
+        self.context = context_parameter(hints)
         self._annotations = {
             name: _annotation(parameter, hints, notes.get(name))
             for name, parameter in inspect.signature(function).parameters.items()
-            if name != context
+            if name != self.context
         }
         self.declared_guards = [
             found
