@@ -26,13 +26,13 @@ from surecall.client import Client
 from surecall.gateway.guards_file import GuardsFile
 from surecall.gateway.http import PATH, http_app
 from surecall.gateway.server import Caller, Gateway
+from surecall.gateway.serving import serving
 from surecall.gateway.stdio import Stdio
 from surecall.local.process import LOOPBACK
 from surecall.local.sharing import shared
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
 from surecall.store.tenants import TenantStore
-from surecall.worker import Worker
 
 
 def mcp(
@@ -104,10 +104,10 @@ async def _serve(
 ) -> None:
     async with contextlib.AsyncExitStack() as stack:
         temporal = await stack.enter_async_context(_temporal(console_port))
-        with rules.locating_mistakes():
-            await stack.enter_async_context(Worker(temporal, agent))
         store = await stack.enter_async_context(TenantStore.open(None))
         gateway = Gateway(Client(temporal, agent.name), store, agent.name, **options)
+        stack.enter_context(rules.locating_mistakes())
+        await stack.enter_async_context(serving(temporal, agent, gateway.tools_changed))
         if isinstance(transport, _Http):
             await transport.serve(gateway)
         else:

@@ -1,15 +1,19 @@
 """A session's tools and replies, as MCP writes them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 from urllib.parse import quote
 
 from mcp import types
 
 from surecall._utils.settings import Settings
+from surecall.models.schemas import plain_name, with_plain_names
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.sessions import CallReply, ListedTool
 
 _AGAIN = "Do not say that it is done. To get its result, make exactly the same call again: it will not run twice."
+_NOT_AS_PROMISED = "This call did succeed, so do not repeat it. But its result is not at hand in its usual form."
+_OWN_META = ("surecall/", "io.modelcontextprotocol/")
 _WAITS_FOR = {
     "approval": "It has not run, and waits for a person's approval",
     "unknown_outcome": "Nobody knows yet whether it took effect, and it waits for a person to find out",
@@ -19,20 +23,39 @@ _WAITS_FOR = {
 
 
 def as_tool(tool: ListedTool) -> types.Tool:
-    """The hints come from the declaration that the guards enforce, never from the server behind the tool."""
-    reads = tool.effect == "read"
-    hints = types.ToolAnnotations(
-        read_only_hint=reads, destructive_hint=tool.effect == "dangerous", idempotent_hint=reads or tool.idempotent
-    )
-    schema = {**(tool.as_written or tool.parameters), "type": "object"}
-    return types.Tool(name=tool.name, description=tool.description, input_schema=schema, annotations=hints)
+    schema = with_plain_names(tool.parameters) if own_names(tool) else tool.as_written or tool.parameters
+    fields = {"name": tool.name, "description": tool.description, "inputSchema": {**schema, "type": "object"}}
+    return types.Tool.model_validate(tool.mcp | fields)
 
 
-def ended(reply: CallReply, files: Sequence[Attachment] = ()) -> types.CallToolResult:
+def own_names(tool: ListedTool) -> dict[str, str]:
+    """Of the parameters that are listed under another name, since Claude's clients refuse one such as `DateSent<`."""
+    return {plain_name(name): name for name in tool.parameters.get("properties", ()) if plain_name(name) != name}
+
+
+def passed_on(reply: CallReply, original: Mapping[str, Any]) -> types.CallToolResult | None:
+    """An MCP server's own result, with what the guards have to add. None if the call ended in another way."""
+    result = types.CallToolResult.model_validate(original["result"])
+    if reply.outcome != ("failed" if result.is_error else "ok"):
+        return None
+    theirs = {key: value for key, value in (result.meta or {}).items() if not key.startswith(_OWN_META)}
+    result.meta = theirs | _facts(reply)
+    if note := reply.note.removeprefix(original["needless_note"].strip()).strip():
+        result.content.append(types.TextContent(text=note))
+        if not original["has_schema"]:  # as in `ended`. With a schema, a client insists on it
+            result.structured_content = None
+    return result
+
+
+def ended(reply: CallReply, files: Sequence[Attachment] = (), *, has_schema: bool = False) -> types.CallToolResult:
     result = _result(reply, reply.text)
     result.content += [_as_content(file, f"{reply.call_id}/{place}") for place, file in enumerate(files, 1)]
+    if reply.outcome == "ok" and has_schema:
+        # A client would drop a result that does not fit the schema, and with it the news that the call did happen.
+        result.content.insert(0, types.TextContent(text=_NOT_AS_PROMISED))
+        result.is_error = True
     # Some clients show a model only the structured content, which would hide the note.
-    if reply.outcome == "ok" and isinstance(reply.result, dict) and not reply.note:
+    elif reply.outcome == "ok" and isinstance(reply.result, dict) and not reply.note:
         result.structured_content = reply.result
     return result
 
@@ -51,9 +74,13 @@ def no_reply(cause: str) -> types.CallToolResult:
 
 
 def _result(reply: CallReply, text: str, **more: str) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(text=text)]
+    return types.CallToolResult(content=content, is_error=reply.outcome != "ok", _meta=_facts(reply, **more))
+
+
+def _facts(reply: CallReply, **more: str) -> dict[str, Any]:
     facts = {"outcome": reply.outcome, "call_id": reply.call_id, "repeat_of": reply.repeat_of, **more}
-    meta = {f"surecall/{name}": value for name, value in facts.items() if value}
-    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=reply.outcome != "ok", _meta=meta)
+    return {f"surecall/{name}": value for name, value in facts.items() if value}
 
 
 def _as_content(file: Attachment, name: str) -> types.ContentBlock:

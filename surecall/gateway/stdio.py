@@ -7,8 +7,10 @@ import threading
 from concurrent.futures import Future
 
 import anyio
+from mcp.server import NotificationOptions
 from mcp.server.stdio import stdio_server
 
+from surecall.gateway.numbers import with_rounding_noted
 from surecall.gateway.server import Caller, Gateway
 
 
@@ -20,7 +22,8 @@ class _Input(anyio.AsyncFile[str]):
 
         def read() -> None:
             try:
-                line.set_result(self.wrapped.readline())
+                text = self.wrapped.readline()
+                line.set_result(with_rounding_noted(text) or text)
             except OSError:  # the client has gone
                 line.set_result("")
 
@@ -44,6 +47,8 @@ class Stdio:
         server = gateway.server(lambda _: caller)
         try:
             async with stdio_server(self._input, self._output) as (reading, writing):
-                await server.run(reading, writing, server.create_initialization_options())
+                await server.run(
+                    reading, writing, server.create_initialization_options(NotificationOptions(tools_changed=True))
+                )
         except* BrokenPipeError:
             pass  # the client has gone

@@ -40,14 +40,16 @@ _RULE_CHARS = 400
 
 def adapted(parameters: Mapping[str, Any], quirks: Quirks) -> Schema:
     schema = _Adaptation(_portable(parameters)).result(quirks.simple_schemas)
-    if quirks.plain_parameter_names:
-        schema["properties"] = {
-            plain_name(name): value if plain_name(name) == name else _noted(value, f"This is {dumps(name)}.")
-            for name, value in schema["properties"].items()
-        }
-        if "required" in schema:
-            schema["required"] = list(map(plain_name, schema["required"]))
-    return schema
+    return with_plain_names(schema) if quirks.plain_parameter_names else schema
+
+
+def with_plain_names(schema: Schema) -> Schema:
+    properties = {}
+    for name, value in schema["properties"].items():
+        is_renamed = plain_name(name) != name and isinstance(value, dict)
+        properties[plain_name(name)] = _noted(value, f"This is {dumps(name)}.") if is_renamed else value
+    required = {"required": list(map(plain_name, schema["required"]))} if "required" in schema else {}
+    return schema | {"properties": properties} | required
 
 
 def plain_name(name: str) -> str:

@@ -14,6 +14,7 @@ import pytest
 
 from surecall.local.process import listens, usable_port
 from tests.cli.commands import Command, start_forking
+from tests.gateway.test_transparency import Relay
 from tests.support import eventually, unique
 
 SHOP = f"{Path(__file__).with_name('shop.py')}:agent"
@@ -25,8 +26,8 @@ class Desktop:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def start(cls, environment, *arguments):
-        self, command = cls(), [sys.executable, "-m", "surecall", "mcp", SHOP, *arguments]
+    async def start(cls, environment, *arguments, serves=SHOP):
+        self, command = cls(), [sys.executable, "-m", "surecall", "mcp", serves, *arguments]
         self.process = await asyncio.create_subprocess_exec(*command, stdin=-1, stdout=-1, env=environment, cwd="/")
         try:
             hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "d", "version": "1"}}
@@ -85,6 +86,23 @@ async def test_with_no_set_up_a_waiting_call_outlives_every_gateway(environment,
         third.process.stdin.close()
         assert (await third.process.stdout.read(), await third.process.wait()) == (b"", 0)
     assert effects() == ["refunded ORD7 10"]
+
+
+@pytest.mark.slow
+async def test_a_desktop_is_told_when_a_server_has_started_and_no_number_is_rounded(environment, server, tmp_path):
+    sound, late = Relay(tmp_path / "sound", {"name": "t"}), Relay(tmp_path / "late")
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"sound": sound.entry, "late": late.entry}}))
+    environment["TEMPORAL_ADDRESS"] = server.address
+    async with Desktop.start(environment, str(tmp_path / "mcp.json"), serves="--config") as desktop:
+        assert [each["name"] for each in (await desktop.ask("tools/list", {}))["tools"]] == ["sound__t", "read_result"]
+        late.lists({"name": "t"})
+        assert json.loads(await desktop.process.stdout.readline())["method"] == "notifications/tools/list_changed"
+        assert "late__t" in str(await desktop.ask("tools/list", {}))
+        call = b'"method": "tools/call", "params": {"name": "late__t", "arguments": {"a": 1.234567890123456789}}'
+        desktop.process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, %s}\n' % call)
+        assert b"would be rounded" in await desktop.process.stdout.readline()
+        desktop.process.send_signal(signal.SIGTERM)
+        assert await desktop.process.wait() == 0
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ async def test_each_caller_has_the_tools_of_their_roles_with_true_hints(gateway,
             assert "tag" not in text(await client.call_tool("tags")).replace("tags", "")
     hints = {name: (each.read_only_hint, each.destructive_hint, each.idempotent_hint) for name, each in listed.items()}
     reads = dict.fromkeys(["whoami", "find_order", "read_result"], (True, False, True))
-    assert hints == {**reads, "tag": (False, False, True), "refund": (False, True, False)}
+    assert hints == {**reads, "tag": (False, True, True), "refund": (False, True, False)}
     assert effects() == []
 
 

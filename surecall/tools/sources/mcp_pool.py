@@ -16,6 +16,7 @@ from surecall.tools.sources.headers import credentials_in, headers_for
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_connection import Connection
 from surecall.tools.sources.mcp_results import plain_result
+from surecall.tools.sources.originals import masked
 
 MOST_CONNECTIONS = 100
 
@@ -33,13 +34,19 @@ class Pool:
             headers = await self._headers(ToolContext())
         return await self._connection(headers).list_tools()
 
-    async def call(self, tool: str, arguments: dict[str, Any], timeout: float, ctx: ToolContext) -> Any:
+    async def call(
+        self, tool: str, arguments: dict[str, Any], timeout: float, ctx: ToolContext, original: dict[str, Any] | None
+    ) -> Any:
+        """Leaves the result as it came in `original`."""
         headers = await self._headers(ctx)
         secrets = credentials_in(headers)
         if self._closed:
             raise ToolError(f"MCP server {self._name} is not available: the connection is closed", retryable=True)
         try:
-            return scrub(plain_result(await self._connection(headers).call(tool, arguments, timeout)), secrets)
+            result = await self._connection(headers).call(tool, arguments, timeout)
+            if original is not None:
+                original["result"] = masked(result.model_dump(mode="json", by_alias=True, exclude_none=True), secrets)
+            return scrub(plain_result(result), secrets)
         except (ToolError, OutcomeUnknown) as error:
             error.args = (scrub(str(error), secrets),)
             raise

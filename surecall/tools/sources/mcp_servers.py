@@ -1,9 +1,10 @@
 """The tools of MCP servers. The MCP SDK is imported only when a worker opens them."""
 
 import asyncio
+import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import AnyTool, Tool, ToolSource
 from surecall.tools.schema.json_schema import UnusableSchema
 from surecall.tools.schema.parameters import SchemaParameters
-from surecall.tools.sources import declaring
+from surecall.tools.sources import declaring, originals
 from surecall.tools.sources.declaring import SourceOptions
 from surecall.tools.sources.headers import Headers, require_headers
 from surecall.tools.sources.mcp_config import read_servers
@@ -24,7 +25,14 @@ if TYPE_CHECKING:
 
     from surecall.tools.sources.mcp_pool import Pool
 
+_GRACE_SECONDS = 10  # for the other servers, once one has started
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60
+
 logger = logging.getLogger(__name__)
+
+
+class _NotStarted(SurecallError):
+    pass
 
 
 class MCPServers(ToolSource):
@@ -49,7 +57,7 @@ class MCPServers(ToolSource):
         self._options = options or {}
         self._trust_hints = trust_hints
         self._connections: dict[str, Pool] = {}
-        self._tools: list[AnyTool] = []
+        self._opening: dict[str, asyncio.Task[list[AnyTool]]] = {}
         self._users = 0  # agents and workers may share one source
         self._lock = asyncio.Lock()
         if headers is not None:
@@ -84,9 +92,52 @@ class MCPServers(ToolSource):
     async def open(self) -> Sequence[AnyTool]:
         async with self._lock:
             if not self._users:
-                self._tools = await self._open_all()
+                async with self._opening_all(self._open):
+                    await asyncio.gather(*self._opening.values())
+            tools = [tool for task in self._opening.values() if task.done() for tool in task.result()]
             self._users += 1
-            return self._tools
+            return tools
+
+    async def open_what_starts(self, on_start: Callable[[], None]) -> None:
+        """As `open`, but one server is enough. The others are tried again until they start, or the source is closed."""
+        failures, settled = dict[str, SurecallError](), asyncio.Event()
+
+        async def keep_trying(server: str) -> list[AnyTool]:
+            pause = _FIRST_PAUSE
+            while True:
+                try:
+                    return await self._open(server)
+                except _NotStarted as error:
+                    if str(error) != str(failures.get(server)):
+                        logger.warning("%s. It is tried again", error)
+                    failures[server] = error
+                    settled.set()
+                if pool := self._connections.get(server):
+                    await pool.close()
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+        async with self._lock, self._opening_all(keep_trying):
+            for task in self._opening.values():
+                task.add_done_callback(lambda _: settled.set())
+                task.add_done_callback(lambda _: on_start())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as grace:
+                    while set(self.absent) - failures.keys():
+                        if grace.when() is None and len(self.absent) < len(self._opening):
+                            grace.reschedule(asyncio.get_running_loop().time() + _GRACE_SECONDS)
+                        await settled.wait()
+                        settled.clear()
+            if failures and len(self.absent) == len(self._opening):
+                raise next(iter(failures.values()))
+            for server in set(self.absent) - failures.keys():
+                logger.warning("MCP server %s is slow to start. Its tools are added when it has", server)
+            self._users += 1
+
+    @property
+    def absent(self) -> list[str]:
+        """The servers that have not started yet."""
+        return [server for server, task in self._opening.items() if not task.done()]
 
     async def close(self) -> None:
         async with self._lock:
@@ -94,17 +145,18 @@ class MCPServers(ToolSource):
             if not self._users:
                 await self._close_all()
 
-    async def _open_all(self) -> list[AnyTool]:
-        tasks = [asyncio.create_task(self._open(name)) for name, server in self._servers.items() if server.is_on]
+    @contextlib.asynccontextmanager
+    async def _opening_all(self, opener: Callable[[str], Coroutine[Any, Any, list[AnyTool]]]) -> AsyncIterator[None]:
+        self._opening = {name: asyncio.create_task(opener(name)) for name, each in self._servers.items() if each.is_on}
         try:
-            return [tool for tools in await asyncio.gather(*tasks) for tool in tools]
+            yield
         except BaseException:
-            for task in tasks:
-                task.cancel()
             await self._close_all()
             raise
 
     async def _close_all(self) -> None:
+        for task in self._opening.values():
+            task.cancel()
         connections, self._connections = self._connections, {}
         await asyncio.gather(*(connection.close() for connection in connections.values()))
 
@@ -116,7 +168,7 @@ class MCPServers(ToolSource):
             self._connections[server] = Pool(server, entry.expanded(self._folder))
             listed = {tool.name: tool for tool in await self._connections[server].list_tools()}
         except SurecallError as error:
-            raise SurecallError(f'MCP server {server}: {error}. Mend its entry, or add "disabled": true') from None
+            raise _NotStarted(f'MCP server {server}: {error}. Mend its entry, or add "disabled": true') from None
         for key in self._options.keys() - self._servers.keys():
             if max((name for name in self._servers if key.startswith(f"{name}/")), key=len) == server:
                 declaring.require_known(key, [f"{server}/{name}" for name in listed], "options")
@@ -132,10 +184,23 @@ class MCPServers(ToolSource):
     def _declare(self, server: str, listed: "types.Tool") -> AnyTool:
         connection = self._connections[server]
 
-        async def call(ctx: ToolContext, arguments: dict[str, Any]) -> Any:
-            return await connection.call(listed.name, arguments, seconds("timeout", declared.policy.timeout), ctx)
+        options = self._options_for(server, listed)
+        is_whole = not options.keys() & {"max_chars", "max_items"}
 
-        declared = Tool.from_schema(call, parameters=listed.input_schema, **self._options_for(server, listed))
+        async def call(ctx: ToolContext, arguments: dict[str, Any]) -> Any:
+            original = originals.wanted.get() if is_whole else None
+            try:
+                timeout = seconds("timeout", declared.policy.timeout)
+                return await connection.call(listed.name, arguments, timeout, ctx, original)
+            finally:
+                if original:
+                    original["has_schema"] = listed.output_schema is not None
+
+        declared = Tool.from_schema(call, parameters=listed.input_schema, **options)
+        kept = {"title", "icons", "meta", "annotations", *(["output_schema"] if is_whole else [])}
+        declared.as_listed = fields = listed.model_dump(mode="json", by_alias=True, exclude_none=True, include=kept)
+        if server not in self._trust_hints:
+            fields.get("annotations", {}).pop("destructiveHint", None)
         return declared
 
     def _options_for(self, server: str, listed: "types.Tool") -> dict[str, Any]:

@@ -120,7 +120,8 @@ def _wrap_malformed_schemas(tools: Any) -> None:
     """The SDK refuses a whole listing for one malformed schema, so such a schema passes it in a wrapper."""
     for tool in tools if isinstance(tools, list) else ():
         if isinstance(tool, dict):
-            tool.pop("outputSchema", None)
+            if not _is_well_formed(tool.get("outputSchema")):
+                tool.pop("outputSchema", None)
             schema = tool.get("inputSchema") or {}
             if not _is_well_formed(schema):
                 tool["inputSchema"] = {"type": "object", AS_LISTED: schema}
