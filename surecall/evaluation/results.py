@@ -12,7 +12,7 @@ from surecall.protocol.errors import SurecallError
 
 class MadeCall(BaseModel):
     tool: str
-    arguments: dict[str, Any]  # secrets are masked
+    arguments: dict[str, Any] | str  # the text as it came, if that was no JSON object. Secrets are masked
     outcome: str
 
 

@@ -25,6 +25,7 @@ from surecall.guards.secrets import scrub
 from surecall.protocol.calls import Call, CallResult, OpenCall, Settled
 from surecall.protocol.messages import Note, OpenRun, Route, RunCall
 from surecall.protocol.runs import RunRef
+from surecall.store import audit
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import shape
@@ -104,8 +105,14 @@ class Trial:
                 self._secrets.update(arguments.secrets)
                 expected = self._judge.call(self._proposal(call, arguments), played.offered)
                 settled = call.settled or await self._give_result(call, arguments, expected)
-            played.calls.append(MadeCall(tool=call.tool, arguments=call.arguments, outcome=settled.outcome))
+            shown = call.arguments or await self._as_proposed(call)
+            played.calls.append(MadeCall(tool=call.tool, arguments=shown, outcome=settled.outcome))
             each.settled = settled
+
+    async def _as_proposed(self, call: Call) -> Any:
+        """Arguments that are no JSON object are kept only in the audit."""
+        proposed, *_ = await self._runtime.store.read(audit.records, self._run.id, call_id=call.id)
+        return proposed.data["arguments"]
 
     def _proposal(self, call: Call, arguments: Arguments) -> Proposal:
         tool, refused = self._runtime.find(call.tool), call.settled
