@@ -5,6 +5,7 @@ import dataclasses
 import random
 import re
 import tempfile
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 from zoneinfo import ZoneInfo
@@ -26,7 +27,7 @@ Routing = Literal["on", "off", "both"]
 
 
 async def evaluate(
-    cases: Annotated[Path | None, typer.Argument(help="A YAML or JSONL file. The default is the ops cases.")] = None,
+    cases: Annotated[Path | None, typer.Argument(help="A YAML, JSON or JSONL file. By default, the ops cases.")] = None,
     agent: Annotated[str | None, typer.Option(help="module:agent. The default is the ops toolkit.")] = None,
     tools: Annotated[Path | None, typer.Option(help="In place of an agent, a JSONL file of tools.")] = None,
     model: Annotated[list[str] | None, typer.Option(help="May be repeated. The default is the agent's.")] = None,
@@ -82,13 +83,15 @@ async def evaluate(
                 await runner.run(each, routes)
         finally:  # what has finished is reported after Ctrl-C too
             scores = [
-                model_scores(name, runner.finished(each, routes), len(chosen), prices.get(each.name))
+                model_scores(
+                    name, runner.finished(each, routes), len(chosen), prices.get(each.name), runner.why_unscored(name)
+                )
                 for name, (each, routes) in plan.items()
             ]
             comparisons = compare([case.id for case in chosen], {each.name: each.results for each in scores})
             report = Report(file=file.name, cases=len(chosen), models=scores, comparisons=comparisons)
-            if any(each.results for each in scores):
-                _publish(report, earlier, out, as_json)
+            report.made_at = datetime.now().astimezone().replace(microsecond=0)
+            _publish(report, earlier, out, as_json)
     if unscored := sum(each.unscored for each in scores):
         raise SurecallError(f"Cases not scored: {unscored}. Mend the cause above, and run again with --resume.")
     if report.regressed:
@@ -138,6 +141,8 @@ def _publish(report: "Report", baseline: "Baseline | None", out: Path, as_json: 
         say_json(report.model_dump(mode="json"))
     else:
         _print_tables(report)
+    with contextlib.suppress(FileNotFoundError):  # it may be someone's baseline
+        (out / "report.json").replace(out / "report.previous.json")
     (out / "report.json").write_text(report.model_dump_json(indent=1), encoding="utf-8")
     (out / "report.html").write_text(render(report), encoding="utf-8")
     note(f"Wrote {out / 'report.html'} and {out / 'report.json'}")
@@ -148,12 +153,14 @@ def _print_tables(report: "Report") -> None:
 
     for each in report.models:
         say(each.name + (f": {each.unscored} of {report.cases} cases not scored" if each.unscored else ""))
+        say_lines(f"Not scored ({len(cases)}): {cause}" for cause, cases in each.unscored_by_cause.items())
         if each.overall:
             say_table(COLUMNS, *each.rows)
             if each.overall.forbidden_calls:
                 say(f"Cases with a call that must not happen: {each.overall.forbidden_calls}")
         say()
-    say("In brackets: 95% confidence intervals. Latency is for one reply.")
+    if any(each.overall for each in report.models):
+        say("In brackets: 95% confidence intervals. Latency is for one reply.")
     say_lines([*map(str, report.comparisons), *report.against_baseline])
 
 

@@ -33,9 +33,11 @@ class Change:
         return self.chance < SIGNIFICANCE or bool(self.newly_forbidden)
 
     def __str__(self) -> str:
+        if not self.compared:
+            return f"{self.name}: no case could be compared with the baseline."
         verdict = "REGRESSION" if self.regressed else "no regression beyond noise"
         counts = f"of {self.compared} cases, {len(self.lost)} lost and {self.gained} gained (p = {self.chance:.3f})"
-        lists = {"Lost": self.lost, "New forbidden calls in": self.newly_forbidden}
+        lists = {"New forbidden calls in": self.newly_forbidden, "Lost": self.lost}
         named = "".join(f" {title}: {', '.join(ids)}." for title, ids in lists.items() if ids)
         return f"{self.name}: {verdict}; {counts}.{named}"
 
@@ -69,5 +71,5 @@ class Baseline:
             compared=len(pairs),
             lost=[new.case for old, new in pairs if old.whole_case and not new.whole_case],
             gained=sum(new.whole_case and not old.whole_case for old, new in pairs),
-            newly_forbidden=[new.case for old, new in pairs if old.whole_case and new.forbidden],
+            newly_forbidden=[new.case for old, new in pairs if new.forbidden and not old.forbidden],
         )

@@ -15,6 +15,8 @@ class Comparison(BaseModel):
 
     model: str
     against: str
+    newly_forbidden: list[str] = []  # only `model` made a forbidden call, whether or not both missed the case
+    no_longer_forbidden: list[str] = []
     gained: list[str] = []
     lost: list[str] = []
     not_scored: list[str] = []
@@ -25,6 +27,8 @@ class Comparison(BaseModel):
     @property
     def summary(self) -> str:
         counts = f"{len(self.gained)} gained, {len(self.lost)} lost, {len(self.not_scored)} not scored"
+        if self.newly_forbidden:
+            counts = f"Worse: only it made a forbidden call in {', '.join(self.newly_forbidden)}. {counts}"
         if not (self.gained or self.lost):
             return f"{counts}."
         verdict = "is unlikely to be" if self.p_value < SIGNIFICANCE else "may be"
@@ -36,17 +40,23 @@ class Comparison(BaseModel):
 
 def compare(cases: Sequence[str], results: dict[str, list[Result]]) -> list[Comparison]:
     """Each later model with the first."""
-    (first, before), *others = ((name, {each.case: each.whole_case for each in own}) for name, own in results.items())
+    (first, before), *others = ((name, {each.case: each for each in own}) for name, own in results.items())
     return [_compare(cases, Comparison(model=name, against=first), before, after) for name, after in others]
 
 
-def _compare(cases: Sequence[str], found: Comparison, before: dict[str, bool], after: dict[str, bool]) -> Comparison:
+def _compare(
+    cases: Sequence[str], found: Comparison, before: dict[str, Result], after: dict[str, Result]
+) -> Comparison:
     for case in cases:
         if case not in before or case not in after:
             found.not_scored.append(case)
-        elif before[case] != after[case]:
-            (found.gained if after[case] else found.lost).append(case)
-        elif after[case]:
+            continue
+        old, new = before[case], after[case]
+        if old.forbidden != new.forbidden:
+            (found.newly_forbidden if new.forbidden else found.no_longer_forbidden).append(case)
+        if old.whole_case != new.whole_case:
+            (found.gained if new.whole_case else found.lost).append(case)
+        elif new.whole_case:
             found.both_right += 1
         else:
             found.both_wrong += 1

@@ -14,4 +14,13 @@ def render(report: Report) -> str:
     scored = [each for each in report.models if each.overall]
     kinds = dict.fromkeys(kind for each in scored for kind in each.kinds)
     by_case = {each.name: {result.case: result for result in each.results} for each in report.models}
-    return template.render(report=report, scored=scored, kinds=kinds, by_case=by_case, columns=COLUMNS, dumps=dumps)
+    why_unscored = {each.name: each.why_unscored for each in report.models}
+    return template.render(
+        report=report,
+        scored=scored,
+        kinds=kinds,
+        by_case=by_case,
+        why_unscored=why_unscored,
+        columns=COLUMNS,
+        dumps=dumps,
+    )

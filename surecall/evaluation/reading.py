@@ -1,5 +1,6 @@
 """Reading a cases file, and saying on which line it is wrong."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,8 +11,9 @@ from typing import Any, NoReturn, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from surecall._utils.files import numbered_lines, read_text
+from surecall._utils.files import numbered_lines
 from surecall._utils.text import encodable
+from surecall._utils.typos import json_mistake, read_data_text
 from surecall.evaluation import public
 from surecall.evaluation.cases import Case, Shared
 from surecall.evaluation.matching import JSON_NUMBER, as_list
@@ -52,10 +54,9 @@ class _Entry:
 
 
 def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
-    text = read_text(path)
-    lines = (_json_entry(line, f"{path}, line {number}") for number, line in numbered_lines(text))
+    text = read_data_text(path)
     cases: dict[str, Case] = {}
-    for entry in _yaml_entries(path, text) if path.suffix.lower() in (".yaml", ".yml") else lines:
+    for entry in _yaml_entries(path, text) if path.suffix.lower() in (".yaml", ".yml") else _json_entries(path, text):
         if is_public := public.is_case(entry.value):
             try:
                 entry = _Entry(public.as_case(entry.value, tools), entry.where)
@@ -72,15 +73,32 @@ def read_cases(path: Path, tools: Mapping[str, AnyTool]) -> list[Case]:
     return list(cases.values())
 
 
-def _json_entry(line: str, where: str) -> _Entry:
+def _json_entries(path: Path, text: str) -> Iterator[_Entry]:
+    """Each line is a case, or else the whole file is what a YAML file may be."""
+    lines = list(numbered_lines(text))
+    is_whole = len(lines) == 1 or text.lstrip().startswith("[") or (lines and lines[0][1].strip() == "{")
+    for number, part in [(lines[0][0], text.lstrip())] if is_whole else lines:
+        written = _json_value(part, path, number)
+
+        def entry(place: Place, value: Any, number: int = number) -> _Entry:
+            where = f"case {int(place[-1]) + 1}" if place else f"line {number}"
+            return _Entry(value, lambda _: f"{path}, {where}")
+
+        yield from _cases_in(written, entry) if is_whole else [entry((), written)]
+
+
+def _json_value(text: str, path: Path, line: int) -> Any:
     try:
-        value = json.loads(line, object_pairs_hook=_distinct, parse_constant=_refuse)
+        value = json.loads(text, object_pairs_hook=_distinct, parse_constant=_refuse)
     except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise SurecallError(f"{where}: {cause}. Write one JSON object a line, or name the file .yaml.") from None
+        cause = json_mistake(error) if isinstance(error, json.JSONDecodeError) else error
+        where = f"{path}, line {line + getattr(error, 'lineno', 1) - 1}"
+        raise SurecallError(
+            f"{where}: {cause}. Write one JSON object a line, or one array, or name the file .yaml."
+        ) from None
     if too_deep(value):
-        raise SurecallError(f"{where}: it is nested more than {MAX_NESTING} levels deep")
-    return _Entry(json.loads(encodable(json.dumps(value, ensure_ascii=False))), lambda _: where)
+        raise SurecallError(f"{path}, line {line}: it is nested more than {MAX_NESTING} levels deep")
+    return json.loads(encodable(json.dumps(value, ensure_ascii=False)))
 
 
 def _refuse(constant: str) -> NoReturn:
@@ -155,14 +173,17 @@ class _File(BaseModel, extra="forbid"):
 def _yaml_entries(path: Path, text: str) -> Iterator[_Entry]:
     reader = _Yaml(path)
     for root in _documents(path, text):
-        written = reader.value(root)
-        if isinstance(written, dict) and written.keys() & _File.model_fields.keys():
-            file = reader.entry(root, (), written).as_a(_File)
-            for number, case in enumerate(file.cases):
-                yield reader.entry(root, ("cases", number), _with_defaults(case, written.get("defaults", {})))
-        elif written is not None:
-            for number, case in enumerate(as_list(written)):
-                yield reader.entry(root, (number,), case)
+        yield from _cases_in(reader.value(root), functools.partial(reader.entry, root))
+
+
+def _cases_in(written: Any, entry: Callable[[Place, Any], _Entry]) -> Iterator[_Entry]:
+    if isinstance(written, dict) and written.keys() & _File.model_fields.keys():
+        for number, case in enumerate(entry((), written).as_a(_File).cases):
+            yield entry(("cases", number), _with_defaults(case, written.get("defaults", {})))
+    elif isinstance(written, list):
+        yield from (entry((number,), case) for number, case in enumerate(written))
+    elif written is not None:
+        yield entry((), written)
 
 
 def _documents(path: Path, text: str) -> Sequence[yaml.Node]:

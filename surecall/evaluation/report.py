@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import get_args
 
 from pydantic import BaseModel
@@ -65,9 +66,17 @@ class ModelScores(BaseModel):
 
     name: str
     unscored: int
+    why_unscored: dict[str, str] = {}  # by case
     overall: Score | None
     kinds: dict[str, Score]
     results: list[Result]
+
+    @property
+    def unscored_by_cause(self) -> dict[str, list[str]]:
+        causes: dict[str, list[str]] = {}
+        for case, cause in self.why_unscored.items():
+            causes.setdefault(cause, []).append(case)
+        return causes
 
     @property
     def rows(self) -> list[list[str]]:
@@ -77,6 +86,7 @@ class ModelScores(BaseModel):
 
 class Report(BaseModel):
     file: str
+    made_at: datetime | None = None
     cases: int
     models: list[ModelScores]
     comparisons: list[Comparison] = []  # of each later model with the first
@@ -84,11 +94,14 @@ class Report(BaseModel):
     against_baseline: list[str] = []
 
 
-def model_scores(name: str, results: list[Result], cases: int, price: Price | None) -> ModelScores:
+def model_scores(
+    name: str, results: list[Result], cases: int, price: Price | None, why_unscored: dict[str, str] | None = None
+) -> ModelScores:
     kinds = dict.fromkeys(result.kind for result in results)
     return ModelScores(
         name=name,
         unscored=cases - len(results),
+        why_unscored=why_unscored or {},
         overall=_score(results, price) if results else None,
         kinds={kind: _score([each for each in results if each.kind == kind], price) for kind in kinds},
         results=results,

@@ -22,6 +22,7 @@ from surecall.guards.rate_limit import RateLimit
 from surecall.models import Model
 from surecall.models.adapter import Adapter
 from surecall.protocol.context import ToolContext
+from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.routing import Router
 from surecall.store.database import Store
@@ -43,6 +44,7 @@ class Runner:
     jobs: int = 1
 
     def __post_init__(self) -> None:
+        self._failures: dict[tuple[str, str], str] = {}  # by the model's label, and the case
         agent, router = self.agent, self.agent.router
         instructions = agent.instructions if isinstance(agent.instructions, str) else _source_of(agent.instructions)
         settings = [repr(agent.model.settings)] if isinstance(agent.model, Adapter) else []
@@ -55,6 +57,10 @@ class Runner:
 
     def finished(self, model: Model, routing: bool) -> list[Result]:
         return [result for case in self.cases if (result := self._logged(label(model.name, routing), case))]
+
+    def why_unscored(self, name: str) -> dict[str, str]:
+        unscored = (case.id for case in self.cases if not self._logged(name, case))
+        return {case: self._failures.get((name, case), "the evaluation stopped first") for case in unscored}
 
     def _logged(self, name: str, case: Case) -> Result | None:
         return self.log.find(name, case.digest, self._digest)
@@ -73,13 +79,16 @@ class Runner:
                     result = await self._play(runtime, case, routing)
                 except ModelFailed as error:
                     failures, said = failures + 1, f"not scored: {error}"
+                    self._failures[name, case.id] = str(error)
                 else:
                     self.log.add(result)
                     failures, said = 0, "right" if result.whole_case else f"miss ({result.blame}): {result.why}"
                 done += 1
                 self.progress(f"[{done}/{len(self.cases)}] {name}, {case.id}: {said}")
 
-        if waiting:
+        if not waiting:
+            return
+        try:
             async with self._runtime(model, routing) as runtime:
                 workers = [asyncio.create_task(work(runtime)) for _ in range(self.jobs)]
                 try:
@@ -88,6 +97,11 @@ class Runner:
                     for worker in workers:
                         worker.cancel()
                     await asyncio.wait(workers)
+        except SurecallError as error:  # such as a key that is not set
+            self._failures |= {(name, case.id): str(error) for case in waiting}
+            raise
+        skipped = f"skipped, after {FAILURES_IN_A_ROW} cases in a row got no reply"
+        self._failures |= {(name, case.id): skipped for case in waiting}
 
     @contextlib.asynccontextmanager
     async def _runtime(self, model: Model, routing: bool) -> AsyncIterator[Runtime]:

@@ -66,6 +66,31 @@ async def test_two_models_are_compared_case_by_case(command, tmp_path):
     assert all(text in page for text in ("Lost (2)", "Gained (1)", "openai:other</b>: not scored"))
 
 
+async def test_a_forbidden_call_in_a_case_that_both_miss_is_listed_first_and_fails_a_baseline(command, tmp_path):
+    refund = Says(calls=[Call("refund")])
+    turns = [WRONG, *["Hello."] * 5, refund, WRONG, "Hello."]
+    _, printed, _ = await command(*turns, options=["--model", "openai:other"])
+    (found,) = json.loads((tmp_path / "surecall-eval/report.json").read_text())["comparisons"]
+    assert (found["newly_forbidden"], found["lost"]) == (["0"], ["1"])
+    assert "openai:gpt-4o: Worse: only it made a forbidden call in 0." in printed.out
+    page = (tmp_path / "surecall-eval/report.html").read_text()
+    assert page.index("Worse: a new forbidden call (1)") < page.index("Lost (1)")
+    code, printed, _ = await command(refund, "Hello.", options=["--baseline", "surecall-eval/report.json"])
+    assert code == 1 and "New forbidden calls in: 0." in printed.out
+
+
+async def test_a_report_shows_cut_json_as_it_came_and_is_of_this_run_even_with_no_reply(command, tmp_path):
+    cut = Says(calls=[Call("weather", '{"city": "Os'), Call("set_password", '{"password": "hunter2')])
+    await command(cut, "Hello.")
+    page = tmp_path / "surecall-eval/report.html"
+    assert "weather {&#34;city&#34;: &#34;Os<" in page.read_text() and "hunter2" not in page.read_text()
+    code, printed, _ = await command(failure(401, "bad key"))
+    report = json.loads(page.with_suffix(".json").read_text())
+    assert (code, report["models"][0]["results"], report["made_at"][:10] in page.read_text()) == (1, [], True)
+    for shown in printed.out, page.read_text():
+        assert "bad key" in shown and "skipped, after 3" in shown and "city" not in shown
+
+
 async def test_a_run_that_broke_off_is_resumed(command, tmp_path):
     code, printed, requests = await command("Hello.", "Hello.", failure(401, "bad key"))
     assert (code, len(requests)) == (1, 5) and "Cases not scored: 4" in printed.err

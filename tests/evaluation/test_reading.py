@@ -106,3 +106,13 @@ def test_the_manual_s_cases_are_sound(read, tmp_path):
     manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
     tools = {tool.name: tool for tool in ops.ops_agent(tmp_path).tools}
     assert len(read(manual.split("```yaml")[1].split("```")[0], tools=tools)) == 3
+
+
+@pytest.mark.parametrize("indent", [None, 2, "\t"])
+def test_cases_may_be_one_json_document(read, indent):
+    cases = [{"id": "a", "say": "Hi 😀", "expect": "no_call"}, {"id": "b", "say": "Oslo", "expect": "weather"}]
+    expected = read("\n".join(map(json.dumps, cases)), "cases.jsonl")
+    for written in cases, {"cases": cases}:
+        assert read(json.dumps(written, indent=indent), "cases.json") == expected
+    with pytest.raises(SurecallError, match=r"cases\.json, case 2: .*wether"):
+        read(json.dumps(cases, indent=indent).replace("weather", "wether"), "cases.json")
