@@ -162,7 +162,9 @@ class GuardsFile:
     def _read(self, path: Path) -> _Document:
         try:
             root = yaml.compose(read_data_text(path).expandtabs(4), yaml.BaseLoader)
-            return _Document.model_validate(self._plain(root, ()) if root else {})
+            if root is None:
+                raise DeclarationError(f"{path} is empty: write the guards in it, or leave out --guards")
+            return _Document.model_validate(self._plain(root, ()))
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             cause = ", ".join(filter(None, (error.context, error.problem)))

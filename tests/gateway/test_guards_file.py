@@ -90,3 +90,8 @@ def test_other_guards_make_another_agent_and_a_gateway_does_not_start_itself(con
     config.write_text(json.dumps({"mcpServers": {"guarded": own}}))
     with pytest.raises(DeclarationError, match="would start itself"):
         GuardsFile(None).agent(config)
+
+
+def test_an_empty_file_is_not_taken_for_no_guards(config):
+    with pytest.raises(DeclarationError, match="is empty"):
+        read(config, "\n")

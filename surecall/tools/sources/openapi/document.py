@@ -51,7 +51,8 @@ def read_document(source: Path | Mapping[str, Any]) -> Json:
         raise DeclarationError(f"{where}, line {error.lineno}: {json_mistake(error)}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise DeclarationError(f"{where}{line}: {error.problem}") from None
+        tab = ", such as a tab: indent with spaces" if "cannot start any token" in str(error.problem) else ""
+        raise DeclarationError(f"{where}{line}: {error.problem}{tab}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise DeclarationError(f"{where}: {error}") from None
     except RecursionError:
@@ -59,7 +60,9 @@ def read_document(source: Path | Mapping[str, Any]) -> Json:
     if isinstance(document, dict) and "swagger" in document:
         raise DeclarationError(f"{where} is Swagger 2.0: convert it to OpenAPI 3")
     if not isinstance(document, dict) or not re.match(r"3\.[012]\b", str(document.get("openapi"))):
-        raise DeclarationError(f'{where} is not OpenAPI 3.0 or 3.1 or 3.2: it needs a line such as "openapi: 3.1.0"')
+        raise DeclarationError(
+            f'{where} is not OpenAPI 3.0 or 3.1, or the newer 3.2: it needs a line such as "openapi: 3.1.0"'
+        )
     if not isinstance(document.get("paths"), dict):
         raise DeclarationError(f"{where} has no paths, and so no operations")
     return document

@@ -46,6 +46,7 @@ async def test_yaml_is_read_as_version_1_2_however_it_was_saved(tools_of, tmp_pa
         ("", "not OpenAPI 3.0 or 3.1"),
         ('{"openapi": "3.0.0",\n"paths": {,}}', "line 2"),
         ("openapi: 3.0.0\npaths: [a\nb: }", "line 3"),
+        ("openapi: 3.0.0\npaths:\n\t/a: {}", "line 3: .*a tab"),
         ("swagger: '2.0'", "Swagger 2.0"),
         ("openapi: 3.0.0", "no paths"),
         ("openapi: 3.0.0\npaths:\n  /a: {get: {}}\n  /b: {}\n  /a: {put: {}}", "line 5: /a is given twice"),
