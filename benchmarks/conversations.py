@@ -9,19 +9,24 @@ import os
 import random
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import mean
+from typing import Any
 
 from benchmarks.report import table
 from benchmarks.retail import WRITES, Recording, recordings
-from benchmarks.routing import DATA, SOURCES, load
+from benchmarks.routing import DATA, SOURCES, as_by_default, load
 from surecall.routing import RouteQuery, Router, ToolCard
 from surecall.routing.files import read_tools
 from surecall.routing.graph import CompiledRouter
 
-PLACES = 9  # of an agent's default ten, `search_tools` takes one
 LOOK_UPS = ("get_", "find_", "list_")
+WAYS: dict[str, dict[str, Any]] = {
+    "By default": {},
+    "`max_tools=10`": {"ceiling": 0},
+    "Afresh each turn": {"offered": ()},
+}
 
 
 @dataclass
@@ -29,22 +34,23 @@ class Tally:
     actions: list[bool] = field(default_factory=list)  # whether each was offered at the start of its turn
     look_ups: list[bool] = field(default_factory=list)
     others: list[bool] = field(default_factory=list)  # `think`, `calculate`, and handing over to a person
+    sizes: list[int] = field(default_factory=list)  # of the list at the start of each turn
     sent: int = 0  # characters
     reusable: int = 0
 
 
 async def follow(
-    recording: Recording, cards: dict[str, ToolCard], router: CompiledRouter | None, keeps: bool, tally: Tally
+    recording: Recording, cards: dict[str, ToolCard], router: CompiledRouter, changes: dict[str, Any], tally: Tally
 ) -> None:
     """As in a run: each turn is routed, and a tool that the model calls unoffered joins the end of the list."""
     steps = iter(zip(recording.replies, recording.results, strict=True))
     said: list[str] = []
     called: list[str] = []
-    offered, messages, last_prompt = [] if router else list(cards), "", ""
+    offered, messages, last_prompt = list[str](), "", ""
     for request in recording.requests:
-        if router:
-            query = RouteQuery(request, PLACES, said, called, offered=offered if keeps else ())
-            offered = [offer.tool for offer in (await router.route(query)).offers]
+        query = replace(as_by_default(request), earlier=said, recent_tools=called, offered=offered)
+        offered = [offer.tool for offer in (await router.route(replace(query, **changes))).offers]
+        tally.sizes.append(len(offered) + 1)  # with `search_tools`
         at_first, first_call = set(offered), len(called)
         said, messages = [*said, request], messages + request
         for reply, results in steps:
@@ -74,15 +80,16 @@ async def conversations() -> str:
     rows = []
     for cards in (list(retail.values()), crowd):
         router = await Router().compile(cards)
-        ways = [("Routed afresh each turn", router, False), ("Routed as in a run", router, True)]
-        for title, chosen, keeps in [("All tools, always", None, False), *ways] if cards is not crowd else ways:
+        for title, changes in WAYS.items():
             tally = Tally()
             for recording in recordings():
-                await follow(recording, {card.name: card for card in cards}, chosen, keeps, tally)
+                await follow(recording, {card.name: card for card in cards}, router, changes, tally)
             shares = (mean(tally.actions), mean(tally.look_ups), mean(tally.others), tally.reusable / tally.sent)
-            rows.append([f"{len(cards):,}", title, *(f"{100 * share:.1f}" for share in shares)])
+            rows.append(
+                [f"{len(cards):,}", title, *(f"{100 * share:.1f}" for share in shares), f"{mean(tally.sizes):.1f}"]
+            )
     heads = [f"Actions ({len(tally.actions)})", f"Look-ups ({len(tally.look_ups)})", f"Others ({len(tally.others)})"]
-    return table(["Tools", "List", *heads, "Input reusable"], rows)
+    return table(["Tools", "List", *heads, "Input reusable", "Mean tools"], rows)
 
 
 async def new_subjects() -> str:

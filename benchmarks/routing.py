@@ -28,7 +28,9 @@ from surecall.routing import RouteQuery, Router, ToolCard
 from surecall.routing.embedder import DEFAULT_MODEL, TOKENIZER, OnnxEmbeddings
 from surecall.routing.files import LabelledCase, read_labelled_cases, read_tools
 from surecall.routing.index import PROBES, embed_documents, embed_queries
+from surecall.routing.suppliers import ids_taken
 from surecall.routing.text import schema_words, spell_out
+from surecall.routing.types import MOST_TOOLS, USUAL_TOOLS
 
 DATA = Path(os.environ.get("SURECALL_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SOURCES = {"BFCL": "bfcl", "ToolE": "toole", "Chinese": "acebench_zh"}
@@ -90,32 +92,45 @@ def joined(cases: list[LabelledCase]) -> list[LabelledCase]:
     ]
 
 
+def as_by_default(request: str) -> RouteQuery:
+    """What an agent with no `max_tools` asks for. `search_tools` takes one more place."""
+    return RouteQuery(request, USUAL_TOOLS - 1, ceiling=MOST_TOOLS - 1)
+
+
+def held_out_sets(title: str, cards: list[ToolCard], cases: list[LabelledCase]) -> dict[str, list[LabelledCase]]:
+    """Every second case. Settings are chosen on the others."""
+    cases = cases[1::2]
+    sets = {title: cases}
+    if title == "ToolE":
+        sets = {
+            f"{title} single": [case for case in cases if len(case.tools or ()) == 1],
+            f"{title} multi": [case for case in cases if len(case.tools or ()) > 1],
+        }
+    sets[f"{title}, 3 or 4 joined"] = joined(cases)
+    if title == "BFCL":  # these tools bring look-ups along, which compete for the places
+        with_ids = {card.name for card in cards if ids_taken(card)}
+        sets[f"{title}, 3 or 4 joined, with ids"] = joined([each for each in cases if with_ids & {*(each.tools or ())}])
+    return sets
+
+
 async def accuracy() -> None:
-    print(f"Per cent of cases with all needed tools in the top {TOP}. Settings were chosen on every second case.\n")
-    print("| Set | Cases | BM25 | Embedder | Rank fusion | Router, keywords only | Router | Router, held-out half |")
-    print("|---" * 8 + "|")
+    print(f"Per cent of held-out cases with all needed tools offered: in {TOP} places, and by default.\n")
+    print("| Set | Cases | BM25 | Embedder | Rank fusion | Keywords only | Router | By default | Mean tools |")
+    print("|---" * 9 + "|")
     for title, source in SOURCES.items():
         cards, cases = load(source)
         baselines = Baselines(cards)
-        routers = {"keywords": await Router(embeddings=None).compile(cards), "router": await Router().compile(cards)}
-        held_out = {id(case) for case in cases[1::2]}
-        sets = {title: cases}
-        if source == "toole":
-            sets = {
-                f"{title} single": [case for case in cases if len(case.tools or ()) == 1],
-                f"{title} multi": [case for case in cases if len(case.tools or ()) > 1],
-            }
-        sets[f"{title}, 3 or 4 joined"] = joined(cases[1::2])
-        for name, chosen in sets.items():
-            hits = []
+        keywords, router = await Router(embeddings=None).compile(cards), await Router().compile(cards)
+        for name, chosen in held_out_sets(title, cards, cases).items():
+            rows = []
             for case in chosen:
-                offered = baselines.route(case.query)
-                for method, router in routers.items():
-                    offered[method] = [offer.tool for offer in (await router.route(RouteQuery(case.query))).offers]
-                hits.append([set(case.tools or ()) <= set(tools) for tools in offered.values()])
-            unseen = [hit[-1] for hit, case in zip(hits, chosen, strict=True) if id(case) in held_out or not case.id]
-            figures = [*np.mean(hits, axis=0), np.mean(unseen)]
-            print(f"| {name} | {len(chosen)} | {' | '.join(f'{100 * each:.1f}' for each in figures)} |", flush=True)
+                lists = list(baselines.route(case.query).values())
+                top = RouteQuery(case.query, TOP)
+                for each, query in (keywords, top), (router, top), (router, as_by_default(case.query)):
+                    lists.append([offer.tool for offer in (await each.route(query)).offers])
+                rows.append([*(100 * (set(case.tools or ()) <= set(tools)) for tools in lists), len(lists[-1]) + 1])
+            figures = " | ".join(f"{each:.1f}" for each in np.mean(rows, axis=0))
+            print(f"| {name} | {len(chosen)} | {figures} |", flush=True)
 
 
 def turns() -> Iterator[tuple[RouteQuery, list[str]]]:
@@ -165,7 +180,7 @@ async def speed() -> None:
             start = time.perf_counter()
             baselines.route(case.query)
             middle = time.perf_counter()
-            routed = await router.route(RouteQuery(case.query))
+            routed = await router.route(as_by_default(case.query))
             end = time.perf_counter()
             rows.append((1000 * (middle - start), 1000 * (end - middle), sum(tokens[o.tool] for o in routed.offers)))
         plain, ours, offered = map(statistics.mean, zip(*rows, strict=True))

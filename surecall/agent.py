@@ -20,6 +20,7 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, require_number, seconds
 from surecall.protocol.payloads import RunEnded, Waiting
 from surecall.routing import Router
+from surecall.routing.types import USUAL_TOOLS
 from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
 from surecall.tools.operations import require_consistent_limits
@@ -44,7 +45,7 @@ class Agent:
     fallbacks: "Sequence[str | Model | BaseChatModel]" = ()
     output: type[BaseModel] | None = None
     timezone: str = field(default_factory=lambda: get_localzone_name() or "UTC")
-    max_tools: int = 10
+    max_tools: int | None = None  # None gives a request more places as it has more parts
     router: Router = field(default_factory=Router)
     rate_limits: Mapping[str, str | RateLimit] = field(default_factory=dict)
     max_steps: int = 50
@@ -62,6 +63,11 @@ class Agent:
     notify: Sequence[Callable[[Waiting], Any]] = ()
     on_end: Sequence[Callable[[RunEnded], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
+
+    @property
+    def usual_tools(self) -> int:
+        """How many tools a request of one part is offered. An agent with no more than that needs no router."""
+        return self.max_tools or USUAL_TOOLS
 
     def __post_init__(self) -> None:
         try:
@@ -112,7 +118,8 @@ class Agent:
             raise DeclarationError(f"give a list: fallbacks=[{self.fallbacks!r}]")
         if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):
             raise DeclarationError("output must be a pydantic model class")
-        require_count("max_tools", self.max_tools, 1, 120)
+        if self.max_tools is not None:
+            require_count("max_tools", self.max_tools, 1, 120)
         require_count("max_steps", self.max_steps, 1)
         for name in ("max_tool_calls", "max_tokens", "context_tokens"):
             if getattr(self, name) is not None:

@@ -78,7 +78,7 @@ class Runtime:
                     "give it, as in load_model(…, price=(2.5, 10))"
                 )
         self.models = list(map(observed, self.models))
-        if len(self.tools) > agent.max_tools:
+        if len(self.tools) > agent.usual_tools:
             cards = [tool.card for tool in self.tools.values()]
             self.router = await agent.router.compile(cards, next(iter(self.models), None))
 

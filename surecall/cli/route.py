@@ -11,6 +11,7 @@ import typer
 from surecall.cli.output import say, say_table
 from surecall.protocol.errors import SurecallError
 from surecall.routing import Offer, RouteQuery, Router, ToolCard
+from surecall.routing.types import MOST_TOOLS
 
 if TYPE_CHECKING:
     from surecall.routing.files import LabelledCase
@@ -21,7 +22,7 @@ def route(
     tools: Annotated[Path | None, typer.Option(help="A JSON Lines file with one tool a line.")] = None,
     agent: Annotated[str | None, typer.Option(help="module:agent, for its tools and its router.")] = None,
     cases: Annotated[Path | None, typer.Option(help="A JSON Lines file of {id, query, tools} to score.")] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many tools to offer.")] = 10,
+    top: Annotated[int | None, typer.Option(min=1, help="Offer this many tools, whatever the request.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON a request.")] = False,
 ) -> None:
     """Show which tools a request is offered and why, or score a file of requests. No model is called."""
@@ -33,7 +34,8 @@ def route(
 
     async def offers_for(requests: Sequence[str]) -> list[list[Offer]]:
         compiled = await router.compile(cards)
-        return [(await compiled.route(RouteQuery(each, top))).offers for each in requests]
+        queries = (RouteQuery(each, top) if top else RouteQuery(each, ceiling=MOST_TOOLS) for each in requests)
+        return [(await compiled.route(query)).offers for query in queries]
 
     if cases is None:
         _explain(asyncio.run(offers_for([request or ""]))[0], as_json)
@@ -67,7 +69,7 @@ def _explain(offers: list[Offer], as_json: bool) -> None:
         say_table(*((f"{place:>2}. {offer.tool}", offer.why) for place, offer in enumerate(offers, 1)))
 
 
-def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) -> None:
+def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int | None) -> None:
     """List each miss, and the offers for each case that has no label."""
     scored = hits = 0
     for case, offers in zip(cases, results, strict=True):
@@ -82,4 +84,5 @@ def _score(cases: "list[LabelledCase]", results: list[list[Offer]], top: int) ->
         else:
             hits += 1
     if scored:
-        say(f"All needed tools in the top {top}: {hits} of {scored} cases ({hits / scored:.1%})")
+        among = f"in the top {top}" if top else f"among a mean of {sum(map(len, results)) / len(results):.1f} offered"
+        say(f"All needed tools {among}: {hits} of {scored} cases ({hits / scored:.1%})")

@@ -140,7 +140,7 @@ class Runner:
         """Where all tools cannot fit: those that the case needs, among others drawn by its id."""
         dice, needed = random.Random(case.id), case.needed_tools
         others = [name for name in self.tools if name not in needed]
-        names = needed + dice.sample(others, max(0, self.agent.max_tools - len(needed)))
+        names = needed + dice.sample(others, max(0, self.agent.usual_tools - len(needed)))
         dice.shuffle(names)
         return {name: self.tools[name] for name in names}
 

@@ -72,7 +72,8 @@ class CompiledRouter:
             for offer in result["offers"]
             if offer.tool in self._catalogue.cards and (query.allowed is None or offer.tool in query.allowed)
         }
-        limit = len(offers) if list(offers) == list(query.offered) else query.limit  # the model may have added some
+        is_kept = list(offers) == list(query.offered)  # the model may have added some
+        limit = len(offers) if is_kept else max(query.limit, query.ceiling)
         usage = Usage(input_tokens=result["input_tokens"], output_tokens=result["output_tokens"])
         for each in result["usages"]:
             usage.add(each)

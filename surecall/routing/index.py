@@ -39,7 +39,9 @@ class KeywordIndex:
             fields = [card.name, card.name, card.group or "", card.description, *card.requests]
             documents.append(terms(" ".join([*fields, *schema_words(card.parameters)])) or ["_"])
         self._size = len(cards)
-        self._bm25 = bm25s.BM25(k1=1.2, b=0.4)  # a low b, so that a tool loses little by being well described
+        # With a low b, a tool loses little by being well described. But a long Chinese text matches by chance.
+        is_latin = latin_share(" ".join(card.description for card in cards)) > 0.5
+        self._bm25 = bm25s.BM25(k1=1.2, b=0.4 if is_latin else 0.75)
         self._bm25.index(documents or [["_"]], show_progress=False)
 
     def search(self, texts: Sequence[str]) -> Scores:

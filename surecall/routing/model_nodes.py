@@ -56,7 +56,7 @@ async def choose_tools(state: RoutingState, runtime: Runtime[Catalogue]) -> Upda
     candidates = {offer.tool: offer for offer in state.candidates if offer.tool in state.permitted}
     if len(candidates) < 2:
         return {}
-    task = f"Name the tools that the request needs, best first, at most {state.query.limit} of these:\n"
+    task = f"Name the tools that the request needs, best first, at most {state.places} of these:\n"
     chosen, usage = await _ask(
         runtime.context.model, state, task + _describe(state.permitted[name] for name in candidates), "tools"
     )

@@ -20,13 +20,15 @@ MAX_EARLIER_CHARACTERS = 400
 MAX_CLAUSES = 12
 REMEMBERED = 3  # earlier messages, and recent tools
 CANDIDATES_PER_PLACE = 3
+PLACES_PER_PART = 12  # at most, for each part of a request after the first
+LEAST_FOR_EXTRA = 0.0065  # the chance that earns a tool one of those places
 
 PART_WEIGHT = 0.7  # of a clause, beside the whole request
 ALONE_WEIGHT = 0.5  # of a clause read without its neighbours
 PAST_WEIGHT = 0.5  # each step back in the conversation multiplies by this
 MEANING_SHARE = 0.6  # keywords get the rest
 REQUEST_SHARE = 0.2  # of the whole request in each other intent's scores, since a clause loses its subject
-TEMPERATURE = 0.6  # in standard deviations
+TEMPERATURE = 0.75  # in standard deviations
 SUPPLIER_SHARE = 0.8  # of a tool's chance, for the look-ups that lead up to it
 ASKED_PLACES = 2  # that look-ups leave to the tools which the request itself asks for
 SUPPLIER_STEPS = 3
@@ -89,7 +91,11 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
     places = {name: at for at, name in enumerate(names)}
     chances = _chances(state, columns)
     best = chances.max(axis=0)
-    supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools, state.query.limit)
+    limit, parts = state.query.limit, _count_parts(state.intents, chances)
+    most = max(limit, min(state.query.ceiling, limit + PLACES_PER_PART * (parts - 1)))
+    # Each part of an opening request needs the places for its own tools. Later, parts are mostly answers and details.
+    asked = limit - 1 if parts > 1 and not state.query.earlier else ASKED_PLACES
+    supplied = _add_suppliers(best, places, runtime.context, state.query.recent_tools, most, asked)
     recent = [name for name in dict.fromkeys(reversed(state.query.recent_tools)) if name in places][:REMEMBERED]
     for age, name in enumerate(recent, 1):
         best[places[name]] += PAST_WEIGHT**age
@@ -103,18 +109,26 @@ def fuse(state: RoutingState, runtime: Runtime[Catalogue]) -> Update:
             return Offer(names[at], "used earlier in the conversation")
         return Offer(names[at], supplied.get(at) or _why(state, int(chances[:, at].argmax()), columns[at]))
 
-    order = np.argsort(-best, kind="stable")[: state.query.limit * CANDIDATES_PER_PLACE]
+    least = max(LEAST_FOR_EXTRA, PART_WEIGHT / len(names))  # in a small catalogue, more than a blind guess's chance
+    extra = int(np.clip(np.count_nonzero(best >= least), limit, most)) - limit
+    order = np.argsort(-best, kind="stable")[: (limit + extra) * CANDIDATES_PER_PLACE]
     rows = [row for row, intent in zip(chances, state.intents, strict=True) if not intent.is_past]
     demand = [{names[at]: float(row[at]) for at in order} for row in rows]
-    return {"candidates": [offer(at) for at in order], "demand": demand}
+    return {"candidates": [offer(at) for at in order], "demand": demand, "extra_places": extra}
+
+
+def _count_parts(intents: Sequence[Intent], chances: Scores) -> int:
+    """Clauses with the same best tool are one part."""
+    return len({row.argmax() for row, intent in zip(chances, intents, strict=True) if intent.is_clause and row.any()})
 
 
 def _add_suppliers(
-    best: Scores, places: Mapping[str, int], catalogue: Catalogue, used: Sequence[str], limit: int
+    best: Scores, places: Mapping[str, int], catalogue: Catalogue, used: Sequence[str], limit: int, asked: int
 ) -> dict[int, str]:
     """Passes a share of each likely tool's chance on to its look-ups, and says why for those that gain by it.
 
-    A kind of id that the conversation has used already need not be found again.
+    A kind of id that the conversation has used already need not be found again. Of `limit` places, `asked` are left
+    to the tools that the request asks for, or one intent's look-ups would push out another intent's tool.
     """
     names, own, reasons = list(places), best.copy(), {}
     known = {thing for name in {*used} & places.keys() for thing in ids_taken(catalogue.cards[name])}
@@ -129,8 +143,7 @@ def _add_suppliers(
         # Several tools may need one look-up, yet it never comes before the likeliest of them.
         best[:] = np.maximum(own, SUPPLIER_SHARE * np.minimum(total, most))
     gained = {place: why for place, why in reasons.items() if best[place] > own[place]}
-    # With few places, one intent's look-ups would push out another intent's tool.
-    asked = min(ASKED_PLACES, len(set(np.flatnonzero(own > own.min()).tolist()) - gained.keys()))
+    asked = min(asked, len(set(np.flatnonzero(own > own.min()).tolist()) - gained.keys()))
     for place in sorted(gained, key=lambda place: -best[place])[max(limit - asked, 1) :]:
         best[place] = own[place]
         del gained[place]
@@ -191,7 +204,7 @@ def _why(state: RoutingState, row: int, column: int) -> str:
 
 def complete(state: RoutingState) -> Update:
     """Offer the pinned tools, then the best candidates, each with the tools that it needs."""
-    permitted, limit = state.permitted, state.query.limit
+    permitted, limit = state.permitted, state.places
     pinned = [Offer(card.name, "pinned") for card in permitted.values() if card.pinned]
     offers = {offer.tool: offer for offer in pinned}
     candidates = [offer for offer in state.candidates if offer.tool in permitted]
@@ -231,7 +244,8 @@ def keep(state: RoutingState) -> Update:
 
 def _suffices(state: RoutingState, fresh: Mapping[str, Offer]) -> bool:
     last, permitted = set(state.query.offered), state.permitted
-    if not len(fresh) <= len(last) <= len(fresh) + MOST_ADDED or not last <= permitted.keys():
+    shortest, longest = min(len(fresh), state.query.limit), max(len(fresh), state.query.ceiling) + MOST_ADDED
+    if not shortest <= len(last) <= longest or not last <= permitted.keys():
         return False
     declared = {name for name in fresh if permitted[name].pinned}
     declared |= {needed for name in last & fresh.keys() for needed in permitted[name].needs if needed in fresh}

@@ -29,12 +29,17 @@ class RoutingState:
     keyword_scores: Scores = field(default_factory=_no_scores)  # intents by tools, in the catalogue's order
     meaning_scores: Scores = field(default_factory=_no_scores)
     readable: Scores = field(default_factory=_no_scores)  # the share of each intent that the embedder could read
+    extra_places: int = 0  # beyond the query's limit, for a request of several parts
     candidates: Sequence[Offer] = ()  # best first
     demand: Sequence[Mapping[str, float]] = ()  # for each intent of this turn, its chance of needing each candidate
     offers: Sequence[Offer] = ()
     usages: Annotated[list[Usage], operator.add] = field(default_factory=list)  # of each call to the model
     input_tokens: Annotated[int, operator.add] = 0  # for a node that calls a model of its own, at no known price
     output_tokens: Annotated[int, operator.add] = 0
+
+    @property
+    def places(self) -> int:
+        return self.query.limit + self.extra_places
 
 
 @dataclass(frozen=True, slots=True)

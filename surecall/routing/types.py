@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
+USUAL_TOOLS = 10
+MOST_TOOLS = 50  # for a request of several parts, unless the user has set a limit
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCard:
@@ -23,11 +26,12 @@ class ToolCard:
 @dataclass(frozen=True, slots=True)
 class RouteQuery:
     request: str
-    limit: int = 10
+    limit: int = USUAL_TOOLS
     earlier: Sequence[str] = ()  # the conversation before this request, oldest first
     recent_tools: Sequence[str] = ()  # tools called in earlier turns, oldest first
     allowed: Set[str] | None = None  # what this run may use; None is everything
     offered: Sequence[str] = ()  # the list that the model had last, in its order
+    ceiling: int = 0  # a request of several parts may exceed `limit`, up to this
 
 
 @dataclass(frozen=True, slots=True)

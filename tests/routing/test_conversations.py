@@ -83,3 +83,30 @@ async def test_a_list_is_not_kept_if_it_is_too_long_or_no_longer_fits_the_declar
     for name, change in {"send_email": {"pinned": True}, "refund_order": {"needs": ["send_email"]}}.items():
         tools = [replace(each, **change) if each.name == name else each for each in cards]
         assert "send_email" in await offered("refund my order", tools=tools, offered=LAST, limit=3)
+
+
+async def test_in_an_opening_request_of_several_parts_look_ups_take_only_one_of_the_usual_places(offered, tools):
+    text, look_ups = "Extend my book. Refund a customer. Send an email.", {"getLoan", "get_member", "find_member_id"}
+    fixed = set(await offered(text, tools=tools, limit=5))
+    assert {"renew_loan", "refund_order", "refund_flight", "send_email"} <= fixed
+    assert len(look_ups & fixed) == 1
+    assert look_ups <= set(await offered(text, tools=tools, limit=5, ceiling=20))
+
+
+JOINED = "Refund my order. Send an email to a colleague. Get the weather forecast."
+
+
+async def test_a_request_gets_more_places_as_it_has_more_parts_up_to_the_ceiling(offered):
+    assert len(await offered("Refund my order. I want a refund of that order.", limit=2, ceiling=20)) == 2
+    assert len(await offered(JOINED, limit=2)) == 2
+    assert len(await offered(JOINED, limit=2, ceiling=4)) == 4
+    longer = await offered(JOINED, limit=2, ceiling=30)
+    assert {"refund_order", "send_email", "get_weather"} <= set(longer)
+    assert len(longer) < 10  # a tool with next to no chance gets no extra place
+
+
+async def test_a_list_is_kept_though_this_turn_alone_would_get_more_places_or_fewer(offered, cards):
+    long = [each.name for each in cards[-12:]]
+    assert await offered("yes please", offered=long, limit=2, ceiling=20) == long
+    short = ["send_email", "get_weather", "refund_order"]
+    assert await offered(JOINED, offered=short, limit=2, ceiling=20) == short

@@ -44,6 +44,7 @@ def test_json_gives_one_line_a_case_and_reads_no_label(run):
 
 
 def test_a_file_is_scored(run):
+    assert "All needed tools among a mean of" in run("--tools", "T", "--cases", "C")
     assert run("--tools", "T", "--cases", "C", "--top", "1", cases=lines([*CASES, {"query": "refund"}])) == (
         "2: missed weather.get\nrefund: offered shop.refund\nAll needed tools in the top 1: 1 of 2 cases (50.0%)\n"
     )

@@ -5,15 +5,16 @@ from surecall.models.types import AssistantMessage, ToolMessage
 from surecall.protocol.messages import Offered, Route
 from surecall.protocol.payloads import Usage
 from surecall.routing import RouteQuery
+from surecall.routing.types import MOST_TOOLS
 from surecall.store.unit_of_work import UnitOfWork
 
 _RECENT_MESSAGES = 40
 
 
 async def route(runtime: Runtime, request: Route) -> Offered:
-    run, most = request.run, runtime.agent.max_tools
+    run, usual = request.run, runtime.agent.usual_tools
     permitted = runtime.permitted(run)
-    if runtime.router is None or len(permitted) <= most:
+    if runtime.router is None or len(permitted) <= usual:
         return Offered()
     budget = runtime.agent.context_tokens or runtime.model(0).context_tokens
     window, fresh = await runtime.windows.take(run.id, request.head, request.fresh, budget)
@@ -21,7 +22,7 @@ async def route(runtime: Runtime, request: Route) -> Offered:
     recent = window.messages[-_RECENT_MESSAGES:]
     query = RouteQuery(
         fresh[-1].text,
-        max(1, most - 1),  # search_tools takes the other place
+        max(1, usual - 1),  # search_tools takes the other place
         earlier=[message.text for message in recent if message.text and not isinstance(message, ToolMessage)]
         + [message.text for message in fresh[:-1][-_RECENT_MESSAGES:]],
         recent_tools=[
@@ -29,6 +30,7 @@ async def route(runtime: Runtime, request: Route) -> Offered:
         ],
         allowed=set(permitted),
         offered=[name for name in request.offered if name in runtime.tools],
+        ceiling=0 if runtime.agent.max_tools else _ceiling(runtime, permitted, budget),
     )
     routed = await runtime.router.route(query)
     work = UnitOfWork(run, runtime.agent.name)
@@ -36,3 +38,9 @@ async def route(runtime: Runtime, request: Route) -> Offered:
     await runtime.store.write(work.save)
     usage = Usage.model_validate(routed, from_attributes=True)
     return Offered(tools=[offer.tool for offer in routed.offers], usage=usage)
+
+
+def _ceiling(runtime: Runtime, permitted: list[str], context_tokens: int) -> int:
+    """A longer list may take about a quarter of the model's context."""
+    tokens = sum(map(runtime.schema_tokens, permitted))
+    return min(MOST_TOOLS - 1, context_tokens // 4 * len(permitted) // tokens)

@@ -120,12 +120,12 @@ class _Step:
     def _own_tools(self) -> list[str]:
         runtime, offered = self._runtime, self._request.offered
         permitted = runtime.permitted(self._run) if offered is None else offered
-        return [name for name in permitted[: 120 if offered else runtime.agent.max_tools] if name in runtime.tools]
+        return [name for name in permitted[: 120 if offered else runtime.agent.usual_tools] if name in runtime.tools]
 
     def _model_request(self) -> ModelRequest:
         runtime, choice, agent = self._runtime, self._request.tool_choice, self._runtime.agent
         tools = [runtime.tools[name].schema for name in self._own_tools]
-        if self._request.offered is not None and agent.max_tools > 1:
+        if self._request.offered is not None and agent.usual_tools > 1:
             tools.insert(0, runtime.built_ins["search_tools"].schema)
         if self._window.has_handles:
             tools.append(runtime.built_ins["read_result"].schema)

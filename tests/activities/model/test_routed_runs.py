@@ -1,3 +1,5 @@
+import pytest
+
 from surecall import Tool, tool
 from surecall.store import audit
 from surecall.testing import call
@@ -66,3 +68,14 @@ async def test_the_list_changes_only_for_a_turn_that_needs_a_tool_which_it_lacks
     first, grown, *later, last = offered(agent)
     assert (grown, later) == ([*first, "calendar"], [grown, grown])
     assert (last[0], last[-1], len(last)) == ("search_tools", "translate", 3)
+
+
+@pytest.mark.parametrize(("options", "size"), [({}, 13), ({"max_tools": 10}, 10), ({"context_tokens": 1500}, 10)])
+async def test_only_the_default_list_grows_with_a_requests_parts(serve, monkeypatch, options, size):
+    monkeypatch.setenv("SURECALL_EMBEDDER", "none")
+    agent = scripted(TOOLS, "Done.", "Done.", **options)
+    client = await serve(agent)
+    for request in ("the weather", " ".join(f"Manage widget {n}." for n in range(12))):
+        await (await client.start(request)).wait()
+    single, joined = offered(agent)
+    assert (len(single), len(joined)) == (10, size)
