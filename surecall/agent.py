@@ -64,11 +64,6 @@ class Agent:
     on_end: Sequence[Callable[[RunEnded], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
 
-    @property
-    def usual_tools(self) -> int:
-        """How many tools a request of one part is offered. An agent with no more than that needs no router."""
-        return self.max_tools or USUAL_TOOLS
-
     def __post_init__(self) -> None:
         try:
             self._require_sound_tools()
@@ -159,6 +154,11 @@ def _require_distinct_names(names: Sequence[str]) -> None:
         if count > 1 or name in BUILT_IN_TOOLS:
             other = "another tool" if count > 1 else "a built-in tool"
             raise DeclarationError(f'{name} is also the name of {other}: rename it, or give name="…"')
+
+
+def usual_tools(agent: Agent) -> int:
+    """How many tools a request of one part is offered. An agent with no more than that needs no router."""
+    return agent.max_tools or USUAL_TOOLS
 
 
 def _require_function(option: str, function: Any, wanted: str, arguments: int) -> None:

@@ -18,7 +18,7 @@ from surecall.activities.context import CallContext
 from surecall.activities.ended_calls import EndedCalls
 from surecall.activities.watchdog import Watchdog
 from surecall.activities.window import Windows, estimate_tokens
-from surecall.agent import TIMEOUTS, Agent, open_tools
+from surecall.agent import TIMEOUTS, Agent, open_tools, usual_tools
 from surecall.guards.permissions import forbidden
 from surecall.guards.rate_limit import as_rate_limit
 from surecall.guards.secrets import scrub_credentials
@@ -78,7 +78,7 @@ class Runtime:
                     "give it, as in load_model(…, price=(2.5, 10))"
                 )
         self.models = list(map(observed, self.models))
-        if len(self.tools) > agent.usual_tools:
+        if len(self.tools) > usual_tools(agent):
             cards = [tool.card for tool in self.tools.values()]
             self.router = await agent.router.compile(cards, next(iter(self.models), None))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from surecall._utils.text import digest
 from surecall.activities.runtime import Runtime
-from surecall.agent import Agent
+from surecall.agent import Agent, usual_tools
 from surecall.evaluation.cases import Case
 from surecall.evaluation.metering import Metered, case_usage
 from surecall.evaluation.results import CaseUsage, Result, ResultLog, label
@@ -140,7 +140,7 @@ class Runner:
         """Where all tools cannot fit: those that the case needs, among others drawn by its id."""
         dice, needed = random.Random(case.id), case.needed_tools
         others = [name for name in self.tools if name not in needed]
-        names = needed + dice.sample(others, max(0, self.agent.usual_tools - len(needed)))
+        names = needed + dice.sample(others, max(0, usual_tools(self.agent) - len(needed)))
         dice.shuffle(names)
         return {name: self.tools[name] for name in names}
 

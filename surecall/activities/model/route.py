@@ -1,6 +1,7 @@
 """Choosing the tools for a turn."""
 
 from surecall.activities.runtime import Runtime
+from surecall.agent import usual_tools
 from surecall.models.types import AssistantMessage, ToolMessage
 from surecall.protocol.messages import Offered, Route
 from surecall.protocol.payloads import Usage
@@ -12,7 +13,7 @@ _RECENT_MESSAGES = 40
 
 
 async def route(runtime: Runtime, request: Route) -> Offered:
-    run, usual = request.run, runtime.agent.usual_tools
+    run, usual = request.run, usual_tools(runtime.agent)
     permitted = runtime.permitted(run)
     if runtime.router is None or len(permitted) <= usual:
         return Offered()

@@ -22,6 +22,7 @@ from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableRepl
 from surecall.activities.model.streaming import ChunkWriter
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.activities.window import Window, estimate_tokens, result_text
+from surecall.agent import usual_tools
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
@@ -120,12 +121,12 @@ class _Step:
     def _own_tools(self) -> list[str]:
         runtime, offered = self._runtime, self._request.offered
         permitted = runtime.permitted(self._run) if offered is None else offered
-        return [name for name in permitted[: 120 if offered else runtime.agent.usual_tools] if name in runtime.tools]
+        return [name for name in permitted[: 120 if offered else usual_tools(runtime.agent)] if name in runtime.tools]
 
     def _model_request(self) -> ModelRequest:
         runtime, choice, agent = self._runtime, self._request.tool_choice, self._runtime.agent
         tools = [runtime.tools[name].schema for name in self._own_tools]
-        if self._request.offered is not None and agent.usual_tools > 1:
+        if self._request.offered is not None and usual_tools(agent) > 1:
             tools.insert(0, runtime.built_ins["search_tools"].schema)
         if self._window.has_handles:
             tools.append(runtime.built_ins["read_result"].schema)
