@@ -48,7 +48,7 @@ async def stored_run(store: Store, request: str, whole_result: str = "") -> RunR
     work = UnitOfWork(run, "shop")
     work.request(request, trusted=True)
     if whole_result:
-        work.result(id, Call(id=id, tool="list_orders", effect="read"), "ok", "[]", "", {}, True, 0)
+        work.result(id, Call(id=id, tool="list_orders", effect="read"), "ok", "[]", "", {}, 0)
         work.artifact(id, whole_result.encode())
     await store.write(lambda connection: (runs.start(connection, run, id, "shop", request), work.save(connection)))
     return run

@@ -74,7 +74,7 @@ def rows_of_run(number: int) -> Iterator[tuple[Table, dict[str, Any]]]:
         Record(seq, at, kind, f"c_{number}", tool, data, "") for seq, (kind, data) in enumerate(events.items(), 1)
     ]
     run = StoredRun(id, id, f"ticket-{id[:8]}", "shop", user, [], text, "completed", at, at + 9, TENANT)
-    terms = indexing.document(indexing.Family(run, [run], {id: records}, [text], audiences={"role:finance"}))
+    terms = indexing.document(indexing.Family(run, [run], {id: records}, [text], recipients={"role:finance"}))
     head = {"salt": "", "audit_length": len(records), "audit_hash": "", "is_indexed": True, "context": {}}
     yield tables.runs, vars(run) | head
     for record in records:

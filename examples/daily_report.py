@@ -24,7 +24,8 @@ class DailyReport:
     @workflow.run
     async def run(self, agent: str) -> str:
         day = str(workflow.now().date() - timedelta(days=1))
-        total = await call_tool(agent, "query_orders", {"start_date": day, "end_date": day, "metric": "amount"})
+        query = {"start_date": day, "end_date": day, "metric": "amount"}
+        total = await call_tool(agent, "query_orders", query, roles=["support"])
         message = f"Daily report: {total}"
         await call_tool(agent, "send_notification", {"channel": "dingtalk", "message": message})
         return message

@@ -23,8 +23,8 @@ from surecall.routing import Router
 from surecall.routing.types import USUAL_TOOLS
 from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
-from surecall.tools.operations import require_consistent_limits
 from surecall.tools.options import Approval
+from surecall.tools.parameter_paths import require_consistent_limits
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

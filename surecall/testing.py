@@ -23,7 +23,7 @@ from surecall.protocol.option_checks import Duration, seconds
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Pending, Verdict
 from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
-from surecall.store import ledger, runs
+from surecall.store import runs
 from surecall.store.database import Store
 from surecall.worker import Worker
 
@@ -45,9 +45,9 @@ class TestClient(Client):
         self._store = store
 
     async def skip_time(self, duration: Duration) -> None:
-        """Moves the open runs' clocks on, and makes the stored writes that much older, for keys and limits."""
+        """Moves on the clocks of the open runs and of the store, which keys and limits go by."""
         skipped = timedelta(seconds=seconds("duration", duration))
-        await self._store.write(ledger.backdate, skipped.total_seconds())
+        self._store.skip_time(skipped.total_seconds())
         for run in await self._store.read(runs.unfinished, _MOST_OPEN_RUNS):
             with contextlib.suppress(RPCError):  # it has ended meanwhile
                 await self._temporal.get_workflow_handle(run.execution[0]).signal(

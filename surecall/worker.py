@@ -14,20 +14,17 @@ from surecall.activities.calls.sources import require_sources_work
 from surecall.activities.dispatch import Activities
 from surecall.activities.runtime import Runtime
 from surecall.activities.watchdog import Watchdog
+from surecall.admin.sweeping import WriteSweep, in_background
 from surecall.agent import Agent
 from surecall.codec.connection import for_worker
 from surecall.protocol.errors import DeclarationError
+from surecall.store.tenants import TenantStore
 from surecall.telemetry.observer import Observer
-from surecall.tools.operations import require_consistent_limits
-from surecall.workflows.agent_run import AgentRun
-from surecall.workflows.complete_call import CompleteCall
-from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
-from surecall.workflows.resume_run import ResumeRun
-from surecall.workflows.tool_session import ToolSession
+from surecall.tools.parameter_paths import require_consistent_limits
+from surecall.workflows.served import WORKFLOWS
 
 logger = logging.getLogger("surecall")
 
-WORKFLOWS = (AgentRun, ToolRun, ToolSession, UndoRun, ResumeRun, CompleteCall, ReadOutput)
 _OPTIONS: dict[str, Any] = {
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # After a crash, a run waits this long for the dead worker's own queue.
@@ -84,6 +81,9 @@ class Worker:
                     **options,
                 )
                 workers.append(await cleanup.enter_async_context(worker))
+            await cleanup.enter_async_context(
+                in_background(WriteSweep(self._temporal, TenantStore(store, None)).run_forever())
+            )
             # All at once, or a parent's queue would go on taking work while its child's drains.
             cleanup.push_async_callback(lambda: asyncio.gather(*(each.shutdown() for each in workers)))
             self._cleanup = cleanup.pop_all()

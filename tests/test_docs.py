@@ -22,7 +22,8 @@ from surecall.local.programs import find_program
 from surecall.protocol import payloads
 from surecall.testing import ScriptedModel, call
 from surecall.tools.options import ToolOptions
-from surecall.worker import WORKFLOWS
+from surecall.workflows.served import WORKFLOWS
+from tests import diagrams
 from tests.compatibility.surface import MODULES, PAYLOADS
 from tests.support import unique, waiting
 
@@ -175,3 +176,9 @@ def test_the_two_readmes_link_to_the_same_pages():
         for name in ("README.md", "README.zh.md")
     )
     assert english == chinese
+
+
+def test_the_state_machines_are_drawn_as_the_code_has_them():
+    text = diagrams.PAGE.read_text(encoding="utf-8")
+    assert text.count("```mermaid") == 2
+    assert diagrams.redrawn(text) == text, "run python -m tests.diagrams"

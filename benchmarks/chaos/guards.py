@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
+from surecall.guards.waits.decision import DecisionKind
+
 from benchmarks.chaos.agent import shop
 from surecall.activities.calls import attempt, write_attempt
 from surecall.activities.calls.checks import operations, pipeline, previews, rules, values
-from surecall.guards import voting
-from surecall.guards.waits import decision as decision_waits
-from surecall.guards.waits.decision import DecisionKind
+from surecall.core import voting
+from surecall.core.waits import decision as decision_waits
 from surecall.store import ledger, locks
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.faults import Fault

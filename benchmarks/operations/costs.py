@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from surecall import Agent, Client, Key, Limit, Worker, tool
 from surecall._utils.text import digest
-from surecall.guards.operations import Charge, Operation, OperationKey
+from surecall.guards.amounts import Charge, Operation, OperationKey
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.runs import RunRef
 from surecall.store import ledger, runs

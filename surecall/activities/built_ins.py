@@ -64,7 +64,7 @@ def built_in_tools(store: Store, find_tools: FindTools) -> dict[str, AnyTool]:
         following = data.pop("next_offset", None)  # the model chooses this number, so it must ground nothing
         note = "" if following is None else f"[There are more: go on with offset={following}.]"
         trust = Trust.load(source.arguments)
-        page = Trust([trust.echoes, search, where], trust.fields, trust.page_of or handle)
+        page = Trust([trust.own_arguments, search, where], trust.fields, trust.page_of or handle)
         return Derived(data, source.trusted, page.stored(), note)
 
     @tool(effect="read")

@@ -19,6 +19,6 @@ class Derived:
 
     data: Any
     trusted: bool | Sequence[str] = False
-    echoes: Any = None
+    own_arguments: Any = None
     note: str = ""
     loaded: tuple[str, ...] = ()

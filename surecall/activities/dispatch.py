@@ -12,23 +12,24 @@ from temporalio.exceptions import ApplicationError
 
 from surecall.activities import bookkeeping, resuming, sessions
 from surecall.activities.calls import deferring
-from surecall.activities.calls.attempt import Attempt, AttemptOutcome
+from surecall.activities.calls.attempt import Attempt
 from surecall.activities.calls.compensation import plan_undo
-from surecall.activities.calls.late_records import record_late
 from surecall.activities.calls.originals import run_keeping_original
+from surecall.activities.calls.outcomes import record_from_history
 from surecall.activities.calls.write_attempt import WriteAttempt
+from surecall.activities.model.asking import ask_model
 from surecall.activities.model.route import route
-from surecall.activities.model.think import think
 from surecall.activities.notify import notify, tell_end
 from surecall.activities.runtime import Runtime, activity_error
+from surecall.core.call import AttemptOutcome
+from surecall.earlier_releases import unpack
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import messages
 from surecall.protocol.errors import MISCONFIGURED, STORE_UNAVAILABLE, SurecallError, UnreadablePayload
-from surecall.protocol.packing import pack, unpack
-from surecall.protocol.payloads import Completion, OutputRequest, ResumeRequest
-from surecall.store import pending
-from surecall.store.audit import RunClosed, RunNotFound
+from surecall.protocol.packing import pack
+from surecall.protocol.payloads import Completion, Decision, OutputRequest, ResumeRequest
 from surecall.store.database import cause_of, is_outage, patience
+from surecall.store.journal import RunClosed, RunNotFound
 
 logger = logging.getLogger("surecall")
 
@@ -37,8 +38,6 @@ _TRIES_ELSEWHERE = 3  # for a run that this worker cannot find, since another ma
 
 
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
-    if request.timed_out:  # the workflow's wait has ended on a timer, which leaves no note in the store
-        await runtime.store.write(pending.remove_external, request.call.id)
     return await run_keeping_original((WriteAttempt if request.call.writes else Attempt)(runtime, request))
 
 
@@ -46,7 +45,7 @@ Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]
 _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.OpenRun: bookkeeping.open_run,
     messages.Route: route,
-    messages.Think: think,
+    messages.AskModel: ask_model,
     messages.CheckDirect: bookkeeping.check_direct,
     messages.CheckProposal: sessions.check_proposal,
     messages.ListTools: sessions.list_tools,
@@ -59,12 +58,13 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.Withdraw: bookkeeping.withdraw,
     messages.FindArrival: bookkeeping.find_arrival,
     OutputRequest: bookkeeping.read_output,
-    messages.RecordLate: record_late,
+    messages.RecordLate: record_from_history,
     Completion: deferring.store_completion,
     messages.Deferral: deferring.apply_completion,
     messages.TellEnd: tell_end,
     ResumeRequest: resuming.find_resumable,
     messages.Reopen: resuming.reopen,
+    Decision: bookkeeping.take_verdict,
 }
 _HANDLERS = {messages.ACTIVITY_NAMES[kind]: (kind, handler) for kind, handler in _BY_REQUEST.items()}
 

@@ -1,6 +1,5 @@
 """The calls that have ended in a run and its child agents, for a policy to look back on."""
 
-import json
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,11 +9,11 @@ from sqlalchemy import Connection, select
 from surecall._utils.text import dumps
 from surecall.guards.grounding.trust import Trust
 from surecall.protocol.context import EndedCall
+from surecall.store import audit
 from surecall.store.database import Store
-from surecall.store.tables import audit, messages, runs
+from surecall.store.tables import messages, runs
 
 _KEPT_RUNS = 64
-_KINDS = ("proposed", "validated", "edited", "returned", "settled")
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,14 @@ def _catch_up(connection: Connection, root_id: str, reading: _Reading) -> None:
     for run_id, agent, length in connection.execute(members).all():
         if length == reading.lengths.get(run_id):
             continue
-        new = (audit.c.run_id == run_id, audit.c.seq > reading.lengths.get(run_id, 0), audit.c.seq <= length)
         settled = {}
-        for row in connection.execute(select(audit).where(*new, audit.c.kind.in_(_KINDS)).order_by(audit.c.seq)):
-            if row.kind == "settled":
-                settled[row.call_id] = row.at
-            elif row.kind == "returned":
-                reading.returned.add(row.call_id)
-            elif isinstance(shown := (data := json.loads(row.data)).get("runs_as", data.get("arguments")), dict):
-                reading.arguments[row.call_id] = shown
+        for record in audit.records(connection, run_id, after=reading.lengths.get(run_id, 0)):
+            if record.kind == "settled":
+                settled[record.call_id] = record.at
+            elif record.kind == "returned":
+                reading.returned.add(record.call_id)
+            elif isinstance(shown := record.data.get("runs_as", record.data.get("arguments")), dict):
+                reading.arguments[record.call_id] = shown
         # A call's message is stamped just before its `settled` record, by the same process.
         recent = (messages.c.root_id == root_id, messages.c.at > min(settled.values(), default=0) - 60)
         for row in connection.execute(select(messages).where(*recent).order_by(messages.c.at)) if settled else ():

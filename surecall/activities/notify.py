@@ -5,6 +5,7 @@ import logging
 
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.guards.refusal import Refusal
+from surecall.protocol import records
 from surecall.protocol.calls import Call
 from surecall.protocol.messages import Noted, Notify, TellEnd
 from surecall.protocol.runs import RunRef
@@ -29,10 +30,10 @@ async def notify(runtime: Runtime, request: Notify) -> Noted:
     except Exception as error:
         fault = classify(error, writes=False)
         message = Refusal(fault.error_type, fault.message).message
-        work.event("notified", call, notifier=request.notifier, outcome=fault.error_type, message=message)
+        work.record(records.Notified(notifier=request.notifier, outcome=fault.error_type, message=message), call)
         raise activity_error(message, non_retryable=fault.kind == "permanent") from None
     else:
-        work.event("notified", call, notifier=request.notifier, outcome="ok")
+        work.record(records.Notified(notifier=request.notifier, outcome="ok"), call)
     finally:
         await runtime.store.write(work.save)
     return Noted()

@@ -1,15 +1,15 @@
 """Taking up a run that failed or reached a limit. It stays the same run in the store."""
 
-import json
 from datetime import timedelta
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
 
 from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.results import record_result
 from surecall.activities.runtime import Runtime
+from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import Opened, Reopen, Resumable
@@ -17,7 +17,6 @@ from surecall.protocol.payloads import ResumeRequest
 from surecall.protocol.signals import CHECKPOINT_QUERY
 from surecall.store import runs
 from surecall.store.executions import is_running, last_execution
-from surecall.store.tables import audit
 from surecall.store.unit_of_work import UnitOfWork
 
 _LOST = CallResult(outcome="outcome_unknown", text="The run failed before this call's end was stored. It may have run.")
@@ -37,7 +36,7 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
         raise SurecallError(f"run {name} is one direct call, with no loop to carry on: make the call again")
     if execution.workflow_type == "ToolSession":
         raise SurecallError(f"run {name} is a session, whose loop is its caller's: open it again")
-    if await runtime.store.read(_undo_was_started, run.id):
+    if run.is_undone:
         raise SurecallError(f"run {name} was undone, so its transcript is no longer true: start a new run")
     handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)
     try:
@@ -49,15 +48,7 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
         raise SurecallError(f"run {name} is {status}, and only a run that failed or reached a limit can be resumed")
     if state.get("undo_position"):
         raise SurecallError(f"run {name} undid its writes when it failed: start a new run")
-    return Resumable(state=state, execution=run.resumed_run)
-
-
-def _undo_was_started(connection: Connection, run_id: str) -> bool:
-    starts = select(audit.c.data).where(audit.c.run_id == run_id, audit.c.kind == "started")
-    return any(
-        start.get("type") == "undo" and not start.get("dry_run")
-        for start in map(json.loads, connection.execute(starts).scalars())
-    )
+    return Resumable(state=state, is_current=True, execution=run.resumed_run)
 
 
 async def reopen(runtime: Runtime, request: Reopen) -> Opened:
@@ -66,14 +57,17 @@ async def reopen(runtime: Runtime, request: Reopen) -> Opened:
     workflow_id, execution = info.workflow_id or "", request.execution
 
     def save(connection: Connection) -> list[str]:
-        if not runs.reopen(connection, run.id, request.after, workflow_id, execution):
-            raise SurecallError(f"the run is already resumed as {runs.get(connection, run.id).resumed_as}")
+        if not runs.begin_resume(connection, run.id, request.after, workflow_id, execution):
+            stored = runs.get(connection, run.id)
+            raise SurecallError(
+                "the run is being undone" if stored.is_undone else f"the run is already resumed as {stored.resumed_as}"
+            )
         work = UnitOfWork(run, runtime.agent.name, once=f"resumed:{execution}")
-        work.event("resumed", workflow_id=workflow_id, by=request.by)
+        work.record(records.Resumed(workflow_id=workflow_id, by=request.by))
         stand_ins = [
             record_result(work, Call(id="", tool=""), _LOST, ends_call=False) for _ in range(request.unanswered)
         ]
         work.save(connection)
         return [each.message_id for each in stand_ins]
 
-    return Opened(policy=runtime.policy, history=await runtime.store.write(save))
+    return Opened(settings=runtime.settings, history=await runtime.store.write(save))

@@ -5,11 +5,14 @@ import contextlib
 import copy
 import functools
 import itertools
+import time
 import weakref
 from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo
 
+from sqlalchemy import Connection
+from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from surecall._utils.settings import Settings
@@ -23,11 +26,15 @@ from surecall.guards.permissions import forbidden
 from surecall.guards.rate_limit import as_rate_limit
 from surecall.guards.secrets import scrub_credentials
 from surecall.models import Model, load_model
+from surecall.protocol import records
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.runs import Budget, RunRef, RunSettings
 from surecall.routing import RouteQuery
+from surecall.store import journal, runs
 from surecall.store.database import Store
+from surecall.store.executions import is_awaited
+from surecall.store.journal import RunClosed
 from surecall.tools.compensation import undo_tool
 from surecall.tools.declaration import AnyTool
 from surecall.tools.delegation import Delegate
@@ -35,11 +42,18 @@ from surecall.tools.delegation import Delegate
 if TYPE_CHECKING:
     from surecall.routing.graph import CompiledRouter
 
+T = TypeVar("T")
 _FOUND_AT_ONCE = 5
 _RECORDED_WRITES = 200  # tool names, in each run's history
 
 # The audit has these failures, so the SDK need not log a traceback for each.
 activity_error = functools.partial(ApplicationError, category=ApplicationErrorCategory.BENIGN)
+
+
+def once() -> str:
+    """Names this activity. It is the same on a retry, and when a failed workflow task runs a local activity again."""
+    info = activity.info()
+    return f"{info.workflow_run_id}:{info.activity_id}"
 
 
 class Runtime:
@@ -115,7 +129,7 @@ class Runtime:
         return {*self.tools, *self.built_ins, *self._undo_tools}
 
     @property
-    def policy(self) -> RunSettings:
+    def settings(self) -> RunSettings:
         agent = self.agent
         max_time = None if agent.max_time is None else seconds("max_time", agent.max_time)
         writes = ((name, tool.policy.effect) for name, tool in self.tools.items() if tool.policy.effect != "read")
@@ -196,6 +210,21 @@ class Runtime:
             deps=next((each for each in lineage if each.agent.lifespan), self).deps,
             run=run,
         )
+
+    async def commit(self, run: RunRef, transaction: Callable[[Connection], T]) -> T:
+        """The store follows Temporal: a run that has recorded its end may have been reset, or its end refused."""
+        try:
+            return await self.store.write(transaction)
+        except RunClosed as closed:
+            if closed.was_stopped or not await is_awaited(activity.client(), activity.info()):
+                raise
+
+        def reopen(connection: Connection) -> T:
+            if runs.reopen(connection, run.id):
+                journal.add(connection, run.id, records.Reopened(), time.time())
+            return transaction(connection)
+
+        return await self.store.write(reopen)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Starts a task that outlives its activity, and keeps a reference so that it is not garbage-collected."""

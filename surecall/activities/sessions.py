@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from temporalio import activity
+
 from surecall._utils.text import dumps
-from surecall.activities.calls.checks.candidate import Batch
+from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import local_call_id, plan
-from surecall.activities.runtime import Runtime
+from surecall.activities.runtime import Runtime, once
 from surecall.protocol.calls import Call
 from surecall.protocol.messages import CheckProposal, ListTools, Replayed
-from surecall.protocol.sessions import ListedTool, ToolPage
-from surecall.store import transcript
+from surecall.protocol.sessions import CallReply, ListedTool, ToolPage
+from surecall.store import ledger, transcript
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.delegation import Delegate
 from surecall.tools.listing import mcp_fields
@@ -20,21 +22,25 @@ _PAGE_BYTES = 200_000
 
 
 async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Replayed:
-    run, ticket, store = request.run, request.ticket, runtime.store
-    key = ticket.reply_key(request.call_id)
-    if (ticket.key or request.call_id) and (stored := await store.read(transcript.load_reply, key)):
+    run, request_id, store = request.run, request.request_id, runtime.store
+    key = request_id.reply_key(request.call_id)
+    if (request_id.key or request.call_id) and (stored := await store.read(transcript.load_reply, key)):
         return Replayed.model_validate_json(stored)
     has_secrets = any(tool.has_secrets for tool in runtime.tools.values())
     known = await store.read(transcript.known_secrets, run.root_id) if has_secrets else set()
-    work = UnitOfWork(run, runtime.agent.name)
-    batch = Batch(runtime, work, _ARGUMENT_BYTES, secrets={*known}, writes=request.open_writes, ticket=ticket)
-    batch.recent_writes, batch.edited_to = request.recent_writes, request.edited_to
-    id = local_call_id(ticket.key or run.lineage, ticket.request)
-    call = await plan(batch, "proposal", request.tool, dumps(request.arguments), id=id)
-    if found := batch.secrets - known:  # later calls, and the user's messages, are shown without them
+    sent = await store.read(ledger.get, request.write_id) if request.write_id else None
+    if sent and sent.call.request_id and sent.call.request_id.request != request_id.request:  # in an earlier session
+        return Replayed(request=sent.call.request_id.request, reply=CallReply(call_id=sent.call.id, outcome="failed"))
+    work = UnitOfWork(run, runtime.agent.name, once(), activity.info().workflow_run_id or "")
+    checking = Checking(runtime, work, _ARGUMENT_BYTES, secrets={*known}, step=request.step, request_id=request_id)
+    checking.open_writes, checking.write_id = request.open_writes, request.write_id
+    checking.recent_writes, checking.edited_to = request.recent_writes, request.edited_to
+    id = local_call_id(request_id.key or run.lineage, request_id.request)
+    call = await plan(checking, "proposal", request.tool, dumps(request.arguments), id=id)
+    if found := checking.secrets - known:  # later calls, and the user's messages, are shown without them
         work.hide(found)
         work.entry("", 0, {"secrets": sorted(found)})
-    await store.write(work.save)
+    await runtime.commit(run, work.save)
     return call
 
 
@@ -52,7 +58,7 @@ async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
                 description=schema.description,
                 parameters=dict(schema.parameters),
                 effect="write" if isinstance(tool, Delegate) else policy.effect,  # a child agent may write
-                idempotent=policy.idempotent,
+                idempotent=bool(policy.idempotent),
                 as_written=_as_written(tool.parameters),
                 mcp=mcp_fields(tool),
             )

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
+from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 from temporalio import activity
 from temporalio.client import Client
 
+from surecall.core.write import Alive
 from surecall.protocol.messages import HEARTBEAT_SECONDS
 from surecall.store import ledger
 from surecall.store.database import Store
+from surecall.store.journal import RunNotFound
 from surecall.tools.invoking import running_function
 
 logger = logging.getLogger("surecall")
@@ -35,6 +38,12 @@ class _Heartbeat:
     due: float
 
 
+def _renew_leases(connection: Connection, tokens: dict[str, str]) -> None:
+    for write_id, token in sorted(tokens.items()):
+        with contextlib.suppress(RunNotFound):  # it was settled and pruned meanwhile
+            ledger.apply(connection, write_id, Alive(token=token))
+
+
 class Watchdog:
     """Sends heartbeats from the event loop, which also receives cancellations.
 
@@ -44,7 +53,7 @@ class Watchdog:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._activities: dict[bytes, _Heartbeat] = {}  # by task token
-        self._leases: dict[str, tuple[str, float, float]] = {}  # by token: the ledger key, its start and its latest end
+        self._leases: dict[str, tuple[str, float, float]] = {}  # by token: the write's id, its start and its latest end
         self._stop = threading.Event()
         self._asked_at: float | None = None  # when the event loop was pinged, until it answers
         self._renewer = ThreadPoolExecutor(1, thread_name_prefix="surecall-leases")
@@ -116,9 +125,9 @@ class Watchdog:
     def _answer(self) -> None:
         self._asked_at = None
 
-    def _renew(self, claims: dict[str, str]) -> None:
+    def _renew(self, tokens: dict[str, str]) -> None:
         with contextlib.suppress(SQLAlchemyError):  # the lease lapses, and the write counts as in doubt
-            self._store.write_now(ledger.renew_leases, claims)
+            self._store.write_now(_renew_leases, tokens)
 
     async def _beat_for_the_loop(self, late: dict[bytes, _Heartbeat]) -> None:
         async def beat(token: bytes, heartbeat: _Heartbeat) -> None:

@@ -105,7 +105,7 @@ def _shortened(arguments: str) -> str:
 
 class Window:
     def __init__(self) -> None:
-        self.head, self.depth = "", 0
+        self.last_step, self.depth = "", 0
         self.tokens = 0
         self.ceiling: int | None = None  # learnt from a provider's refusal
         self.has_handles = False
@@ -165,7 +165,7 @@ class Window:
         reply = body["reply"]
         calls = tuple(ToolCall(**call) for call in reply["calls"])
         self._add(_Step([AssistantMessage(reply["text"], calls, reply["extra"])]))
-        self.head, self.depth = entry_id, self.depth + 1
+        self.last_step, self.depth = entry_id, self.depth + 1
         self.secrets.update(body.get("secrets", ()))
         self.occurrences.update(body.get("repeatable", ()))
 
@@ -250,18 +250,18 @@ class Windows:
             self._unread.popitem(last=False)
 
     async def take(
-        self, run_id: str, head: str, fresh: Sequence[str], budget: int
+        self, run_id: str, last_step: str, new_messages: Sequence[str], budget: int
     ) -> tuple[Window, list[StoredMessage]]:
-        """The window up to `head`, and the messages since."""
+        """The window up to `last_step`, and the messages since."""
         window = self.drop(run_id) or Window()
-        known = [self._unread.pop(each) for each in fresh if each in self._unread]
-        if window.head == head and len(known) == len(fresh):
+        known = [self._unread.pop(each) for each in new_messages if each in self._unread]
+        if window.last_step == last_step and len(known) == len(new_messages):
             return window, known
         cached = [window]  # a retried transaction must not get a window that is half updated
 
         def load(connection: Connection) -> tuple[Window, list[StoredMessage]]:
-            window = _advance(connection, cached.pop() if cached else Window(), run_id, head, budget)
-            return window, transcript.load_messages(connection, run_id, fresh)
+            window = _advance(connection, cached.pop() if cached else Window(), run_id, last_step, budget)
+            return window, transcript.load_messages(connection, run_id, new_messages)
 
         return await self._store.read(load)
 
@@ -278,12 +278,12 @@ class Windows:
         return window
 
 
-def _advance(connection: Connection, window: Window, run_id: str, head: str, budget: int) -> Window:
-    if window.head == head:
+def _advance(connection: Connection, window: Window, run_id: str, last_step: str, budget: int) -> Window:
+    if window.last_step == last_step:
         return window
-    entries = transcript.branch(connection, run_id, head, window.depth)
-    if window.head and (not entries or entries[0].parent_id != window.head):  # another branch
-        window, entries = Window(), transcript.branch(connection, run_id, head)
+    entries = transcript.branch(connection, run_id, last_step, window.depth)
+    if window.last_step and (not entries or entries[0].parent_id != window.last_step):  # another branch
+        window, entries = Window(), transcript.branch(connection, run_id, last_step)
     for start in range(0, len(entries), 100):
         batch = entries[start : start + 100]
         ids = [each for entry in batch for each in entry.body["messages"]]

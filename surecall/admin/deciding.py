@@ -1,4 +1,4 @@
-"""Delivering a decision, and learning its fate: counted or refused, queued, or not sent."""
+"""Delivering a decision, and learning what became of it: counted or refused, queued, or not sent."""
 
 import asyncio
 import contextlib
@@ -6,12 +6,14 @@ import time
 from datetime import timedelta
 from typing import Any
 
-from temporalio.client import WorkflowExecutionStatus, WorkflowHandle, WorkflowQueryFailedError
-from temporalio.common import RawValue
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.common import RawValue, WorkflowIDConflictPolicy
 from temporalio.service import RPCError, RPCStatusCode
 
+from surecall._utils.text import digest
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.payloads import DecisionReply
+from surecall.protocol.reasons import reason
 from surecall.protocol.signals import DECIDE_SIGNAL, DECISION_QUERY
 
 _RPC_TIMEOUT = timedelta(seconds=8)
@@ -26,7 +28,7 @@ _QUEUED = "Temporal holds the decision, and no worker has judged it yet"
 
 async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str, wait: float) -> DecisionReply:
     """A signal is durable once it is sent, which an update is not. A query then fetches the answer."""
-    ended = DecisionReply(accepted=False, reason=f"run {handle.id} has ended or does not exist")
+    ended = DecisionReply.refused(reason("run_gone", id=handle.id))
     is_reached = False
     try:
         await handle.describe(rpc_timeout=_RPC_TIMEOUT)  # tells a dead server from an answer that is lost
@@ -49,6 +51,27 @@ async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str,
         if (await handle.describe(rpc_timeout=timedelta(seconds=2))).status == WorkflowExecutionStatus.TERMINATED:
             return ended
     return DecisionReply(accepted=False, state="queued", reason=_QUEUED)
+
+
+async def deliver_to_write(
+    temporal: Client, workflow_id: str, decision: RawValue, id: str, wait: float
+) -> DecisionReply | None:
+    """For a run that has ended, and may have left a write in doubt. Returns None if Temporal does not know the run."""
+    try:
+        ended = await temporal.get_workflow_handle(workflow_id).describe(rpc_timeout=_RPC_TIMEOUT)
+    except RPCError:
+        return None
+    settling = await temporal.start_workflow(
+        "SettleWrite",
+        decision,
+        id=f"settle-{digest(workflow_id, id)}",
+        task_queue=ended.task_queue,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+    )
+    try:
+        return DecisionReply.model_validate(await asyncio.wait_for(settling.result(), wait))
+    except (TimeoutError, RPCError):
+        return DecisionReply(accepted=False, state="queued", reason=_QUEUED)
 
 
 async def _answer(handle: WorkflowHandle[Any, Any], id: str, seconds: float) -> DecisionReply | None:

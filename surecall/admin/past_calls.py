@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from surecall._utils.text import dumps
-from surecall.activities.calls.arguments import load_arguments
 from surecall.guards.secrets import MASK
 from surecall.protocol.calls import Call
 from surecall.protocol.payloads import HAPPENED
 from surecall.protocol.runs import RunRef
-from surecall.store import audit, runs
+from surecall.store import audit, ledger, runs
+from surecall.store.arguments import load_arguments
 from surecall.store.runs import StoredRun
-from surecall.store.tables import effects
 
 
 @dataclass
@@ -41,8 +40,7 @@ class PastCall:
 
 
 def past_calls(connection: Connection, root: StoredRun) -> list[PastCall]:
-    rows = connection.execute(select(effects.c.key, effects.c.call).where(effects.c.root_id == root.id))
-    writes = {key: Call(**call) for key, call in rows}
+    writes = {each.id: each.call for each in ledger.all_of(connection, root.id)}
     by_id, found = {write.id: write for write in writes.values()}, list[PastCall]()
     for member in runs.family(connection, root.id) or [root]:
         # A child's workflow id has the id of the call that started it.

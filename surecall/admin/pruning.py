@@ -1,7 +1,6 @@
 """Deleting ended runs. The store cannot know of a reset or a termination, so Temporal has the last word."""
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import AsyncIterator
@@ -13,14 +12,14 @@ from sqlalchemy import ColumnElement, Connection, select
 from temporalio.client import Client, WorkflowExecutionDescription
 
 from surecall._utils.text import fold
-from surecall.store import runs, tables
+from surecall.store import audit, ledger, runs, tables
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun
-from surecall.store.tables import audit
 from surecall.store.tenants import TenantStore
 
-Fate = Literal[
+Finding = Literal[
     "pruned",
+    "in_doubt",  # it has a write that is not settled
     "open",
     "recent",
     "unknown",  # open by the store, and not in Temporal: terminated long ago, or alive in another namespace
@@ -31,7 +30,7 @@ _PAGE = 25  # runs that are asked about at once
 @dataclass(frozen=True)
 class Examined:
     run: StoredRun
-    fate: Fate
+    finding: Finding
     histories: list[str]  # the workflow ids that Temporal still holds: the run's, its child agents' and its undos'
 
 
@@ -56,9 +55,11 @@ class Pruner:
         after = ""
         while page := await self.store.read(_top_level_runs, after, *which):
             for examined in await asyncio.gather(*(self._examine(run, ended_before) for run in page)):
-                if examined.fate == "pruned" and not self.dry_run:
-                    await self.store.write(runs.delete_family, examined.run.id)
-                yield examined
+                transact = self.store.read if self.dry_run else self.store.write
+                is_kept = examined.finding == "pruned" and not await transact(
+                    delete_run, examined.run.id, dry_run=self.dry_run
+                )
+                yield Examined(examined.run, "in_doubt", []) if is_kept else examined
             after = page[-1].id
 
     async def _examine(self, run: StoredRun, ended_before: float) -> Examined:
@@ -70,9 +71,16 @@ class Pruner:
         found += [await describe(self.temporal, name) for name in await self.store.read(_undo_workflow_ids, run)]
         known = [each for each in found if each]
         is_recent = any(each.close_time and each.close_time.timestamp() >= ended_before for each in known)
-        fate: Fate = "open" if any(map(is_running, known)) else "recent" if is_recent else "pruned"
+        finding: Finding = "open" if any(map(is_running, known)) else "recent" if is_recent else "pruned"
         before_resume = await describe(self.temporal, run.workflow_id) if run.resumed_as else None
-        return Examined(run, fate, [each.id for each in (before_resume, *known) if each])
+        return Examined(run, finding, [each.id for each in (before_resume, *known) if each])
+
+
+def delete_run(connection: Connection, root_id: str, *, dry_run: bool = False) -> bool:
+    """Returns False, and deletes nothing, if one of its writes is not settled."""
+    if (is_settled := ledger.prune(connection, root_id, dry_run=dry_run)) and not dry_run:
+        runs.delete_family(connection, root_id)
+    return is_settled
 
 
 def _top_level_runs(connection: Connection, after: str, *which: ColumnElement[bool]) -> list[StoredRun]:
@@ -90,7 +98,6 @@ def _spellings(connection: Connection, user: str) -> list[str]:
 
 def _undo_workflow_ids(connection: Connection, run: StoredRun) -> set[str]:
     """The workflow ids that the client gives an undo, and any other that has begun one."""
-    query = select(audit.c.data).where(audit.c.run_id == run.id, audit.c.kind == "started")
-    starts = map(json.loads, connection.execute(query).scalars())
+    starts = (each.data for each in audit.records(connection, run.id) if each.kind == "started")
     begun = {start["workflow_id"] for start in starts if start["type"] == "undo"}
     return {f"undo-{run.workflow_id}", f"undo-{run.id}", *begun}

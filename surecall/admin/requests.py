@@ -20,7 +20,7 @@ async def first_request(temporal: Client, id: str) -> tuple[str, dict[str, Any]]
     request = request if isinstance(request, dict) else {}
     if (started.continued_execution_run_id or started.parent_initiated_event_id) and "carried" in request:
         state = request["carried"]
-        call: dict[str, Any] = next((each["call"] for each in state.get("open_calls", ())), {})
+        call: dict[str, Any] = next((each.get("progress", each)["call"] for each in state.get("open_calls", ())), {})
         request = {
             **state["run"],
             **state.get("session", {}),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from temporalio.client import Client
 
 from surecall.protocol.payloads import Seal
+from surecall.protocol.reasons import Reason, reason
 from surecall.store import audit, executions, runs, sealed_rows
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
@@ -16,8 +17,8 @@ class Finding:
     workflow_id: str
     records: int = 0
     sealed: int = 0  # how many of the records a seal vouches for
-    problem: str | None = None
-    no_seal: str | None = None  # why none could be had
+    problem: Reason | None = None
+    no_seal: Reason | None = None  # why none could be had
     changed: int = 0  # the first record that is not as it was written
     not_covered: list[int] = field(default_factory=list)  # records whose message or stored result no seal covers
 
@@ -27,13 +28,13 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
     stored = {member.id: member for member in [run, *await store.read(runs.family, run.root_id)]}
     findings = [Finding(member.id, member.workflow_id) for member in stored.values()]
     if run.root_id not in stored:
-        findings[0].problem = "the run that it worked for was removed"
+        findings[0].problem = reason("parent_removed")
     for finding in findings:
         seals, children = await _seals_and_children(temporal, finding, stored.get(finding.run_id))
         known = {each.run_id for each in findings}
         findings += [Finding(*ids) for ids in children.items() if ids[0] not in known]
         if finding.run_id not in stored:  # with no seal, it may never have reached the store
-            finding.problem = "its records were removed" if seals else None
+            finding.problem = reason("records_removed") if seals else None
             continue
         # Each seal counts: an undo that follows a rewrite would seal the rewritten records.
         for seal in list[Seal | None](seals) or [None]:
@@ -53,7 +54,7 @@ async def _seals_and_children(
     last = run.execution if run else first
     execution = temporal and await executions.last_execution(temporal, *last)
     if not temporal or not execution:
-        finding.no_seal = "this Temporal namespace does not know the run" if temporal else "Temporal is out of reach"
+        finding.no_seal = reason("run_unknown_to_temporal") if temporal else reason("temporal_unreachable")
         return [], {}
     others = [await executions.describe(temporal, f"{verb}-{name}") for verb in ("undo", "resume") for name in first]
     others += [await executions.last_execution(temporal, *first)] if last != first else []
@@ -65,5 +66,5 @@ async def _seals_and_children(
             if each.run_id != execution.run_id:
                 children |= await executions.children(temporal, each, each.raw_info.first_run_id)
         elif each.run_id == execution.run_id:
-            finding.no_seal = "the run is still open" if executions.is_running(each) else "the run ended without one"
+            finding.no_seal = reason("seal_not_yet") if executions.is_running(each) else reason("seal_missing")
     return seals, children

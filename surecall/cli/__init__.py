@@ -38,7 +38,6 @@ COMMANDS = {
     "pauses": ("pausing:pauses", "List the pauses that are in force."),
     "key": ("keys_and_limits:key", "Show the write that holds a key."),
     "free-key": ("keys_and_limits:free_key", "Let an operation with a key happen again."),
-    "free-call": ("keys_and_limits:free_call", "Free what a write in doubt holds, once its run has ended."),
     "limits": ("keys_and_limits:limits", "Show how much of each limit is used."),
     "audit": ("audit:audit", "Show, verify or export a run's record, or try new rules on it."),
     "prune": ("prune:prune", "Delete old runs from the store."),

@@ -14,9 +14,9 @@ from surecall.cli.options import agent_name
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.tenants import Tenant, flag, not_found, place
 from surecall.client import Client, Run
-from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.errors import SurecallError
-from surecall.store import audit, pending
+from surecall.protocol.reasons import reason
+from surecall.store import inbox, pending
 from surecall.store.tables import deferrals
 from surecall.store.tenants import TenantStore
 
@@ -25,6 +25,7 @@ _COMPLETED = {
     "delivered": "Delivered to the call that returned this reference.",
     "stored": "Stored. No call has returned this reference yet: the first that does will get it.",
     "repeated": "This reference was completed before. That completion stands, and this one changes nothing.",
+    "conflict": "An earlier completion said the opposite, so a write with this reference is now in doubt.",
     "queued": "Queued in Temporal: no worker has taken it yet. Do not send it again.",
 }
 
@@ -41,7 +42,7 @@ async def answer(
         if (call := await store.read(pending.get, call_id.strip())) is None:
             raise not_found(store, f"no question {call_id} waits", "approvals")
         if call.kind != "question":
-            raise SurecallError(f"call {call_id} is not a question: it waits for {WAIT_KINDS[call.kind].ended_by}")
+            raise SurecallError(f"call {call_id} is not a question: {reason(f'waits_for_{call.kind}')}")
         await Run(temporal, call.workflow_id).say(text, call_id=call.call_id)
         deadline = time.monotonic() + _WAIT_SECONDS
         while (outcome := await store.read(_outcome, call.run_id, call.call_id)) is None:
@@ -82,15 +83,15 @@ async def complete(
         say_json(reply.model_dump())
     else:
         say(_COMPLETED[reply.state])
-    if reply.state in ("queued", "repeated"):
+    if reply.state in ("queued", "repeated", "conflict"):
         raise typer.Exit(UNFINISHED)
 
 
 def _outcome(connection: Connection, run_id: str, call_id: str) -> str | None:
     if pending.get(connection, call_id):
         return None
-    ends = (each for each in audit.records(connection, run_id) if (each.kind, each.call_id) == ("settled", call_id))
-    return next((str(each.data["outcome"]) for each in ends), None)
+    call = inbox.records_of_call(connection, run_id, call_id)
+    return (call and call.outcome) or None
 
 
 def _agent_that_waits(connection: Connection, reference: str) -> str:

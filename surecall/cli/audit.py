@@ -17,6 +17,7 @@ from surecall.cli.connection import connect
 from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json
 from surecall.cli.tenants import Tenant, not_found, scope
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.reasons import Reason
 from surecall.store import runs, transcript
 from surecall.store.audit import Record, records
 from surecall.store.runs import StoredRun
@@ -123,7 +124,7 @@ def _show(run: StoredRun, found: list[Record], requests: dict[str, str]) -> None
 
 
 def _fields(record: Record) -> str:
-    shown = {name: value for name, value in record.data.items() if value not in (None, "", [])}
+    shown = {name: value for name, value in record.data.items() if value not in (None, "", []) and name != "cause"}
     return "  ".join(f"{name}={clip(_text(value), _VALUE_CHARS)}" for name, value in shown.items())
 
 
@@ -135,7 +136,9 @@ async def _verify(store: TenantStore, run: StoredRun, as_json: bool) -> None:
         note(f"warning: {error}")
     findings = await verification.verify(temporal, store, run)
     if as_json:
-        say_json([dataclasses.asdict(finding) for finding in findings])
+        say_json(
+            [{name: str(it) if isinstance(it, Reason) else it for name, it in vars(each).items()} for each in findings]
+        )
     else:
         for finding in findings:
             say(f"{finding.workflow_id}: {_verdict(finding)}")

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from temporalio.client import Client
 
 from surecall._utils.text import dumps
+from surecall.admin.sweeping import WriteSweep
 from surecall.cli.connection import connect, explained, pollers, with_local_server
 from surecall.cli.editing import edited
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
@@ -20,11 +21,12 @@ from surecall.cli.questions import described, if_queued
 from surecall.cli.tenants import Tenant, not_found
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
 from surecall.client import Run
+from surecall.core.waits import objection
 from surecall.guards.secrets import MASK
-from surecall.guards.waits import objection
 from surecall.protocol.errors import NotSent, SurecallError
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
-from surecall.store import inbox, pending, runs
+from surecall.protocol.reasons import reason as because
+from surecall.store import inbox, ledger, pending, runs
 from surecall.store.executions import describe, is_running
 from surecall.store.tenants import TenantStore
 from surecall.tools.schema.masking import has_secrets
@@ -49,7 +51,7 @@ _WAIT_WITH_NO_WORKER = 2  # one may be starting
 @dataclass(frozen=True)
 class _Prepared:
     temporal: Client
-    workflow_id: str
+    workflow_id: str  # empty for a write whose call has ended, which takes its verdict in the store
     decision: Decision
     call: Waiting | None  # None once it has stopped waiting
     wait: float
@@ -91,7 +93,10 @@ async def reject(
 @with_local_server()
 async def settle(
     call_id: CallId,
-    verdict: Annotated[Literal["happened", "not_happened"], typer.Argument(help="not_happened runs it once more.")],
+    verdict: Annotated[
+        Literal["happened", "not_happened"],
+        typer.Argument(help="If its call still waits, not_happened runs it once more."),
+    ],
     reason: Reason = "",
     by: By = "",
     roles: Roles = None,
@@ -99,7 +104,7 @@ async def settle(
     tenant: Tenant = "",
     as_json: AsJson = False,
 ) -> None:
-    """Say whether a write of unknown outcome happened. Look in the other system first."""
+    """Say whether a write of unknown outcome happened, also after its run has ended. Look in the other system first."""
     await _decide(_prepare(call_id, verdict, by, roles, digest, reason, tenant), as_json)
 
 
@@ -114,13 +119,16 @@ async def _prepare(
     assignments: Assignments = None,
     removals: Removals = None,
 ) -> _Prepared:
-    """Uses the store only to find the run. The store may be out of date, so the run judges the decision."""
+    """While a call is open, its run judges the decision, since the store may be out of date."""
     temporal, call_id, arguments = await connect(), call_id.strip(), None
     async with TenantStore.open(tenant) as store:
-        call = await store.read(pending.get, call_id)
+        if write := await store.read(ledger.of_call, call_id):
+            await WriteSweep(temporal, store).check_write(write)
+            write = await store.read(ledger.get, write.id)
+        call, is_in_store = await store.read(pending.get, call_id), bool(write and write.pending)
         workflow_id = call.workflow_id if call else await store.read(_workflow_of_call, call_id)
         workflow = await describe(temporal, workflow_id) if workflow_id else None
-        if not workflow or not is_running(workflow):
+        if not (is_in_store or is_running(workflow)):
             if call:
                 raise SurecallError(f"run {call.workflow_id} is not open in this Temporal: see `surecall runs`")
             raise not_found(store, f"no call {call_id} waits", "approvals")
@@ -137,8 +145,20 @@ async def _prepare(
         raise SurecallError(f"refused: {explain(error)}") from None
     if call and not digest:
         decision.digest = await _digest_as_seen(call, decision)
+    if is_in_store or workflow is None:
+        return _Prepared(temporal, "", decision, call, 0)
     wait = _WAIT_SECONDS if await pollers(temporal, workflow.task_queue) else _WAIT_WITH_NO_WORKER
     return _Prepared(temporal, workflow.id, decision, call, wait)
+
+
+async def _send(prepared: _Prepared) -> DecisionReply:
+    if prepared.workflow_id:
+        run = Run(prepared.temporal, prepared.workflow_id)
+        return await run.decide(**prepared.decision.model_dump(exclude={"id"}), wait=prepared.wait)
+    async with TenantStore.open(prepared.decision.tenant) as store:
+        return await store.write(ledger.settle_write, prepared.decision) or DecisionReply.refused(
+            because("not_waiting")
+        )
 
 
 def _workflow_of_call(connection: Connection, call_id: str) -> str | None:
@@ -165,9 +185,7 @@ async def _decide(preparing: Awaitable[_Prepared], as_json: bool) -> None:
     prepared = None
     try:
         with explained():
-            prepared = await preparing
-            run = Run(prepared.temporal, prepared.workflow_id)
-            reply = await run.decide(**prepared.decision.model_dump(exclude={"id"}), wait=prepared.wait)
+            reply = await _send(prepared := await preparing)
     except asyncio.CancelledError:
         note("Stopped. The decision may have been sent." if prepared else "Stopped. The decision was not sent.")
         raise

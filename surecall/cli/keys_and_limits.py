@@ -1,22 +1,22 @@
-"""`surecall key`, `free-key`, `free-call` and `limits`."""
+"""`surecall key`, `free-key` and `limits`."""
 
 import contextlib
 import dataclasses
 import shlex
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic_core
 import typer
-from sqlalchemy import Connection
 
-from surecall.admin import operations
-from surecall.admin.operations import LimitTotal
-from surecall.cli.options import Operator, RunName
+from surecall.admin import keys_and_limits
+from surecall.admin.keys_and_limits import LimitTotal
+from surecall.cli.options import Operator
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_table
-from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, not_found, place, scope
+from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, place, scope
 from surecall.cli.terminal import login_name
-from surecall.guards.operations import KeyHolder, key_name, plain_number
+from surecall.core.reservations import Holder, key_resource
+from surecall.guards.amounts import plain_number
 from surecall.protocol.errors import SurecallError
 from surecall.store import pending, runs
 from surecall.store.tenants import TenantStore
@@ -33,21 +33,27 @@ _HOW_TO_WRITE = "Give every parameter of the key, as the tool got it, and write 
 async def key(tool: ToolName, values: Values, tenant: Tenant = "", as_json: AsJson = False) -> None:
     """Show the write that holds a key, and who has freed the key before."""
     async with TenantStore.open(tenant) as store:
-        holder, freeings = await store.read(operations.look_up_key, _name(tenant, tool, values))
+        holder, freeings = await store.read(keys_and_limits.look_up_key, _name(tenant, tool, values))
         run = await store.read(runs.find, holder.run_id) if holder else None
-        is_asked = holder is not None and await store.read(pending.is_in_doubt, holder.call_id)
+        is_asked = (
+            holder is not None and holder.state == "in_doubt" and bool(await store.read(pending.get, holder.call_id))
+        )
     if as_json:
         freed = [dataclasses.asdict(each) | {"at": _iso(each.at)} for each in freeings]
         return say_json({**_as_plain_data(holder), "id": run and run.workflow_id, "freed": freed})
     if holder is None:
         say(f"No write holds this key in {place(store)}." + ("" if freeings else f" {_HOW_TO_WRITE}"))
     else:
-        states = {"running": "is running now", "in_doubt": "may or may not have happened"}
+        states = {
+            "running": "is running now",
+            "deferred": "waits for its result",
+            "in_doubt": "may or may not have happened",
+        }
         state = states.get(holder.state, f"happened at {local_time(holder.at)}")
         say(f"The write {holder.call_id} holds this key. It {state}.")
         say(f"Its record: surecall audit {shlex.quote(run.workflow_id)}{flag(tenant)}" if run else "Its run is pruned.")
         if is_asked:
-            say(f"Its run asks a person whether it happened: see `surecall approvals{flag(tenant)}`.")
+            say(f"People are asked whether it happened: see `surecall approvals{flag(tenant)}`.")
     for each in freeings:
         say(f"{each.operator} freed it from {each.call_id} at {local_time(each.at)}: {each.reason}")
     return None
@@ -66,31 +72,10 @@ async def free_key(
     """Let an operation happen again. Look in the other system first: nothing is undone there."""
     name = _name(tenant, tool, values)
     async with TenantStore.open(tenant) as store:
-        calls = await store.write(operations.free_key, name, by or login_name(), reason, happened=not not_happened)
+        calls = await store.write(keys_and_limits.free_key, name, by or login_name(), reason, happened=not not_happened)
     if not calls:
         raise SurecallError(f"no write holds this key in {place(store)}. {_HOW_TO_WRITE}")
     say(f"Freed the key from {', '.join(calls)}. {_of_limits(not not_happened)}")
-
-
-async def free_call(
-    run: RunName,
-    call_id: Annotated[str, typer.Argument(help="As `surecall audit` shows it.")],
-    verdict: Annotated[Literal["happened", "not_happened"], typer.Argument(help="What became of the write.")],
-    reason: Reason,
-    by: Operator = "",
-    tenant: Tenant = "",
-) -> None:
-    """Free the key and the lock of a write that was left in doubt when its run ended."""
-
-    def free(connection: Connection, root_id: str) -> None:
-        happened = verdict == "happened"
-        operations.free_call(connection, root_id, call_id.strip(), by or login_name(), reason, happened=happened)
-
-    async with TenantStore.open(tenant) as store:
-        if (found := await store.read(runs.find, run)) is None:
-            raise not_found(store, f"there is no run {run}", "runs")
-        await store.write(free, found.root_id)
-    say(f"The write {call_id} now holds no key and no lock. {_of_limits(verdict == 'happened')}")
 
 
 async def limits(
@@ -104,7 +89,7 @@ async def limits(
     """Show how much of each limit is used now. Writes in doubt are counted."""
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
-        found = await store.read(operations.limits_used, name, {value: value for value in per or ()}, limit + 1)
+        found = await store.read(keys_and_limits.limits_used, name, {value: value for value in per or ()}, limit + 1)
     if len(found) > limit:
         note(f"There are more than {limit}: raise --limit, or narrow them with --per.")
     if as_json:
@@ -126,7 +111,7 @@ def _name(tenant: str, tool: str, assignments: list[str]) -> str:
         if text == "null" or text.startswith(("[", "{", '"')):
             with contextlib.suppress(ValueError):
                 values[parameter.strip()] = pydantic_core.from_json(text, allow_inf_nan=False)
-    return key_name(tenant, tool.strip(), values)
+    return key_resource(tenant, tool.strip(), values)
 
 
 def _of_limits(happened: bool) -> str:
@@ -137,11 +122,16 @@ def _iso(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _as_plain_data(holder: KeyHolder | None) -> dict[str, Any]:
+def _as_plain_data(holder: Holder | None) -> dict[str, Any]:
     if holder is None:
         return {"state": "free", "at": None, "run_id": None, "call_id": None}
-    at = _iso(holder.at) if holder.at else None
-    return {"state": holder.state, "at": at, "run_id": holder.run_id, "call_id": holder.call_id}
+    at = _iso(holder.at) if holder.state == "happened" else None
+    return {
+        "state": "running" if holder.state == "deferred" else holder.state,
+        "at": at,
+        "run_id": holder.run_id,
+        "call_id": holder.call_id,
+    }
 
 
 def _amounts(total: LimitTotal) -> dict[str, str]:

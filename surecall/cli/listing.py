@@ -11,12 +11,12 @@ from temporalio.client import Client
 from tzlocal import get_localzone
 
 from surecall._utils.text import clip
+from surecall.admin.sweeping import Sweep
 from surecall.cli.connection import connect, with_local_server
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines, say_table
 from surecall.cli.questions import described, how_to_answer
 from surecall.cli.tenants import AllTenants, Tenant, mention_other_tenants, place, scope
-from surecall.console.sweep import Sweep
-from surecall.guards.waits import WAIT_KINDS
+from surecall.core.waits import HEADINGS
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import PendingKind, Waiting, explain
 from surecall.store import inbox, indexing, pending, search
@@ -74,7 +74,7 @@ async def approvals(
     as_json: AsJson = False,
 ) -> None:
     """List the calls that wait for a person's approval, verdict or answer. The oldest come first."""
-    kinds = [kind] if kind else [each for each in WAIT_KINDS if each != "external"]
+    kinds = [kind] if kind else [each for each in HEADINGS if each != "external"]
     temporal, turns = await connect(), asyncio.Semaphore(_AT_ONCE)
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
@@ -119,7 +119,7 @@ async def _find(store: TenantStore, filters: search.Filters, limit: int) -> list
 
 async def _is_alive(temporal: Client, item: Waiting, turns: asyncio.Semaphore) -> bool:
     async with turns:
-        return is_running(await describe(temporal, item.workflow_id))
+        return item.has_ended or is_running(await describe(temporal, item.workflow_id))
 
 
 async def _status(temporal: Client, store: TenantStore, run: StoredRun, turns: asyncio.Semaphore) -> str:

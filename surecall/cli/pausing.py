@@ -16,7 +16,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.store import pauses as stored
 from surecall.store.database import Store
 from surecall.store.pauses import Pause
-from surecall.store.tables import audit, runs
+from surecall.store.tables import runs, writes
 
 Tool = Annotated[str, typer.Option(help="Only this tool. Left out, all that write.")]
 OneTenant = Annotated[
@@ -81,7 +81,7 @@ def _never_seen(connection: Connection, wanted: Pause) -> str | None:
     if wanted.tenant:
         queries[f"run of a tenant named {wanted.tenant}"] = select(runs.c.id).where(runs.c.tenant == wanted.tenant)
     if wanted.tool:
-        queries[f"call of a tool named {wanted.tool}"] = select(audit.c.run_id).where(audit.c.tool == wanted.tool)
+        queries[f"write of a tool named {wanted.tool}"] = select(writes.c.id).where(writes.c.tool == wanted.tool)
     return next((what for what, query in queries.items() if not connection.execute(query.limit(1)).first()), None)
 
 

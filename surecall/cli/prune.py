@@ -8,7 +8,7 @@ from typing import Annotated, get_args
 import typer
 
 from surecall._utils.text import fold
-from surecall.admin import operations, pruning
+from surecall.admin import keys_and_limits, pruning
 from surecall.cli.connection import connect
 from surecall.cli.options import age
 from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines
@@ -34,22 +34,24 @@ async def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete old runs from the store, with their transcripts, results and audit. An open run is never deleted."""
-    old, temporal, fates = age("--older-than", older_than), await connect(), Counter[pruning.Fate]()
+    old, temporal, counts = age("--older-than", older_than), await connect(), Counter[pruning.Finding]()
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
         async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).older_than(old):
-            fates[each.fate] += 1
-            if dry_run and each.fate == "pruned" and not as_json:
+            counts[each.finding] += 1
+            if dry_run and each.finding == "pruned" and not as_json:
                 say(f"{local_time(each.run.started_at)}  {each.run.workflow_id}")
-            if fates.total() % 1000 == 0:
-                note(f"… looked at {fates.total():,} runs")
+            if counts.total() % 1000 == 0:
+                note(f"… looked at {counts.total():,} runs")
         if not dry_run:
             await store.write(deferrals.delete_unmatched, time.time() - old.total_seconds())
     if as_json:
-        return say_json({"dry_run": dry_run, **{fate: fates[fate] for fate in get_args(pruning.Fate)}})
-    say(f"{'Would prune' if dry_run else 'Pruned'}: {fates['pruned']}. Kept because open: {fates['open']}.")
-    if fates["unknown"]:
-        say(f"Kept because they have no recorded end and Temporal does not know them: {fates['unknown']}.")
+        return say_json({"dry_run": dry_run, **{finding: counts[finding] for finding in get_args(pruning.Finding)}})
+    say(f"{'Would prune' if dry_run else 'Pruned'}: {counts['pruned']}. Kept because open: {counts['open']}.")
+    if counts["in_doubt"]:
+        say(f"Kept because a write of theirs is not settled: {counts['in_doubt']}. See `surecall approvals`.")
+    if counts["unknown"]:
+        say(f"Kept because they have no recorded end and Temporal does not know them: {counts['unknown']}.")
         say(_IF_UNKNOWN)
     return None
 
@@ -70,18 +72,26 @@ async def forget(
         await mention_other_tenants(store.tenant)
         examined = [each async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).of_user(user)]
         if not dry_run:
-            await store.write(operations.forget_user, user)
+            await store.write(keys_and_limits.forget_user, user)
         people = [person for person, _ in await store.read(accounts.everyone) if fold(person.name) == fold(user)]
-    ids = {fate: [each.run.workflow_id for each in examined if each.fate == fate] for fate in get_args(pruning.Fate)}
-    histories = [name for each in examined if each.fate == "pruned" for name in each.histories]
+    ids = {
+        finding: [each.run.workflow_id for each in examined if each.finding == finding]
+        for finding in get_args(pruning.Finding)
+    }
+    histories = [name for each in examined if each.finding == "pruned" for name in each.histories]
     if as_json:
-        kept = {"open": ids["open"], "unknown": ids["unknown"], "in_temporal": histories, "has_account": bool(people)}
+        kept = {
+            **{name: ids[name] for name in ("open", "in_doubt", "unknown")},
+            "in_temporal": histories,
+            "has_account": bool(people),
+        }
         return say_json({"dry_run": dry_run, "deleted": ids["pruned"], **kept})
     verb = "Would delete" if dry_run else "Deleted"
     say(f"{verb} {len(ids['pruned'])} of {len(examined)} runs of {user} in {place(store)}.")
     lists = {
         "They are:": ids["pruned"] if dry_run else [],
         "These are still open. Cancel them or let them end, and then run this again:": ids["open"],
+        "These have a write that is not settled. Settle it, and then run this again:": ids["in_doubt"],
         f"These have no recorded end, and Temporal does not know them. {_IF_UNKNOWN}": ids["unknown"],
         (
             "Temporal still holds these histories, with their requests, arguments and results, until the namespace's "

@@ -8,8 +8,8 @@ from surecall.cli.output import local_time, note
 from surecall.cli.tenants import flag
 from surecall.cli.terminal import drop_typed_ahead, is_attended, next_message, yes_or_no
 from surecall.client import Run
-from surecall.guards.voting import unentitled_to
-from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
+from surecall.core.voting import unentitled_to
+from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import DecisionReply, Pending, Verdict, Waiting
 from surecall.workflows import ui_details
@@ -17,7 +17,7 @@ from surecall.workflows import ui_details
 
 def described(item: Pending) -> Iterator[str]:
     """The arguments are never shortened here: this is what the person decides on."""
-    yield f"{WAIT_KINDS[item.kind].heading}: {item.tool} ({item.call_id})"
+    yield f"{HEADINGS[item.kind]}: {item.tool} ({item.call_id})"
     origins = {}
     if isinstance(item, Waiting):
         origins = item.origins

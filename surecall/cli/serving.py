@@ -21,7 +21,7 @@ from surecall.cli.terminal import login_name
 from surecall.local.process import listens
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
-from surecall.store.audiences import ADMIN
+from surecall.store.recipients import ADMIN
 from surecall.worker import Worker
 
 if TYPE_CHECKING:

@@ -125,7 +125,8 @@ class Client:
         """
         outcome = {"result": to_jsonable_python(result), "error": error}
         request = payload(Completion, reference=reference, tenant=tenant, **outcome)
-        id = f"complete-{digest(self._agent, tenant, reference.strip())}"  # so that the first of two queued ones wins
+        # Of two queued completions that agree, the first wins.
+        id = f"complete-{digest(self._agent, tenant, reference.strip(), *(['error'] if error else []))}"
         try:
             handle = await self._temporal.start_workflow(
                 "CompleteCall", request, id=id, task_queue=self._agent, priority=fair_share(tenant)

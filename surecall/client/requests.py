@@ -11,7 +11,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from surecall._utils.markup import summary
 from surecall.admin.requests import require_same_request
-from surecall.protocol.errors import SurecallError
+from surecall.protocol.errors import InvalidRequest
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.packing import fair_share, pack
 from surecall.protocol.payloads import Completion, explain
@@ -56,8 +56,8 @@ def payload(kind: type[BaseModel], /, **fields: Any) -> RawValue:
     try:
         packed = pack(kind(**fields), omit_defaults=kind is not Completion)  # a completion's result may be null
     except ValueError as error:
-        raise SurecallError(f"refused: {explain(error) if isinstance(error, ValidationError) else error}") from None
+        raise InvalidRequest(f"refused: {explain(error) if isinstance(error, ValidationError) else error}") from None
     if len(packed.payload.data) > MAX_REQUEST_BYTES:
         advice = ". Give a large attachment by its `url`" if fields.get("attachments") else ""
-        raise SurecallError(f"refused: the request is larger than the limit of 1 MB{advice}")
+        raise InvalidRequest(f"refused: the request is larger than the limit of 1 MB{advice}")
     return packed

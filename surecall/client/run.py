@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionSta
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall.admin.deciding import deliver
+from surecall.admin.deciding import deliver, deliver_to_write
 from surecall.admin.requests import first_request
 from surecall.client.requests import payload
 from surecall.codec.connection import with_codec
@@ -135,8 +136,13 @@ class Run:
         """
         fields = {"call_id": call_id, "verdict": verdict, "by": by, "roles": roles, "reason": reason, "digest": digest}
         id, tenant = id or uuid.uuid4().hex, self._tenant if tenant is None else tenant
-        decision = payload(Decision, **fields, arguments=to_jsonable_python(arguments), tenant=tenant, id=id)
-        return await deliver(self._handle, decision, id, wait)
+        decision = functools.partial(payload, Decision, **fields, arguments=to_jsonable_python(arguments), id=id)
+        reply = await deliver(self._handle, decision(tenant=tenant), id, wait)
+        if reply.cause and reply.cause.code == "run_gone" and verdict in ("happened", "not_happened"):
+            with contextlib.suppress(SurecallError):  # Temporal does not know the run
+                own = decision(tenant=await self.tenant() if tenant is None else tenant)
+                return await deliver_to_write(self._temporal, self.id, own, id, wait) or reply
+        return reply
 
     async def say(
         self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = "", id: str = ""

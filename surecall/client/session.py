@@ -80,6 +80,7 @@ class Session(Run):
         """
         id = id or ("" if self._is_turnless else uuid.uuid4().hex)
         call = {"tool": tool, "arguments": to_jsonable_python(arguments), "id": id, "detach": True}
+        call["nonce"] = "" if id else uuid.uuid4().hex
         reply, began = CallReply(call_id="", outcome="waiting"), asyncio.get_running_loop().time()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if wait is None else max(wait, _FIRST_ANSWER_SECONDS)) as deadline:

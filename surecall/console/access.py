@@ -11,10 +11,10 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import fold
 from surecall.console.site import Site, ThisSite
-from surecall.guards import voting
+from surecall.core import voting
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Waiting
-from surecall.store import accounts, audiences, pauses, readers, runs
+from surecall.store import accounts, pauses, readers, recipients, runs
 from surecall.store.accounts import Person
 from surecall.store.pauses import Pause
 from surecall.store.runs import StoredRun
@@ -106,12 +106,12 @@ def has_role(person: Person, role: str) -> bool:
 
 
 def may_decide(person: Person, call: Waiting) -> bool:
-    asked = audiences.of_call(call, call.user)
-    if audiences.of_user(person.name) in asked and person.tenant == call.tenant:
+    asked = recipients.of_call(call, call.user)
+    if recipients.of_user(person.name) in asked and person.tenant == call.tenant:
         return True
     if call.confirmer and fold(call.confirmer) == fold(person.name):  # the run would take a namesake for its user
         return False
-    is_asked = not asked.isdisjoint(audiences.of_roles(person.roles))
+    is_asked = not asked.isdisjoint(recipients.of_roles(person.roles))
     return is_asked and not voting.unentitled_to(call, person.name, person.roles, call.user)
 
 

@@ -72,14 +72,16 @@ async def get_call(visit: SignedIn, call_id: PathId) -> Card:
     return await visit.store.read(deciding.find_call, visit.person, call_id)
 
 
-_FATES: dict[int | str, dict[str, Any]] = {
+_DECISION_RESPONSES: dict[int | str, dict[str, Any]] = {
     202: {"model": DecisionReply, "description": "Queued: Temporal keeps the decision until a worker judges it."},
     **problems(401, 422),
     **problems(403, 404, 409, 503, model=Uncounted),
 }
 
 
-@router.post("/api/calls/{call_id}/decision", response_model=DecisionReply, responses=_FATES, operation_id="decide")
+@router.post(
+    "/api/calls/{call_id}/decision", response_model=DecisionReply, responses=_DECISION_RESPONSES, operation_id="decide"
+)
 async def decide(visit: SignedIn, call_id: PathId, choice: Choice, wait: Wait = 15) -> Response:
     """Approve, edit or reject a call, or settle an unknown outcome. With 200 it is counted."""
     try:
@@ -91,7 +93,7 @@ async def decide(visit: SignedIn, call_id: PathId, choice: Choice, wait: Wait = 
 
 
 class Answer(BaseModel):
-    """The fate of one of several decisions."""
+    """The outcome of one of several decisions."""
 
     call_id: str
     state: Literal["counted", "queued", "refused", "not_sent", "unknown"]

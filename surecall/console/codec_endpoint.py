@@ -13,7 +13,7 @@ from surecall.codec.connection import codec_of
 from surecall.console.access import SignedIn, has_role
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
-from surecall.store.audiences import ADMIN
+from surecall.store.recipients import ADMIN
 
 PREFIX = "/api/codec/"
 

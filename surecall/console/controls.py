@@ -8,17 +8,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, HTTPException, Response
 from pydantic import BaseModel, Field
 
-from surecall._utils.text import dumps
 from surecall.client import Client, Run, RunFailed
 from surecall.console.access import SignedIn, Visit
 from surecall.console.deciding import OTHER_TENANT
 from surecall.console.rendering import redirect, render
 from surecall.console.run_pages import readable
+from surecall.protocol import records
 from surecall.protocol.payloads import Name, Tenant
-from surecall.store import audit, executions, inbox, pauses, runs
-from surecall.store.audiences import ADMIN
+from surecall.store import executions, journal, pauses, pending, runs
 from surecall.store.inbox import Text
 from surecall.store.pauses import Pause
+from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
 
 HAS_ENDED = "This run has already ended."
@@ -43,7 +43,7 @@ class Scope(BaseModel):
 @router.get("/controls")
 async def controls_page(visit: SignedIn) -> Response:
     visit.require(ADMIN)
-    outside = await visit.store.read(inbox.waiting_outside, _MOST_LISTED)
+    outside = await visit.store.read(pending.oldest, _MOST_LISTED, ["external"])
     return render(
         visit.request,
         "controls.html",
@@ -106,8 +106,7 @@ def _require_top(run: StoredRun) -> None:
 
 async def _record(visit: Visit, run: StoredRun, action: str) -> None:
     """Before the request, so that the seal which follows it covers who asked."""
-    event = audit.Event(time.time(), "requested", "", "", dumps({"action": action, "by": visit.person.name}))
-    await visit.store.write(audit.append, run.id, [event])
+    await visit.store.write(journal.add, run.id, records.Requested(action=action, by=visit.person.name), time.time())
 
 
 async def _unless_refused(started: Run) -> None:

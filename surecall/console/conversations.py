@@ -20,8 +20,8 @@ from surecall.console.deciding import NOT_FOUND
 from surecall.protocol.payloads import SaySignal
 from surecall.store import audit, executions, inbox, runs
 from surecall.store.accounts import Person
-from surecall.store.audiences import ADMIN
 from surecall.store.audit import Record
+from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
 from surecall.store.timeline import calls_in, kind_of_run
 

@@ -6,17 +6,19 @@ from typing import Annotated, Any, Literal
 from fastapi import HTTPException, Path
 from pydantic import Field, field_validator
 from sqlalchemy import Connection
+from starlette.exceptions import HTTPException as StarletteHTTPException
 from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
 from surecall.console.access import Visit, may_decide, may_object, readable_run
 from surecall.console.cards import Card, card_of
-from surecall.guards.waits import WAIT_KINDS
+from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
-from surecall.protocol.payloads import DecisionReply, Incoming, Verdict, Waiting
-from surecall.store import audiences, inbox, pending
+from surecall.protocol.payloads import Decision, DecisionReply, Incoming, Verdict, Waiting
+from surecall.protocol.reasons import Reason
+from surecall.store import inbox, ledger, pending, recipients
 from surecall.store.accounts import Person
 
 PathId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
@@ -74,6 +76,17 @@ class Undelivered(HTTPException):
         self.state: Literal["not_sent", "unknown"] = "not_sent" if cause else "unknown"
 
 
+class RefusedByRun(HTTPException):
+    def __init__(self, reply: DecisionReply) -> None:
+        super().__init__(409, reply.reason)
+        self.cause = reply.cause
+
+
+def shown(refusal: StarletteHTTPException) -> str | Reason:
+    """What a page says of a refusal, in the visitor's language."""
+    return getattr(refusal, "cause", None) or refusal.detail
+
+
 def state_of(refusal: HTTPException) -> Literal["refused", "not_sent", "unknown"]:
     return refusal.state if isinstance(refusal, Undelivered) else "refused"
 
@@ -89,7 +102,7 @@ def find_call(connection: Connection, person: Person, call_id: str) -> Card:
 
 
 def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
-    waiting = pending.get(connection, call_id)  # a question or an external wait is put to no audience
+    waiting = pending.get(connection, call_id)  # a question or an external wait is put to no recipient
     run_id = waiting.run_id if waiting else inbox.run_of_call(connection, call_id)
     if run_id is None or readable_run(connection, person, run_id) is None:
         raise HTTPException(404, NOT_FOUND)
@@ -100,11 +113,11 @@ def find_version(connection: Connection, person: Person, call_id: str, digest: s
     """The version that the person saw, if it was theirs to decide. The digest ties the run's answer to it."""
     call = pending.get(connection, call_id)
     if (call is None or call.digest != digest) and (run_id := inbox.run_of_call(connection, call_id)):
-        call = audiences.as_asked(connection, run_id, call_id, digest)
+        call = recipients.as_asked(connection, run_id, call_id, digest)
     if call and may_object(person, call):
         return card_of(connection, person, call)
     current = find_call(connection, person, call_id)
-    if not WAIT_KINDS[current.kind].is_decision:
+    if current.kind not in DECISION_KINDS:
         raise HTTPException(409, NO_DECISION)
     if may_object(person, current):
         raise HTTPException(409, CHANGED)
@@ -112,7 +125,7 @@ def find_version(connection: Connection, person: Person, call_id: str, digest: s
 
 
 async def decide(visit: Visit, call: Waiting, choice: Choice, **options: Any) -> DecisionReply:
-    """Gives a reply that is counted or queued, and raises for every other fate."""
+    """Gives a reply that is counted or queued, and raises for any other."""
     person = visit.person
     # Until the write starts, these two count although the call has moved on. Only the run can tell.
     if choice.verdict != "reject" and choice.arguments is None:
@@ -121,10 +134,15 @@ async def decide(visit: Visit, call: Waiting, choice: Choice, **options: Any) ->
             raise HTTPException(409, CHANGED) if current else Settled
     given = {name: getattr(choice, name) for name in Choice.model_fields}
     run, tenant = Run(visit.site.temporal, call.workflow_id), call.tenant if person.all_tenants else person.tenant
+    who: dict[str, Any] = {"by": person.name, "roles": person.roles, "tenant": tenant}
     try:
-        reply = await run.decide(call.call_id, by=person.name, roles=person.roles, tenant=tenant, **given, **options)
+        if call.has_ended:
+            decision = Decision(call_id=call.call_id, id=options.get("id", ""), **who, **given)
+            reply = await visit.store.write(ledger.settle_write, decision)
+        else:
+            reply = await run.decide(call.call_id, **who, **given, **options)
     except (SurecallError, RPCError) as error:
         raise Undelivered(error) from error
-    if reply.state == "refused":
-        raise HTTPException(409, reply.reason)
+    if reply is None or reply.state == "refused":
+        raise RefusedByRun(reply) if reply else Settled
     return reply

@@ -7,10 +7,11 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from surecall.console.visible import as_json, has_unseen
 from surecall.guards.secrets import MASK
+from surecall.protocol.reasons import Reason
 from surecall.tools.schema.json_schema import Schema, branches, member_branches
 
 CHECK_FIELDS = "Some fields need another look."
@@ -26,7 +27,6 @@ Widget = Literal["choice", "secret", "number", "line", "text", "json"]
 _ABSENT: Any = object()
 _DEEPEST = 3  # an object further in is edited as JSON
 _LINE_CHARS = 80
-_REFUSED_EDIT = re.compile(r"the edit is refused, as \w+: (.*?)(\. The approval before it is withdrawn.*)?", re.DOTALL)
 _WHOLE_MASK = re.compile(re.escape(MASK) + "(~[a-z]{6})?")
 
 
@@ -38,7 +38,7 @@ class Field:
     options: list[Schema]  # the alternatives that its schema allows
     required: bool
     typed: str | None = None
-    problem: str = ""
+    problem: str | Reason = ""
 
     @property
     def description(self) -> str:
@@ -136,15 +136,15 @@ class EditForm:
                 field.problem = field.problem or RETYPE_SECRET
         return arguments if is_sound else None
 
-    def place(self, refusal: str) -> str:
+    def place(self, refusal: str | Reason) -> str | Reason:
         """Puts each part of a run's refusal at the field that it names. Gives what is left to say above the form."""
-        if not (found := _REFUSED_EDIT.fullmatch(refusal)):
-            return refusal
-        is_all_placed = not found[2]
-        for problem in re.split(r"; (?=[^\s:]+: )", found[1]):
-            where, _, rule = problem.partition(": ")
+        parts = list(refusal.parts()) if isinstance(refusal, Reason) else []
+        problems = [each for each in parts if each.code == "field"]
+        is_all_placed = bool(problems) and parts[0].code == "edit_refused"
+        for problem in problems:
+            where, rule = str(problem.values["field"]), cast(str | Reason, problem.values["why"])
             named = (each for each in self.fields if f"{where}.".startswith(".".join(each.path) + "."))
-            if rule and (field := next(named, None)):
+            if field := next(named, None):
                 field.problem = rule if where == ".".join(field.path) else problem
             else:
                 is_all_placed = False

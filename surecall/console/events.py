@@ -92,7 +92,7 @@ class Translator:
         if not text.startswith(self._draft.rstrip()):
             yield from self._discard()
         if rest := text[len(self._draft) :]:
-            yield from self._stream(Chunk(record.at, self._draft_id or f"reply-{record.hash[:16]}", rest))
+            yield from self._stream(Chunk(record.at, self._draft_id or f"reply-{record.hash[:16]}-{record.seq}", rest))
         if self._draft_id:
             yield ui.TextMessageEndEvent(message_id=self._draft_id)
         self._draft_id = self._draft = ""

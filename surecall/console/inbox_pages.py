@@ -19,9 +19,11 @@ from surecall.console.deciding import MOST_AT_ONCE, Choice, PathId, Settled
 from surecall.console.editing import CHECK_FIELDS, EditForm
 from surecall.console.forms import posted_fields
 from surecall.console.rendering import here, own_path, redirect, render
-from surecall.protocol.payloads import Waiting, explain
-from surecall.store import inbox
+from surecall.protocol.payloads import Waiting
+from surecall.protocol.reasons import Reason, invalid_fields
+from surecall.store import audit, inbox
 from surecall.store.executions import describe
+from surecall.store.timeline import cause_in
 
 NOT_EDITABLE = "This call cannot be edited."
 ENDED_FIRST = "The run ended before it took the decision in."
@@ -42,17 +44,17 @@ class Chosen(BaseModel):
 
 
 @dataclass(frozen=True)
-class Fate:
+class DecisionOutcome:
     """What became of a decision, for the notice at the top of a page."""
 
     state: str  # counted, queued, refused, not_sent or unknown
-    detail: str = ""  # what follows from one that is counted, or why it is not
+    detail: str | Reason = ""  # what follows from one that is counted, or why it is not
     source: str = ""  # the page that tells what has become of one that was queued
     status: int = 200
 
     @classmethod
-    def of(cls, refusal: HTTPException) -> "Fate":
-        return cls(deciding.state_of(refusal), refusal.detail, status=refusal.status_code)
+    def of(cls, refusal: HTTPException) -> "DecisionOutcome":
+        return cls(deciding.state_of(refusal), deciding.shown(refusal), status=refusal.status_code)
 
 
 @router.get("/")
@@ -65,32 +67,32 @@ async def inbox_page(visit: SignedIn, only: InboxFilters, after: Cursor = "") ->
 
 @router.post("/decisions")
 async def decide_several(visit: SignedIn, chosen: Annotated[Chosen, Form()], back: str = "/") -> Response:
-    async def decide_one(version: str) -> tuple[str, Waiting | None, Fate]:
+    async def decide_one(version: str) -> tuple[str, Waiting | None, DecisionOutcome]:
         call, (call_id, _, digest) = None, version.partition(".")
         try:
             call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
             choice = Choice(verdict=chosen.verdict, digest=digest, reason=chosen.reason)
             return call_id, call, await _decide(visit, call, choice)
         except HTTPException as refusal:
-            return call_id, call, Fate.of(refusal)
+            return call_id, call, DecisionOutcome.of(refusal)
 
-    fates = await asyncio.gather(*map(decide_one, dict.fromkeys(chosen.call)))
-    return render(visit.request, "fates.html", fates=fates, reason=chosen.reason, here=own_path(back))
+    decided = await asyncio.gather(*map(decide_one, dict.fromkeys(chosen.call)))
+    return render(visit.request, "decisions.html", decided=decided, reason=chosen.reason, here=own_path(back))
 
 
 @router.get("/calls/{call_id}")
 async def call_page(visit: SignedIn, call_id: PathId, queued: Word = "", digest: Word = "") -> Response:
-    return await _show(visit, call_id, fate=await _look_up(visit, call_id, digest, queued) if queued else None)
+    return await _show(visit, call_id, sent=await _look_up(visit, call_id, digest, queued) if queued else None)
 
 
 @router.post("/calls/{call_id}")
 async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()], back: str = "/") -> Response:
     try:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
-        fate = await _decide(visit, call, choice)
+        sent = await _decide(visit, call, choice)
     except HTTPException as refusal:
-        return await _show(visit, call_id, refusal.status_code, fate=Fate.of(refusal), reason=choice.reason)
-    return redirect(fate.source) if fate.source else redirect(back, fate.detail)
+        return await _show(visit, call_id, refusal.status_code, sent=DecisionOutcome.of(refusal), reason=choice.reason)
+    return redirect(sent.source) if sent.source else redirect(back, str(sent.detail))
 
 
 @router.get("/calls/{call_id}/edit")
@@ -112,21 +114,29 @@ async def edit(visit: SignedIn, call_id: PathId, back: str = "/") -> Response:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, typed.get("digest", ""))
         form = _form(call)
     except HTTPException as refusal:
-        return await _show(visit, call_id, refusal.status_code, fate=Fate.of(refusal), reason=reason)
-    fate = Fate("refused", CHECK_FIELDS, status=422)
+        return await _show(visit, call_id, refusal.status_code, sent=DecisionOutcome.of(refusal), reason=reason)
+    sent = DecisionOutcome("refused", CHECK_FIELDS, status=422)
     if (arguments := form.read(typed)) is not None:
         try:
             choice = Choice(verdict="approve", digest=call.digest, reason=reason, arguments=arguments)
-            fate = await _decide(visit, call, choice)
+            sent = await _decide(visit, call, choice)
         except ValidationError as problem:
-            fate = Fate("refused", explain(problem), status=422)
+            sent = DecisionOutcome("refused", invalid_fields(problem), status=422)
         except HTTPException as refusal:
-            fate = Fate.of(refusal)
-    if fate.state == "counted":
-        return redirect(back, fate.detail)
-    if fate.state == "refused":
-        fate = dataclasses.replace(fate, detail=form.place(fate.detail))
-    return render(visit.request, "edit.html", fate.status, call=call, form=form, reason=reason, fate=fate)
+            sent = DecisionOutcome.of(refusal)
+    if sent.state == "counted":
+        return redirect(back, str(sent.detail))
+    if sent.state == "refused":
+        sent = dataclasses.replace(sent, detail=form.place(sent.detail))
+    return render(
+        visit.request,
+        "edit.html",
+        sent.status,
+        call=call,
+        form=form,
+        reason=reason,
+        sent=sent,
+    )
 
 
 def _form(call: Waiting) -> EditForm:
@@ -135,24 +145,28 @@ def _form(call: Waiting) -> EditForm:
     return EditForm(call.arguments, call.parameters)
 
 
-async def _decide(visit: Visit, call: Waiting, choice: Choice) -> Fate:
+async def _decide(visit: Visit, call: Waiting, choice: Choice) -> DecisionOutcome:
     decision_id = secrets.token_hex(8)
     reply = await deciding.decide(visit, call, choice, id=decision_id, wait=_WAIT_SECONDS)
     if reply.accepted:
-        return Fate("counted", reply.follows or "counted")
-    return Fate("queued", source=f"/calls/{call.call_id}?queued={decision_id}&digest={call.digest}", status=202)
+        return DecisionOutcome("counted", reply.follows or "counted")
+    return DecisionOutcome(
+        "queued", source=f"/calls/{call.call_id}?queued={decision_id}&digest={call.digest}", status=202
+    )
 
 
-async def _look_up(visit: Visit, call_id: str, digest: str, decision_id: str) -> Fate:
-    """The fate of a decision that was queued."""
+async def _look_up(visit: Visit, call_id: str, digest: str, decision_id: str) -> DecisionOutcome:
+    """The outcome of a decision that was queued."""
     call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
     has_ended = await _has_ended(visit, call)  # first, so that a record of the run's last moment is not missed
     source = here(visit.request)
-    if (record := await visit.store.read(inbox.decision_record, call.run_id, decision_id)) is None:
-        return Fate("refused", ENDED_FIRST, source) if has_ended else Fate("queued", source=source)
+    if (record := await visit.store.read(audit.decision, call.run_id, decision_id)) is None:
+        return (
+            DecisionOutcome("refused", ENDED_FIRST, source) if has_ended else DecisionOutcome("queued", source=source)
+        )
     if record["accepted"]:
-        return Fate("counted", record.get("follows") or "", source)
-    return Fate("refused", record["refusal"], source)
+        return DecisionOutcome("counted", record.get("follows") or "", source)
+    return DecisionOutcome("refused", cause_in(record, "refusal"), source)
 
 
 async def _has_ended(visit: Visit, call: Waiting) -> bool:

@@ -15,13 +15,14 @@ from markupsafe import Markup
 
 from surecall._utils.text import clip, dumps, encodable, fold, size
 from surecall.console import access
-from surecall.console.language import CHINESE, in_chinese, language_of
+from surecall.console.language import CHINESE, language_of
 from surecall.console.visible import as_json, visible
-from surecall.guards.operations import plain_number
+from surecall.guards.amounts import plain_number
+from surecall.protocol.reasons import Reason
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.store.audit import LATEST_TIME
 from surecall.store.readers import is_auditor
-from surecall.store.timeline import did_not_succeed
+from surecall.store.timeline import cause_in, did_not_succeed
 
 _DONE_COOKIE = "surecall_done"
 
@@ -75,12 +76,12 @@ def _address(context: Context, path: str = "", /, **changes: object) -> str:
 
 @functools.cache
 def _environment(language: str) -> jinja2.Environment:
-    def translate(english: str, /, **values: object) -> Markup | str:
+    def translate(english: str | Reason, /, **values: object) -> Markup | str:
         """Only a template's own sentences have `values`, so no one else's words become markup."""
-        if not values:
-            return in_chinese(str(english)) if language == "zh" else english
-        text = CHINESE.get(english, english) if language == "zh" else english
-        return Markup(text).format(**{name: visible(value) for name, value in values.items()})
+        if isinstance(english, Reason):
+            return english.text("zh" if language == "zh" else "en")
+        text = CHINESE.get(str(english), english) if language == "zh" else english
+        return Markup(text).format(**{name: visible(value) for name, value in values.items()}) if values else text
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("surecall.console"),
@@ -94,6 +95,7 @@ def _environment(language: str) -> jinja2.Environment:
     environment.globals.update(
         is_auditor=is_auditor, has_role=access.has_role, may_decide=access.may_decide, may_object=access.may_object
     )
+    environment.filters["cause"] = cause_in
     environment.globals["SESSION_TITLE"] = SESSION_TITLE
     environment.filters.update(
         visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold

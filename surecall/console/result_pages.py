@@ -13,7 +13,7 @@ from surecall.console.access import SignedIn, Visit
 from surecall.console.deciding import NOT_FOUND, PathId
 from surecall.console.rendering import render
 from surecall.console.run_pages import readable
-from surecall.store import audit, transcript
+from surecall.store import audit, journal, transcript
 from surecall.store.runs import StoredRun
 from surecall.tools.shaping import main_list
 
@@ -52,7 +52,7 @@ async def whole_result(
         record, body = next(returned, None), transcript.load_artifact(connection, run.id, handle)
         if record is None or body is None:
             return None
-        if record.data.get("whole_digest") not in (None, audit.whole_digest(body)):
+        if record.data.get("whole_digest") not in (None, journal.digest_of(body)):
             raise HTTPException(409, CHANGED)
         return record.call_id, body.decode(errors="replace")
 

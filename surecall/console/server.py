@@ -1,6 +1,5 @@
 """Putting the console together, and serving it."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Sequence
@@ -17,6 +16,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from surecall._utils.web_server import listen, serving_app, url_of
+from surecall.admin.sweeping import Sweep, in_background
 from surecall.codec.connection import with_codec
 from surecall.console import (
     Console,
@@ -31,13 +31,12 @@ from surecall.console import (
     run_pages,
     sign_in,
 )
-from surecall.console.deciding import UNREACHABLE
+from surecall.console.deciding import UNREACHABLE, shown
 from surecall.console.forms import MAX_BODY_BYTES
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
 from surecall.console.site import Guest, Site, read_settings
-from surecall.console.sweep import Sweep
-from surecall.protocol.errors import SurecallError, UnreadablePayload
+from surecall.protocol.errors import InvalidRequest, SurecallError, UnreadablePayload
 from surecall.store import accounts
 from surecall.store.indexing import keep_indexed
 from surecall.store.tenants import TenantStore
@@ -77,16 +76,11 @@ async def serving(
         async with (
             TenantStore.open(None, database_url) as store,
             serving_app(create_app(Site(store, temporal, settings, url, guest)), listener),
+            in_background(Sweep(temporal, store).run_forever()),
+            in_background(keep_indexed(store)),
         ):
-            sweeping = asyncio.create_task(Sweep(temporal, store).run_forever())
-            indexing = asyncio.create_task(keep_indexed(store))
-            try:
-                landing = "next=/chat&" if agents else ""
-                yield Console(url, f"{url}/sign-in?{landing}key={guest.key}" if guest else f"{url}/sign-in")
-            finally:
-                sweeping.cancel()
-                indexing.cancel()
-                await asyncio.wait([sweeping, indexing])
+            landing = "next=/chat&" if agents else ""
+            yield Console(url, f"{url}/sign-in?{landing}key={guest.key}" if guest else f"{url}/sign-in")
 
 
 def create_app(site: Site) -> FastAPI:
@@ -120,7 +114,7 @@ async def _refusal(request: Request, error: HTTPException) -> Response:
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
     if error.status_code == 401:
         return await sign_in.ask_to_sign_in(request)
-    return render(request, "refusal.html", error.status_code, message=error.detail)
+    return render(request, "refusal.html", error.status_code, message=shown(error))
 
 
 async def _malformed(request: Request, error: RequestValidationError) -> Response:
@@ -142,5 +136,5 @@ async def _no_database(request: Request, error: OperationalError) -> Response:
 
 
 async def _failure(request: Request, error: SurecallError) -> Response:
-    status = 422 if str(error).startswith("refused:") else 503 if isinstance(error, UnreadablePayload) else 409
+    status = 422 if isinstance(error, InvalidRequest) else 503 if isinstance(error, UnreadablePayload) else 409
     return await _refusal(request, HTTPException(status, str(error)))

@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from surecall.console.access import guest_with
 from surecall.console.forms import posted_fields
-from surecall.console.language import LANGUAGE_COOKIE, Language
+from surecall.console.language import LANGUAGE_COOKIE
 from surecall.console.rendering import here, own_path, redirect, render
 from surecall.console.site import Site, ThisSite
+from surecall.protocol.reasons import Language
 from surecall.store import accounts
 
 BAD_TOKEN = "This token is wrong, revoked or expired."

@@ -10,6 +10,7 @@ from surecall._utils.text import dumps
 from surecall.evaluation.cases import Case, Expected
 from surecall.evaluation.matching import MATCHERS, NUMBER, matcher, matches
 from surecall.guards.permissions import forbidden
+from surecall.protocol.reasons import Reason
 from surecall.protocol.runs import Principal
 from surecall.tools.declaration import AnyTool
 
@@ -32,7 +33,7 @@ def mistakes(case: Case, tools: Mapping[str, AnyTool]) -> Mistakes:
                     yield from _in_arguments(call, tool, place)
 
 
-def _forbidden(tool: AnyTool, case: Case) -> str | None:
+def _forbidden(tool: AnyTool, case: Case) -> Reason | None:
     return forbidden(tool.name, tool.policy.effect, tool.policy.roles, Principal(roles=case.roles))
 
 

@@ -11,26 +11,28 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from surecall.activities import bookkeeping
-from surecall.activities.calls.arguments import Arguments, load_arguments
 from surecall.activities.calls.results import record_result
 from surecall.activities.dispatch import call_tool
+from surecall.activities.model.asking import ask_model
 from surecall.activities.model.route import route
-from surecall.activities.model.think import think
 from surecall.activities.runtime import Runtime
+from surecall.core.call import Ended
 from surecall.evaluation.cases import Case, Expected, Turn
 from surecall.evaluation.judging import Judge, Proposal, Verdict
 from surecall.evaluation.results import MadeCall, TurnResult
 from surecall.guards.grounding.trust import trust_in
 from surecall.guards.secrets import scrub
-from surecall.protocol.calls import Call, CallResult, OpenCall, Settled
+from surecall.protocol.arguments import Arguments
+from surecall.protocol.calls import Call, CallResult, Settled
 from surecall.protocol.messages import Note, OpenRun, Route, RunCall
 from surecall.protocol.runs import RunRef
 from surecall.store import audit
+from surecall.store.arguments import load_arguments
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import shape
 from surecall.workflows import loop
-from surecall.workflows.state import Ending, Queued, RunState
+from surecall.workflows.state import Ending, OpenCall, Queued, RunState
 
 T = TypeVar("T")
 WRITTEN, NOTHING_READ = "Done.", "There is no data."
@@ -47,7 +49,7 @@ class Trial:
         self._run = RunRef(
             id=new_id("eval"), user=case.user, roles=case.roles, tenant=case.tenant, context=case.context
         )
-        self._state = RunState(run=self._run, policy=runtime.policy, keep_open=True)
+        self._state = RunState(run=self._run, settings=runtime.settings, keep_open=True)
         self._secrets: set[str] = set()
         today = case.today or datetime.now(runtime.timezone).date()
         self._asked_at = int(datetime.combine(today, time(12), runtime.timezone).timestamp())
@@ -76,7 +78,7 @@ class Trial:
             elif isinstance(step, Route):
                 loop.take_offer(state, turn, await self._activity(route, step))
             else:
-                ending = loop.take_reply(state, turn, await self._activity(think, step))
+                ending = loop.take_reply(state, turn, await self._activity(ask_model, step))
             if ending:
                 return judge.break_off(f"it broke off ({ending.reason})", played.offered)
             calls, state.open_calls = state.open_calls, []
@@ -92,7 +94,7 @@ class Trial:
     async def _store_message(self, text: str) -> str:
         if not self._state.turns:
             return (await self._activity(bookkeeping.open_run, OpenRun(run=self._run, message=text))).message_id
-        return (await self._activity(bookkeeping.note, Note(run=self._run, kind="", once="", message=text))).message_id
+        return (await self._activity(bookkeeping.note, Note(run=self._run, message=text))).message_id
 
     async def _settle(self, calls: list[OpenCall], played: TurnResult) -> None:
         for each in calls:
@@ -107,7 +109,7 @@ class Trial:
                 settled = call.settled or await self._give_result(call, arguments, expected)
             shown = call.arguments or await self._as_proposed(call)
             played.calls.append(MadeCall(tool=call.tool, arguments=shown, outcome=settled.outcome))
-            each.settled = settled
+            each.progress = each.progress.to(Ended(settled=settled))
 
     async def _as_proposed(self, call: Call) -> Any:
         """Arguments that are no JSON object are kept only in the audit."""
@@ -134,16 +136,19 @@ class Trial:
         shown = CallResult(
             text=shaped.text, is_json=shaped.is_json, note=shaped.note, handle=handle if shaped.whole else ""
         )
-        echoes = trust_in(shaped.whole or shaped.text, policy.trusted, [arguments.input, arguments.runs_as])
-        settled = record_result(work, call, shown, handle=handle, echoes=echoes)
+        trust = trust_in(shaped.whole or shaped.text, policy.trusted, [arguments.input, arguments.runs_as])
+        settled = record_result(work, call, shown, handle=handle, trust=trust)
         await self._runtime.store.write(work.save)
         return settled
 
     async def _activity(self, handler: Callable[[Runtime, Any], Awaitable[T]], request: Any) -> T:
         """Retries as Temporal would. It is the activity that says when to give up."""
+        id = new_id("a")
         for attempt in itertools.count(1):
             environment = ActivityEnvironment()
-            environment.info = dataclasses.replace(environment.info, attempt=attempt, workflow_id=self._run.id)
+            environment.info = dataclasses.replace(
+                environment.info, attempt=attempt, workflow_id=self._run.id, activity_id=id
+            )
             try:
                 return await environment.run(handler, self._runtime, request)
             except ApplicationError as error:

@@ -39,8 +39,8 @@ class Guard(ABC):
     """A rule for a parameter's values. On a list, a mapping or a model it is asked about each value inside."""
 
     @abstractmethod
-    def permits(self, value: Any, ctx: ToolContext) -> bool:
-        """Only `True` permits the value."""
+    def permits(self, value: Any, ctx: ToolContext) -> object:
+        """`True` permits the value. So does an `Approval` or a `Limit`, on that condition. Anything else refuses it."""
 
 
 AnyGuard = Grounded | Guard

@@ -18,6 +18,10 @@ class DeclarationError(SurecallError):
     """A tool or an agent is declared in a way that cannot work."""
 
 
+class InvalidRequest(SurecallError):
+    """What a client was given to send is malformed or too large, so it was not sent."""
+
+
 class NotSent(SurecallError):
     """A decision did not reach Temporal, so it changes nothing."""
 
@@ -37,6 +41,10 @@ class ToolError(Exception):
         super().__init__(message)
         self.retryable = retryable or retry_after is not None
         self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+
+
+class ToolCrashed(Exception):
+    """A tool in another process ended with an error that it did not mean to raise."""
 
 
 class OutcomeUnknown(Exception):

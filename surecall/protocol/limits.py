@@ -14,7 +14,7 @@ MAX_RESULT_BYTES = 100 * 1024 * 1024
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 HOOK_SECONDS = 10  # for each validator or hook that checks a call
 MAX_HOOKS = 24  # validators and hooks for one call
-MAX_LOCKS = 1000  # for one write
+MAX_RESERVATIONS = 1000  # of one write, for each of its key, its lock and its limits
 MAX_SHOWN_CHARS = 60_000  # of one result; escaped as JSON it still fits a payload
 
 # How the 512 KiB of one Temporal payload are divided.

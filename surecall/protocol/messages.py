@@ -5,12 +5,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from surecall.protocol.calls import Call, CallResult, Grant, Ticket, Unrecorded
+from surecall.protocol.calls import Call, CallResult, Grant, RequestId
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import (
     Attachment,
     CallRecord,
     Completion,
+    Decision,
+    DecisionReply,
     Notice,
     OutputRequest,
     Pending,
@@ -21,11 +23,13 @@ from surecall.protocol.payloads import (
     Usage,
     Utterance,
 )
+from surecall.protocol.reasons import Reason
 from surecall.protocol.runs import Budget, RunKind, RunRef, RunSettings
 from surecall.protocol.sessions import CallReply
 
 HEARTBEAT_SECONDS = 8.5  # Temporal Cloud bills each heartbeat, and a longer timeout delays recovery from a crash
 CALL_SLACK_SECONDS = 15  # added to the timeouts of a tool and its hooks, for a short rate-limit wait and the record
+CHECKS_SECONDS = 120  # for the checks of all the calls of one reply
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 
 
@@ -47,12 +51,13 @@ class OpenRun(HistoryModel):
     kind: RunKind = "agent"
     parent: Parent | None = None
     history: list[Utterance] = []
+    is_reset: bool = False  # the store must then know the run already
     any_tenant: bool = False  # set for an undo that names no tenant
     attachments: list[Attachment] = []
 
 
 class Opened(HistoryModel):
-    policy: RunSettings = Field(default_factory=RunSettings)
+    settings: RunSettings = Field(default_factory=RunSettings)
     message_id: str = ""
     run_id: str = ""  # of the run to undo
     inherited: dict[str, Any] = {}  # the tenant and the context of the run to undo
@@ -61,8 +66,8 @@ class Opened(HistoryModel):
 
 class Route(HistoryModel):
     run: RunRef
-    head: str = ""
-    fresh: list[str] = []
+    last_step: str = ""
+    new_messages: list[str] = []
     offered: list[str] = []  # at the end of the last turn
 
 
@@ -71,11 +76,11 @@ class Offered(HistoryModel):
     usage: Usage = Field(default_factory=Usage)
 
 
-class Think(HistoryModel):
+class AskModel(HistoryModel):
     run: RunRef
     asked_at: int  # when the turn began
-    head: str = ""
-    fresh: list[str] = []  # the messages since `head`
+    last_step: str = ""
+    new_messages: list[str] = []  # the messages since `last_step`
     offered: list[str] | None = None  # None: every tool that the run may use
     tool_choice: str = "auto"
     model: int = 0
@@ -94,15 +99,16 @@ class ModelFailure(HistoryModel):
     retry_after: float | None = None  # the seconds that the provider asked for
 
 
-class Closed(Seal):
+class Closed(Seal, HistoryModel):
     """The seal of a run's audit, with the ledger's list of its writes and its child agents' writes."""
 
     writes: list[CallRecord] | None = None  # those that happened
     writes_omitted: int = 0
     in_doubt: list[CallRecord] = []
+    not_reached: list[CallRecord] = []  # by an undo that ended early
 
 
-class Thought(HistoryModel):
+class ModelReply(HistoryModel):
     tokens: tuple[int, int] = (0, 0)
     cached_tokens: int = 0
     cost: float | None = None
@@ -115,19 +121,19 @@ class Thought(HistoryModel):
         )
 
 
-class Answered(Thought):
-    head: str
+class Answered(ModelReply):
+    last_step: str
     answer: str
     output: Any = None
     seal: Closed | None = None  # set if this step also closed the run in the store
 
 
-class Proposed(Thought):
-    head: str
+class Proposed(ModelReply):
+    last_step: str
     calls: list[Call]
 
 
-class Unusable(Thought):
+class Unusable(ModelReply):
     problem: str
     refused: bool = False  # the model declined, so it is not asked again
 
@@ -147,11 +153,13 @@ class CheckProposal(HistoryModel):
 
     run: RunRef
     tool: str
-    ticket: Ticket
+    request_id: RequestId
     arguments: dict[str, Any] = {}
     call_id: str = ""  # of the call that the caller has been waiting for
     edited_to: str = ""  # the intent of the write that an approver made of an equal proposal
-    open_writes: dict[str, str] = {}  # call ids by intent
+    step: int = 0  # calls that are open together have the same
+    write_id: str = ""  # stays the same if the caller sends the call again, even to a new session
+    open_writes: list[Call] = []
     recent_writes: list[str] | None = None  # in a turnless session, the calls that an equal write would repeat
 
 
@@ -176,33 +184,38 @@ class CheckEdit(HistoryModel):
 
 class Refused(HistoryModel):
     reason: str
+    cause: Reason | None = None
     call: Call | None = None  # the call as it was before the edit, if it now has other facts to show
+
+
+class Finding(HistoryModel, frozen=True):
+    """What the workflow learnt while the call waited."""
+
+    kind: Literal["not_happened", "completed", "overdue"]
+    about: str  # the token of the attempt in doubt, or the id of the deferral
 
 
 class RunCall(HistoryModel):
     call: Call
     run: RunRef
     grant: Grant | None = None
-    spent: int = 0  # attempts that earlier activities have used
-    not_happened: str = ""  # the claim whose write, a person says, did not happen
+    attempts_used: int = 0  # by earlier activities
+    finding: Finding | None = None
     may_yield: bool = False  # if it starts late, it returns first, so that the workflow can read new decisions
-    is_deferred: bool = False  # the tool has returned `Deferred`
-    timed_out: str = ""  # the deferral whose time has run out
-    doubt: str = ""  # why the last attempt is in doubt, if the store could not record that
 
 
 class RetryLater(HistoryModel):
     seconds: float
-    spent: int = 0
+    attempts_used: int = 0
     throttled: bool = False
     # Running: an earlier attempt is still running; busy: another write is in its way.
-    cause: Literal["", "yielded", "running", "busy"] = ""
+    cause: Literal["", "yielded", "running", "busy", "paused"] = ""
 
 
 class InDoubt(HistoryModel):
     token: str
-    detail: str = ""
-    spent: int = 0
+    cause: Reason
+    attempts_used: int = 0
 
 
 class Waits(HistoryModel):
@@ -212,26 +225,27 @@ class Waits(HistoryModel):
     timeout: float
     text: str = ""  # the reference, or the question
     deferral: str = ""
-    spent: int = 0
+    attempts_used: int = 0
 
 
 class RecordLate(HistoryModel):
     run: RunRef
     call: Call
-    outcome: Unrecorded
+    outcome: dict[str, Any]  # the state `Unrecorded`
 
 
 class Deferral(HistoryModel):
     """A call that waits for a completion, as `CompleteCall` finds it."""
 
     id: str
-    key: str  # the call's ledger key, or for a read its id
+    key: str  # the id of the write, or of the call if it is a read
     agent: str
     workflow_id: str
 
 
 class CompletionStored(HistoryModel):
     is_new: bool = False
+    is_conflict: bool = False
     deferrals: list[Deferral] = []
 
 
@@ -239,7 +253,7 @@ class AskAgain(HistoryModel):
     """The last check found something that the approvers have not seen, so they are asked again."""
 
     call: Call
-    spent: int = 0
+    attempts_used: int = 0
 
 
 class Withdraw(HistoryModel):
@@ -267,7 +281,6 @@ class Settle(HistoryModel):
     run: RunRef
     call: Call
     told: CallResult  # the result to record
-    once: str
     happened: bool = False
     same_as: str = ""  # the id of a stored message whose text to use
     repeat_of: str = ""
@@ -277,19 +290,20 @@ class Note(HistoryModel):
     """One audit record, with the change that it makes to the list of pending calls."""
 
     run: RunRef
-    kind: str
-    once: str
+    kind: str = ""
     data: dict[str, Any] = {}
     call: Call | None = None
     pending: Pending | None = None
     message: str = ""  # a user's message to store
     answers: str = ""  # the call whose question that message answers
     attachments: list[Attachment] = []
+    verdict: Decision | None = None  # on a call that has ended, whose write may still be in doubt
 
 
 class Noted(HistoryModel):
     message_id: str = ""
     outdated: bool = False  # the write that people were to be asked about has ended meanwhile
+    reply: DecisionReply | None = None  # the write's answer to the verdict
 
 
 class Notify(HistoryModel):
@@ -306,6 +320,7 @@ class TellEnd(HistoryModel):
 
 class Resumable(HistoryModel):
     state: dict[str, Any]  # as the run ended
+    is_current: bool = False  # its fields have today's names
     execution: str = ""  # the resumed execution that it ended in, if any
 
 
@@ -336,13 +351,14 @@ class CloseRun(HistoryModel):
     usage: Usage
     reason: str = ""
     kind: RunKind = "agent"
+    unfinished_undo: PlanUndo | None = None
 
 
 # No tool's name has a dot, so these cannot clash with one.
 ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     OpenRun: "surecall.open",
     Route: "surecall.route",
-    Think: "surecall.think",
+    AskModel: "surecall.think",
     CheckDirect: "surecall.check",
     CheckProposal: "surecall.check_proposal",
     ListTools: "surecall.list_tools",
@@ -361,4 +377,5 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     TellEnd: "surecall.tell_end",
     ResumeRequest: "surecall.find_resumable",
     Reopen: "surecall.reopen",
+    Decision: "surecall.settle_write",
 }

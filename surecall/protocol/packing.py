@@ -15,13 +15,16 @@ from surecall.protocol.errors import UnreadablePayload
 T = TypeVar("T")
 
 _PLAIN_ENCODINGS = {b"", b"json/plain", b"json/protobuf", b"binary/null", b"binary/plain", b"binary/protobuf"}
+FORMAT = "surecall-format"  # a payload's metadata has this key from release 0.3 on
+_PUBLIC = {"encoding": b"json/plain"}
+_INTERNAL = {**_PUBLIC, FORMAT: b"3"}
 
 
 class HistoryModel(BaseModel):
     """A model that is serialized without the fields that hold their default.
 
-    Temporal's histories record it. So a field may be added, with a default, but is never renamed, and a default never
-    changes.
+    Temporal's histories and the store record it. So a field may be added, with a default, and a default never changes.
+    A field that is renamed needs an entry in `earlier_releases.py`.
     """
 
     def plain(self) -> dict[str, Any]:
@@ -29,10 +32,9 @@ class HistoryModel(BaseModel):
 
 
 def pack(value: BaseModel, *, omit_defaults: bool = False) -> RawValue:
-    data = value.__pydantic_serializer__.to_json(
-        value, exclude_defaults=omit_defaults or isinstance(value, HistoryModel)
-    )
-    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+    is_internal = isinstance(value, HistoryModel)
+    data = value.__pydantic_serializer__.to_json(value, exclude_defaults=omit_defaults or is_internal)
+    return RawValue(Payload(metadata=_INTERNAL if is_internal else _PUBLIC, data=data))
 
 
 def unpack(kind: type[T] | UnionType, raw: RawValue) -> T:

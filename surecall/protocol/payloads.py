@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from surecall.protocol.attachments import Attachment as Attachment
 from surecall.protocol.limits import MAX_ATTACHMENTS, MAX_CONTEXT_BYTES, MAX_HISTORY_LINES, MAX_RESULT_BYTES
+from surecall.protocol.reasons import Reason, invalid_fields
 
 Effect = Literal["read", "write", "dangerous"]
 ErrorType = Literal[
@@ -38,7 +39,7 @@ PendingKind = Literal["approval", "unknown_outcome", "external", "question"]
 Notice = Literal["new", "reminder", "escalation"]
 Verdict = Literal["approve", "reject", "happened", "not_happened"]
 Consequence = Literal[
-    "approved", "more_votes", "other_approvers", "repeat", "rejected", "happened", "retry", "conflict"
+    "approved", "more_votes", "other_approvers", "repeat", "rejected", "happened", "retry", "not_happened", "conflict"
 ]
 Tenant = Annotated[str, StringConstraints(max_length=256, pattern=r"^[^\x00-\x1f\x7f]*$")]  # "" is the default one
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)]
@@ -146,7 +147,8 @@ class Completion(Incoming):
 
 class CompletionReply(BaseModel):
     # `stored`: no call has returned the reference yet. `repeated`: an earlier completion of it stands.
-    state: Literal["delivered", "stored", "repeated", "queued"]
+    # `conflict`: an earlier one said the opposite, so the write is in doubt.
+    state: Literal["delivered", "stored", "repeated", "conflict", "queued"]
 
 
 class OutputRequest(Incoming):
@@ -181,6 +183,15 @@ class DecisionReply(BaseModel):
     state: Literal["counted", "queued", "refused"] = "refused"
     follows: Consequence | None = None  # what happens next, if it was counted
     detail: str = ""  # the same, in words
+    cause: Reason | None = None  # what `reason` is made of
+
+    @classmethod
+    def counted(cls, follows: Consequence) -> Self:
+        return cls(accepted=True, follows=follows, detail=str(Reason(code=follows)))
+
+    @classmethod
+    def refused(cls, why: Reason) -> Self:
+        return cls(accepted=False, reason=str(why), cause=why)
 
     @model_validator(mode="after")
     def _accepted_is_counted(self) -> Self:
@@ -213,7 +224,7 @@ class LimitUse(BaseModel):
     amount: Decimal
 
 
-class Briefing(BaseModel):
+class ApprovalDetails(BaseModel):
     """What an approver is told beside the arguments."""
 
     preview: str | dict[str, Any] | None = None
@@ -221,9 +232,10 @@ class Briefing(BaseModel):
     earlier: EarlierWrite | None = None
     limits: list[LimitUse] = []
     detail: str = ""
+    cause: Reason | None = None  # what `detail` is made of
 
 
-class Pending(Briefing):
+class Pending(ApprovalDetails):
     call_id: str
     kind: PendingKind
     tool: str
@@ -261,6 +273,7 @@ class CallRecord(BaseModel):
     effect: Effect | None = None  # None for a name that is no tool
     error: str = ""
     repeat_of: str = ""  # the earlier write whose result this call got, in place of running
+    undone: bool = False  # of a write that happened: it has since been taken back
 
     @property
     def is_write(self) -> bool:
@@ -337,12 +350,7 @@ def tool_error_text(error_type: str, message: str) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    """Lists each field with the rule that it broke. The values are left out, since they may be secret."""
-    problems = [
-        f"{'.'.join(map(str, item['loc'])) or 'the value'}: {item['msg'].removeprefix('Value error, ')}"
-        for item in error.errors(include_url=False, include_input=False)[:10]
-    ]
-    return "; ".join(problems)
+    return str(invalid_fields(error))
 
 
 class Waiting(Pending):
@@ -354,5 +362,6 @@ class Waiting(Pending):
     request: str
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema
+    has_ended: bool = False  # its call has ended, so the write waits by itself
     notice: Notice = "new"  # why a notifier is told of it
     notice_number: int = 0  # counts a wait's notices from 0, and is the same on a retry

@@ -35,6 +35,8 @@ class RunRef(Principal):
     via: list[str] = []  # the calls that handed the request down to this run, from the top
     agents: list[str] = []  # the agents that made those calls
     policies: list[str] = []  # those of them that have a policy
+    step: list[int] = []  # of the call that handed the request down to this run
+    is_conversation: bool = False  # its user is there to be asked: the top-level run is kept open, or is a session
 
     @property
     def root_id(self) -> str:
@@ -57,6 +59,7 @@ class RunSettings(HistoryModel):
     models: int = 1
     model_timeout: float = 300
     idle_timeout: float = 86400
+    approval_timeout: float | None = None
     unknown_outcome_timeout: float = 86400
     question_timeout: float = 86400
     outage_timeout: float = 900

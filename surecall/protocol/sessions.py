@@ -23,6 +23,7 @@ class SessionCall(Incoming):
     arguments: dict[str, Any] = {}
     id: Annotated[str, StringConstraints(max_length=256)] = ""  # sent again, it gives the same call
     call_id: Annotated[str, StringConstraints(max_length=64)] = ""  # of a call with no `id` that answered `waiting`
+    nonce: Annotated[str, StringConstraints(max_length=64)] = ""  # the same each time that such a call is sent
     detach: bool = False  # answer `waiting` once the call waits, in place of holding the update open
 
 

@@ -1,56 +1,17 @@
-"""The audit: one hash chain for each run."""
+"""The audit: a run's journal, read record by record, and checked against its seal."""
 
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, select
 
-from surecall._utils.text import dumps
-from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Seal
-from surecall.store.database import report_on_commit
-from surecall.store.tables import audit, runs
+from surecall.protocol.reasons import Reason, reason
+from surecall.store import journal, tables
 
-_HEAD = select(runs.c.audit_length, runs.c.audit_hash, runs.c.status, runs.c.is_indexed).where(
-    runs.c.id == bindparam("run")
-)
-_LOCKED_HEAD = _HEAD.with_for_update()
-_MOVE_HEAD = runs.update().where(runs.c.id == bindparam("run"))
-_MARKED = select(audit.c.seq).where(
-    audit.c.run_id == bindparam("run"), audit.c.seq > bindparam("after"), audit.c.once == bindparam("mark")
-)
-_INSERT = audit.insert()
 LATEST_TIME = 2.5e11  # near the end of the year 9999
-
-
-class RunNotFound(SurecallError):
-    def __init__(self, connection: Connection, run_id: str) -> None:
-        database = connection.engine.url.set(query={}).render_as_string(hide_password=True)
-        super().__init__(
-            f"the transcript of run {run_id} is not in {database}: give every worker and command of this agent the "
-            "same SURECALL_DATABASE_URL (or, for the default SQLite file, the same SURECALL_HOME)"
-        )
-
-
-class RunClosed(Exception):
-    """The run was stopped and sealed while this activity was under way. Nothing is stored, since nobody reads it."""
-
-
-def closing_mark(execution: str) -> str:
-    """The `once` of the record with which a workflow execution closes its run."""
-    return f"ended:{execution}"
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    at: float
-    kind: str
-    call_id: str
-    tool: str
-    data: str
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,69 +22,52 @@ class Record:
     call_id: str
     tool: str
     data: dict[str, Any]
-    hash: str
+    hash: str  # of its row
 
 
 @dataclass(frozen=True)
 class Verification:
     records: int
     sealed: int  # how many of them the run's result vouches for
-    problem: str | None
-    changed: int = 0  # the first record that is not as it was written
+    problem: Reason | None
+    changed: int = 0  # the first record of the first row that is not as it was written
 
 
-def _link(previous: str, run_id: str, seq: int, event: Event) -> str:
-    header = dumps([previous, run_id, seq, event.at, event.kind, event.call_id, event.tool])
-    return hashlib.sha256(f"{header}\n{event.data}".encode()).hexdigest()
+def _rows(
+    connection: Connection, run_id: str, after: int = 0, limit: int | None = None, text: str = ""
+) -> Iterator[Any]:
+    table = tables.journal
+    query = select(table).where(table.c.run_id == run_id, table.c.seq > after).order_by(table.c.seq).limit(limit)
+    if text:
+        text = text.replace("\0", "")
+        is_in_old_row = (table.c.words_digest == "") & table.c.words.contains(text, autoescape=True)
+        query = query.where(table.c.data.contains(text, autoescape=True) | is_in_old_row)
+    return iter(connection.execute(query))
 
 
-def whole_digest(body: bytes) -> str:
-    """Hashes a result that is too large for a record, so that the seal covers it."""
-    return hashlib.sha256(body).hexdigest()
-
-
-def append(connection: Connection, run_id: str, events: Sequence[Event], once: str = "", execution: str = "") -> Seal:
-    """Events that carry the same `once` as some of the run's recent ones are taken as a repeat, and left out.
-
-    With an `execution`, it raises `RunClosed` if that execution has closed the run.
-    """
-    head = connection.execute(_LOCKED_HEAD, {"run": run_id}).first()
-    if head is None:
-        raise RunNotFound(connection, run_id)
-    length, last, status, is_indexed = head
-
-    def has(mark: str) -> bool:
-        return connection.execute(_MARKED, {"run": run_id, "after": length - 1000, "mark": mark}).first() is not None
-
-    if execution and status != "open" and has(closing_mark(execution)):
-        raise RunClosed
-    if not events or (once and has(once)):
-        return Seal(records=length, hash=last)
-    rows = []
-    for event in events:
-        length += 1
-        last = _link(last, run_id, length, event)
-        described = {"at": event.at, "kind": event.kind, "call_id": event.call_id, "tool": event.tool}
-        rows.append({**described, "run_id": run_id, "seq": length, "data": event.data, "once": once, "hash": last})
-    connection.execute(_INSERT, rows)
-    stale = {"is_indexed": False} if is_indexed else {}  # setting a column rewrites its index, even to the same value
-    connection.execute(_MOVE_HEAD, {"run": run_id, "audit_length": length, "audit_hash": last, **stale})
-    report_on_commit(connection, rows)
-    return Seal(records=length, hash=last)
-
-
-def _rows(connection: Connection, run_id: str, after: int, limit: int | None, call_id: str = "") -> Iterator[Any]:
-    query = select(audit).where(audit.c.run_id == run_id, audit.c.seq > after).order_by(audit.c.seq).limit(limit)
-    return iter(connection.execute(query.where(audit.c.call_id == call_id) if call_id else query))
+def _records_in(row: Any) -> list[Record]:
+    try:
+        entries = journal.entries_in(row)
+    except _DAMAGE:  # `verify` says so
+        entries = [journal.Entry(row.at, "unreadable", "", "", {"unreadable": f"{row.data} {row.words}"})]
+    return [
+        Record(seq, sound_time(each.at), *each[1:], row.hash)
+        for seq, each in enumerate(entries, row.seq - len(entries) + 1)
+    ]
 
 
 def records(
     connection: Connection, run_id: str, after: int = 0, limit: int | None = None, *, call_id: str = ""
 ) -> list[Record]:
-    return [
-        Record(row.seq, sound_time(row.at), row.kind, row.call_id, row.tool, _data(row.data), row.hash)
-        for row in _rows(connection, run_id, after, limit, call_id)
-    ]
+    found = (each for row in _rows(connection, run_id, after, limit, call_id) for each in _records_in(row))
+    return [each for each in found if each.seq > after and call_id in ("", each.call_id)][:limit]
+
+
+def decision(connection: Connection, run_id: str, decision_id: str) -> dict[str, Any] | None:
+    """Returns the latest record of a decision, or None until it has been judged."""
+    found = [each for row in _rows(connection, run_id, text=decision_id) for each in _records_in(row)]
+    judged = [each.data for each in found if each.kind == "decision" and each.data.get("id") == decision_id]
+    return next((data for data in judged if data.get("accepted")), judged[-1] if judged else None)
 
 
 def sound_time(stored: object) -> float:
@@ -131,23 +75,23 @@ def sound_time(stored: object) -> float:
     return stored if isinstance(stored, float) and 0 < stored < LATEST_TIME else 0.0
 
 
-def _data(stored: str) -> dict[str, Any]:
+def _is_intact(row: Any, previous: str) -> bool:
     try:
-        return dict(json.loads(stored))
-    except (ValueError, TypeError):  # tampered with; `verify` says so
-        return {"unreadable": stored}
+        return journal.is_intact(row, previous)
+    except _DAMAGE:
+        return False
 
 
 def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verification:
     """Checks a run's hash chain against `seal`, which comes from Temporal and so survives a rewritten database."""
-    head = connection.execute(_HEAD, {"run": run_id}).first()
+    stored = connection.execute(select(tables.runs.c.audit_length).where(tables.runs.c.id == run_id)).scalar()
     sealed, length, last = seal.records if seal else 0, 0, ""
-    for row in _rows(connection, run_id, 0, None):
-        length += 1
-        last = _link(last, run_id, length, Event(sound_time(row.at), row.kind, row.call_id, row.tool, row.data))
-        if row.seq != length or row.hash != last:
-            return Verification(length, sealed, f"record {length} was changed or removed", length)
-        if seal and length == sealed and last != seal.hash:
-            return Verification(length, sealed, "the records were rewritten: they do not match the run's seal")
-    expected = max(sealed, head.audit_length if head else 1)
-    return Verification(length, sealed, f"the records after {length} were removed" if length < expected else None)
+    for row in _rows(connection, run_id):
+        first = length + 1
+        if not _is_intact(row, last):
+            return Verification(first, sealed, reason("record_changed", number=first), first)
+        length, last = row.seq, row.hash
+        if seal and first <= sealed <= length and (length, last) != (sealed, seal.hash):
+            return Verification(length, sealed, reason("records_rewritten"))
+    is_cut = length < max(sealed, 1 if stored is None else stored)
+    return Verification(length, sealed, reason("records_cut", number=length) if is_cut else None)

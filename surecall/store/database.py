@@ -3,35 +3,59 @@
 import asyncio
 import contextlib
 import contextvars
+import functools
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from surecall._utils.settings import Settings
 from surecall.protocol.errors import SurecallError
-from surecall.store.tables import REVISION, VERSION_TABLE
+from surecall.store.tables import REVISION, VERSION_TABLE, metadata
 
 P = ParamSpec("P")
 T = TypeVar("T")
-AuditRows = list[dict[str, Any]]
+Committed = list[tuple[str, Any]]  # the entries that a transaction has added to the journal of each run
 
 _OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
 _STARTUP_SECONDS = 5
 _MIGRATION_LOCK = 0x5375726563616C6C
 # Behind a pooler, each transaction may get another session, so it brings its own settings, in one round trip.
 # Locks need a fresh snapshot for each statement, and a worker that freezes in a transaction must not keep them.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+# A write is on disk when it commits, whatever the server's default. A stricter default is kept.
+_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+_DURABLE = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
+_BEGIN = {  # by whether it is SQLite, and whether it writes. One that only reads sees a single moment
+    (True, True): "BEGIN IMMEDIATE",
+    (True, False): "BEGIN",
+    (False, True): f"BEGIN ISOLATION LEVEL READ COMMITTED; {_IDLE}; {_DURABLE}",
+    (False, False): f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_IDLE}",
+}
+_SKIPPED: dict[URL, float] = {}  # the seconds by which a test has moved a store's clock on
 _SQLITE_OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY")
 _READ_ONLY = "25006"  # PostgreSQL's state on a standby, as during a failover
 _PATIENCE = contextvars.ContextVar[float | None]("patience", default=None)
 _FORMS = "sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME"
+
+
+@dataclass
+class Transaction:
+    is_retry: bool = False  # an earlier try may have committed
+    deferred: dict[str, tuple[Callable[[Connection, str, Any], object], Any]] = field(default_factory=dict)
+    committed: Committed = field(default_factory=list)
+
+
+def transaction_of(connection: Connection) -> Transaction:
+    """What is `deferred` is written just before the commit, in the order of its names."""
+    transaction: Transaction = connection.info["transaction"]
+    return transaction
 
 
 class Store:
@@ -40,7 +64,7 @@ class Store:
         url: str | None = None,
         *,
         migrate: bool = False,
-        on_audit: Callable[[AuditRows], Awaitable[None]] | None = None,
+        on_audit: Callable[[Committed], Awaitable[None]] | None = None,
     ) -> None:
         """`migrate` lets `open` change an older store. `on_audit` gets each transaction's records after its commit."""
         self._may_migrate, self._on_audit = migrate, on_audit
@@ -101,6 +125,10 @@ class Store:
         """Tries one transaction once, on the caller's thread. It needs no event loop, and skips `on_audit`."""
         return self._transact(lambda connection: work(connection, *args, **kwargs), writes=True)[0]
 
+    def skip_time(self, seconds: float) -> None:
+        """For tests. It holds for every `Store` of this process that has the same database."""
+        _SKIPPED[self._url] = _SKIPPED.get(self._url, 0) + seconds
+
     def _needs_migration(self, connection: Connection) -> bool:
         found = _revision(connection)
         if found is None or found == REVISION:
@@ -126,11 +154,11 @@ class Store:
             command.upgrade(settings, REVISION)
 
     async def _run(self, work: Callable[[Connection], T], writes: bool) -> T:
-        began, pause = time.monotonic(), 0.05
+        began, pause, is_retry, loop = time.monotonic(), 0.05, False, asyncio.get_running_loop()
         while True:
             try:
-                job = self._threads.submit(contextvars.copy_context().run, self._transact, work, writes)
-                result, audited = await asyncio.wrap_future(job)
+                job = functools.partial(contextvars.copy_context().run, self._transact, work, writes, is_retry)
+                result, audited = await loop.run_in_executor(self._threads, job)
                 break
             except DBAPIError as error:
                 patience = self._patience and (_PATIENCE.get() or self._patience)
@@ -140,19 +168,31 @@ class Store:
                 if is_permanent or time.monotonic() - began > patience:
                     raise
             await asyncio.sleep(pause)
-            pause = min(pause * 2, 1)
+            pause, is_retry = min(pause * 2, 1), True
         if audited and self._on_audit:
             await self._on_audit(audited)
         return result
 
-    def _transact(self, work: Callable[[Connection], T], writes: bool) -> tuple[T, AuditRows]:
+    def _transact(self, work: Callable[[Connection], T], writes: bool, is_retry: bool = False) -> tuple[T, Committed]:
         with self._engine.begin() as connection:
-            if not self._sqlite:
-                connection.exec_driver_sql(_BEGIN)
-            elif writes:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            connection.info["audited"] = []
-            return work(connection), connection.info.pop("audited")
+            connection.exec_driver_sql(_BEGIN[self._sqlite, writes])
+            transaction = connection.info["transaction"] = Transaction(is_retry)
+            result = work(connection)
+            for name, (write, content) in sorted(transaction.deferred.items()):
+                write(connection, name, content)
+            del connection.info["transaction"]
+            return result, transaction.committed
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Connection]:
+    """A transaction in an empty store in memory, which is thrown away."""
+    engine = create_engine("sqlite://")
+    with engine.connect() as connection:
+        metadata.create_all(connection)
+        connection.info["transaction"] = Transaction()
+        yield connection
+    engine.dispose()
 
 
 def is_outage(error: BaseException) -> bool:
@@ -189,27 +229,27 @@ def unless_outage() -> Iterator[None]:
             raise
 
 
-def report_on_commit(connection: Connection, rows: AuditRows) -> None:
-    connection.info.get("audited", []).extend(rows)
-
-
 def insert_new(connection: Connection, table: Table, row: dict[str, Any]) -> bool:
     """Whether the row was new."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    if (statement := _INSERTS.get((insert, table))) is None:
-        statement = insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
-        _INSERTS[insert, table] = statement
-    return connection.execute(statement, row).rowcount == 1
+    return connection.execute(_insert_new(connection.dialect.name, table), row).rowcount == 1
 
 
-_INSERTS: dict[tuple[Any, Table], Any] = {}
+def insert_all_new(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
+    connection.execute(_insert_new(connection.dialect.name, table), rows)
+
+
+@functools.cache
+def _insert_new(dialect: str, table: Table) -> Insert:
+    insert = sqlite.insert if dialect == "sqlite" else postgresql.insert
+    return insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
 
 
 def clock(connection: Connection) -> float:
     """Returns the database's time, so that all workers use one clock. With SQLite they are on one host anyway."""
+    skipped = _SKIPPED.get(connection.engine.url, 0) if _SKIPPED else 0
     if connection.dialect.name == "sqlite":
-        return time.time()
-    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+        return time.time() + skipped
+    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()) + skipped
 
 
 def serialize_on(connection: Connection, names: Iterable[str]) -> None:

@@ -5,52 +5,56 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, select
 
 from surecall._utils.text import digest
-from surecall.protocol.calls import CallResult
-from surecall.protocol.messages import Deferral, RunCall
+from surecall.protocol.messages import CompletionStored, Deferral
 from surecall.protocol.payloads import Completion
+from surecall.protocol.runs import RunRef
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import completions, deferrals
 
 _MATCH = (completions.c.reference == deferrals.c.reference) & (completions.c.tenant == deferrals.c.tenant)
-_WITH_COMPLETION = select(deferrals, completions.c.body).outerjoin_from(deferrals, completions, _MATCH)
+_WITH_COMPLETION = select(deferrals, completions.c.body, completions.c.is_contradicted).outerjoin_from(
+    deferrals, completions, _MATCH
+)
 _MOST_WAITERS = 1000  # reads may share a reference
 
 
 @dataclass(frozen=True)
 class StoredDeferral:
     id: str
-    claim: str
+    key: str
+    attempt: str  # the token of the write's attempt; empty for a read
     reference: str
-    request: RunCall
     seconds_left: float
     completion: Completion | None
-    result: CallResult | None
+    arrived: int  # how many completions count: the first, and then one that says the opposite
+    applied: int  # how many of them its write has been given
 
 
-def add(connection: Connection, request: RunCall, waiter: Deferral, claim: str, reference: str, until: float) -> bool:
-    """Stores a deferral.
-
-    Returns False if another write has the reference, since a completion could then mean either.
-    """
-    run, same = request.run, (deferrals.c.reference == reference, deferrals.c.tenant == request.run.tenant)
+def add(connection: Connection, run: RunRef, waiter: Deferral, attempt: str, reference: str, seconds: float) -> None:
     serialize_on(connection, [digest(run.tenant, reference)])
-    other_writes = select(deferrals.c.id).where(*same, deferrals.c.key != waiter.key, deferrals.c.claim != "")
-    if claim and connection.execute(other_writes.limit(1)).first():
-        return False
-    row = {**dict(waiter), "claim": claim, "reference": reference, "root_id": run.root_id, "tenant": run.tenant}
-    times = {"at": clock(connection), "until": until}
-    insert_new(connection, deferrals, {**row, **times, "request": request.plain(), "result": None})
-    return True
+    row = {**dict(waiter), "attempt": attempt, "reference": reference, "root_id": run.root_id, "tenant": run.tenant}
+    now = clock(connection)
+    insert_new(connection, deferrals, {**row, "at": now, "until": now + seconds, "applied": 0})
 
 
-def complete(connection: Connection, completion: Completion) -> tuple[bool, list[Deferral]]:
-    """Stores a completion. Returns whether it is the first for its reference, and the calls that wait for it."""
+def complete(connection: Connection, completion: Completion) -> CompletionStored:
+    """The first completion of a reference stands. A later one counts only if it says the opposite."""
     serialize_on(connection, [digest(completion.tenant, completion.reference)])
     row = {"reference": completion.reference, "tenant": completion.tenant, "at": clock(connection)}
-    is_new = insert_new(connection, completions, {**row, "body": completion.model_dump(mode="json")})
+    body = completion.model_dump(mode="json")
+    stored = CompletionStored(
+        is_new=insert_new(connection, completions, {**row, "body": body, "is_contradicted": False})
+    )
+    same = (completions.c.reference == completion.reference, completions.c.tenant == completion.tenant)
+    if not stored.is_new:
+        first = Completion(**connection.execute(select(completions.c.body).where(*same)).scalar_one())
+        if bool(first.error) != bool(completion.error):
+            connection.execute(completions.update().where(*same).values(is_contradicted=True))
+            stored.is_conflict = True
     waiters = select(*(deferrals.c[name] for name in Deferral.model_fields)).limit(_MOST_WAITERS)
-    same = (deferrals.c.reference == completion.reference, deferrals.c.tenant == completion.tenant)
-    return is_new, [Deferral(**each) for each in connection.execute(waiters.where(*same)).mappings()]
+    waiters = waiters.where(deferrals.c.reference == completion.reference, deferrals.c.tenant == completion.tenant)
+    stored.deferrals = [Deferral(**each) for each in connection.execute(waiters).mappings()]
+    return stored
 
 
 def get(connection: Connection, id: str) -> StoredDeferral | None:
@@ -65,31 +69,15 @@ def _first(connection: Connection, which: ColumnElement[bool]) -> StoredDeferral
     row = connection.execute(_WITH_COMPLETION.where(which).order_by(deferrals.c.at.desc()).limit(1)).first()
     if row is None:
         return None
-    completion = Completion(**row.body) if row.body else None
-    result = None if row.result is None else CallResult(**row.result)
-    left = row.until - clock(connection)
-    return StoredDeferral(row.id, row.claim, row.reference, RunCall(**row.request), left, completion, result)
+    completion, left = Completion(**row.body) if row.body else None, row.until - clock(connection)
+    arrived = 1 + row.is_contradicted if completion else 0
+    return StoredDeferral(row.id, row.key, row.attempt, row.reference, left, completion, arrived, row.applied)
 
 
-def hand_over(connection: Connection, id: str, request: RunCall, workflow_id: str) -> None:
-    """Moves a deferral to another call, which waits for the same write after a reset or in a later turn."""
-    _update(connection, id, request=request.plain(), workflow_id=workflow_id)
-
-
-def expire(connection: Connection, id: str) -> None:
-    _update(connection, id, until=0)
-
-
-def set_result(connection: Connection, id: str, result: CallResult) -> bool:
-    """Stores a deferral's result. Returns False if it already has one."""
-    stored = connection.execute(select(deferrals.c.result).where(deferrals.c.id == id).with_for_update()).all()
-    if is_open := bool(stored) and stored[0].result is None:
-        _update(connection, id, result=result.plain())
-    return is_open
-
-
-def _update(connection: Connection, id: str, /, **values: object) -> None:
-    connection.execute(deferrals.update().where(deferrals.c.id == id).values(**values))
+def mark_applied(connection: Connection, deferral: StoredDeferral) -> bool:
+    """Returns False if another transaction has applied a completion since the deferral was read."""
+    unchanged = (deferrals.c.id == deferral.id, deferrals.c.applied == deferral.applied)
+    return connection.execute(deferrals.update().where(*unchanged).values(applied=deferral.arrived)).rowcount == 1
 
 
 def delete_of_family(connection: Connection, root_id: str) -> None:

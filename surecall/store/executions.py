@@ -1,5 +1,6 @@
 """What only Temporal knows about a stored run: whether it was terminated or reset, and its seal."""
 
+from temporalio import activity
 from temporalio.client import (
     Client,
     WorkflowExecutionDescription,
@@ -28,6 +29,16 @@ async def describe(
 
 def is_running(execution: WorkflowExecutionDescription | None) -> bool:
     return execution is not None and execution.status == WorkflowExecutionStatus.RUNNING
+
+
+async def is_awaited(temporal: Client, info: activity.Info) -> bool:
+    """Whether the workflow still waits for this activity."""
+    execution = await describe(temporal, info.workflow_id or "", info.workflow_run_id)
+    if execution is None or not is_running(execution):
+        return False
+    return info.is_local or any(
+        each.activity_id == info.activity_id for each in execution.raw_description.pending_activities
+    )
 
 
 async def is_open(temporal: Client, run: StoredRun) -> bool:

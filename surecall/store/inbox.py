@@ -1,6 +1,5 @@
 """What one person has been asked."""
 
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -23,9 +22,9 @@ from sqlalchemy import (
 from surecall._utils.text import dumps, fold
 from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
-from surecall.store.audiences import FORMERLY, of_roles, of_user
 from surecall.store.audit import records
-from surecall.store.tables import Label, audiences, audit, pending, runs
+from surecall.store.recipients import FORMERLY, of_roles, of_user
+from surecall.store.tables import Label, pending, recipients, runs
 from surecall.store.timeline import CallRecords, calls_in
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
@@ -66,15 +65,15 @@ def count(connection: Connection, person: Person, only: Filters = EVERYTHING) ->
 
 
 def _walks(person: Person, only: Filters, limit: int, after: str = "") -> CompoundSelect[Any]:
-    place = (audiences.c.asked_at, audiences.c.call_id)
-    waiting = select(*place).where(audiences.c.waits, audiences.c.barred != fold(person.name))
-    waiting = waiting.where(*_by_index(audiences, person))
+    place = (recipients.c.asked_at, recipients.c.call_id)
+    waiting = select(*place).where(recipients.c.waits, recipients.c.barred != fold(person.name))
+    waiting = waiting.where(*_by_index(recipients, person))
     if only != EVERYTHING:
-        waiting = waiting.join(pending, pending.c.call_id == audiences.c.call_id).where(*_conditions(only))
+        waiting = waiting.join(pending, pending.c.call_id == recipients.c.call_id).where(*_conditions(only))
     if after:
         moment, _, call_id = after.partition("-")
         waiting = waiting.where(tuple_(*place) > (float(moment), call_id))
-    walks = (waiting.where(each).order_by(*place).limit(limit).subquery().select() for each in _audiences(person))
+    walks = (waiting.where(each).order_by(*place).limit(limit).subquery().select() for each in _recipients(person))
     return union(*walks).limit(limit)
 
 
@@ -82,18 +81,11 @@ def _conditions(only: Filters) -> Iterator[ColumnElement[bool]]:
     if only.agent:
         yield func.lower(pending.c.agent) == func.lower(type_coerce(only.agent, Label))
     if only.user:
-        spellings = (audiences.c.barred == fold(only.user), audiences.c.audience == of_user(only.user))
+        spellings = (recipients.c.barred == fold(only.user), recipients.c.recipient == of_user(only.user))
         yield or_(pending.c.user == only.user, *spellings)
     if only.tool:  # PostgreSQL's JSON functions refuse a body that holds a NUL
         body = type_coerce(pending.c.body, Label)
         yield body.icontains(f',"tool":{dumps(only.tool)},"arguments":', autoescape=True)
-
-
-def waiting_outside(connection: Connection, limit: int) -> list[Waiting]:
-    """The oldest calls that wait for a completion."""
-    mentions = type_coerce(pending.c.body, Label).contains('"kind":"external"')
-    bodies = connection.execute(select(pending.c.body).where(mentions).order_by(pending.c.asked_at).limit(limit))
-    return [Waiting(**body) for body in bodies.scalars() if body["kind"] == "external"]
 
 
 def records_of_call(connection: Connection, run_id: str, call_id: str) -> CallRecords | None:
@@ -102,19 +94,12 @@ def records_of_call(connection: Connection, run_id: str, call_id: str) -> CallRe
 
 def run_of_call(connection: Connection, call_id: str) -> str | None:
     """Finds the run that made a call, even after the call has stopped waiting."""
-    return connection.execute(select(audiences.c.run_id).where(audiences.c.call_id == call_id).limit(1)).scalar()
+    return connection.execute(select(recipients.c.run_id).where(recipients.c.call_id == call_id).limit(1)).scalar()
 
 
 def of_run(connection: Connection, run_id: str) -> list[Waiting]:
     query = select(pending.c.body).where(pending.c.run_id == run_id)
     return [Waiting(**body) for body in connection.execute(query).scalars()]
-
-
-def decision_record(connection: Connection, run_id: str, decision_id: str) -> dict[str, Any] | None:
-    """Returns the audit's record of a decision, or None until the run has judged it."""
-    mentions = (audit.c.kind == "decision", audit.c.data.contains(decision_id, autoescape=True))
-    found = connection.execute(select(audit.c.data).where(audit.c.run_id == run_id, *mentions).order_by(audit.c.seq))
-    return next((data for data in map(json.loads, found.scalars()) if data.get("id") == decision_id), None)
 
 
 def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
@@ -123,9 +108,9 @@ def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
 
 def _asked_in(person: Person, root_id: str) -> Select[str]:
     member = runs.alias("member")
-    query = select(audiences.c.call_id).join(member, member.c.id == audiences.c.run_id)
-    # IS TRUE keeps the planner off the audience's index.
-    return query.where(member.c.root_id == root_id, or_(*_audiences(person)).is_(True))
+    query = select(recipients.c.call_id).join(member, member.c.id == recipients.c.run_id)
+    # IS TRUE keeps the planner off the recipient's index.
+    return query.where(member.c.root_id == root_id, or_(*_recipients(person)).is_(True))
 
 
 def _by_index(table: Table, person: Person) -> list[ColumnElement[bool]]:
@@ -133,10 +118,10 @@ def _by_index(table: Table, person: Person) -> list[ColumnElement[bool]]:
     return [] if person.all_tenants else [table.c.tenant == person.tenant]
 
 
-def _audiences(person: Person) -> list[ColumnElement[bool]]:
+def _recipients(person: Person) -> list[ColumnElement[bool]]:
     """A role counts in each tenant that the person can see, and their name only in their own."""
-    by_name = (audiences.c.audience == of_user(person.name)) & (audiences.c.tenant == person.tenant)
-    return [by_name, *(audiences.c.audience == audience for audience in of_roles(person.roles))]
+    by_name = (recipients.c.recipient == of_user(person.name)) & (recipients.c.tenant == person.tenant)
+    return [by_name, *(recipients.c.recipient == recipient for recipient in of_roles(person.roles))]
 
 
 def executions(connection: Connection, after: str, limit: int) -> dict[str, str]:
@@ -148,8 +133,8 @@ def executions(connection: Connection, after: str, limit: int) -> dict[str, str]
 def set_listed(connection: Connection, executions: Collection[str], listed: bool) -> None:
     """Hides calls from every inbox, or shows them again. Nothing is deleted."""
     calls = select(pending.c.call_id).where(pending.c.execution.in_(executions))
-    which = (audiences.c.call_id.in_(calls), audiences.c.waits != listed, audiences.c.asked_at != FORMERLY)
-    connection.execute(audiences.update().where(*which).values(waits=listed))
+    which = (recipients.c.call_id.in_(calls), recipients.c.waits != listed, recipients.c.asked_at != FORMERLY)
+    connection.execute(recipients.update().where(*which).values(waits=listed))
 
 
 def carry_over(connection: Connection, call_ids: Collection[str], execution: str, successor: str) -> None:

@@ -38,7 +38,7 @@ class Family:
     records: dict[str, list[Record]]
     said: list[str] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
-    audiences: set[str] = field(default_factory=set)
+    recipients: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,8 @@ def _read(connection: Connection, root_id: str) -> _Entry | None:
         return None
     root = next((each for each in members if each.id == root_id), members[0])
     family = Family(root, members, {each.id: audit.records(connection, each.id) for each in members})
-    asked = select(tables.audiences.c.audience).where(tables.audiences.c.run_id.in_(family.records))
-    family.audiences = set(connection.execute(asked).scalars())
+    asked = select(tables.recipients.c.recipient).where(tables.recipients.c.run_id.in_(family.records))
+    family.recipients = set(connection.execute(asked).scalars())
     family.said = list(readable_requests(connection, root_id).values())
     family.secrets = transcript.known_secrets(connection, root_id) if family.said else set()
     return _Entry(root, lengths, document(family), list(_call_rows(family)))
@@ -138,8 +138,8 @@ def _facets(family: Family) -> Iterator[str]:
     root = family.root
     yield from (term("run"), term("tenant", root.tenant), term("status", root.status), term("user", fold(root.user)))
     yield term("reader", root.tenant, f"user:{fold(root.user)}")
-    for audience in family.audiences:  # a role counts in every tenant that its holder can see
-        yield term("reader", root.tenant if audience.startswith("user:") else "", audience)
+    for recipient in family.recipients:  # a role counts in every tenant that its holder can see
+        yield term("reader", root.tenant if recipient.startswith("user:") else "", recipient)
     for member in family.members:
         yield term("calls", fold(member.agent), "", "")
         for call in calls_in(family.records[member.id]):

@@ -1,306 +1,202 @@
-"""The effect ledger: a write is claimed before it runs, and recorded after."""
+"""The ledger of writes. `apply` is the only function that changes one."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, select, tuple_
+from sqlalchemy import Connection, Select, bindparam, exists, select, tuple_
 
-from surecall.guards.operations import Operation
-from surecall.protocol.calls import Call, CallResult
-from surecall.protocol.runs import RunRef
-from surecall.store import holds, locks, pauses, runs
+from surecall.core import write as rules
+from surecall.core.machine import Variant
+from surecall.core.reservations import Usage
+from surecall.core.write import Step, Write, as_of, write_step
+from surecall.protocol.calls import Call
+from surecall.protocol.payloads import Decision, DecisionReply
+from surecall.store import audit, journal, pauses, pending, reservations
 from surecall.store.database import clock, insert_new, serialize_on
-from surecall.store.tables import effects
+from surecall.store.tables import runs, writes
 
-State = Literal[
-    "released",  # nothing has happened
-    "claimed",  # an attempt began, and nothing is known of its end
-    "abandoned",  # the same, and nobody settled it in time
-    "done",
-    "failed",
-    "rejected",
-]
-LEASE_SECONDS = 5  # shorter than it takes Temporal to notice a dead worker
-_UNKNOWN = "It is not known whether this call happened, and nobody has settled it. Do not try it again: tell the user."
-_BY_KEY = select(effects).where(effects.c.key == bindparam("wanted"))
-_IN_DOUBT = effects.c.state.in_(["claimed", "abandoned"])
-_RELATED = select(effects).where(
-    (effects.c.key == bindparam("wanted"))
-    | effects.c.intent.in_([bindparam("intent"), bindparam("former")])
-    | (_IN_DOUBT & (effects.c.root_id == bindparam("root")))
+UNSETTLED = ("running", "deferred", "accepted", "in_doubt")
+_NAMES: dict[type, str] = {
+    rules.Prepared: "prepared",
+    rules.Running: "running",
+    rules.Deferred: "deferred",
+    rules.InDoubt: "in_doubt",
+    rules.Happened: "happened",
+    rules.Failed: "failed",
+    rules.Undone: "undone",
+}
+_BODIES = select(writes.c.body)
+_BY_ID = _BODIES.where(writes.c.id == bindparam("wanted"))
+_LOCKED = _BY_ID.with_for_update()
+_UPDATE = writes.update().where(writes.c.id == bindparam("wanted"))
+_DELETE = writes.delete().where(writes.c.id == bindparam("wanted"))
+_IN_FAMILY = writes.c.root_id == bindparam("root")
+_RELATED = _BODIES.where(
+    (writes.c.id == bindparam("wanted"))
+    | (_IN_FAMILY & writes.c.intent.in_([bindparam(f"intent_{number}") for number in range(3)]))
+    | (_IN_FAMILY & (writes.c.state == "in_doubt"))
 )
-_OF_FAMILY = (
-    select(effects)
-    .where(effects.c.root_id == bindparam("root"), (effects.c.state == "done") | _IN_DOUBT)
-    .order_by(effects.c.claimed_at)
-)
-_LOCKED = _BY_KEY.with_for_update()
-_UPDATE = effects.update().where(effects.c.key == bindparam("wanted"))
-_UPDATE_UNLESS_PAUSED = _UPDATE.where(~pauses.IS_PAUSED)
+_OF_FAMILY = _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
+_MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED)
 
 
-class Paused(Exception):
-    """An operator has paused such writes. It is raised inside the claim's transaction, which rolls the claim back."""
+def apply(connection: Connection, write: Write | str, event: Variant, now: float | None = None) -> Step:
+    """Loads a write, steps it and stores the result. Given a `Write`, it enters that if the ledger lacks its id."""
+    id = write if isinstance(write, str) else write.id
+    body = connection.execute(_LOCKED, {"wanted": id}).scalar()
+    if body is None and isinstance(write, str):
+        raise journal.RunNotFound(connection, f"with the write {id}")
+    stored = None if body is None else Write.model_validate_json(body)
+    before = stored or write
+    assert isinstance(before, Write)
+    wanted = getattr(event, "reservations", ())
+    serialize_on(connection, [each.resource for each in wanted])
+    now = clock(connection) if now is None else now
+    usage = reservations.usage(connection, wanted, id, now) if wanted else Usage()
+    if isinstance(event, rules.Start):
+        usage = replace(usage, is_paused=_is_paused(connection, before.agent, event))
+    step = write_step(before, usage, event, now)
+    after = step.write
+    if after != before:
+        if stored is None and not insert_new(connection, writes, row_of(after)):
+            return apply(connection, id, event, now)  # another transaction has entered it meanwhile
+        reservations.move(connection, stored, after, usage, now)
+        if after.is_pruned and not after.held:
+            connection.execute(_DELETE, {"wanted": id})
+        elif stored is not None:
+            connection.execute(_UPDATE, {**row_of(after), "wanted": id})
+        pending.follow_write(connection, stored, after)
+    if step.records and not after.is_pruned:
+        entries = [journal.Entry(now, each.kind, after.call.id, after.call.tool, each.data()) for each in step.records]
+        journal.append(connection, after.run.id, entries)
+    if after.call.undoes and isinstance(after.state, rules.Happened) and not isinstance(before.state, rules.Happened):
+        apply(connection, after.call.undoes, rules.Reversed(), now)
+    return step
 
 
-@dataclass(frozen=True)
-class Effect:
-    key: str
-    intent: str
-    run_id: str
-    agent: str
-    turn: int
-    call: Call
-    state: State
-    token: str
-    fence: str
-    attempts: int
-    claimed_at: float
-    recorded_at: float
-    record: CallResult | None
-    alive_until: float
-    holds: Mapping[str, str] | None  # None for a write with no key, limit or lock
-
-    @property
-    def in_doubt(self) -> bool:
-        return self.state in ("claimed", "abandoned")
-
-    @property
-    def known(self) -> CallResult | None:
-        """The result that the model must be told, however else the call ended. It is None if nothing has happened."""
-        return self.record or (CallResult(outcome="outcome_unknown", text=_UNKNOWN) if self.in_doubt else None)
+def end_caller(connection: Connection, write: Write) -> None:
+    """For a write whose call has gone without saying so."""
+    if write.caller:
+        pending.remove(connection, [write.caller.call_id])
+        apply(
+            connection,
+            write.id,
+            rules.CallEnded(caller=write.caller.model_copy(update={"revision": rules.EVERY_REVISION})),
+        )
 
 
-def _effect(row: Any) -> Effect:
-    fields = {name: getattr(row, name) for name in Effect.__annotations__}
-    return Effect(**{**fields, "call": Call(**row.call), "record": CallResult(**row.record) if row.record else None})
+def settle_write(connection: Connection, decision: Decision, root_id: str | None = None) -> DecisionReply | None:
+    """Takes a verdict on a write whose call has ended. Returns None if there is no such write, or none of that run."""
+    write = of_call(connection, decision.call_id)
+    if write is None or root_id not in (None, write.run.root_id):
+        return None
+    if decision.id and (earlier := audit.decision(connection, write.run.id, decision.id)) and earlier.get("accepted"):
+        return DecisionReply.counted(earlier["follows"])
+    return apply(connection, write.id, rules.Vote(decision=decision)).reply if write.pending else None
 
 
-def get(connection: Connection, key: str) -> Effect | None:
-    row = connection.execute(_BY_KEY, {"wanted": key}).first()
-    return _effect(row) if row else None
+def _is_paused(connection: Connection, agent: str, start: rules.Start) -> bool:
+    """An agent's pause also covers those that work for it. In a store that lacks the run, a start guards nothing."""
+    scope = pauses.covering([*start.run.agents, agent], start.call.tool, start.run.tenant)
+    has_run, is_paused = connection.execute(_MAY_START, {"run": start.run.id, **scope}).one()
+    if not has_run:
+        raise journal.RunNotFound(connection, start.run.id)
+    return bool(is_paused)
 
 
-def related(connection: Connection, root_id: str, call: Call, former_intent: str = "") -> list[Effect]:
-    """The rows of the same write in any turn, and all of the run's writes that are in doubt."""
-    wanted = {"wanted": call.key, "intent": call.intent, "former": former_intent or call.intent, "root": root_id}
-    return [_effect(row) for row in connection.execute(_RELATED, wanted)]
+def row_of(write: Write) -> dict[str, Any]:
+    """The columns beside `body` are only there to find it by."""
+    call, run, state = write.call, write.run, write.state
+    return {
+        "id": write.id,
+        "intent": call.intent,
+        "fingerprint": write.fingerprint,
+        "call_id": call.id,
+        "tool": call.tool,
+        "run_id": run.id,
+        "root_id": run.root_id,
+        "tenant": run.tenant,
+        "user": run.user,
+        "agent": write.agent,
+        "state": "accepted" if getattr(state, "accepted", None) else _NAMES[type(state)],
+        "has_caller": write.caller is not None,
+        "started_at": write.attempt.started_at,
+        "settled_at": getattr(state, "at", 0),
+        "expires_at": write.expires_at,
+        "due_at": _due_at(write),
+        "body": write.model_dump_json(exclude_defaults=True),
+    }
 
 
-def latest_alike(connection: Connection, fingerprint: str, seconds: float, other_than_root: str) -> Effect | None:
-    """The latest write that another run made with the same tool and arguments."""
-    alike = (effects.c.fingerprint == fingerprint, effects.c.recorded_at > clock(connection) - seconds)
-    query = select(effects).where(*alike, effects.c.root_id != other_than_root)
-    rows = connection.execute(query.order_by(effects.c.recorded_at.desc()).limit(20))
-    return next((_effect(row) for row in rows if row.state == "done"), None)
+def _due_at(write: Write) -> float:
+    """From when on a sweep must look at it, or 0: its caller may have gone, or may not know that it is settled."""
+    is_watched = write.caller and (write.caller.is_waiting or isinstance(write.state, rules.InDoubt))
+    return write.expires_at or (1 if is_watched else 0)
 
 
-def of_intent(connection: Connection, intent: str) -> list[Effect]:
-    return [_effect(row) for row in connection.execute(select(effects).where(effects.c.intent == intent))]
+def _load(connection: Connection, query: Select[Any], values: dict[str, Any] | None = None) -> list[Write]:
+    bodies = connection.execute(query, values).scalars().all()
+    now = clock(connection) if bodies else 0
+    return [as_of(Write.model_validate_json(body), now) for body in bodies]
 
 
-def of_family(connection: Connection, root_id: str, via: Sequence[str] = ()) -> list[Effect]:
+def get(connection: Connection, id: str) -> Write | None:
+    return next(iter(_load(connection, _BY_ID, {"wanted": id})), None)
+
+
+def of_call(connection: Connection, call_id: str) -> Write | None:
+    """The write that a call started."""
+    started = (writes.c.call_id == call_id.replace("\0", ""), writes.c.state != "prepared")
+    return next(iter(_load(connection, _BODIES.where(*started))), None)
+
+
+def related(connection: Connection, root_id: str, call: Call, *intents: str) -> list[Write]:
+    """A call's own write, the equal ones of its run and child agents, and all of theirs that are in doubt."""
+    padded = [*filter(None, intents), *[call.intent] * 3]
+    wanted = {f"intent_{number}": padded[number] for number in range(2)} | {"intent_2": call.intent}
+    return _load(connection, _RELATED, {"wanted": call.write_id, "root": root_id, **wanted})
+
+
+def all_of(connection: Connection, root_id: str, since: float = 0) -> list[Write]:
+    return _load(connection, _OF_FAMILY, {"root": root_id, "since": since})
+
+
+def of_family(connection: Connection, root_id: str, via: Sequence[str] = (), since: float = 0) -> list[Write]:
     """The writes that happened or may have, oldest first: a run's, or those made for one of its calls."""
-    found = map(_effect, connection.execute(_OF_FAMILY, {"root": root_id}))
-    return [each for each in found if each.call.via[: len(via)] == list(via)]
+    found = all_of(connection, root_id, since)
+    started = (each for each in found if not isinstance(each.state, rules.Prepared | rules.Failed))
+    return [each for each in started if each.call.via[: len(via)] == list(via)]
 
 
-def is_running(connection: Connection, key: str) -> bool:
-    """Whether a live worker is known to be inside the tool."""
-    effect = get(connection, key)
-    return effect is not None and effect.in_doubt and effect.alive_until > clock(connection)
+def latest_alike(connection: Connection, fingerprint: str, seconds: float, other_than_root: str) -> Write | None:
+    """The latest write that another run made with the same tool and arguments, for any user."""
+    alike = (writes.c.fingerprint == fingerprint, writes.c.settled_at > clock(connection) - seconds)
+    query = _BODIES.where(*alike, writes.c.root_id != other_than_root).order_by(writes.c.settled_at.desc()).limit(20)
+    return next((each for each in _load(connection, query) if isinstance(each.state, rules.Happened)), None)
 
 
-def renew_leases(connection: Connection, claims: Mapping[str, str]) -> None:
-    """Extends the leases of running writes, except those that were ended.
-
-    `claims` maps each key to its claim's token.
-    """
-    until = clock(connection) + LEASE_SECONDS
-    for key, token in sorted(claims.items()):
-        held = (effects.c.key == key, effects.c.token == token, effects.c.alive_until.between(1, until))
-        connection.execute(effects.update().where(*held).values(alive_until=until))
-
-
-def backdate(connection: Connection, seconds: float) -> None:
-    """Makes the stored writes older, for tests that skip time."""
-    connection.execute(
-        effects.update().where(effects.c.state == "done").values(recorded_at=effects.c.recorded_at - seconds)
-    )
-    holds.backdate(connection, seconds)
-
-
-def abandon(connection: Connection, key: str) -> None:
-    """Gives up on a write in doubt whose run has gone, so that nobody will be asked about it."""
-    connection.execute(effects.update().where(effects.c.key == key, _IN_DOUBT).values(state="abandoned"))
-
-
-def latest(connection: Connection, root_id: str, before: tuple[float, str] | None) -> Effect | None:
+def to_undo(connection: Connection, root_id: str, before: tuple[float, str] | None, most: int) -> list[Write]:
     """Walks back through the writes that happened or may have, from the last to end."""
-    position = (effects.c.recorded_at, effects.c.key)
-    query = select(effects).where(effects.c.root_id == root_id, effects.c.state.in_(["done", "claimed", "abandoned"]))
-    if before is not None:
-        query = query.where(tuple_(*position) < before)
-    row = connection.execute(query.order_by(*(column.desc() for column in position)).limit(1)).first()
-    return _effect(row) if row else None
+    position = (writes.c.settled_at, writes.c.id)
+    query = _BODIES.where(writes.c.root_id == root_id, writes.c.state.in_(["happened", *UNSETTLED]))
+    query = query if before is None else query.where(tuple_(*position) < before)
+    return _load(connection, query.order_by(*(column.desc() for column in position)).limit(most))
 
 
-class Entry:
-    """One write's row in the ledger. Each method locks the row, and may safely be repeated."""
+def due(connection: Connection, after: str, most: int) -> list[Write]:
+    which = (writes.c.due_at > 0, writes.c.due_at <= clock(connection), (writes.c.id > after).is_(True))
+    # The order is applied afterwards, so that the planner takes the index on `due_at`.
+    found = select(writes.c.id, writes.c.body).where(*which).offset(0).subquery()
+    return _load(connection, select(found.c.body).order_by(found.c.id + "").limit(most))
 
-    def __init__(self, run: RunRef, agent: str, call: Call, fence: str) -> None:
-        self._run, self._agent, self._call, self._fence = run, agent, call, fence
 
-    def is_over(self, effect: Effect) -> bool:
-        return effect.fence == self._fence
-
-    def is_withdrawn(self, effect: Effect) -> bool:
-        fence, _, revision = effect.fence.partition("#")
-        return fence == self._fence and revision != "" and int(revision) >= self._call.revision
-
-    def withdraw(self, connection: Connection) -> bool:
-        """Keeps every attempt at this revision of the call from starting. Returns False if one already has."""
-        effect = self._lock(connection)
-        if self.is_over(effect) or (effect.state != "released" and effect.call.id == self._call.id):
-            return False
-        self._set(connection, effect, fence=f"{self._fence}#{self._call.revision}")
-        return True
-
-    def still_in_doubt(self, connection: Connection) -> bool:
-        """Whether the write is still in doubt.
-
-        It locks the row, so a late record comes before or after the whole transaction.
-        """
-        effect = self._lock(connection)
-        return effect.in_doubt and effect.alive_until <= clock(connection)
-
-    def end_lease(self, connection: Connection, token: str, at: float = 0) -> None:
-        """Ends a claim's lease at `at`. A deferred write counts as running until its timeout."""
-        connection.execute(_UPDATE.where(effects.c.token == token), {"wanted": self._call.key, "alive_until": at})
-
-    def claim(
-        self, connection: Connection, token: str, replaces: str, *, is_renewal: bool, operation: Operation | None = None
-    ) -> Effect | None:
-        """Takes the claim if it is free, or is still the claim `replaces`. Returns None if another write got there
-        first.
-
-        The key, the limits and the pause are checked in the same transaction. A token is never used twice, because a
-        finding that one claim had no effect says nothing about the next.
-        """
-        effect = self._lock(connection)
-        if effect.state == "claimed" and effect.token == token:
-            return effect
-        is_free = effect.state == "released" or (effect.in_doubt and effect.token == replaces)
-        if not is_free or self.is_over(effect) or self.is_withdrawn(effect):
-            return None
-        operation = operation or Operation()
-        if not self._take_holds(connection, effect, operation):
-            return None
-        attempts = effect.attempts + (not (is_renewal and effect.in_doubt))
-        claimed: dict[str, Any] = {"state": "claimed", "token": token, "attempts": attempts, "holds": effect.holds}
-        if not effect.in_doubt or effect.holds is None:
-            wanted = {} if effect.in_doubt else holds.wanted_by(operation)
-            claimed["holds"] = wanted if wanted or operation.locks else None
-        claimed["claimed_at"] = clock(connection)
-        claimed["alive_until"] = claimed["claimed_at"] + LEASE_SECONDS
-        write = {"run_id": self._run.id, "call": self._call.plain(), "fingerprint": operation.fingerprint}
-        values = {**self._place(effect), **write, **claimed, **self.pause_scope}
-        if not connection.execute(_UPDATE_UNLESS_PAUSED, values).rowcount:
-            raise Paused
-        return replace(effect, **claimed)
-
-    @property
-    def pause_scope(self) -> dict[str, Any]:
-        """An agent's pause also covers the agents that work for it."""
-        return pauses.covering([*self._run.agents, self._agent], self._call.tool, self._run.tenant)
-
-    def _take_holds(self, connection: Connection, effect: Effect, operation: Operation) -> bool:
-        wanted = {} if effect.in_doubt else holds.wanted_by(operation)  # a write in doubt already has its holds
-        serialize_on(connection, [*wanted, *operation.locks])
-        if operation.locks and not locks.confirm(connection, effect.key, operation.lock_token, len(operation.locks)):
-            return False
-        return not wanted or holds.take(connection, operation, self._call.reasons, self._holder)
-
-    def _settle_holds(self, connection: Connection, effect: Effect, *, happened: bool) -> None:
-        if effect.holds and happened:
-            holds.keep(connection, effect.holds, self._holder)
-        elif effect.holds:
-            holds.give_back(connection, effect.key)
-        if self._call.undoes and happened:
-            holds.give_back(connection, self._call.undoes)
-        if effect.holds is not None:
-            locks.release(connection, effect.key)
-
-    @property
-    def _holder(self) -> dict[str, str]:
-        run, call = self._run, self._call
-        return {"effect_key": call.key, "run_id": run.id, "call_id": call.id, "tenant": run.tenant}
-
-    def release(self, connection: Connection, token: str) -> None:
-        """Frees the claim `token`, whose write is known not to have happened."""
-        effect = self._lock(connection)
-        if effect.in_doubt and effect.token == token:
-            self._set(connection, effect, state="released", attempts=effect.attempts - 1)
-            self._settle_holds(connection, effect, happened=False)
-
-    def record_done(self, connection: Connection, result: CallResult) -> None:
-        """Records that the write happened. This is accepted from any attempt, however late."""
-        if (effect := self._lock(connection)).state != "done":
-            self._set(connection, effect, state="done", record=result.plain(), recorded_at=clock(connection))
-            self._settle_holds(connection, effect, happened=True)
-
-    def record_failed(self, connection: Connection, token: str, result: CallResult) -> None:
-        effect = self._lock(connection)
-        if effect.in_doubt and effect.token == token:
-            self._set(connection, effect, state="failed", record=result.plain(), recorded_at=clock(connection))
-            self._settle_holds(connection, effect, happened=False)
-
-    def give_up(self, connection: Connection) -> Effect:
-        """Ends the call, so that none of its attempts may start from now on. Returns the row as it was before."""
-        effect = self._lock(connection)
-        if not self.is_withdrawn(effect):
-            self._set(connection, effect, fence=self._fence, state="abandoned" if effect.in_doubt else effect.state)
-        return effect
-
-    def reject(self, connection: Connection, result: CallResult) -> None:
-        row = {**self._new_row(), "key": f"{self._call.id}:rejected", "state": "rejected", "record": result.plain()}
-        insert_new(connection, effects, row)
-
-    def _lock(self, connection: Connection) -> Effect:
-        wanted = {"wanted": self._call.key}
-        row = connection.execute(_LOCKED, wanted).first()
-        if row is None:
-            runs.salt(connection, self._run.id)  # raises in the wrong database, where a claim would guard nothing
-            if insert_new(connection, effects, new := self._new_row()):
-                new |= {"call": self._call, "alive_until": 0, "holds": None}
-                return Effect(**{name: new[name] for name in Effect.__annotations__})
-            row = connection.execute(_LOCKED, wanted).one()
-        return _effect(row)
-
-    def _set(self, connection: Connection, effect: Effect, **values: Any) -> None:
-        connection.execute(_UPDATE, {**self._place(effect), **values})
-
-    def _place(self, effect: Effect) -> dict[str, Any]:
-        """Moves a write in doubt to the turn that takes it up, so that this turn cannot repeat it either."""
-        return {"wanted": effect.key, "turn": max(effect.turn, self._run.turn)}
-
-    def _new_row(self) -> dict[str, Any]:
-        run, call = self._run, self._call
-        return {
-            "key": call.key,
-            "intent": call.intent,
-            "run_id": run.id,
-            "root_id": run.root_id,
-            "tenant": run.tenant,
-            "agent": self._agent,
-            "turn": run.turn,
-            "call": call.plain(),
-            "state": "released",
-            "token": "",
-            "fence": "",
-            "attempts": 0,
-            "claimed_at": 0,
-            "recorded_at": 0,
-            "record": None,
-        }
+def prune(connection: Connection, root_id: str, *, dry_run: bool = False) -> bool:
+    """Prunes a run's writes, unless one of them is not settled."""
+    query = select(writes.c.id, writes.c.state).where(writes.c.root_id == root_id).order_by(writes.c.id)
+    found = connection.execute(query if dry_run else query.with_for_update()).all()
+    if any(row.state in UNSETTLED for row in found):
+        return False
+    for row in () if dry_run else found:
+        apply(connection, row.id, rules.Prune())
+    return True

@@ -14,7 +14,7 @@ _COVERING = select(pauses).where(
     pauses.c.tool.in_(["", bindparam("paused_tool", type_=pauses.c.tool.type)]),
     pauses.c.all_tenants | (pauses.c.tenant == bindparam("paused_tenant")),
 )
-IS_PAUSED = _COVERING.exists()  # for the claim's own statement, with the values of `covering`
+IS_PAUSED = _COVERING.exists()  # for the statement that starts a write, with the values of `covering`
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,59 @@
-"""A copy of the pending calls, so that listing them needs no request to Temporal.
+"""The list of what waits.
 
-The workflow remains the authority.
+For a call, this is a copy, so that listing needs no request to Temporal, and the workflow remains the authority. For a
+write whose call has ended, the ledger is.
 """
 
 import time
 from collections.abc import Collection
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Text, case, select, type_coerce
+from sqlalchemy import ColumnElement, Connection, select
 
-from surecall.protocol.payloads import Waiting
-from surecall.store import audiences
+from surecall.core.write import Write
+from surecall.protocol.calls import Call
+from surecall.protocol.payloads import Pending, Waiting
+from surecall.protocol.runs import RunRef
+from surecall.store import recipients, runs, transcript
+from surecall.store.arguments import load_arguments
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
 
-_OF_FIRST_RELEASE = case(  # it had two kinds, and kept a row's kind only in its body
-    (type_coerce(pending.c.body, Text).contains('"kind":"unknown_outcome"'), "unknown_outcome"), else_="approval"
-)
-KIND = case((pending.c.wait != "", pending.c.wait), else_=_OF_FIRST_RELEASE)
+_OF_A_CALL = pending.c.execution != ""
+
+
+def describe(connection: Connection, item: Pending, run: RunRef, call: Call, agent: str, **more: Any) -> Waiting:
+    arguments = load_arguments(connection, run.id, call)
+    return Waiting(
+        **{**dict(item), "arguments": arguments.masked, "runs_as": arguments.masked_runs_as},
+        run_id=run.id,
+        agent=agent,
+        user=run.user,
+        request=transcript.latest_request(connection, run.root_id) or runs.get(connection, run.root_id).request,
+        origins=call.origins,
+        **more,
+    )
 
 
 def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
     row = {
         **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user", "tenant"}),
-        "execution": execution or waiting.run_id,
+        "execution": "" if waiting.has_ended else execution or waiting.run_id,
         "wait": waiting.kind,
         "body": waiting.model_dump(mode="json"),
     }
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
         connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
-    audiences.ask(connection, waiting, waiting.run_id, waiting.user)
+    recipients.ask(connection, waiting, waiting.run_id, waiting.user)
+
+
+def follow_write(connection: Connection, before: Write | None, write: Write) -> None:
+    """Lists a write for as long as it waits by itself."""
+    was, item = before and before.pending, write.pending
+    if was and not item:
+        _remove(connection, pending.c.call_id == was.call_id, ~_OF_A_CALL)
+    elif item and item != was and not write.is_pruned:
+        put(connection, describe(connection, item, write.run, write.call, write.agent, has_ended=True))
 
 
 def get(connection: Connection, call_id: str) -> Waiting | None:
@@ -36,29 +61,18 @@ def get(connection: Connection, call_id: str) -> Waiting | None:
     return Waiting(**body) if body else None
 
 
-def is_in_doubt(connection: Connection, call_id: str) -> bool:
-    waiting = get(connection, call_id)
-    return waiting is not None and waiting.kind == "unknown_outcome"
-
-
 def oldest(connection: Connection, limit: int, kinds: Collection[str] = ()) -> list[Waiting]:
-    query = (
-        select(pending.c.body).where(*([KIND.in_(kinds)] if kinds else [])).order_by(pending.c.asked_at).limit(limit)
-    )
-    return [Waiting(**body) for body in connection.execute(query).scalars()]
+    query = select(pending.c.body).where(*([pending.c.wait.in_(kinds)] if kinds else []))
+    return [Waiting(**body) for body in connection.execute(query.order_by(pending.c.asked_at).limit(limit)).scalars()]
 
 
 def remove(connection: Connection, call_ids: Collection[str]) -> None:
-    _remove(connection, pending.c.call_id.in_(call_ids))
-
-
-def remove_external(connection: Connection, call_id: str) -> None:
-    _remove(connection, pending.c.call_id == call_id, pending.c.wait == "external")
+    _remove(connection, pending.c.call_id.in_(call_ids), _OF_A_CALL)
 
 
 def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str, call_id: str = "") -> None:
     only = [pending.c.call_id == call_id.replace("\0", "")] if call_id else []
-    _remove(connection, pending.c.run_id == run_id, pending.c.workflow_id == workflow_id, *only)
+    _remove(connection, pending.c.run_id == run_id, pending.c.workflow_id == workflow_id, _OF_A_CALL, *only)
 
 
 def remove_of_execution(connection: Connection, execution: str) -> None:
@@ -67,4 +81,4 @@ def remove_of_execution(connection: Connection, execution: str) -> None:
 
 def _remove(connection: Connection, *which: ColumnElement[bool]) -> None:
     if removed := connection.execute(pending.delete().where(*which).returning(pending.c.call_id)).scalars().all():
-        audiences.release(connection, removed)
+        recipients.release(connection, removed)

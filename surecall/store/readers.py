@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from surecall._utils.text import fold
-from surecall.store import audiences, inbox
+from surecall.store import inbox, recipients
 from surecall.store.accounts import Person
 from surecall.store.runs import StoredRun
 
@@ -11,7 +11,7 @@ AUDITOR = "auditor"
 
 
 def is_auditor(person: Person) -> bool:
-    return any(fold(role) in (AUDITOR, audiences.ADMIN) for role in person.roles)
+    return any(fold(role) in (AUDITOR, recipients.ADMIN) for role in person.roles)
 
 
 def may_read(connection: Connection, person: Person, run: StoredRun) -> bool:

@@ -12,8 +12,8 @@ from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
 from surecall.protocol.runs import RunRef
 from surecall.store import deferrals, tables
-from surecall.store.audit import RunNotFound
 from surecall.store.database import insert_new
+from surecall.store.journal import RunNotFound
 from surecall.store.tables import runs
 
 _UPDATE = runs.update().where(runs.c.id == bindparam("run"))
@@ -36,6 +36,7 @@ class StoredRun:
     tenant: str
     resumed_as: str = ""
     resumed_run: str = ""
+    is_undone: bool = False
 
     @property
     def execution(self) -> tuple[str, str]:
@@ -65,18 +66,35 @@ def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, req
         "audit_hash": "",
     }
     if not insert_new(connection, runs, row):  # a reset, or a retry of the workflow
-        connection.execute(_UPDATE, {"run": run.id, "status": "open", "ended_at": 0})
+        reopen(connection, run.id)
 
 
-def end(connection: Connection, run_id: str, status: str) -> None:
-    connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time()})
+def end(connection: Connection, run_id: str, status: str, execution: str) -> None:
+    connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time(), "closed_by": execution})
 
 
-def reopen(connection: Connection, run_id: str, after: str, workflow_id: str, execution: str) -> bool:
-    """Reopens a run for a resume. Returns False if another resume has already followed the execution `after`."""
-    is_next = runs.c.resumed_run.in_([after, execution])
+def has_ended_as(connection: Connection, run_id: str, status: str, execution: str) -> bool:
+    same = (runs.c.id == run_id, runs.c.status == status, runs.c.closed_by == execution)
+    return connection.execute(select(runs.c.id).where(*same)).first() is not None
+
+
+def reopen(connection: Connection, run_id: str) -> bool:
+    """Returns False if it is open already."""
+    ended = runs.update().where(runs.c.id == run_id, runs.c.status != "open")
+    return connection.execute(ended.values(status="open", ended_at=0)).rowcount == 1
+
+
+def begin_resume(connection: Connection, run_id: str, after: str, workflow_id: str, execution: str) -> bool:
+    """Returns False if an undo has begun, or another resume has already followed the execution `after`."""
+    is_next = (runs.c.id == run_id, runs.c.resumed_run.in_([after, execution]), ~runs.c.is_undone)
     resumed = {"status": "open", "ended_at": 0, "resumed_as": workflow_id, "resumed_run": execution}
-    return connection.execute(runs.update().where(runs.c.id == run_id, is_next).values(resumed)).rowcount == 1
+    return connection.execute(runs.update().where(*is_next).values(resumed)).rowcount == 1
+
+
+def begin_undo(connection: Connection, run: StoredRun) -> bool:
+    """Returns False if the run was resumed after it had been read."""
+    unchanged = (runs.c.id == run.id, runs.c.resumed_run == run.resumed_run)
+    return connection.execute(runs.update().where(*unchanged).values(is_undone=True)).rowcount == 1
 
 
 def _is_named(name: str) -> ColumnElement[bool]:
@@ -150,12 +168,13 @@ def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str
 
 
 def delete_family(connection: Connection, root_id: str) -> None:
+    """Only after `ledger.prune` has agreed."""
     deferrals.delete_of_family(connection, root_id)
     members = select(runs.c.id).where(runs.c.root_id == root_id)
-    for table in (tables.entries, tables.artifacts, tables.audit, tables.pending, tables.audiences, tables.drafts):
+    for table in (tables.entries, tables.artifacts, tables.journal, tables.pending, tables.recipients, tables.drafts):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
     connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer
-    for table in (tables.messages, tables.effects, tables.search, tables.calls, runs):
+    for table in (tables.messages, tables.search, tables.calls, runs):
         connection.execute(table.delete().where(table.c.root_id == root_id))
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.dialects.postgresql import TSQUERY
 
 from surecall._utils.text import fold
 from surecall.protocol.payloads import ErrorType, RunStatus
-from surecall.store import audiences, readers, terms
+from surecall.store import readers, recipients, terms
 from surecall.store.accounts import Person
 from surecall.store.inbox import Text
 from surecall.store.indexing import position
@@ -86,8 +86,8 @@ def find(
         wanted.add(term("tenant", tenant))  # for speed: what keeps other tenants out is `TenantStore`
     groups = [[each] for each in sorted(wanted) or [term("run")]]
     if reader and not readers.is_auditor(reader):
-        by_role = (term("reader", "", audience) for audience in audiences.of_roles(reader.roles))
-        groups.append([term("reader", reader.tenant, audiences.of_user(reader.name)), *by_role])
+        by_role = (term("reader", "", recipient) for recipient in recipients.of_roles(reader.roles))
+        groups.append([term("reader", reader.tenant, recipients.of_user(reader.name)), *by_role])
     first = _position(filters.since, zone) if filters.since else 0
     end = min(_position(filters.until, zone, is_end=True) if filters.until else 2**62, before or 2**62)
     look = _in_sqlite if connection.dialect.name == "sqlite" else _in_postgres

@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "surecall_version"
 
 
@@ -52,18 +52,11 @@ class Json(TypeDecorator[Any]):
 metadata = MetaData()
 
 
-# Defaults for the columns that were added later, since an older worker may still write rows without them.
 _DEFAULTS: dict[str, Any] = {
-    "tenant": "",
-    "all_tenants": false(),
-    "is_indexed": false(),
+    **dict.fromkeys(("tenant", "wait", "resumed_as", "resumed_run", "closed_by"), ""),
+    **dict.fromkeys(("all_tenants", "is_indexed", "is_undone", "is_contradicted"), false()),
     "context": "{}",
-    "alive_until": "0",
-    "fingerprint": "",
-    "holds": "null",
-    "wait": "",
-    "resumed_as": "",
-    "resumed_run": "",
+    "applied": "0",
 }
 
 
@@ -108,6 +101,8 @@ runs = _table(
     context=Json,  # the request's, for an undo to inherit
     resumed_as=Label,  # the workflow id of its latest resume,
     resumed_run=Text,  # and that one's first Temporal run id
+    closed_by=Text,  # the Temporal run id that recorded its end
+    is_undone=Boolean,  # an undo has begun, so it cannot be resumed
     is_indexed=Boolean,  # `search` and `calls` have all of its audit
 )
 
@@ -139,56 +134,54 @@ messages = _table(
 # Whole results, and arguments that are too large for Temporal's history or hold secrets.
 artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Text, body=LargeBinary)
 
-effects = _table(
-    "effects",
-    "key",
-    indexes=(("intent",), ("root_id",), ("state", "root_id"), ("fingerprint", "recorded_at")),
-    key=Text,
-    intent=Text,  # a hash of the tool and its arguments, the same in every turn
+# The ledger. `body` is the write, and `ledger.row_of` makes the other columns from it.
+writes = _table(
+    "writes",
+    "id",
+    indexes=(("root_id", "intent"), ("state", "root_id"), ("fingerprint", "settled_at"), ("call_id",), ("due_at",)),
+    id=Text,
+    intent=Text,
+    fingerprint=Text,
+    call_id=Text,
+    tool=Label,
     run_id=Text,
     root_id=Text,
+    tenant=Label,
+    user=Label,
     agent=Text,
-    turn=Integer,
-    call=Json,
     state=Text,
-    token=Text,  # names the attempt that holds the claim
-    fence=Text,  # names a call that has ended, so that its late attempts do not start
-    attempts=Integer,
-    claimed_at=Double,
-    recorded_at=Double,
-    record=Json,
-    tenant=Label,
-    alive_until=Double,  # a lease, which the worker renews while the tool runs
-    fingerprint=Text,  # a hash of the tenant, the tool and its arguments, the same in every run
-    holds=Json,  # the key and the amounts of limits that its claim takes
+    has_caller=Boolean,
+    started_at=Double,
+    settled_at=Double,
+    expires_at=Double,
+    due_at=Double,
+    body=Text,
 )
 
-# A write's hold on a key, or on its share of a limit. Holds outlive their runs, so they name no value and no person.
-holds = _table(
-    "holds",
-    "name",
-    "effect_key",
-    indexes=(("name", "at"), ("effect_key",)),
-    name=Text,  # a hash
-    effect_key=Text,
-    amount=Text,  # decimal; empty for a key
+# What each write has reserved. These outlive their runs, so they name no value and no person.
+reservations = _table(
+    "reservations",
+    "resource",
+    "write_id",
+    indexes=(("resource", "at"),),
+    resource=Text,
+    write_id=Text,
+    amount=Text,  # decimal
     at=Double,  # when the write happened; far in the future until that is known
-    run_id=Text,
-    call_id=Text,
     tenant=Label,
 )
 
-# A running total for each scope of a limit, so that a claim need not add up the holds.
+# A running total for each scope of a limit, so that a write need not add up the reservations.
 limit_totals = _table(
     "limit_totals",
     "scope",
     indexes=(("name", "tenant"),),
     scope=Text,
     since=Double,
-    total=Text,  # of the holds after `since`
+    total=Text,  # of the reservations after `since`
     name=Label,
     per=Json,
-    most=Text,  # this and the window are as the latest claim gave them, for operators to read
+    most=Text,  # this and the window are as the latest write gave them, for operators to read
     within=Double,  # 0 for no window
     tenant=Label,
 )
@@ -197,37 +190,33 @@ freed_keys = _table(
     "freed_keys", "name", "at", name=Text, at=Double, call_id=Text, operator=Label, reason=Label, tenant=Label
 )
 
-locks = _table(
-    "locks",
-    "name",
-    indexes=(("effect_key",),),
-    name=Text,
-    effect_key=Text,
-    token=Text,  # names the attempt that took it
-    until=Double,  # when it expires during the checks; after the claim, the ledger says if it is held
-    tenant=Label,
-)
-
 # A call that returned `Deferred`, and the completions, which may come first.
 deferrals = _table(
     "deferrals",
     "id",
     indexes=(("reference", "tenant"), ("key",), ("root_id",)),
     id=Text,
-    key=Text,  # the call's ledger key, or for a read its id
-    claim=Text,
+    key=Text,  # the id of the write, or of the call if it is a read
+    attempt=Text,
     reference=Label,
     root_id=Text,
     agent=Text,
     workflow_id=Label,
-    request=Json,  # the run and the call
     at=Double,
     until=Double,
-    result=Json,  # null until a completion has been applied
+    applied=Integer,  # how many completions its write has been given
     tenant=Label,
 )
 completions = _table(
-    "completions", "reference", "tenant", indexes=(("at",),), reference=Label, tenant=Label, body=Json, at=Double
+    "completions",
+    "reference",
+    "tenant",
+    indexes=(("at",),),
+    reference=Label,
+    tenant=Label,
+    body=Json,
+    at=Double,
+    is_contradicted=Boolean,
 )
 
 pauses = _table(
@@ -245,17 +234,16 @@ pauses = _table(
     at=Double,
 )
 
-audit = _table(
-    "audit",
+journal = _table(
+    "journal",
     "run_id",
     "seq",
     run_id=Text,
-    seq=Integer,
+    seq=Integer,  # the number of the row's last record
     at=Double,
-    kind=Text,
-    call_id=Text,
-    tool=Label,
     data=Text,  # JSON, hashed as it stands
+    words=Text,
+    words_digest=Text,
     once=Text,
     hash=Text,
 )
@@ -269,25 +257,25 @@ pending = _table(
     workflow_id=Label,
     agent=Text,
     user=Label,
-    execution=Text,  # the Temporal run id in which it was last known to wait
+    execution=Text,  # the Temporal run id in which it was last known to wait; empty if its call has ended
     asked_at=Double,
     body=Json,
     tenant=Label,
-    wait=Text,  # its kind. Release 0.1 left it empty, and had only the kinds that take a decision
+    wait=Text,  # its kind
 )
 
 # Whom each call was put to. A row outlives the wait, since it also lets those people read the run.
-audiences = _table(
-    "audiences",
+recipients = _table(
+    "recipients",
     "call_id",
-    "audience",
+    "recipient",
     indexes=(
-        ("audience", "waits", "asked_at", "call_id", "barred"),
-        ("tenant", "audience", "waits", "asked_at", "call_id", "barred"),
+        ("recipient", "waits", "asked_at", "call_id", "barred"),
+        ("tenant", "recipient", "waits", "asked_at", "call_id", "barred"),
         ("run_id",),
     ),
     call_id=Text,
-    audience=Label,  # role:NAME or user:NAME, folded
+    recipient=Label,  # role:NAME or user:NAME, folded
     barred=Label,  # the one member who may not decide: the person who started the run
     run_id=Text,
     waits=Boolean,

@@ -3,16 +3,19 @@
 Someone may have tampered with a record, so nothing here relies on the shape of its data.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
+
 from surecall.protocol.payloads import HAPPENED
+from surecall.protocol.reasons import Reason, reason, verbatim
 from surecall.store.audit import Record
 
 CANCELLED = "cancelled"  # shown in place of `failed`, for a call that its run's stop cut short
 NO_FAILURE = ("", "ok", "dry_run")
-_STOPPED = "The run was stopped before this call had a result."
+_STOPPED = reason("run_stopped")
 
 
 @dataclass
@@ -33,13 +36,24 @@ class CallRecords:
     def outcome(self) -> str:
         """Empty while it is not settled."""
         settled = self.last("settled")
-        return CANCELLED if settled.get("message") == _STOPPED else str(settled.get("outcome", ""))
+        was_stopped = cause_in(settled, "message") in (_STOPPED, verbatim(str(_STOPPED)))  # 0.2 stored no codes
+        return CANCELLED if was_stopped else str(settled.get("outcome", ""))
 
     @property
     def late_outcome(self) -> str:
-        """The outcome of a result that came after the call had ended."""
-        last = self.of("settled", "returned")[-1:]
-        return str(last[0].data.get("outcome", "")) if self.outcome and last[0].kind == "returned" else ""
+        """What became known of its write after the call had ended, if that is something else."""
+        late = ""
+        for record in self.records[self.records.index(self.of("settled")[-1]) + 1 :] if self.outcome else ():
+            match {**record.data, "kind": record.kind}:
+                case {"kind": "returned", "outcome": outcome}:
+                    late = str(outcome)
+                case {"kind": "contradicted"}:
+                    late = "outcome_unknown"
+                case {"kind": "decision", "follows": "happened"} | {"kind": "key_freed", "happened": True}:
+                    late = "ok"
+                case {"kind": "decision", "follows": "not_happened"} | {"kind": "key_freed", "happened": False}:
+                    late = "failed"
+        return "" if late == self.outcome else late
 
     @property
     def is_write(self) -> bool:
@@ -92,6 +106,14 @@ class CallRecords:
 
 
 Step = Record | CallRecords
+
+
+def cause_in(data: Mapping[str, Any], field: str) -> Reason:
+    """The reason that a record gives. `field` has the same in English, which is all that some records have."""
+    try:
+        return Reason.model_validate(data.get("cause"))
+    except ValidationError:
+        return verbatim(str(data.get(field) or ""))
 
 
 def did_not_succeed(outcome: str) -> bool:
@@ -150,7 +172,7 @@ def ending(records: Sequence[Record]) -> Record | None:
     for record in records:
         if record.kind == "started":
             found, undos = (found, undos + 1) if record.data.get("type") == "undo" else (None, 0)
-        elif record.kind == "resumed":
+        elif record.kind in ("resumed", "reopened"):
             found, undos = None, 0
         elif record.kind == "ended":
             found, undos = (found, undos - 1) if undos else (record, 0)

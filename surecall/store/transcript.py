@@ -11,7 +11,7 @@ from sqlalchemy import Connection, LargeBinary, Text, bindparam, func, select, t
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
 from surecall.protocol.payloads import Attachment, Outcome, OutputRequest
-from surecall.store.audit import RunNotFound
+from surecall.store.journal import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
 
 OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
@@ -80,16 +80,16 @@ def load_messages(connection: Connection, run_id: str, ids: Sequence[str]) -> li
     return [found[each] for each in ids]
 
 
-def branch(connection: Connection, run_id: str, head: str, deeper_than: int = 0) -> list[Entry]:
-    """The entries that lead to `head`, oldest first."""
+def branch(connection: Connection, run_id: str, last_step: str, deeper_than: int = 0) -> list[Entry]:
+    """The entries that lead to `last_step`, oldest first."""
     columns = (entries.c.id, entries.c.parent_id, entries.c.depth, entries.c.body)
     query = select(*columns).where(entries.c.run_id == run_id, entries.c.depth > deeper_than)
     by_id = {row.id: Entry(*row) for row in connection.execute(query)}
     chain = []
-    while entry := by_id.pop(head, None):
+    while entry := by_id.pop(last_step, None):
         chain.append(entry)
-        head = entry.parent_id
-    if head and not deeper_than:
+        last_step = entry.parent_id
+    if last_step and not deeper_than:
         raise RunNotFound(connection, run_id)
     return chain[::-1]
 

@@ -6,76 +6,82 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 
-from surecall._utils.text import dumps
+from surecall._utils.text import digest
 from surecall.guards.secrets import scrub
 from surecall.protocol.calls import Call
-from surecall.protocol.payloads import Outcome, Seal, Utterance
+from surecall.protocol.payloads import Outcome, Utterance
+from surecall.protocol.records import Record
 from surecall.protocol.runs import RunRef
-from surecall.store import audit, tables
-from surecall.store.database import insert_new, new_id
+from surecall.store import journal, tables
+from surecall.store.database import insert_all_new, new_id
 from surecall.store.transcript import HISTORY_NOTE, StoredMessage
 
 
 class UnitOfWork:
     def __init__(self, run: RunRef, agent: str, once: str = "", execution: str = "") -> None:
-        """`execution` is given by an activity that a stopped run does not wait for: see `audit.append`."""
-        self.run, self._agent, self._once, self._execution = run, agent, once, execution
-        self._events: list[tuple[float, str, str, str, dict[str, Any]]] = []
-        self._rows: list[tuple[Table, dict[str, Any]]] = []
+        """`once` names an activity that may run again, and must then store nothing twice.
 
-    def event(self, kind: str, call: Call | None = None, /, **data: Any) -> None:
-        call_id, tool = (call.id, call.tool) if call else ("", "")
-        self._events.append((time.time(), kind, call_id, tool, data))
+        `execution` is given for work that belongs only in a run which is open: see `journal.append`.
+        """
+        self.run, self._agent, self._once, self._execution = run, agent, once, execution
+        self._mark = once or new_id("w")
+        self._entries: list[journal.Entry] = []
+        self._rows: dict[Table, list[dict[str, Any]]] = {}
+
+    def new_id(self, prefix: str, *content: Any) -> str:
+        """Under `once`, an activity that runs again gets the same id for the same content."""
+        place = sum(map(len, self._rows.values()))
+        return f"{prefix}_{digest(self._once, place, *content)[:16]}" if self._once else new_id(prefix)
+
+    def record(self, record: Record, call: Call | None = None) -> None:
+        self.record_as(record.kind, record.data(), call)
+
+    def record_as(self, kind: str, data: dict[str, Any], call: Call | None) -> None:
+        self._entries.append(journal.Entry(time.time(), kind, *((call.id, call.tool) if call else ("", "")), data))
 
     def hide(self, secrets: Collection[str]) -> None:
-        """Masks secrets that came to light after an event was gathered."""
-        self._events = [(*event[:4], scrub(event[4], secrets)) for event in self._events]
+        """Masks secrets that came to light after a record was gathered."""
+        self._entries = [each._replace(data=scrub(each.data, secrets)) for each in self._entries]
 
     def request(self, text: str, *, trusted: bool) -> str:
         """Stores a user's message. One that a parent agent's model wrote is not trusted."""
-        return self._message(new_id("m"), "user", "", "", None, "ok", text, "", trusted, 0)
+        return self._message(self.new_id("m"), "user", "", "", None, "ok", text, "", trusted, 0)
 
     def earlier_line(self, line: Utterance) -> str:
         """Stores a line of the history that a service supplied. Only the user's lines can ground a value."""
-        return self._message(
-            new_id("m"), line.role, "", "", None, "ok", line.text, HISTORY_NOTE, line.role == "user", 0
-        )
+        is_users = line.role == "user"
+        return self._message(self.new_id("m"), line.role, "", "", None, "ok", line.text, HISTORY_NOTE, is_users, 0)
 
     def result(
-        self,
-        handle: str,
-        call: Call,
-        outcome: Outcome,
-        text: str,
-        note: str,
-        echoes: Any,
-        trusted: bool,
-        duration: float,
+        self, handle: str, call: Call, outcome: Outcome, text: str, note: str, trust: Any, seconds: float
     ) -> None:
-        """`echoes` are the call's own arguments, which its result cannot ground."""
-        self._message(handle, "tool", call.id, call.tool, echoes, outcome, text, note, trusted, duration)
+        """`trust` says what the result can ground, and is None if that is nothing."""
+        self._message(handle, "tool", call.id, call.tool, trust, outcome, text, note, trust is not None, seconds)
 
     def artifact(self, handle: str, body: bytes) -> None:
-        self._rows.append((tables.artifacts, {"id": handle, "run_id": self.run.id, "body": body}))
+        self._add(tables.artifacts, {"id": handle, "body": body})
 
     def entry(self, parent_id: str, depth: int, body: dict[str, Any]) -> str:
-        row = {"id": new_id("e"), "run_id": self.run.id, "parent_id": parent_id, "depth": depth, "body": body}
-        self._rows.append((tables.entries, row))
-        return str(row["id"])
+        return self._add(tables.entries, {"id": new_id("e"), "parent_id": parent_id, "depth": depth, "body": body})
 
     @property
     def messages(self) -> list[StoredMessage]:
-        rows = (row for table, row in self._rows if table is tables.messages)
+        rows = self._rows.get(tables.messages, ())
         return [StoredMessage(**{name: row[name] for name in StoredMessage.__annotations__}) for row in rows]
 
-    def save(self, connection: Connection) -> Seal:
-        # Ids are random, so finding the rows already there means that this very transaction has committed.
-        is_new = all(insert_new(connection, table, row) for table, row in self._rows)
-        events = [audit.Event(*event[:4], dumps(event[4])) for event in self._events if is_new]
-        return audit.append(connection, self.run.id, events, self._once, self._execution)
+    def save(self, connection: Connection) -> None:
+        for table, rows in self._rows.items():
+            insert_all_new(connection, table, rows)
+        once = digest(self._once, [each[1:] for each in self._entries]) if self._once else self._mark
+        journal.append(
+            connection, self.run.id, self._entries, once=once, may_be_stored=bool(self._once), execution=self._execution
+        )
 
     def _message(self, handle: str, *values: Any) -> str:
         names = ("role", "call_id", "tool", "arguments", "outcome", "text", "note", "trusted", "duration")
-        place = {"id": handle, "run_id": self.run.id, "root_id": self.run.root_id, "agent": self._agent}
-        self._rows.append((tables.messages, {**place, **dict(zip(names, values, strict=True)), "at": time.time()}))
-        return handle
+        place = {"id": handle, "root_id": self.run.root_id, "agent": self._agent, "at": time.time()}
+        return self._add(tables.messages, {**place, **dict(zip(names, values, strict=True))})
+
+    def _add(self, table: Table, row: dict[str, Any]) -> str:
+        self._rows.setdefault(table, []).append({**row, "run_id": self.run.id})
+        return str(row["id"])

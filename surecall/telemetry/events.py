@@ -3,8 +3,6 @@
 The audit already drops what a repeated activity records twice, and masks secrets. What is built on it inherits both.
 """
 
-import functools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +16,7 @@ class Event:
     run_id: str
     call_id: str
     tool: str  # the name of a declared tool, or UNKNOWN_TOOL
-    json: str
-
-    @functools.cached_property
-    def data(self) -> dict[str, Any]:
-        return dict(json.loads(self.json))
+    data: dict[str, Any]
 
 
 def failed_stage(settled: Event, batch: Sequence[Event]) -> str:

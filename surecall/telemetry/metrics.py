@@ -13,10 +13,9 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
+from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.models.types import Reply
 from surecall.store.database import Store
-from surecall.store.pending import KIND
 from surecall.store.tables import pending
 from surecall.telemetry.events import Event
 
@@ -140,11 +139,13 @@ class _Waiting(Collector):
 def _waiting(connection: Connection, agents: list[str]) -> dict[str, dict[str, tuple[int, float]]]:
     """Returns how many calls wait, and how long the oldest has waited, by agent and kind."""
     calls = (
-        select(pending.c.agent, KIND.label("kind"), pending.c.asked_at).where(pending.c.agent.in_(agents)).subquery()
+        select(pending.c.agent, pending.c.wait.label("kind"), pending.c.asked_at)
+        .where(pending.c.agent.in_(agents))
+        .subquery()
     )
     groups = calls.c.agent, calls.c.kind
     rows: Any = connection.execute(select(*groups, func.count(), func.min(calls.c.asked_at)).group_by(*groups))
-    found = {agent: dict.fromkeys(map(str, WAIT_KINDS), (0, 0.0)) for agent in agents}
+    found = {agent: dict.fromkeys(map(str, HEADINGS), (0, 0.0)) for agent in agents}
     for agent, kind, count, since in rows:
         found[agent][kind] = count, time.time() - since
     return found

@@ -12,7 +12,7 @@ from temporalio import activity, worker
 from surecall.models.types import Model, ModelError, ModelRequest, Reply
 from surecall.protocol.messages import ACTIVITY_NAMES
 from surecall.store import transcript
-from surecall.store.database import AuditRows, Store
+from surecall.store.database import Committed, Store
 from surecall.telemetry import content, exporters, settings, step
 from surecall.telemetry.events import UNKNOWN_TOOL, Event, failed_stage
 
@@ -78,9 +78,11 @@ class Observer(worker.Interceptor):
         is_declared = any(tool in names for names in self._tool_names.values())
         return tool if is_declared or not tool else UNKNOWN_TOOL
 
-    async def _saved(self, rows: AuditRows) -> None:
+    async def _saved(self, rows: Committed) -> None:
         events = [
-            Event(row["kind"], row["run_id"], row["call_id"], self._label(row["tool"]), row["data"]) for row in rows
+            Event(each.kind, run_id, each.call_id, self._label(each.tool), each.data)
+            for run_id, row in rows
+            for each in row
         ]
         try:
             if self._metrics and (here := step.current.get()):

@@ -53,7 +53,7 @@ class StepSpans:
                 stack.callback(context.detach, context.attach(parent))
             if tool and (call := self._step.subject.call):
                 self._call = self._start_call(tool, call.id)
-                self._call.set_attribute("surecall.attempt", self._step.subject.spent + self._step.info.attempt)
+                self._call.set_attribute("surecall.attempt", self._step.subject.attempts_used + self._step.info.attempt)
                 self._set_content(self._call, "gen_ai.tool.call.arguments", call.arguments)
                 stack.callback(self._call.end)
                 stack.enter_context(_current(self._call))

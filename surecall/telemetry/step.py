@@ -4,24 +4,24 @@ import functools
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 
-from pydantic import BaseModel
 from temporalio import activity
 from temporalio.common import RawValue
 
+from surecall.earlier_releases import unpack
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.protocol.calls import Call
 from surecall.protocol.errors import UnreadablePayload
-from surecall.protocol.packing import unpack
+from surecall.protocol.packing import HistoryModel
 from surecall.protocol.runs import RunRef
 
 
-class Subject(BaseModel):
+class Subject(HistoryModel):
     """The fields of an activity's input that identify its run and its call."""
 
     run: RunRef | None = None
     call: Call | None = None
     call_id: str = ""
-    spent: int = 0
+    attempts_used: int = 0
 
 
 class Step:

@@ -10,7 +10,6 @@ from typing import Any, Literal
 from surecall._utils.markup import code_block
 from surecall._utils.settings import Settings
 from surecall._utils.text import clip, digest, fold, one_line
-from surecall.guards.waits import WAIT_KINDS
 from surecall.protocol.errors import DeclarationError, OutcomeUnknown, ToolError
 from surecall.protocol.payloads import RunEnded, Waiting
 from surecall.toolkit.dingtalk import DingTalk
@@ -28,6 +27,8 @@ _ENDED_FIELDS = {"status", "agent", "tenant", "user", "workflow_id", "run_id"}
 _NO_MARKUP = str.maketrans("<>", "‹›")  # Slack and Feishu would take <!channel> or <at …> in a name for a mention
 _WORDS = {
     "en": {
+        "approval": "Surecall: {} needs approval",
+        "unknown_outcome": "Surecall: did {} happen?",
         "agent": "Agent: {}",
         "tenant": "Tenant: {}",
         "user": "Asked by: {}",
@@ -41,6 +42,8 @@ _WORDS = {
         "failed": "Surecall: a run has failed",
     },
     "zh": {
+        "approval": "Surecall：{} 等待审批",
+        "unknown_outcome": "Surecall：请核实 {} 是否生效",
         "agent": "智能体：{}",
         "tenant": "租户：{}",
         "user": "发起人：{}",
@@ -167,7 +170,7 @@ def _addresses(given: Sequence[str]) -> list[str]:
 
 
 def _lines(call: Waiting, language: Language) -> list[str]:
-    heading = _WORDS[language].get(call.notice, "{}").format(WAIT_KINDS[call.kind].notice[language])
+    heading = _WORDS[language].get(call.notice, "{}").format(_WORDS[language][call.kind])
     facts = {
         "tool": call.tool,
         "agent": call.agent,

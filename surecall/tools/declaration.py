@@ -38,8 +38,8 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
 from surecall.tools.docstrings import split_docstring
-from surecall.tools.operations import named_parameters, require_parameters_exist
 from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
+from surecall.tools.parameter_paths import named_parameters, require_parameters_exist
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
     Parameters,

@@ -9,7 +9,7 @@ from typing import Literal
 
 from surecall._utils.in_progress import is_in_progress
 from surecall._utils.retry_after import retry_after
-from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.protocol.errors import OutcomeUnknown, ToolCrashed, ToolError
 from surecall.protocol.payloads import ErrorType
 
 # By name, so that no HTTP, SMTP or database client has to be installed.
@@ -21,7 +21,7 @@ _BROKE_MIDWAY = {
     *("ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError", "IncompleteRead", "IncompleteReadError"),
     *("ReadError", "ReadTimeout", "ReadTimeoutError", "WriteError", "WriteTimeout", "RemoteProtocolError"),
     *("ChunkedEncodingError", "ServerDisconnectedError", "ClientPayloadError", "SMTPServerDisconnected"),
-    *("TimeoutError", "TimeoutExpired", "BadStatusLine", "OutcomeUnknown"),
+    *("TimeoutError", "TimeoutExpired", "BadStatusLine"),
 }
 # These say nothing of when they were raised; what is behind them may.
 _CONNECTION = {
@@ -35,10 +35,8 @@ _CONNECTING = {
     ("psycopg.connection_async", "connect"),
 }
 _INTERRUPTED = {"CancelledError", "BrokenExecutor", "MemoryError"}
-_UNREADABLE_BODY = {"DecodingError", "ContentDecodingError", "ContentTypeError", "TooManyRedirects"}
+_UNREADABLE_REPLY = {"DecodingError", "ContentDecodingError", "ContentTypeError", "TooManyRedirects", "OutcomeUnknown"}
 _UNPARSED = {"JSONDecodeError", "ParseError", "ExpatError", "XMLSyntaxError"}
-_MISREAD = {"LookupError", "TypeError", "AttributeError", "UnicodeDecodeError", "ValidationError", *_UNPARSED}
-_RESPONSES = {"Response", "HTTPResponse", "ClientResponse"}
 _COMPLETES_LATER = (
     "The tool called Temporal's raise_complete_async(), which cannot complete a call. "
     "To finish later, return surecall.Deferred."
@@ -46,22 +44,28 @@ _COMPLETES_LATER = (
 _LONGEST_HOLD = 3600
 _IN_PROGRESS_WAIT = 5
 
+FaultKind = Literal[
+    "transient",  # nothing happened, and another try may work
+    "permanent",
+    "in_doubt",  # the reply was lost, or does not say whether the write happened
+    "unexplained",  # a write raised an error that says nothing of whether it happened, as a bug does
+]
+
 
 @dataclass(frozen=True)
 class Fault:
-    """`transient`: nothing happened, and another try may work. `in_doubt`: a write may have happened."""
-
-    kind: Literal["transient", "in_doubt", "permanent"]
+    kind: FaultKind
     error_type: ErrorType
     message: str
     retry_after: float | None = None
+    may_be_under_way: bool = False
 
 
 def classify(error: BaseException, *, writes: bool, idempotent: bool = False) -> Fault:
     if isinstance(error, ToolError) and error.retryable:
         hold = _bounded(error.retry_after)
         return Fault("transient", "unavailable" if hold is None else "rate_limited", str(error), hold)
-    ours = isinstance(error, ToolError | OutcomeUnknown)
+    ours = isinstance(error, ToolError | OutcomeUnknown | ToolCrashed)
     message = _text(error) if ours else f"{type(error).__name__}: {_text(error)}"
     if ("temporalio.activity", "raise_complete_async") in _functions(error):
         return Fault("in_doubt" if writes else "permanent", "failed", _COMPLETES_LATER)
@@ -70,13 +74,17 @@ def classify(error: BaseException, *, writes: bool, idempotent: bool = False) ->
     chain = list(_chain(error))
     if any(_broke_midway(link) for link, connecting in chain if not connecting):
         timed_out = any("Timeout" in name for link, _ in chain for name in _names(link))
-        return Fault("in_doubt", "timeout" if timed_out else "unavailable", message)
+        return Fault("in_doubt", "timeout" if timed_out else "unavailable", message, may_be_under_way=True)
     if running := next((link for link, _ in chain if _is_in_progress(link)), None):
-        return Fault("in_doubt", "unavailable", message, _asked_wait(running) or _IN_PROGRESS_WAIT)
-    if writes and any(_leaves_doubt(link, is_last=link is error) for link, _ in chain):
+        return Fault("in_doubt", "unavailable", message, _asked_wait(running) or _IN_PROGRESS_WAIT, True)
+    if isinstance(error, OutcomeUnknown) or (writes and any(_leaves_doubt(link, error) for link, _ in chain)):
         return Fault("in_doubt", "unavailable", message, _asked_wait(error))
-    if not ours and any(connecting for _, connecting in chain):
+    # An error that was only being handled may be that of an earlier request, after which the write went out.
+    causes = chain if not writes or _names(error) & _CONNECTION else list(_chain(error, with_handled=False))
+    if not ours and any(connecting for _, connecting in causes):
         return _transient("unavailable", message, None, writes)
+    if writes and not (isinstance(error, ToolError) or any(_status(link) for link, _ in causes)):
+        return Fault("unexplained", "failed", message)
     return _by_http_status(error, message, writes and not (idempotent and _asked_wait(error) is not None))
 
 
@@ -116,24 +124,14 @@ def may_have_happened(status: int) -> bool:
     return not (400 <= status < 500 or status in (301, 307, 308))
 
 
-def _leaves_doubt(error: BaseException, *, is_last: bool) -> bool:
-    """Whether a write may have happened, although no connection broke. `is_last` if the tool did not handle it."""
-    names = _names(error)
-    is_interrupted = bool(names & _INTERRUPTED) or not isinstance(error, Exception)
-    if names & _UNREADABLE_BODY or (is_last and is_interrupted):  # a timeout has a cancellation behind it
-        return True
-    if isinstance(error, subprocess.CalledProcessError):
-        return error.returncode < 0  # killed
-    if status := _status(error):
+def _leaves_doubt(link: BaseException, raised: BaseException) -> bool:
+    """Whether a write may have happened, although no connection broke. `link` is in the chain of what it `raised`."""
+    if isinstance(link, subprocess.CalledProcessError):
+        return link.returncode < 0  # killed
+    if status := _status(link):
         return may_have_happened(status)
-    if isinstance(error, ToolError):
-        return False
-    # An error that comes of reading a reply does not carry the reply, but the functions that it passed through do.
-    held = (value for frame, _ in walk_tb(error.__traceback__) for value in list(frame.f_locals.values()))
-    statuses = [status for value in held if _names(value) & _RESPONSES and (status := _status(value))]
-    if not statuses:
-        return is_last and (bool(names & _UNPARSED) or ("ValidationError" in names and "json_invalid" in _text(error)))
-    return any(may_have_happened(status) if names & _MISREAD else status >= 500 for status in statuses)
+    is_cut_short = bool(_names(link) & (_INTERRUPTED | _UNPARSED)) or not isinstance(link, Exception)
+    return bool(_names(link) & _UNREADABLE_REPLY) or (link is raised and is_cut_short)
 
 
 def _response(error: object) -> object:
@@ -182,7 +180,7 @@ def _bounded(wait: float | None) -> float | None:
     return None if wait is None or math.isnan(wait) else min(max(wait, 0), _LONGEST_HOLD)
 
 
-def _chain(error: BaseException) -> Iterator[tuple[BaseException, bool]]:
+def _chain(error: BaseException, *, with_handled: bool = True) -> Iterator[tuple[BaseException, bool]]:
     """An error and all those behind it, each with whether it was raised while connecting.
 
     What caused such an error was too. What was only being handled at the time may be an earlier request's.
@@ -193,7 +191,7 @@ def _chain(error: BaseException) -> Iterator[tuple[BaseException, bool]]:
         connecting = connecting or _never_connected(link)
         yield link, connecting
         causes = (link.__cause__, *(link.exceptions if isinstance(link, BaseExceptionGroup) else link.args))
-        handled = None if link.__suppress_context__ else link.__context__
+        handled = link.__context__ if with_handled and not link.__suppress_context__ else None
         for other, inherited in (*((cause, connecting) for cause in causes), (handled, False)):
             if isinstance(other, BaseException) and id(other) not in seen:
                 seen.add(id(other))

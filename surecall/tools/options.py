@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, TypedDict
 
-from surecall.guards.operations import USER, as_amount
+from surecall.core.reservations import USER
+from surecall.guards.amounts import as_amount
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.option_checks import Duration, require_count, require_names, seconds
 from surecall.protocol.payloads import Effect
 
+_KEY_LIFE = 3600  # less than any payment service is known to keep a key
 Hook = Callable[..., Any]
 """A `def` or `async def` that is given, by name, `ctx` and those of the tool's arguments that it asks for."""
 
@@ -109,7 +111,7 @@ class Undo:
 
     function: Hook
     needs_approval: bool = True  # the write's own approval, where it has one
-    idempotent: bool = False
+    idempotent: bool | Duration = False
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class ToolOptions(TypedDict, total=False):
     roles: Sequence[str]
     validate: Hook | None
     approval: Approval | Hook | None
-    idempotent: bool
+    idempotent: bool | Duration
     repeatable: bool
     check: Hook | None
     settles_after: Duration | None
@@ -161,7 +163,7 @@ class ToolPolicy:
     roles: Sequence[str] = ()
     validate: Hook | None = None
     approval: Approval | Hook | None = None
-    idempotent: bool = False
+    idempotent: bool | Duration = False
     repeatable: bool = False
     check: Hook | None = None
     settles_after: Duration | None = None
@@ -200,7 +202,16 @@ class ToolPolicy:
     def trusted_fields(self) -> Sequence[str]:
         return () if isinstance(self.trusted, bool) else self.trusted
 
+    @property
+    def key_life(self) -> float:
+        """How long the service remembers an idempotency key, or 0 if it takes none."""
+        return (
+            _KEY_LIFE * self.idempotent if isinstance(self.idempotent, bool) else seconds("idempotent", self.idempotent)
+        )
+
     def _require_consistent_writes(self) -> None:
+        if not isinstance(self.idempotent, bool):
+            seconds("idempotent", self.idempotent)
         if self.effect != "dangerous" and isinstance(self.approval, Approval):
             raise DeclarationError('a tool that always needs approval has effect="dangerous"')
         for name in ("approval", "repeatable", "check", "undo", "key", "limits", "lock", "preview"):

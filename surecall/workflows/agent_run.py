@@ -9,15 +9,23 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.language import is_chinese
 from surecall.protocol.errors import MODEL_FAILED
-from surecall.protocol.limits import HOOK_SECONDS, MAX_CALLS_IN_REPLY, MAX_HOOKS
-from surecall.protocol.messages import Answered, ModelFailure, Offered, Proposed, Route, Think, Unusable
+from surecall.protocol.messages import (
+    CHECKS_SECONDS,
+    Answered,
+    AskModel,
+    ModelFailure,
+    Offered,
+    Proposed,
+    Route,
+    Unusable,
+)
 from surecall.protocol.payloads import RunRequest, Say, SaySignal
 from surecall.workflows import loop, outages
 from surecall.workflows.base import BaseRun, Request
 from surecall.workflows.parsing import NOTHING
 from surecall.workflows.state import Ending, Outage, Queued, Turn
 
-_CHECKS_SECONDS = MAX_CALLS_IN_REPLY * MAX_HOOKS * HOOK_SECONDS  # added to the model's timeout
+_SLACK_SECONDS = CHECKS_SECONDS + 60  # added to the model's timeout. After that, another worker takes the step over
 _MOST_QUEUED = 1000
 
 
@@ -40,12 +48,12 @@ class AgentLoop(BaseRun[Request]):
             elif isinstance(step := loop.next_step(state, turn), Ending):
                 return step
             elif isinstance(step, Route):
-                self.phase, seconds = "routing", 3 * state.policy.model_timeout
+                self.phase, seconds = "routing", 3 * state.settings.model_timeout
                 loop.take_offer(
                     state, turn, await self.scheduler.remote(step, Offered, seconds, summary="choose the tools")
                 )
-            elif ending := await self._think(turn, step):
-                if not outages.schedule_retry(turn, state.policy.outage_timeout, self.scheduler.now()):
+            elif ending := await self._ask_model(turn, step):
+                if not outages.schedule_retry(turn, state.settings.outage_timeout, self.scheduler.now()):
                     self.scheduler.stop(ending)
                 elif turn.outage and turn.outage.tries == 1:
                     await self.approvals.announce()
@@ -60,7 +68,7 @@ class AgentLoop(BaseRun[Request]):
         state, scheduler = self.state, self.scheduler
         if not state.queued:
             self.phase = "idle" if state.keep_open else "done"
-            state.idle_until = state.idle_until or scheduler.now() + timedelta(seconds=state.policy.idle_timeout)
+            state.idle_until = state.idle_until or scheduler.now() + timedelta(seconds=state.settings.idle_timeout)
             await scheduler.wait(
                 lambda: state.queued or not state.keep_open or scheduler.history_is_full, state.idle_until, "idle"
             )
@@ -72,13 +80,13 @@ class AgentLoop(BaseRun[Request]):
         loop.begin_turn(state, state.queued.pop(0))
         return True
 
-    async def _think(self, turn: Turn, request: Think) -> Ending | None:
+    async def _ask_model(self, turn: Turn, request: AskModel) -> Ending | None:
         state, self.phase, asked_at = self.state, "thinking", self.scheduler.now()
         try:
-            thought: Answered | Proposed | Unusable = await self.scheduler.remote(
+            reply: Answered | Proposed | Unusable = await self.scheduler.remote(
                 request,
                 Answered | Proposed | Unusable,
-                state.policy.model_timeout + _CHECKS_SECONDS,
+                state.settings.model_timeout + _SLACK_SECONDS,
                 summary=f"step {state.usage.steps + 1}",
             )
         except ActivityError as error:
@@ -88,7 +96,7 @@ class AgentLoop(BaseRun[Request]):
                 outages.note_failure(turn, ModelFailure(**detail), asked_at)
             return loop.fall_back(state, turn, error.cause.message)
         was_down = bool(turn.outage and turn.outage.tries)
-        ending = loop.take_reply(state, turn, thought)
+        ending = loop.take_reply(state, turn, reply)
         if was_down:
             await self.approvals.announce()
         return ending
@@ -123,5 +131,6 @@ class AgentRun(AgentLoop[RunRequest]):
         state = self.state
         state.keep_open, state.stream = request.keep_open, request.stream
         state.undo_on_failure = request.undo_on_failure
+        state.run.is_conversation |= request.keep_open
         opened = await self.open_in_store(request.message, history=request.history, attachments=request.attachments)
         state.queued.append(self._queued(opened.message_id, request, opened.history))

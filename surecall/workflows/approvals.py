@@ -1,117 +1,100 @@
-"""Where calls wait for people or for a result. The classes in `guards/waits` say what each kind of wait means."""
+"""Stepping a run's open calls, and showing the waiting ones to people, to Temporal's web UI and to a parent run."""
 
 import asyncio
 import contextlib
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, FailureError
 
-from surecall.guards.waits import WAIT_KINDS, pending_of, reminders, unmet_rules
-from surecall.protocol.calls import Call, OpenCall, OpenWait
-from surecall.protocol.messages import Noted, Notify
+from surecall.core import call as machine
+from surecall.core.machine import Variant
+from surecall.core.waits import AwaitingAnswer, AwaitingCompletion
+from surecall.protocol.messages import Note, Noted, Notify
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import DecisionReply, Notice, Pending, PendingKind
-from surecall.protocol.signals import CHILD_PENDING_SIGNAL, ChildPending, WriteEnded
+from surecall.protocol.payloads import Decision, DecisionReply, Notice, Pending
+from surecall.protocol.records import Record
+from surecall.protocol.signals import CHILD_PENDING_SIGNAL, Answer, ChildPending, WriteEnded
 from surecall.workflows import ui_details
 from surecall.workflows.scheduler import Scheduler
+from surecall.workflows.state import OpenCall
 from surecall.workflows.status import causes
 
 _NOTIFY_RETRIES = RetryPolicy(initial_interval=timedelta(seconds=5), maximum_attempts=5)
-_TIMER_ROUNDING = 0.001
-_FORWARDING_TIME = timedelta(seconds=5)
-_AUDITED = {"digest", "approvers", "quorum", "expires_at", "detail"}
-_FOR_APPROVERS_ONLY = {"earlier": {"arguments", "result"}}  # kept out of the audit, which the run's user can read
 
 
 class Approvals:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler, self._state = scheduler, scheduler.state
         self.lock = asyncio.Lock()  # held while a wait changes
+        self.last_notices: list[asyncio.Task[None]] = []  # the run's end waits for these
         self._notifications: list[asyncio.Task[None]] = []
 
     @property
+    def context(self) -> machine.Context:
+        state, scheduler = self._state, self._scheduler
+        return machine.Context(
+            state.run, state.settings, scheduler.workflow_id, scheduler.now(), bool(scheduler.stopping)
+        )
+
+    def step(self, each: OpenCall, event: Variant) -> list[machine.Command | machine.DecisionCommand]:
+        each.progress, commands = machine.call_step(each.progress, event, self.context)
+        return commands
+
+    async def handle(self, each: OpenCall, event: Variant) -> None:
+        """For an event whose commands only tell others."""
+        for command in self.step(each, event):
+            await self.tell(each, command)
+
+    async def tell(self, each: OpenCall, command: object) -> None:
+        match command:
+            case machine.Audit(record=record):
+                await self.audit(record, each)
+            case machine.Notify(notice=notice):
+                self.notify(each, notice)
+            case machine.Announce():
+                await self.announce()
+            case _:
+                raise AssertionError(f"{command} is not expected here")
+
+    @property
     def pending(self) -> list[Pending]:
-        own = [self.shown(each, each.question) for each in self._state.open_calls if each.question]
+        own = [item for each in self._state.open_calls if (item := self.shown(each))]
         return [*own, *(item for child in self._scheduler.children.values() for item in child.pending)]
 
-    def shown(self, each: OpenCall, wait: OpenWait) -> Pending:
-        return pending_of(each, wait, workflow.info().workflow_id, self._state.run)
+    def shown(self, each: OpenCall) -> Pending | None:
+        return self.context.shown(each.progress, wait) if (wait := each.progress.wait) else None
 
-    def new_wait(self, call: Call, kind: PendingKind, seconds: float = 0) -> OpenWait:
-        now, timeout = self._scheduler.now(), seconds or WAIT_KINDS[kind].timeout(call, self._state.policy)
-        return OpenWait(kind=kind, began_at=now, expires_at=now + timedelta(seconds=timeout) if timeout else None)
-
-    def bring_up_to_date(self, wait: OpenWait) -> None:
-        if wait.began_at:
-            wait.waited = max(wait.waited, (self._scheduler.now() - wait.began_at).total_seconds())
-
-    async def ask(
-        self, each: OpenCall, kind: PendingKind, claim: str = "", detail: str = "", seconds: float = 0
-    ) -> None:
-        wait = self.new_wait(each.call, kind, seconds)
-        wait.claim, wait.detail = claim, detail
-        async with self.lock:
-            each.question, each.released, each.versions = wait, None, each.versions + 1
-            item = self.shown(each, wait)
-            asked = item.model_dump(mode="json", include=_AUDITED)
-            if kind == "approval":
-                asked |= each.call.briefing.model_dump(mode="json", exclude=_FOR_APPROVERS_ONLY, exclude_defaults=True)
-            elif not WAIT_KINDS[kind].is_decision:
-                asked["detail"] = detail
-            if (await self._scheduler.note("asked", {"question": kind, **asked}, each.call, item)).outdated:
-                each.question, each.versions = None, each.versions - 1
-                return
-        self.notify(each)
-        await self.announce()
-
-    async def wait_for_answer(self, each: OpenCall) -> None:
-        """Returns when the wait has ended, or has changed."""
-        wait = each.question
-        assert wait is not None
-        scheduler, due = self._scheduler, self._next_notice(each, wait)
-        why = f"{each.call.tool} {'reminds' if due else 'expires'}"
-        await scheduler.wait(lambda: each.question is not wait, due or wait.expires_at, why)
-        may_be_answered = (
-            each.question is wait and not (due or scheduler.stopping) and WAIT_KINDS[wait.kind].is_decision
-        )
-        if may_be_answered and self._state.parent and workflow.patched("child-waits-for-parent"):
-            # A decision that arrived in time, while no worker ran, may still be on its way from the parent.
-            await scheduler.wait(lambda: each.question is not wait, scheduler.now() + _FORWARDING_TIME, why)
-        async with self.lock:
-            has_time = not scheduler.stopping and (wait.expires_at is None or scheduler.now() < wait.expires_at)
-            if each.question is wait and due and has_time:
-                await self._tell_again(each, wait, due)
-            elif each.question is wait:
-                each.question = None
-                if not scheduler.stopping:
-                    WAIT_KINDS[wait.kind].expire(each, wait)
-        await self.announce()
-
-    def _next_notice(self, each: OpenCall, wait: OpenWait) -> datetime | None:
-        seconds = reminders.next_notice(unmet_rules(each.call, wait, self._state.run.user), wait)
-        due = wait.began_at + timedelta(seconds=seconds) if wait.began_at and seconds else None
-        return due if due and (wait.expires_at is None or due < wait.expires_at) else None
-
-    async def _tell_again(self, each: OpenCall, wait: OpenWait, due: datetime) -> None:
-        rules = unmet_rules(each.call, wait, self._state.run.user)
-        self.bring_up_to_date(wait)
-        wait.waited = max(wait.waited, (due - (wait.began_at or due)).total_seconds() + _TIMER_ROUNDING)
-        notice, item = reminders.take_notice(rules, wait), self.shown(each, wait)
-        kind = "escalated" if notice == "escalation" else "reminded"
-        await self._scheduler.note(kind, {"approvers": item.approvers}, each.call, item)
-        self.notify(each, notice)
+    async def audit(
+        self, record: Record | None, each: OpenCall | None = None, verdict: Decision | None = None
+    ) -> Noted:
+        """With a call, it also brings the store's list of pending calls up to date."""
+        note = Note(run=self._state.run, call=each and each.call, pending=each and self.shown(each), verdict=verdict)
+        note.kind, note.data = (record.kind, record.data()) if record else ("", {})
+        if workflow.current_update_info() is None:
+            return await self._scheduler.local(note, Noted)
+        # A local activity would keep the workflow task open, and a server that crashes then forgets the update.
+        return await self._scheduler.remote(note, Noted, 120, can_stop=False)
 
     async def hear_of_end(self, ended: WriteEnded) -> None:
         """Wakes a deferred or doubtful call whose end the store has recorded meanwhile."""
         async with self.lock:
             for each in self._state.open_calls:
-                is_meant = each.call.id == ended.call_id or (each.call.key or each.call.id) == ended.key
-                if is_meant and (wait := each.question) and wait.kind in ("unknown_outcome", "external"):
-                    each.question = None
-                    kind = "withdrawn" if wait.kind == "unknown_outcome" else ""
-                    await self._scheduler.note(kind, {"question": wait.kind}, each.call)
+                if each.call.id == ended.call_id or (each.call.write_id or each.call.id) == ended.key:
+                    await self.handle(each, machine.WriteSettled())
+
+    def open_question(self, call_id: str = "") -> Pending | None:
+        return next((item for item in self.pending if item.kind == "question" and call_id in ("", item.call_id)), None)
+
+    async def deliver(self, answer: Answer) -> None:
+        """Brings the user's answer to the call that asked, in this run or in a child agent."""
+        for each in self._state.open_calls:
+            if each.call.id == answer.call_id:
+                self.step(each, machine.Answered(message_id=answer.message_id))
+        for child in list(self._scheduler.children.values()):
+            if answer.call_id in child.calls:
+                await child.pass_answer(answer)
 
     async def announce(self, replies: dict[str, DecisionReply] | None = None) -> None:
         """Reports the pending calls to Temporal's web UI, and to the parent run if there is one."""
@@ -132,17 +115,19 @@ class Approvals:
                 )
 
     def notify(self, each: OpenCall, notice: Notice = "new") -> None:
-        call, number = each.call, each.question.notices if each.question else 0
-        if each.question and not WAIT_KINDS[each.question.kind].is_decision:
+        """Tells the notifiers of a poll, or of a write that its call has left in doubt."""
+        state, call = each.progress.state, each.call
+        if isinstance(state, AwaitingAnswer | AwaitingCompletion):
             return
 
         async def send(notifier: int) -> None:
             async with self.lock:  # wait until the store's list of pending calls is up to date
-                if each.question is None:
+                if each.progress.wait is None and not isinstance(state, machine.Ended):
                     return
             with contextlib.suppress(ActivityError):  # the failure is in the audit, and the call still waits
-                request = Notify(call_id=call.id, notifier=notifier, notice=notice, number=number)
+                request = Notify(call_id=call.id, notifier=notifier, notice=notice, number=getattr(state, "notices", 0))
                 await self._scheduler.remote(request, Noted, 60, retry_policy=_NOTIFY_RETRIES, summary=call.tool)
 
-        self._notifications = [task for task in self._notifications if not task.done()]
-        self._notifications += [asyncio.create_task(send(index)) for index in range(self._state.policy.notifiers)]
+        started = [asyncio.create_task(send(index)) for index in range(self._state.settings.notifiers)]
+        self._notifications = [task for task in self._notifications if not task.done()] + started
+        self.last_notices += started if isinstance(state, machine.Ended) else []

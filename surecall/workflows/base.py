@@ -12,11 +12,12 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import abridged, clip, digest
-from surecall.protocol.calls import OpenCall
+from surecall.protocol import records
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.messages import Closed, CloseRun, Note, Noted, Opened, OpenRun, PlanUndo, TellEnd, UndoStep
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import HAPPENED, Decision, DecisionReply, Incoming, SaySignal, State
+from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunKind, RunRef, principal_of
 from surecall.protocol.signals import (
     ANSWER_SIGNAL,
@@ -27,6 +28,7 @@ from surecall.protocol.signals import (
     DECIDE_SIGNAL,
     DECISION_QUERY,
     DECISION_UPDATE,
+    OPEN_CALLS_QUERY,
     SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
     STATUS_QUERY,
@@ -37,14 +39,14 @@ from surecall.protocol.signals import (
     SkipTime,
     WriteEnded,
 )
-from surecall.workflows import budget, questions, ui_details
+from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution
-from surecall.workflows.decisions import Decisions, refused
+from surecall.workflows.decisions import Decisions
 from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse, parse_request
-from surecall.workflows.result import conclude, for_hooks, record_of
+from surecall.workflows.result import conclude, for_hooks, not_reached, record_of
 from surecall.workflows.scheduler import Scheduler, cause_of
-from surecall.workflows.state import Checkpoint, Ending, RunState
+from surecall.workflows.state import Checkpoint, Ending, OpenCall, RunState
 from surecall.workflows.status import status_of
 
 Request = TypeVar("Request", bound=Incoming)
@@ -69,7 +71,9 @@ class BaseRun(Generic[Request]):
                 id=run_id,
                 root=parent.run.root_id,
                 turn=parent.run.turn,
-                lineage=parent.call.key,
+                lineage=parent.call.write_id,
+                step=parent.call.step,
+                is_conversation=parent.run.is_conversation,
                 via=[*parent.run.via, parent.call.id],
                 agents=[*parent.run.agents, parent.agent] if parent.agent else [],
                 policies=parent.call.policies,
@@ -78,6 +82,7 @@ class BaseRun(Generic[Request]):
         self.approvals = Approvals(self.scheduler)
         self.decisions = Decisions(self.scheduler, self.approvals)
         self._decide_signals = itertools.count(1)
+        self._refused_ids: set[str] = set()
         self.phase: State = "thinking"
 
     async def begin(self, request: Request) -> None:
@@ -87,15 +92,14 @@ class BaseRun(Generic[Request]):
         raise NotImplementedError
 
     async def on_signal(self, name: str, payloads: Sequence[RawValue]) -> None:
-        await self.scheduler.note("signal", {"name": clip(name, 200), "accepted": False, "refusal": "no such signal"})
+        await self.approvals.audit(records.Signal(name=clip(name, 200), accepted=False, refusal="no such signal"))
 
     async def take_message(self, say: SaySignal) -> str | None:
         """Takes a message that answers no question. Returns the reason if it is refused."""
         return "no question is waiting"
 
     async def store_message(self, say: SaySignal, answers: str = "") -> str:
-        note = Note(run=self.state.run, kind="", once=self.scheduler.once(), answers=answers)
-        note.message, note.attachments = say.message, say.attachments
+        note = Note(run=self.state.run, answers=answers, message=say.message, attachments=say.attachments)
         return (await self.scheduler.local(note, Noted)).message_id
 
     async def execute(self, request: RawValue) -> RawValue:
@@ -105,8 +109,8 @@ class BaseRun(Generic[Request]):
             try:
                 await workflow.wait_condition(running.done)
             except asyncio.CancelledError:
-                reason = "运行已取消。" if self.state.chinese else "The run was cancelled."
-                self.scheduler.stop(Ending(status="cancelled", reason=reason))
+                why = "运行已取消。" if self.state.chinese else "The run was cancelled."
+                self.scheduler.stop(Ending(status="cancelled", reason=why))
         return running.result()
 
     async def _run_to_end(self, request: RawValue) -> RawValue:
@@ -124,8 +128,14 @@ class BaseRun(Generic[Request]):
         if state.undo_on_failure and state.ending.status in ("failed", "cancelled") and not state.undoing:
             self.scheduler.stopping, state.undoing = None, True
         if state.undoing:
-            with contextlib.suppress(ActivityError):
+            try:
                 await self.undo()
+            except ActivityError as error:
+                self.scheduler.stop(Ending(status="failed", reason=cause_of(error)))
+            if stop := self.scheduler.stopping:
+                state.ending.reason += (
+                    f" {'撤销未能完成：' if state.chinese else 'The undo did not finish: '}{stop.reason}"
+                )
         return await self._finish(state.ending)
 
     async def _open(self, raw: RawValue) -> None:
@@ -141,18 +151,21 @@ class BaseRun(Generic[Request]):
     async def open_in_store(self, message: str, **more: Any) -> Opened:
         state = self.state
         opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent, **more)
+        opening.is_reset = self.kind != "undo" and not (
+            workflow.info().run_id == state.run.id or workflow.info().continued_run_id
+        )
         opened = await self.scheduler.local(opening, Opened)
-        state.policy, state.request = opened.policy, clip(message, 200)
+        state.settings, state.request = opened.settings, clip(message, 200)
         if state.parent:
-            state.policy.budget = budget.tighter(state.policy.budget, state.parent.budget)
-        if self.kind == "agent" and (seconds := state.policy.budget.seconds):
+            state.settings.budget = budget.tighter(state.settings.budget, state.parent.budget)
+        if self.kind == "agent" and (seconds := state.settings.budget.seconds):
             state.deadline = workflow.now() + timedelta(seconds=seconds)
         return opened
 
     async def _keep_time(self) -> None:
         if self.state.deadline is not None:
             await self.scheduler.wait(lambda: False, self.state.deadline, "time budget")
-            self.scheduler.stop(budget.limit(self.state, "seconds", self.state.policy.budget.seconds))
+            self.scheduler.stop(budget.limit(self.state, "seconds", self.state.settings.budget.seconds))
 
     async def run_calls(self) -> list[OpenCall]:
         """Runs the open calls in parallel, and returns them once they have ended."""
@@ -168,7 +181,7 @@ class BaseRun(Generic[Request]):
             execution.result()
         self.state.open_calls = []
         for each in calls:
-            self.state.records.add(record_of(each, self.state.policy))
+            self.state.records.add(record_of(each, self.state.settings))
         return calls
 
     async def execute_call(self, each: OpenCall) -> None:
@@ -184,13 +197,14 @@ class BaseRun(Generic[Request]):
         state = self.state
         while True:
             for each in await self.run_calls():
-                if (record := record_of(each, self.state.policy)).outcome not in HAPPENED:
+                if (record := record_of(each, self.state.settings)).outcome not in HAPPENED:
                     state.records.add_not_undone(record)
             if self.scheduler.stopping:
                 return
             await self.continue_as_new_if_due()
             step = await self.scheduler.local(PlanUndo(run=state.run, before=state.undo_position), UndoStep)
             if step.position is None:
+                state.is_undone = True
                 return
             state.undo_position = step.position
             state.propose([step.call] if step.call else [])
@@ -216,15 +230,20 @@ class BaseRun(Generic[Request]):
 
     async def _finish(self, ending: Ending) -> RawValue:
         state = self.state
-        self.phase = "done"
+        self.phase, has_unfinished_undo = "done", (state.undoing or self.kind == "undo") and not state.is_undone
+        for notice in self.approvals.last_notices:
+            await notice
         await workflow.wait_condition(workflow.all_handlers_finished)
         if state.seal is None or ending.status != "completed":
             run, usage = state.run, state.usage
             with contextlib.suppress(ActivityError):  # the result matters more than its seal
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
+                closing.unfinished_undo = PlanUndo(run=run, before=state.undo_position) if has_unfinished_undo else None
                 state.seal = await self.scheduler.local(closing, Closed)
             await workflow.wait_condition(workflow.all_handlers_finished)
-        if state.policy.end_hooks and state.parent is None:
+        for record in not_reached(state) if has_unfinished_undo else ():
+            state.records.add_not_undone(record)
+        if state.settings.end_hooks and state.parent is None:
             await self._tell_end(ending)
         return conclude(state, ending)
 
@@ -235,12 +254,16 @@ class BaseRun(Generic[Request]):
             with contextlib.suppress(ActivityError):  # the worker has logged it
                 await self.scheduler.remote(request, Noted, 60, can_stop=False, retry_policy=_END_HOOK_RETRIES)
 
-        await asyncio.gather(*(tell(TellEnd(ended=ended, hook=hook)) for hook in range(self.state.policy.end_hooks)))
+        await asyncio.gather(*(tell(TellEnd(ended=ended, hook=hook)) for hook in range(self.state.settings.end_hooks)))
         await workflow.wait_condition(workflow.all_handlers_finished)
 
     @workflow.query(name=STATUS_QUERY, description="The run's state, and the calls that wait for a decision")
     def status(self) -> RawValue:
         return pack(status_of(self.scheduler, self.approvals.pending, self.phase))
+
+    @workflow.query(name=OPEN_CALLS_QUERY, description="The ids of the calls that have yet to end")
+    def open_calls(self) -> list[str]:
+        return [each.call.id for each in self.state.open_calls if each.settled is None]
 
     @workflow.query(name=CHECKPOINT_QUERY, description="For ResumeRun")
     def checkpoint(self) -> RawValue:
@@ -262,7 +285,7 @@ class BaseRun(Generic[Request]):
                 await self._decide(payloads, next(self._decide_signals))
                 return
             # An answer must take its place in the queue before a timer that fired after it can end the question.
-            if not questions.open_question(self.approvals.pending):
+            if not self.approvals.open_question():
                 await workflow.wait_condition(lambda: self.state.opened)
             with contextlib.suppress(Malformed):
                 if await self._take_own_signal(name, payloads):
@@ -275,23 +298,23 @@ class BaseRun(Generic[Request]):
         try:
             return await self.decisions.take(parse(Decision, payloads), self.scheduler.now(), signal_number)
         except Malformed as error:
-            reason = f"the decision is malformed: {error}"
-        await self.scheduler.note("decision", {"accepted": False, "refusal": reason})
-        return refused(reason)
+            reply = DecisionReply.refused(reason("decision_malformed", cause=error))
+        await self.approvals.audit(records.Decided.of(None, reply))
+        return reply
 
     async def _take_own_signal(self, name: str, payloads: Sequence[RawValue]) -> bool:
         """Handles the signals that every kind of run accepts."""
         if name == CLOSE_SIGNAL and self.kind in ("agent", "session"):
             async with self.approvals.lock:  # after the messages that came before it
                 self.state.keep_open = False
-                await self.scheduler.note("signal", {"name": name, "accepted": True, "refusal": ""})
+                await self.approvals.audit(records.Signal(name=name, accepted=True, refusal=""))
         elif name == SAY_SIGNAL:
             async with self.approvals.lock:  # in the order of their arrival
                 if refusal := await self._say(payloads):
-                    await self.scheduler.note("signal", {"name": name, "accepted": False, "refusal": refusal})
+                    await self.approvals.audit(records.Signal(name=name, accepted=False, refusal=refusal))
         elif name == ANSWER_SIGNAL:
             async with self.approvals.lock:
-                await questions.deliver(self.scheduler, parse(Answer, payloads))
+                await self.approvals.deliver(parse(Answer, payloads))
         elif name == CHILD_PENDING_SIGNAL:
             news = parse(ChildPending, payloads)
             if news.workflow_id not in self.scheduler.children:
@@ -302,7 +325,7 @@ class BaseRun(Generic[Request]):
             batch = parse(ChildDecisions, payloads).decisions
             replies = await asyncio.gather(*(self.decisions.take(each.decision, each.arrived) for each in batch))
             await self.approvals.announce({each.decision.id: reply for each, reply in zip(batch, replies, strict=True)})
-        elif name == SKIP_TIME_SIGNAL and self.state.policy.skips_time:
+        elif name == SKIP_TIME_SIGNAL and self.state.settings.skips_time:
             self.state.skipped += parse(SkipTime, payloads).duration
         elif name == WRITE_ENDED_SIGNAL:
             await self.approvals.hear_of_end(parse(WriteEnded, payloads))
@@ -315,12 +338,18 @@ class BaseRun(Generic[Request]):
             say = parse(SaySignal, payloads)
         except Malformed as error:
             return f"the message is malformed: {error}"
-        if say.id:
-            if (id := digest(say.id)[:16]) in self.state.said:
-                return "a message with this id was taken before"
+        id = say.id and digest(say.id)[:16]
+        if id in self.state.said or (
+            id in self._refused_ids and not self.scheduler.changes.apply("refusals-use-no-id")
+        ):
+            return "a message with this id was taken before"
+        if question := self.approvals.open_question(say.call_id):
+            message_id, refusal = await self.store_message(say, question.call_id), None
+            await self.approvals.deliver(Answer(call_id=question.call_id, message_id=message_id))
+        else:
+            refusal = "no question with this id is waiting" if say.call_id else await self.take_message(say)
+        if id and refusal:
+            self._refused_ids.add(id)
+        elif id:
             self.state.said = [*self.state.said, id][-_KEPT_MESSAGE_IDS:]
-        if (question := questions.open_question(self.approvals.pending, say.call_id)) is None:
-            return "no question with this id is waiting" if say.call_id else await self.take_message(say)
-        message_id = await self.store_message(say, question.call_id)
-        await questions.deliver(self.scheduler, Answer(call_id=question.call_id, message_id=message_id))
-        return None
+        return refusal

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from surecall._utils.text import digest
-from surecall.protocol.calls import OpenCall
 from surecall.protocol.limits import MAX_FAILED_WRITES
 from surecall.protocol.payloads import Usage
 from surecall.protocol.runs import Budget
-from surecall.workflows.state import Ending, RunState, Turn
+from surecall.workflows.state import Ending, OpenCall, RunState, Turn
 
 _STALE_STEPS = 4  # after the first: five times the same call and result
 _INVALID_STEPS = 6
@@ -40,7 +39,7 @@ def limit(state: RunState, which: str, amount: float | None = None) -> Ending:
 
 def reached(state: RunState, turn: Turn) -> Ending | None:
     """Checks the budgets before a step. A run that has made exactly its allowed number of calls may still answer."""
-    budget, usage = state.policy.budget, state.usage
+    budget, usage = state.settings.budget, state.usage
     if budget.cost is not None and usage.is_unpriced:
         return limit(state, "unpriced", budget.cost)
     for which, used, most in (

@@ -1,4 +1,4 @@
-"""The workflow that brings a result from outside to the call that waits for it."""
+"""The workflows that bring a result from outside, or a verdict, to a write whose run may have ended."""
 
 import contextlib
 
@@ -8,7 +8,7 @@ from temporalio.exceptions import FailureError
 
 from surecall.protocol.messages import CompletionStored, Noted
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import Completion, CompletionReply
+from surecall.protocol.payloads import Completion, CompletionReply, Decision, DecisionReply
 from surecall.protocol.runs import RunRef
 from surecall.protocol.signals import WRITE_ENDED_SIGNAL, WriteEnded
 from surecall.workflows.parsing import NOTHING, parse_request
@@ -29,5 +29,14 @@ class CompleteCall:
                 handle = workflow.get_external_workflow_handle(waiter.workflow_id)
                 await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(key=waiter.key)))
         if not stored.is_new:
-            return pack(CompletionReply(state="repeated"))
+            return pack(CompletionReply(state="conflict" if stored.is_conflict else "repeated"))
         return pack(CompletionReply(state="delivered" if stored.deferrals else "stored"))
+
+
+@workflow.defn(name="SettleWrite", sandboxed=False)
+class SettleWrite:
+    @workflow.run
+    async def run(self, request: RawValue = NOTHING) -> RawValue:
+        decision = parse_request(Decision, request)
+        scheduler = Scheduler(RunState(run=RunRef(id="", tenant=decision.tenant or "")))
+        return pack(await scheduler.remote(decision, DecisionReply, 120))

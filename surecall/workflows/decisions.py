@@ -5,160 +5,111 @@ from collections import Counter
 from datetime import datetime
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, FailureError
+from temporalio.exceptions import ActivityError
 
-from surecall._utils.text import clip
-from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS, objection
-from surecall.guards.waits.decision import without
-from surecall.protocol.calls import Call, OpenCall, OpenWait
+from surecall import earlier_releases
+from surecall._utils.text import clip, digest
+from surecall.core import call as machine
+from surecall.core import waits
+from surecall.core.machine import Variant
+from surecall.protocol import records
+from surecall.protocol.calls import Call
 from surecall.protocol.messages import Arrival, CheckEdit, FindArrival, Refused, Withdraw, Withdrawn
-from surecall.protocol.packing import pack
-from surecall.protocol.payloads import Consequence, Decision, DecisionReply, Pending
-from surecall.protocol.signals import DECIDE_SIGNAL, Forwarded
+from surecall.protocol.payloads import Decision, DecisionReply
+from surecall.protocol.reasons import reason
+from surecall.protocol.signals import Forwarded
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.children import Child
 from surecall.workflows.scheduler import Scheduler, cause_of
+from surecall.workflows.state import OpenCall
 
 _KEPT_REPLIES = 256
-_NOT_WAITING = "no call with this id is waiting for a decision"
-_FOLLOWS: dict[Consequence, str] = {
-    "approved": "The call is approved. It runs if it passes its last checks.",
-    "more_votes": "The vote is counted. The call waits for more votes.",
-    "other_approvers": "The edit is saved, but it is not a vote: the call now needs someone else's approval.",
-    "repeat": "The edit makes the call a repeat of an earlier write, so it will not run again.",
-    "rejected": "The call is rejected, and will not run.",
-    "happened": "The call is recorded as having happened.",
-    "retry": "The call is recorded as not having happened. It runs again if it passes its last checks.",
-    "conflict": "The vote is counted, but people disagree. The call waits until one side has the quorum.",
-}
-
-
-def refused(reason: str) -> DecisionReply:
-    return DecisionReply(accepted=False, reason=reason)
+_KEPT_CHARS = 600
 
 
 class Decisions:
     def __init__(self, scheduler: Scheduler, approvals: Approvals) -> None:
         self._scheduler, self._state, self._approvals = scheduler, scheduler.state, approvals
+        self._changes = scheduler.changes
         self.objections = Counter[str]()  # by call id: queued decisions that could still stop the call
-        self._old_steps = 0
-
-    def _judges_by_arrival(self) -> bool:
-        """Returns False only while a history of release 0.1 is replayed. Call it only where the two releases differ."""
-        is_new = workflow.patched("decisions-by-arrival" + "+" * self._old_steps)  # the SDK remembers each id's answer
-        self._old_steps += not is_new
-        return is_new
+        self._unjudged: set[str] = set()
 
     async def take(self, decision: Decision, arrived: datetime, signal_number: int = 0) -> DecisionReply:
-        if decision.id in self._state.replies:
-            return self._state.replies[decision.id]
+        """Decisions with one id count as one. A refusal uses no id, so a corrected decision may have the same."""
+        id, state, content = decision.id, self._state, digest(decision.model_dump())[:12]
+        if id in self._unjudged and self._changes.apply("one-reply-for-each-id"):
+            await workflow.wait_condition(lambda: id not in self._unjudged)
+        if id in state.replies:
+            if state.refused.get(id, content) == content or not self._changes.apply("refusals-use-no-id"):
+                return state.replies[id]
+            del state.replies[id], state.refused[id]
+        self._unjudged |= {id} - {""}
         child = next((each for each in self._scheduler.children.values() if decision.call_id in each.calls), None)
-        if child and self._judges_by_arrival():
-            if any(item.call_id == decision.call_id and _is_past(item, arrived) for item in child.pending):
-                arrived = await self._true_arrival(arrived, signal_number)
-            sent = decision.model_copy(update={"id": decision.id or self._scheduler.once()[-64:]})
-            return self._keep(decision, await child.forward(Forwarded(decision=sent, arrived=arrived)))
-        each = next((each for each in self._state.open_calls if each.call.id == decision.call_id), None)
-        wait = each and (each.question or each.released)
-        seen = self._approvals.shown(each, wait) if each and wait else None
-        objects = bool(wait and WAIT_KINDS[wait.kind].overrules(decision))
-        holds = bool(
-            objects and each and (each.released or self._approvals.lock.locked()) and self._judges_by_arrival()
-        )
-        self.objections[decision.call_id] += holds
-        async with self._approvals.lock:
-            try:
-                if child:
-                    reply = await self._forward_as_before(child, decision)
-                elif each and seen:
-                    reply = await self._judge(each, decision, seen, holds, arrived, signal_number)
-                else:
-                    reply = refused(_NOT_WAITING)
-            except ActivityError as error:
-                reply = refused(f"the decision could not be checked: {cause_of(error)}")
-            self.objections[decision.call_id] -= holds
-            with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
-                await self._audit(decision, reply, each)
-            self._keep(decision, reply)
-        if reply.state != "refused":
+        is_forwarded = child is not None and self._changes.by_arrival()
+        if child and is_forwarded:
+            reply = await self._forward(child, decision, arrived, signal_number)
+        else:
+            reply = await self._take(decision, arrived, signal_number, child)
+        self._unjudged.discard(id)
+        if id and id not in state.replies:
+            is_long = len(reply.reason) > _KEPT_CHARS
+            state.replies[id] = reply.model_copy(
+                update={"reason": clip(reply.reason, _KEPT_CHARS), "cause": None} if is_long else {}
+            )
+            state.refused |= {id: content} if reply.state == "refused" else {}
+            if len(state.replies) > _KEPT_REPLIES:
+                state.refused.pop(oldest := next(iter(state.replies)), None)
+                del state.replies[oldest]
+        if reply.state != "refused" and not is_forwarded:
             await self._approvals.announce()
         return reply
 
-    async def _judge(
-        self, each: OpenCall, decision: Decision, seen: Pending, holds: bool, arrived: datetime, signal_number: int
+    async def _take(
+        self, decision: Decision, arrived: datetime, signal_number: int, child: Child | None
     ) -> DecisionReply:
-        """`seen` is the call as it stood when the decision arrived."""
-        wait = each.question or (each.released if holds and not (each.settled or each.ending) else None)
-        if wait is None:
-            return refused(_NOT_WAITING)
-        self._approvals.bring_up_to_date(wait)
-        item, starter, now = self._approvals.shown(each, wait), self._state.run.user, self._scheduler.now()
-        if _is_past(item, self._scheduler.now()) and each.question and self._judges_by_arrival():
-            now = await self._true_arrival(arrived, signal_number) if _is_past(item, arrived) else arrived
-        if each.question is None:  # it was released in time, and whoever rejects it needs no digest
-            item.expires_at, item.digest_required = None, item.digest_required and decision.verdict != "reject"
-        reason = objection(decision, item, starter, now)
-        if reason and holds and item.digest != seen.digest and item.kind == seen.kind:
-            reason = objection(decision, seen, starter, now)  # an edit arrived first, unknown to this voter
-        if decision.tenant not in (None, self._state.run.tenant):
-            reason = "the call belongs to another tenant"
-        if reason or self._scheduler.stopping:
-            return refused(reason or "the run is stopping")
-        is_reopened = each.question is None
-        if is_reopened and not await self._reopen(each, wait):
-            return refused("it came too late: the call has already started")
-        if decision.arguments is not None and (reason := await self._edit(each, decision, is_reopened)):
-            return refused(reason)
-        assert each.question is not None
-        if decision.verdict == "happened" and each.question.votes and not self._judges_by_arrival():
-            each.question.votes = []
-        follows = DECISION_KINDS[wait.kind].answer(each, decision, starter)
-        return DecisionReply(accepted=True, follows=follows, detail=_FOLLOWS[follows])
+        approvals, call_id = self._approvals, decision.call_id
+        each = next((each for each in self._state.open_calls if each.call.id == call_id), None)
+        release = each and each.progress.release
+        wait = each and (each.progress.wait or (release and release.poll))
+        seen = approvals.context.shown(each.progress, wait) if each and wait else None
+        objects = seen is not None and waits.overrules(seen.kind, decision)
+        may_reopen = bool(objects and (release or approvals.lock.locked()) and self._changes.by_arrival())
+        self.objections[call_id] += may_reopen
+        async with approvals.lock:
+            try:
+                if child:
+                    item = next((item for item in child.pending if item.call_id == call_id), None)
+                    reply = await earlier_releases.forward(child.workflow_id, decision, item, approvals.context)
+                elif each and seen:
+                    at = await self._time_of(each, arrived, signal_number)
+                    reply = await self._judge(
+                        each, machine.Decided(decision=decision, arrived_at=at, seen=seen, may_reopen=may_reopen)
+                    )
+                else:
+                    reply = DecisionReply.refused(reason("not_waiting"))
+            except ActivityError as error:
+                reply = DecisionReply.refused(reason("decision_unchecked", cause=cause_of(error)))
+            self.objections[call_id] -= may_reopen
+            has_ended = (each is None or each.settled) and decision.verdict in waits.DECISION_KINDS["unknown_outcome"]
+            with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
+                noted = await approvals.audit(
+                    records.Decided.of(decision, reply), each, decision if has_ended else None
+                )
+                reply = noted.reply or reply
+        return reply
 
-    async def _reopen(self, each: OpenCall, wait: OpenWait) -> bool:
-        """Withdraws the approval of a call that has not started.
+    async def _forward(self, child: Child, decision: Decision, arrived: datetime, signal_number: int) -> DecisionReply:
+        if any(item.call_id == decision.call_id and waits.is_past(item, arrived) for item in child.pending):
+            arrived = await self._true_arrival(arrived, signal_number)
+        sent = decision.model_copy(update={"id": decision.id or self._scheduler.new_id()})
+        return await child.forward(Forwarded(decision=sent, arrived=arrived))
 
-        If an attempt is starting, the ledger decides which wins.
-        """
-        if each.is_scheduled:
-            if wait.kind != "approval" or not each.call.writes:
-                return False
-            if not (await self._scheduler.local(Withdraw(run=self._state.run, call=each.call), Withdrawn)).in_time:
-                return False
-            each.call = each.call.model_copy(update={"revision": each.call.revision + 1})
-        each.question, each.released, each.not_happened, each.has_turn = wait.model_copy(), None, "", False
-        each.grant = None if wait.kind == "approval" else each.grant
-        return True
-
-    async def _edit(self, each: OpenCall, decision: Decision, is_reopened: bool) -> str | None:
-        wait = each.question
-        assert wait is not None
-        votes = wait.votes
-        if is_reopened:  # if the edit is refused, the call that it was to replace must not just run
-            wait.votes = without(wait.votes[:-1], decision.by)
-        request = CheckEdit(run=self._state.run, call=each.call, arguments=decision.arguments or {}, by=decision.by)
-        checked: Call | Refused = await self._scheduler.local(request, Call | Refused)
-        if isinstance(checked, Refused):
-            if checked.call:
-                self._ask_about(checked.call, each, wait)
-            if is_reopened or checked.call:
-                await self._approvals.announce()
-            return checked.reason + (
-                ". The approval before it is withdrawn, so the call waits again" if is_reopened else ""
-            )
-        if checked.digest == each.call.digest:
-            wait.votes = without(votes, decision.by) if is_reopened else votes
-            return f"{decision.by} has already voted" if without(wait.votes, decision.by) != wait.votes else None
-        self._ask_about(checked, each, wait)
-        return None
-
-    def _ask_about(self, call: Call, each: OpenCall, wait: OpenWait) -> None:
-        """Replaces the waiting call with a new version, which starts with no votes."""
-        each.call, each.versions = call, each.versions + 1
-        clock = wait.model_dump(include={"began_at", "waited", "noticed", "notices"})  # an edit does not restart it
-        each.question = self._approvals.new_wait(call, "approval").model_copy(update=clock)
-        each.question.expires_at = min(filter(None, (wait.expires_at, each.question.expires_at)), default=None)
-        self._approvals.notify(each)
+    async def _time_of(self, each: OpenCall, arrived: datetime, signal_number: int) -> datetime:
+        """A decision is judged by when it reached Temporal, which matters only if the wait has expired since."""
+        now, item = self._scheduler.now(), self._approvals.shown(each)
+        if not (item and waits.is_past(item, now) and self._changes.by_arrival()):
+            return now
+        return await self._true_arrival(arrived, signal_number) if waits.is_past(item, arrived) else arrived
 
     async def _true_arrival(self, arrived: datetime, signal_number: int) -> datetime:
         """Looks up in the history when a signal arrived. The workflow itself sees it only once a worker is running."""
@@ -167,43 +118,24 @@ class Decisions:
         found = await self._scheduler.local(FindArrival(number=signal_number), Arrival)
         return found.at + self._state.skipped if found.at else arrived
 
-    async def _forward_as_before(self, child: Child, decision: Decision) -> DecisionReply:
-        """Forwards a decision as release 0.1 did, to replay its histories.
-
-        The child's reply is not available this way.
-        """
-        item = next((item for item in child.pending if item.call_id == decision.call_id), None)
-        if reason := objection(decision, item, self._state.run.user, workflow.now()):
-            return refused(reason)
-        if self._scheduler.stopping:
-            return refused("the run is stopping")
-        try:
-            await workflow.get_external_workflow_handle(child.workflow_id).signal(DECIDE_SIGNAL, pack(decision))
-        except FailureError:
-            return refused("the agent that made this call has ended")
-        return DecisionReply(accepted=False, state="queued", reason="it was passed to the agent that made this call")
-
-    async def _audit(self, decision: Decision, reply: DecisionReply, each: OpenCall | None) -> None:
-        data = {
-            **decision.model_dump(exclude={"arguments", "reason", "id", "tenant"}),
-            **({"id": decision.id} if decision.id else {}),
-            "reason": clip(decision.reason, 2000),
-            "edit": decision.arguments is not None,
-            "accepted": reply.accepted,
-            "refusal": reply.reason,
-            **({"follows": reply.follows} if reply.follows else {}),
-        }
-        item = self._approvals.shown(each, each.question) if each and each.question else None
-        await self._scheduler.note("decision", data, each.call if each else None, item)
-
-    def _keep(self, decision: Decision, reply: DecisionReply) -> DecisionReply:
-        replies = self._state.replies
-        if decision.id:
-            replies[decision.id] = reply.model_copy(update={"reason": clip(reply.reason, 600)})
-            if len(replies) > _KEPT_REPLIES:
-                del replies[next(iter(replies))]
-        return reply
-
-
-def _is_past(item: Pending, moment: datetime) -> bool:
-    return item.expires_at is not None and moment >= item.expires_at
+    async def _judge(self, each: OpenCall, decided: machine.Decided) -> DecisionReply:
+        run, decision, before = self._state.run, decided.decision, each.progress
+        event: Variant = decided
+        while True:  # each event leads on to the next kind, and the last gives a reply
+            *notices, last = self._approvals.step(each, event)
+            for command in notices:
+                await self._approvals.tell(each, command)
+            if isinstance(last, machine.Withdraw):
+                withdrawn = await self._scheduler.local(Withdraw(run=run, call=each.call), Withdrawn)
+                event = machine.Withdrawal(decision=decision, in_time=withdrawn.in_time)
+            elif isinstance(last, machine.CheckEdit):
+                request = CheckEdit(run=run, call=each.call, arguments=decision.arguments or {}, by=decision.by)
+                checked: Call | Refused = await self._scheduler.local(request, Call | Refused)
+                event = machine.EditChecked(decision=decision, checked=checked, is_reopened=last.is_reopened)
+            else:
+                assert isinstance(last, DecisionReply)
+                if ending := self._changes.settled_alone(
+                    before.wait or (before.release and before.release.poll), decision, last
+                ):
+                    each.progress, last = each.progress.to(ending), DecisionReply.counted("happened")
+                return last

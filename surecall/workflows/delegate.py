@@ -73,7 +73,9 @@ def _inheritance(state: RunState, call: Call) -> Parent:
         request=RunRequest(message=message, **principal_of(run)),
         call=call,
         agent=workflow.info().task_queue,
-        budget=budget.share(state.policy.budget, state.usage if state.turn else Usage(), call.share / max(claimed, 1)),
+        budget=budget.share(
+            state.settings.budget, state.usage if state.turn else Usage(), call.share / max(claimed, 1)
+        ),
         asked_at=state.turn.asked_at if state.turn else int(workflow.now().timestamp()),
     )
 

@@ -2,31 +2,30 @@
 
 from collections.abc import Sequence
 
-from surecall.protocol.calls import OpenCall
-from surecall.protocol.messages import UNUSABLE_REPLIES, Answered, Offered, Proposed, Route, Think, Unusable
+from surecall.protocol.messages import UNUSABLE_REPLIES, Answered, AskModel, Offered, Proposed, Route, Unusable
 from surecall.workflows import budget
-from surecall.workflows.state import Ending, Queued, RunState, Turn
+from surecall.workflows.state import Ending, OpenCall, Queued, RunState, Turn
 
 
 def begin_turn(state: RunState, message: Queued) -> Turn:
     if state.parent is None:
         state.run.turn = state.turns + 1
     state.turn = Turn(asked_at=state.parent.asked_at if state.parent else message.at, tool_choice=message.tool_choice)
-    state.fresh, state.chinese, state.idle_until = [*message.history, message.message_id], message.chinese, None
+    state.new_messages, state.chinese, state.idle_until = [*message.history, message.message_id], message.chinese, None
     return state.turn
 
 
-def next_step(state: RunState, turn: Turn) -> Ending | Route | Think:
+def next_step(state: RunState, turn: Turn) -> Ending | Route | AskModel:
     if ending := budget.reached(state, turn):
         return ending
-    if state.policy.routes and not turn.routed:
-        return Route(run=state.run, head=state.head, fresh=state.fresh, offered=state.offered)
-    most_calls = state.policy.budget.tool_calls
-    request = Think(
+    if state.settings.routes and not turn.routed:
+        return Route(run=state.run, last_step=state.last_step, new_messages=state.new_messages, offered=state.offered)
+    most_calls = state.settings.budget.tool_calls
+    request = AskModel(
         run=state.run,
         asked_at=turn.asked_at,
-        head=state.head,
-        fresh=state.fresh,
+        last_step=state.last_step,
+        new_messages=state.new_messages,
         offered=turn.offered,
         tool_choice=turn.tool_choice,
         model=turn.model,
@@ -56,7 +55,7 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
         if turn.unusable < UNUSABLE_REPLIES:
             return None
         return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
-    state.head, state.fresh, turn.unusable, turn.correction, turn.outage = reply.head, [], 0, "", None
+    state.last_step, state.new_messages, turn.unusable, turn.correction, turn.outage = reply.last_step, [], 0, "", None
     if isinstance(reply, Answered):
         state.seal, state.offered = reply.seal, turn.offered or []
         state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
@@ -70,13 +69,13 @@ def fall_back(state: RunState, turn: Turn, failure: str) -> Ending | None:
     """Moves on to the next model. After the last, the run has failed."""
     turn.model, turn.unusable = turn.model + 1, 0
     turn.model_failures.append(failure)
-    if turn.model < state.policy.models:
+    if turn.model < state.settings.models:
         return None
     return Ending(status="failed", reason="The model failed: " + " Then: ".join(turn.model_failures))
 
 
 def take_results(state: RunState, turn: Turn, calls: Sequence[OpenCall]) -> None:
-    state.fresh = [each.settled.message_id for each in calls if each.settled]
+    state.new_messages = [each.settled.message_id for each in calls if each.settled]
     budget.watch_progress(turn, calls)
     if turn.offered is not None:  # the list only grows, in a stable order, which keeps prompt caches warm
         for each in calls:

@@ -10,6 +10,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip, size
+from surecall.earlier_releases import unpack
 from surecall.protocol.errors import BAD_REQUEST
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
 from surecall.protocol.packing import readable_data
@@ -32,7 +33,8 @@ def checkpoint_in(request: RawValue) -> RunState | None:
         value = from_json(request.payload.data)
     except ValueError:
         return None
-    return Checkpoint(**value).carried if isinstance(value, dict) and value.keys() == {"carried"} else None
+    is_checkpoint = isinstance(value, dict) and value.keys() == {"carried"}
+    return unpack(Checkpoint, request).carried if is_checkpoint else None
 
 
 def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:

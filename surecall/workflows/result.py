@@ -4,13 +4,12 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import clip
-from surecall.protocol.calls import OpenCall
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import HAPPENED, CallRecord, RunEnded, RunReport, RunResult, Seal
 from surecall.protocol.runs import RunSettings
 from surecall.workflows import ui_details
-from surecall.workflows.state import Ending, RunState
+from surecall.workflows.state import Ending, OpenCall, RunState
 
 _PAYLOAD_BYTES = 500_000
 
@@ -63,6 +62,17 @@ def _report(state: RunState) -> RunReport:
         run_id=state.run.id,
         seal=closed and Seal(records=closed.records, hash=closed.hash),
     )
+
+
+def not_reached(state: RunState) -> list[CallRecord]:
+    """The writes that an undo never came to. If the ledger cannot be read, the run's own records stand in."""
+    if state.seal:
+        return state.seal.not_reached
+    records = state.records
+    tried = [(each.tool.removesuffix(".undo"), each.arguments) for each in records.calls if each.tool.endswith(".undo")]
+    listed = {each.call_id for each in records.not_undone}
+    made = (each for each in _report(state).writes if not each.tool.endswith(".undo") and each.call_id not in listed)
+    return [each for each in made if (each.tool, each.arguments) not in tried]
 
 
 def record_of(each: OpenCall, settings: RunSettings) -> CallRecord:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RawValue
 
+from surecall.earlier_releases import upgraded
 from surecall.protocol.messages import Opened, Reopen, Resumable
 from surecall.protocol.payloads import ResumeRequest
 from surecall.workflows import budget
@@ -29,18 +30,21 @@ class ResumeRun(AgentLoop[ResumeRequest]):
 
     async def begin(self, request: ResumeRequest) -> None:
         found = await self.scheduler.remote(request, Resumable, 120, can_stop=False)
-        ended, execution = RunState(**found.state), workflow.info().first_execution_run_id
+        ended, execution = (
+            RunState(**(found.state if found.is_current else upgraded(RunState, found.state))),
+            workflow.info().first_execution_run_id,
+        )
         reopening = Reopen(run=ended.run, execution=execution, after=found.execution, by=request.by)
-        reopening.unanswered = ended.fresh.count("")
+        reopening.unanswered = ended.new_messages.count("")
         opened = await self.scheduler.local(reopening, Opened)
         stand_ins, state = iter(opened.history), self.state
         for name, value in ended:
             if name not in ("opened", "ending", "seal", "idle_until", "undoing", "skipped"):
                 setattr(state, name, value)
-        state.fresh = [message_id or next(stand_ins) for message_id in state.fresh]
-        state.policy = opened.policy
-        state.policy.budget = budget.renewed(opened.policy.budget, state.usage)
-        seconds = state.policy.budget.seconds
+        state.new_messages = [message_id or next(stand_ins) for message_id in state.new_messages]
+        state.settings = opened.settings
+        state.settings.budget = budget.renewed(opened.settings.budget, state.usage)
+        seconds = state.settings.budget.seconds
         state.deadline = workflow.now() + timedelta(seconds=seconds) if seconds else None
         if turn := state.turn:
             state.turn = Turn(**turn.model_dump(include={"asked_at", "tool_choice", "routed", "offered"}))

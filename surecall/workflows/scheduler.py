@@ -15,12 +15,11 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
-from surecall.protocol.calls import Call
+from surecall.earlier_releases import Changes, unpack
 from surecall.protocol.errors import STORE_UNAVAILABLE, UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
-from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Note, Noted
-from surecall.protocol.packing import fair_share, pack, unpack
-from surecall.protocol.payloads import Pending
+from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS
+from surecall.protocol.packing import fair_share, pack
 from surecall.workflows import outages
 from surecall.workflows.children import Child
 from surecall.workflows.state import Ending, RunState
@@ -40,7 +39,8 @@ class Scheduler:
         self.attached = 0  # updates that wait for a call's end, which continue-as-new would cut off
         self.children: dict[str, Child] = {}
         self._stoppable: list[asyncio.Task[Any]] = []
-        self._notes = itertools.count()
+        self._ids = itertools.count()
+        self.workflow_id, self.changes = workflow.info().workflow_id, Changes()
         self.store_errors: dict[object, str] = {}  # one for each activity that waits for the store
 
     def stop(self, ending: Ending) -> None:
@@ -60,12 +60,8 @@ class Scheduler:
     def now(self) -> datetime:
         return workflow.now() + self.state.skipped
 
-    def once(self) -> str:
-        """Returns a key that lets the audit drop a repeated record.
-
-        A local activity runs again if its workflow task fails.
-        """
-        return f"{workflow.info().run_id}:{next(self._notes)}"
+    def new_id(self) -> str:
+        return f"{workflow.info().run_id}:{next(self._ids)}"
 
     async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
         return unpack(returns, await self._outlast_store(lambda: self._run_local(request), can_stop=False))
@@ -142,23 +138,6 @@ class Scheduler:
             raise _activity_error("The run was stopped.", "") from cause
         finally:
             self._stoppable.remove(handle)
-
-    async def note(
-        self,
-        kind: str,
-        data: dict[str, Any],
-        call: Call | None = None,
-        pending: Pending | None = None,
-    ) -> Noted:
-        """Writes an audit record.
-
-        With a `call`, it also updates the store's list of pending calls to match `pending`.
-        """
-        note = Note(run=self.state.run, kind=kind, once=self.once(), data=data, call=call, pending=pending)
-        if workflow.current_update_info() is None:
-            return await self.local(note, Noted)
-        # A local activity would keep the workflow task open, and a server that crashes then forgets the update.
-        return await self.remote(note, Noted, 120, can_stop=False)
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Waits until the condition holds, the run is stopping, or `until` has come."""

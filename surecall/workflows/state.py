@@ -2,17 +2,38 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
 from surecall._utils.text import clip, size
-from surecall.protocol.calls import Call, OpenCall
+from surecall.core.call import Ended, Progress
+from surecall.protocol.calls import Call, Settled
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed, Parent
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import CallRecord, DecisionReply, RunStatus, Usage
 from surecall.protocol.runs import RunRef, RunSettings
+
+
+class OpenCall(HistoryModel):
+    """Holds a call's progress, which each step replaces."""
+
+    progress: Progress
+    was_detached: bool = False  # a session's caller was told that it waits
+    is_delivered: bool = False
+
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        return cls(progress=Progress.of(call))
+
+    @property
+    def call(self) -> Call:
+        return self.progress.call
+
+    @property
+    def settled(self) -> Settled | None:
+        return state.settled if isinstance(state := self.progress.state, Ended) else None
 
 
 class Queued(HistoryModel):
@@ -102,6 +123,7 @@ def _brief(record: CallRecord, place: int) -> CallRecord:
 class SessionState(HistoryModel):
     turnless: bool = False
     proposals: int = 0
+    step: int = 0  # goes up with each call that comes while no other is open
     edits: dict[str, str] = {}  # maps a proposal's digest to the intent of its edited version
     # For a turnless session: calls whose reply may not have been delivered, and the writes that count as repeats.
     undelivered: list[OpenCall] = []
@@ -111,15 +133,15 @@ class SessionState(HistoryModel):
 class RunState(HistoryModel):
     run: RunRef
     opened: bool = False
-    policy: RunSettings = Field(default_factory=RunSettings)
+    settings: RunSettings = Field(default_factory=RunSettings)
     parent: Parent | None = None
     request: str = ""  # the start of the first message, for the web UI
     keep_open: bool = False
     stream: bool = False
     chinese: bool = False
     deadline: datetime | None = None
-    head: str = ""
-    fresh: list[str] = []
+    last_step: str = ""
+    new_messages: list[str] = []
     queued: list[Queued] = []
     turn: Turn | None = None
     offered: list[str] = []  # the tools that the last turn ended with
@@ -134,16 +156,18 @@ class RunState(HistoryModel):
     seal: Closed | None = None
     output_handle: str = ""
     replies: dict[str, DecisionReply] = {}  # the latest, by the decision's id
+    refused: dict[str, str] = {}  # a digest of each of those decisions that was refused
     announcements: int = 0  # how many updates have been sent to the parent
     skipped: timedelta = timedelta(0)  # the time that a test has skipped
     said: list[str] = []  # digests of the latest messages' ids
     session: SessionState = Field(default_factory=SessionState)
     undo_on_failure: bool = False
     undoing: bool = False
+    is_undone: bool = False  # the undo has reached the first write
     undo_position: tuple[float, str] | None = None
 
     def propose(self, calls: Sequence[Call]) -> None:
-        self.open_calls = [OpenCall(call=call, settled=call.settled) for call in calls]
+        self.open_calls = list(map(OpenCall.of, calls))
         self.usage.tool_calls += len(calls)
 
 

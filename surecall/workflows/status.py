@@ -1,6 +1,6 @@
 """What the query `status` says."""
 
-from surecall.guards.waits import WAIT_KINDS
+from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.payloads import Pending, State, Status
 from surecall.workflows.scheduler import Scheduler
 
@@ -8,7 +8,7 @@ from surecall.workflows.scheduler import Scheduler
 def status_of(scheduler: Scheduler, pending: list[Pending], phase: State) -> Status:
     state = scheduler.state
     if pending:
-        phase = "awaiting_decision" if any(WAIT_KINDS[item.kind].is_decision for item in pending) else "waiting"
+        phase = "awaiting_decision" if any(item.kind in DECISION_KINDS for item in pending) else "waiting"
     return Status(state=phase, pending=pending, turns=state.turns, answer=state.answer, waiting_for=causes(scheduler))
 
 
@@ -19,7 +19,10 @@ def causes(scheduler: Scheduler) -> list[str]:
         found.append(
             f"the model, which has been unavailable since {outage.since:%Y-%m-%d %H:%M:%S} UTC: {outage.cause}"
         )
-    waiting = (each for each in state.open_calls if each.waits_for and not (each.settled or each.question))
-    found += [f"{each.call.tool}, which waits for {each.waits_for}" for each in waiting]
+    found += [
+        f"{each.call.tool}, which waits for {cause}"
+        for each in state.open_calls
+        if (cause := each.progress.waiting_for)
+    ]
     found += [cause for child in scheduler.children.values() for cause in child.waiting_for]
     return list(dict.fromkeys(found))

@@ -10,7 +10,8 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.language import is_chinese
 from surecall._utils.text import digest
-from surecall.protocol.calls import Call, OpenCall, Ticket
+from surecall.core.call import BackingOff, Sleeping
+from surecall.protocol.calls import Call, RequestId
 from surecall.protocol.errors import BAD_REQUEST, SEND_AGAIN
 from surecall.protocol.limits import MAX_CALLS_IN_REPLY, MAX_FAILED_WRITES
 from surecall.protocol.messages import CheckProposal, ListTools, Replayed
@@ -18,13 +19,13 @@ from surecall.protocol.packing import pack
 from surecall.protocol.payloads import SaySignal
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.protocol.sessions import CallReply, SessionCall, SessionRequest, ToolPage
-from surecall.protocol.signals import CALL_UPDATE, DELIVERED_SIGNAL, OPEN_CALLS_QUERY, TOOLS_UPDATE
+from surecall.protocol.signals import CALL_UPDATE, DELIVERED_SIGNAL, TOOLS_UPDATE
 from surecall.workflows import turnless
 from surecall.workflows.base import BaseRun
 from surecall.workflows.parsing import NOTHING, parse_request
 from surecall.workflows.result import record_of
 from surecall.workflows.scheduler import cause_of
-from surecall.workflows.state import Ending
+from surecall.workflows.state import Ending, OpenCall
 
 # Past either limit, an open update is answered with `waiting`, since Temporal would soon refuse the session.
 _MOST_EVENTS = 20_000
@@ -52,6 +53,7 @@ class ToolSession(BaseRun[SessionRequest]):
 
     async def begin(self, request: SessionRequest) -> None:
         self.state.keep_open, self.state.session.turnless = True, request.turnless
+        self.state.run.is_conversation = True
         await self.open_in_store(SESSION_TITLE)
 
     async def work(self) -> Ending:
@@ -68,7 +70,7 @@ class ToolSession(BaseRun[SessionRequest]):
                 continue
             self.phase = "idle"
             if state.idle_until is None:
-                idle = max(timedelta(seconds=state.policy.idle_timeout), turnless.least_idle_time(state.session))
+                idle = max(timedelta(seconds=state.settings.idle_timeout), turnless.least_idle_time(state.session))
                 state.idle_until = scheduler.now() + idle
             if scheduler.stopping or not state.keep_open or scheduler.now() >= state.idle_until:
                 return scheduler.stopping or Ending(status="completed")
@@ -107,7 +109,7 @@ class ToolSession(BaseRun[SessionRequest]):
         One stays open while another call repeats it, or is being compared with it.
         """
         calls = self.state.open_calls
-        repeated = {each.call.twin_of for each in calls if each.settled is None}
+        repeated = {each.call.equal_to for each in calls if each.settled is None}
         ended = [each for each in calls if each.call.id in self._executions and self._executions[each.call.id].done()]
         return [] if self._planning.locked() else [each for each in ended if each.call.id not in repeated]
 
@@ -117,7 +119,7 @@ class ToolSession(BaseRun[SessionRequest]):
             self._executions.pop(each.call.id).result()
             state.open_calls = [other for other in state.open_calls if other is not each]
             state.session.edits = dict([*(state.session.edits | _edits([each])).items()][-_MOST_EDITS:])
-            record = record_of(each, state.policy)
+            record = record_of(each, state.settings)
             if record.is_failed_write and len(state.records.failed_writes) >= MAX_FAILED_WRITES:
                 state.records.omitted += 1
             else:
@@ -167,7 +169,7 @@ class ToolSession(BaseRun[SessionRequest]):
         )
         if each.settled is None:
             each.was_detached = True
-            ids = (each.call.id, each.call.twin_of)
+            ids = (each.call.id, each.call.equal_to)
             pending = next((item for item in self.approvals.pending if item.call_id in ids), None)
             return CallReply(call_id=each.call.id, outcome="waiting", pending=pending)
         reply = each.call.reply(each.settled)
@@ -175,21 +177,24 @@ class ToolSession(BaseRun[SessionRequest]):
         return reply
 
     def _waits(self, each: OpenCall) -> bool:
-        call = each.call
-        waits = each.resume_at or call.twin_of or call.delegate or (each.question and not self.approvals.lock.locked())
+        call, state = each.call, each.progress.state
+        is_shown = each.progress.wait and not self.approvals.lock.locked()
+        waits = isinstance(state, BackingOff | Sleeping) or call.equal_to or call.delegate or is_shown
         return bool(waits) or self.scheduler.history_is_full
 
     async def _find_or_plan(self, wanted: SessionCall) -> OpenCall | CallReply:
         state, session, run = self.state, self.state.session, self.state.run
-        ticket = Ticket(request=digest(workflow.info().workflow_id, wanted.tool, wanted.arguments))
+        request_id = RequestId(request=digest(workflow.info().workflow_id, wanted.tool, wanted.arguments))
         if wanted.id:
-            ticket.key = "s_" + digest(
+            request_id.key = "s_" + digest(
                 run.tenant, run.user, workflow.info().task_queue, workflow.info().workflow_id, wanted.id
             )
         for each in (*state.open_calls, *session.undelivered) if wanted.id or session.turnless else ():
-            known = each.call.ticket
-            if known and (known.key == ticket.key if wanted.id else turnless.is_same(each, ticket, wanted.call_id)):
-                _require_same(known.request, ticket, wanted)
+            known = each.call.request_id
+            if known and (
+                known.key == request_id.key if wanted.id else turnless.is_same(each, request_id, wanted.call_id)
+            ):
+                _require_same(known.request, request_id, wanted)
                 return each
         if state.ending or self.scheduler.stopping or not state.keep_open:
             raise ApplicationError("the session is ending: open it again, and send the call again", type=SEND_AGAIN)
@@ -197,32 +202,32 @@ class ToolSession(BaseRun[SessionRequest]):
             raise ApplicationError(f"{MAX_CALLS_IN_REPLY} calls of this session are open already", type=BAD_REQUEST)
         session.proposals += 1
         run.turn += session.turnless
+        session.step += all(each.settled for each in state.open_calls)
+        sent_as = request_id.key or wanted.nonce
         request = CheckProposal(
             run=run.model_copy(update={"lineage": str(session.proposals)}),  # which tells repeatable writes apart
             tool=wanted.tool,
             arguments=wanted.arguments,
-            ticket=ticket,
+            request_id=request_id,
             call_id=wanted.call_id,
-            edited_to=(session.edits | _edits(state.open_calls)).get(ticket.request, ""),
-            open_writes={each.call.intent: each.call.id for each in state.open_calls if _is_first_write(each)},
+            edited_to=(session.edits | _edits(state.open_calls)).get(request_id.request, ""),
+            step=session.step,
+            write_id=sent_as and digest(run.tenant, run.user, workflow.info().workflow_id, sent_as),
+            open_writes=[each.call for each in state.open_calls if _is_first_write(each)],
             recent_writes=turnless.recent_writes(session, state.open_calls, self.scheduler.now()),
         )
         checked: Call | Replayed = await self.scheduler.local(request, Call | Replayed)
         if isinstance(checked, Replayed):
-            _require_same(checked.request, ticket, wanted)
+            _require_same(checked.request, request_id, wanted)
             return checked.reply
         state.usage.tool_calls += 1
-        state.open_calls.append(OpenCall(call=checked, settled=checked.settled))
+        state.open_calls.append(OpenCall.of(checked))
         return state.open_calls[-1]
 
     @workflow.update(name=TOOLS_UPDATE, unfinished_policy=_ABANDON, description="One page of the tools that it may use")
     async def tools(self, offset: int = 0) -> RawValue:
         await self._wait_until_working()
         return pack(await self.scheduler.local(ListTools(run=self.state.run, offset=max(offset, 0)), ToolPage))
-
-    @workflow.query(name=OPEN_CALLS_QUERY, description="The ids of the calls that have yet to end")
-    def open_calls(self) -> list[str]:
-        return [each.call.id for each in self.state.open_calls if each.settled is None]
 
     async def take_message(self, say: SaySignal) -> str | None:
         state = self.state
@@ -240,15 +245,17 @@ class ToolSession(BaseRun[SessionRequest]):
 
 
 def _is_first_write(each: OpenCall) -> bool:
-    return each.call.writes and each.settled is None and not each.call.twin_of
+    return each.call.writes and each.settled is None and not each.call.equal_to
 
 
 def _edits(calls: Sequence[OpenCall]) -> dict[str, str]:
     """Maps proposals to their edited versions. A caller has not heard of the edit, so it repeats its first proposal."""
-    return {each.call.ticket.request: each.call.intent for each in calls if each.call.edited and each.call.ticket}
+    return {
+        each.call.request_id.request: each.call.intent for each in calls if each.call.edited and each.call.request_id
+    }
 
 
-def _require_same(request: str, ticket: Ticket, wanted: SessionCall) -> None:
-    if request != ticket.request:
+def _require_same(request: str, request_id: RequestId, wanted: SessionCall) -> None:
+    if request != request_id.request:
         message = f"conflict: the id {wanted.id} was already used for another tool or other arguments"
         raise ApplicationError(message, type=BAD_REQUEST, non_retryable=True)

@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from surecall.protocol.calls import OpenCall, Ticket
-from surecall.workflows.state import SessionState
+from surecall.protocol.calls import RequestId
+from surecall.workflows.state import OpenCall, SessionState
 
 _REPEAT_WINDOW = timedelta(minutes=10)
 _MOST_UNDELIVERED = 12  # whole replies. An older write is still answered, from the ledger
@@ -15,10 +15,10 @@ def needs_receipt(each: OpenCall) -> bool:
     return each.call.writes or bool(each.call.delegate) or each.was_detached
 
 
-def is_same(each: OpenCall, ticket: Ticket, call_id: str) -> bool:
+def is_same(each: OpenCall, request_id: RequestId, call_id: str) -> bool:
     """A caller that has been waiting for a call gets that one, even if another caller was given its reply first."""
     is_awaited = each.settled is None or (needs_receipt(each) and not each.is_delivered)
-    return (each.call.id == call_id if call_id else is_awaited) and each.call.ticket == ticket
+    return (each.call.id == call_id if call_id else is_awaited) and each.call.request_id == request_id
 
 
 def keep_until_delivered(session: SessionState, each: OpenCall) -> None:

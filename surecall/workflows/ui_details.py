@@ -8,7 +8,7 @@ from typing import Any
 
 from surecall._utils.markup import code, summary
 from surecall._utils.text import clip, dumps
-from surecall.guards.waits import DECISION_KINDS, WAIT_KINDS
+from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.protocol.payloads import CallRecord, Pending
 from surecall.workflows.state import RunState
 
@@ -46,17 +46,18 @@ def commands(item: Pending) -> tuple[str, str]:
 def signal_command(item: Pending) -> str:
     verdict = DECISION_KINDS[item.kind].yes
     roles = {"roles": item.approvers[:1]} if item.approvers else {}
-    fields = {"call_id": item.call_id, "verdict": verdict, "by": "YOUR_NAME", "digest": item.digest, **roles}
+    by = "YOUR_NAME" if roles else item.confirmer or "YOUR_NAME"
+    fields = {"call_id": item.call_id, "verdict": verdict, "by": by, "digest": item.digest, **roles}
     decision = json.dumps(fields, ensure_ascii=False)  # with spaces, at which the web UI can wrap it
     return f"temporal workflow signal -w {shlex.quote(item.workflow_id)} --name decide -i {shlex.quote(decision)}"
 
 
 def _waiting_section(item: Pending) -> str:
-    kind = WAIT_KINDS[item.kind]
     expiry = f", by {item.expires_at:%Y-%m-%d %H:%M} UTC" if item.expires_at else ""
-    heading = f"\n\n### {kind.heading}: {code(item.tool)}"
-    if not kind.is_decision:
-        return f"{heading}\n\n{code(clip(item.reference or item.question, 1000))}\n\nIt needs {kind.ended_by}{expiry}."
+    heading = f"\n\n### {HEADINGS[item.kind]}: {code(item.tool)}"
+    if item.kind not in DECISION_KINDS:
+        needs = "the user's answer, which `say` gives" if item.question else "the completion of its reference"
+        return f"{heading}\n\n{code(clip(item.reference or item.question, 1000))}\n\nIt needs {needs}{expiry}."
     who = "the user's confirmation"
     if item.approvers:
         roles = summary(" or ".join(item.approvers))

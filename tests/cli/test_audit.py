@@ -7,7 +7,8 @@ import sqlite3
 
 import pytest
 
-from surecall.store import audit, runs, tables
+from surecall.store import audit, journal, runs, tables
+from surecall.store.journal import Entry
 from tests.cli.commands import request, temporal_cli
 from tests.support import waiting
 
@@ -36,17 +37,18 @@ async def test_each_calls_four_stages_show_with_those_of_child_agents(shop):
 
 
 async def change_a_record(shop, id, run_id):
-    execute(shop, "UPDATE surecall_audit SET data = '{}' WHERE run_id = ? AND seq = 5", run_id)
+    execute(shop, "UPDATE surecall_journal SET words = '[]' WHERE run_id = ? AND seq > 2", run_id)
 
 
 async def rewrite_the_chain(shop, id, run_id):
     def forge(connection):
-        kept = [audit.Event(r.at, r.kind, r.call_id, r.tool, "{}") for r in audit.records(connection, run_id)]
-        connection.execute(tables.audit.delete().where(tables.audit.c.run_id == run_id))
+        kept = [Entry(r.at, r.kind, r.call_id, r.tool, {}) for r in audit.records(connection, run_id)]
+        connection.execute(tables.journal.delete().where(tables.journal.c.run_id == run_id))
         connection.execute(
             tables.runs.update().where(tables.runs.c.id == run_id), {"audit_length": 0, "audit_hash": ""}
         )
-        audit.append(connection, run_id, kept)
+        journal.append(connection, run_id, kept)
+        journal.seal(connection, run_id)
         assert audit.verify(connection, run_id, None).problem is None
 
     async with shop.store() as store:

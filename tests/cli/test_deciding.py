@@ -9,7 +9,7 @@ from tests.support import outcomes, unique, waiting
 
 
 async def asking(shop, tool, **arguments):
-    run = await shop.client.start(request((tool, arguments)), user="zhao")
+    run = await shop.client.start(request((tool, arguments)), user="li" if tool != "refund" else "zhao")
     return run, await waiting(run)
 
 

@@ -60,13 +60,13 @@ async def test_a_key_is_looked_up_and_freed_with_an_audited_reason(shop):
     assert [(each["used"], each["per"]) for each in (await shop.run("limits", *tenant, "--json")).json] == [("100", {})]
 
 
-async def test_a_write_left_in_doubt_is_freed_by_its_call(shop, temporal):
+async def test_a_write_left_in_doubt_is_settled_after_its_run_has_ended(shop, temporal):
     tenant = unique()
     run = await shop.client.start(request(("credit", {"order": "lost", "amount": 60})), tenant=tenant)
     call = await waiting(run)
     await temporal.get_workflow_handle(run.id).terminate()
     assert "may or may not" in (await shop.run("key", "credit", "order=lost", "--tenant", tenant)).out
-    await shop.run("free-call", run.id, call.call_id, "not_happened", "--reason", "Never came.", "--tenant", tenant)
+    await shop.run("settle", call.call_id, "not_happened", "--reason", "Never came.", "--tenant", tenant)
     assert await credit(shop, "C1", 100, tenant=tenant) == "ok"
 
 

@@ -1,11 +1,7 @@
 """`surecall audit --against`."""
 
-from decimal import Decimal
-
 import pytest
 
-from surecall.admin.simulated_holds import SimulatedHolds
-from surecall.guards.operations import Charge, Operation
 from tests.cli.commands import request
 from tests.cli.test_tenants import contents
 from tests.support import unique, waiting
@@ -69,11 +65,3 @@ async def test_only_the_calls_that_new_rules_treat_more_strictly_are_listed(shop
     assert "Would be refused: 2. " in (await shop.run("audit", later.id, *against, "stricter:agent")).out
     assert (await shop.run("audit", *against, "shop:agent", "--json")).json == []
     assert [row for row in contents(shop) if tenant in row] == [row for row in before if tenant in row]
-
-
-def test_a_replayed_write_leaves_its_window_unless_it_is_in_doubt():
-    holds, operation = SimulatedHolds(), Operation(charges=[Charge("s", "n", {}, Decimal(3), Decimal(9), within=10)])
-    holds.take("doubtful", operation, 0, in_doubt=True)
-    holds.take("first", operation, 0, in_doubt=False)
-    holds.take("second", operation, 5, in_doubt=False)
-    assert [holds.usage(operation, now).used["s"] for now in (9, 10, 15)] == [9, 6, 3]

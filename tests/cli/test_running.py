@@ -92,8 +92,8 @@ async def test_a_question_is_withdrawn_when_it_is_answered_elsewhere(shop):
     id = unique()
     watcher = shop.start("run", shop.name, request(("pay", {"account": id})), "--id", id, terminal=True)
     call_id = (await watcher.shows(r"\((c_\w+)\).*y/n"))[1]
-    await shop.client.run(id).decide(call_id, "approve", by="wang")
-    assert "approve, by wang" in (await watcher.ended()).out
+    await shop.client.run(id).decide(call_id, "approve", by="li")
+    assert "approve, by li" in (await watcher.ended()).out
 
 
 @pytest.mark.slow

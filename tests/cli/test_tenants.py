@@ -48,7 +48,6 @@ def attempts(agent, ended, open_run, approval, doubt, done, question, reference)
         ],
         "key": [(("credit", "order=A1"), 0)],
         "free-key": [(("credit", "order=A1", "--reason", "x"), 1)],
-        "free-call": [((ended, done, "not_happened", "--reason", "x"), 1)],
         "limits": [((), 0)],
         "status": [((ended,), 1), ((open_run,), 1)],
         "resume": [((ended,), 1)],

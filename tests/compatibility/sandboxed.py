@@ -1,84 +1,30 @@
 """The workflows again, but inside Temporal's sandbox, which refuses I/O, clocks and randomness."""
 
+import inspect
+
 from temporalio import workflow
 from temporalio.common import RawValue
 
-from surecall.workflows.agent_run import AgentRun
-from surecall.workflows.complete_call import CompleteCall
-from surecall.workflows.fixed_runs import ReadOutput, ToolRun, UndoRun
 from surecall.workflows.parsing import NOTHING
-from surecall.workflows.resume_run import ResumeRun
-from surecall.workflows.tool_session import ToolSession
+from surecall.workflows.served import WORKFLOWS as WORKFLOWS_AS_SERVED
 
 
-@workflow.defn(name="AgentRun")
-class SandboxedAgentRun(AgentRun):
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
+def sandboxed(served):
+    """The sandbox finds a workflow by its name in this module, and takes no class that is local to a function."""
+    name = f"Sandboxed{served.__name__}"
 
-    @workflow.run
+    def init(self, request: RawValue = NOTHING):
+        served.__init__(self, request)
+
     async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
+        return await served.run(self, request)
+
+    init.__name__, run.__qualname__ = "__init__", f"{name}.run"
+    members = {"run": workflow.run(run), "__module__": __name__}
+    if "request" in inspect.signature(served.__init__).parameters:
+        members["__init__"] = workflow.init(init)
+    globals()[name] = workflow.defn(name=served.__name__)(type(name, (served,), members))
+    return globals()[name]
 
 
-@workflow.defn(name="ToolRun")
-class SandboxedToolRun(ToolRun):
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
-
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-@workflow.defn(name="UndoRun")
-class SandboxedUndoRun(UndoRun):
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
-
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-@workflow.defn(name="ReadOutput")
-class SandboxedReadOutput(ReadOutput):
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-@workflow.defn(name="ToolSession")
-class SandboxedToolSession(ToolSession):
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
-
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-@workflow.defn(name="ResumeRun")
-class SandboxedResumeRun(ResumeRun):
-    @workflow.init
-    def __init__(self, request: RawValue = NOTHING) -> None:
-        super().__init__(request)
-
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-@workflow.defn(name="CompleteCall")
-class SandboxedCompleteCall(CompleteCall):
-    @workflow.run
-    async def run(self, request: RawValue = NOTHING) -> RawValue:
-        return await super().run(request)
-
-
-WORKFLOWS = [SandboxedAgentRun, SandboxedToolRun, SandboxedUndoRun, SandboxedReadOutput]
-WORKFLOWS += [SandboxedToolSession, SandboxedResumeRun, SandboxedCompleteCall]
+WORKFLOWS = list(map(sandboxed, WORKFLOWS_AS_SERVED))

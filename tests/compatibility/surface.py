@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from surecall import cli, contract
 from surecall.console import api
 from surecall.console.server import ROUTERS
-from surecall.worker import WORKFLOWS
+from surecall.workflows.served import WORKFLOWS
 
 MODULES = ("", ".models", ".notify", ".routing", ".telemetry", ".testing", ".tools.ops", ".workflows")
 MODULES += (".codec", ".tools")

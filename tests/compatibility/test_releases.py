@@ -1,6 +1,7 @@
 """What was written against a release, or stored by it, still works."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,13 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from surecall import RunResult
+from surecall import RunResult, earlier_releases
 from surecall.activities.window import Windows
+from surecall.core.call import Progress, Tries
 from surecall.store import accounts, audit, pending, runs, tables
 from surecall.store.database import Store
 from surecall.store.tenants import TenantStore
-from surecall.worker import WORKFLOWS
+from surecall.workflows.served import WORKFLOWS
 from tests.compatibility import agents, sandboxed
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
@@ -25,6 +27,8 @@ from tests.support import on_both_databases, outcomes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
+REMOVED = ("surecall free-call",)  # each has its upgrade step in the changelog
+NO_LONGER_READ = ("once", "doubt")
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -36,17 +40,26 @@ def test_there_are_releases_to_check():
 @each_release
 def test_the_api_has_lost_nothing_and_demands_nothing_new(release):
     then, now = set((release / "api.txt").read_text(encoding="utf-8").splitlines()), surface()
-    assert {line for line in then - now if " requires " not in line} == set()
+    assert {line for line in then - now if " requires " not in line and not line.startswith(REMOVED)} == set()
     assert {line for line in now - then if line.partition(" requires ")[0] in then} == set()
 
 
 @each_release
-def test_the_names_in_temporals_history_are_unchanged(release):
+def test_each_name_in_temporals_history_is_unchanged_or_converted(release):
     then = set((release / "history-names.txt").read_text(encoding="utf-8").splitlines())
-    assert then - history_names() == set()
-    assert {
-        line for line in history_names(then) - then if line.endswith(" is required") and _holder(line) in then
-    } == set()
+    lost = then - history_names(as_before=True)
+    new = history_names(then, as_before=True) - then
+    demanded = {line for line in new if line.endswith(" is required") and _holder(line) in then}
+    assert {line for line in lost | demanded if not _is_converted(line)} == set()
+
+
+def _is_converted(line):
+    """Whether `earlier_releases` reads the field, or one that holds it."""
+    source = Path(earlier_releases.__file__).read_text(encoding="utf-8")
+    converted = {*re.findall(r'"(\w+)"', source), *Tries.model_fields, *Progress.model_fields, *NO_LONGER_READ}
+    path = re.sub(" (defaults to|is required|can be).*", "", line).split(" ")[-1].split(".")[1:]
+    is_open_call = not {"open_calls", "undelivered"}.isdisjoint(path)
+    return not (converted if is_open_call else converted - {"call"}).isdisjoint(path)
 
 
 def _holder(line):

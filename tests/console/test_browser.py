@@ -129,9 +129,9 @@ async def test_nothing_typed_is_lost_to_a_sign_in_or_a_refusal_and_a_notice_show
     await expect(page.get_by_text("What you filled in is kept.")).to_be_visible()
     await sign_in(secret)
     await button(page, "Send it now").click()
-    await expect(page.locator("#fate")).to_contain_text("Approved")
+    await expect(page.locator("#decision-outcome")).to_contain_text("Approved")
     await page.reload()
-    await expect(page.locator("#fate")).to_have_count(0)
+    await expect(page.locator("#decision-outcome")).to_have_count(0)
     await run.wait()
     assert (shop.done[0]["amount"], shop.done[0]["memo"]) == (2, "很长的说明")
 

@@ -74,7 +74,7 @@ async def test_from_two_notices_to_the_refund(shop, through_proxy, tab, token, o
         await expect(page).to_have_url(link)
         assert shop.done == []
         await button(page, label).click()
-        await expect(page.locator("#fate")).to_have_class("notice good")
+        await expect(page.locator("#decision-outcome")).to_have_class("notice good")
         return page
 
     li = await approve("li", mailed, "Approve")

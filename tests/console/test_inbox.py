@@ -1,6 +1,6 @@
 import uuid
 
-from surecall.console.sweep import BATCH, MOST_CHECKS, Sweep
+from surecall.admin.sweeping import BATCH, MOST_CHECKS, Sweep
 from surecall.notify import Waiting
 from surecall.store import accounts, inbox, pending, tables
 from surecall.store.tenants import TenantStore
@@ -54,5 +54,5 @@ async def test_a_step_of_the_sweep_is_bounded(temporal, store):
     calls = [made_up(f"c_{number}") for number in range(BATCH + 1)]
     await store.write(lambda connection: [pending.put(connection, call) for call in calls])
     await Sweep(temporal, TenantStore(store, None)).step()
-    hidden = tables.audiences.select().where(~tables.audiences.c.waits)
+    hidden = tables.recipients.select().where(~tables.recipients.c.waits)
     assert len(await store.read(lambda connection: connection.execute(hidden).all())) == MOST_CHECKS

@@ -38,7 +38,7 @@ async def test_of_several_decisions_each_has_its_own_digest_and_answer(shop, vis
     choices = [(plain, "approve"), (other, "reject"), (edited, "approve")]
     body = [{"call_id": call.call_id, "digest": call.digest, "verdict": verdict} for call, verdict in choices]
     answers = (await wang.post("/api/decisions", json=body)).json()
-    fates = [(each["state"], each["follows"]) for each in answers]
-    assert fates == [("counted", "approved"), ("counted", "rejected"), ("refused", None)]
+    decided = [(each["state"], each["follows"]) for each in answers]
+    assert decided == [("counted", "approved"), ("counted", "rejected"), ("refused", None)]
     assert outcomes(await other_run.wait()) == ["rejected"]
     assert (await wang.post("/api/decisions", json=body * 9)).status_code == 422

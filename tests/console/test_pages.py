@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import surecall.console
-from surecall.console.language import CHINESE, CHINESE_REASONS, in_chinese
+from surecall.console.language import CHINESE
 from surecall.console.visible import visible
 from surecall.store import tables, tool_stats
 from surecall.testing import call
@@ -35,7 +35,7 @@ async def test_a_run_shows_its_stages_masks_secrets_and_verifies(shop, visitor, 
     worst, _ = await store.read(tool_stats.since, 0)
     assert (worst.tool, worst.groups) == ("refund", {"mistake": 3, "ok": 1})
 
-    await store.write(lambda connection: connection.execute(tables.audit.update().values(data="{}")))
+    await store.write(lambda connection: connection.execute(tables.journal.update().values(words="[]")))
     assert "The audit does not verify" in (await li.get(f"/runs/{run.id}")).text
 
 
@@ -73,35 +73,3 @@ def test_an_unseen_character_gets_a_label(character):
 def test_an_emoji_or_a_joining_script_is_shown_as_it_is(text):
     assert visible(text) == text
     assert visible(f"{text}\ufe0f\ufe0f\u200d").count("<mark") == 2
-
-
-@pytest.mark.parametrize(
-    ("english", "chinese"),
-    [
-        ("li has already voted", "li 已经投过票"),
-        (
-            "the edit is refused, as invalid_arguments: a: Field required; b.0: oops",
-            "修改未被接受：a：此项必填；b.0: oops",
-        ),
-        ("HTTP 500: {oops}; sorry", "HTTP 500: {oops}; sorry"),
-        ("a: " * 600, "a: " * 600),
-    ],
-    ids=range(4),
-)
-def test_a_runs_reason_is_put_into_chinese(english, chinese):
-    assert in_chinese(english) == chinese
-
-
-def test_every_reason_is_still_one_that_a_run_gives():
-    """Or a message that is reworded would turn English on a Chinese page."""
-    source = "".join(file.read_text("utf-8") for file in Path(surecall.__file__).parent.rglob("*.py"))
-    source = re.sub(r'"\n\s+f?"', "", source)
-    own = list(CHINESE_REASONS)[: list(CHINESE_REASONS).index("{why}; {why_else}")]  # the rest are pydantic's
-    parts = [part.strip(" .") for english in own for part in re.split(r"{\w+}|\. ", english)]
-    assert [part for part in parts if part not in source] == []
-
-
-def test_every_reason_can_be_reached_and_filled_in():
-    for english, chinese in CHINESE_REASONS.items():
-        values = dict.fromkeys(re.findall(r"{(\w+)}", english), "x") | {"why": "Field required"}
-        assert in_chinese(english.format(**values)) == chinese.format(**values | {"why": "此项必填"})

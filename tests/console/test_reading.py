@@ -1,14 +1,14 @@
 """A run's page says what happened, and only what is known."""
 
 import asyncio
-import json
 import re
 
 import pytest
 from sqlalchemy import text
 
 from surecall import tool
-from surecall.store import audit
+from surecall.store import journal
+from surecall.store.journal import Entry
 from surecall.testing import call
 from tests.console.shop import decide, events, words
 from tests.support import idle, scripted
@@ -16,7 +16,7 @@ from tests.support import idle, scripted
 VERIFIES, BROKEN = "The audit verifies", "The audit does not verify"
 CHILD = "(SELECT id FROM surecall_runs WHERE id != root_id)"
 TAMPERINGS = {
-    f"UPDATE surecall_audit SET data = replace(data, '\"li\"', '\"wang\"') WHERE run_id = {CHILD}": "was changed",
+    f"UPDATE surecall_journal SET data = replace(data, '\"li\"', '\"wang\"') WHERE run_id = {CHILD}": "was changed",
     "DELETE FROM surecall_runs WHERE id != root_id": "its records were removed",
     "UPDATE surecall_runs SET user = 'bob' WHERE id = root_id": "user was changed",
     "UPDATE surecall_runs SET agent = 'other' WHERE id != root_id": "agent was changed",
@@ -25,10 +25,10 @@ TAMPERINGS = {
     "UPDATE surecall_messages SET text = 'no JSON' WHERE role = 'user'": "the message of record",
     "DELETE FROM surecall_messages": "the message of record",
     "UPDATE surecall_artifacts SET body = CAST('[]' AS BLOB)": "the stored result of record",
-    "UPDATE surecall_audit SET at = 'noon' WHERE seq = 2": "Changed since it was written",
-    "UPDATE surecall_audit SET at = 1e300 WHERE kind = 'settled'": "Changed since it was written",
-    "UPDATE surecall_audit SET data = '[1]' WHERE seq > 1": "record 2 was changed",
-    "UPDATE surecall_audit SET kind = 'call' WHERE seq = 1": "record 1 was changed",
+    "UPDATE surecall_journal SET at = 'noon' WHERE seq > 2": "Changed since it was written",
+    "UPDATE surecall_journal SET at = 1e300 WHERE data LIKE '%settled%'": "Changed since it was written",
+    "UPDATE surecall_journal SET data = '[1]' WHERE seq > 2": "was changed",
+    "UPDATE surecall_journal SET data = replace(data, 'started', 'call')": "record 1 was changed",
 }
 
 
@@ -48,7 +48,7 @@ async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store)
     assert "Never ran" not in await words(li, "/tools")
 
     def swap(connection, source, target):
-        for table in ("runs", "audit", "messages", "artifacts"):
+        for table in ("runs", "journal", "messages", "artifacts"):
             connection.execute(text(f"CREATE TABLE IF NOT EXISTS {target}_{table} AS SELECT * FROM {source}_{table}"))
             connection.execute(text(f"DELETE FROM {target}_{table}"))
             connection.execute(text(f"INSERT INTO {target}_{table} SELECT * FROM {source}_{table}"))
@@ -61,8 +61,8 @@ async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store)
         assert (await li.get("/runs")).status_code == 200
         await store.write(swap, "kept", "surecall")
 
-    forged = audit.Event(1e9, "decision", "", "", json.dumps({"by": "wang", "accepted": True}))
-    await store.write(audit.append, result.run_id, [forged])
+    forged = Entry(1e9, "decision", "", "", {"by": "wang", "accepted": True})
+    await store.write(journal.append, result.run_id, [forged])
     for member in (run.id, waiting.run_id):
         assert VERIFIES not in await words(li, f"/runs/{member}")
     assert (await words(li, path)).count("Not covered by the seal") == 1

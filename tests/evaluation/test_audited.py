@@ -16,7 +16,7 @@ async def test_an_audited_run_becomes_a_case_that_it_passes(serve, store, play):
     model = ScriptedModel(look, invalid, refund, "Not refunded.", password, "Set.")
     client = await serve(replace(shop.agent, name=unique(), model=model))
     run = await client.start("退款 5 元", user="ada", roles=["admin"], keep_open=True)
-    await run.decide((await waiting(run)).call_id, "reject", by="li")
+    await run.decide((await waiting(run)).call_id, "reject", by="ada")
     await run.say("Set it to hunter22")
     await idle(run, 2)
     await run.close()

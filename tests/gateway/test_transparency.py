@@ -192,7 +192,7 @@ async def test_a_write_its_repeat_and_its_refusal_come_as_they_were_with_the_gua
         refused = await served.call("s__t", token, order=7)
     assert as_sent(first)["content"] == as_sent(again)["content"][:2] == blocks
     assert first.structured_content == again.structured_content == {"n": 1}
-    assert "not made again" in again.content[2].text and "read_result" not in again.content[2].text
+    assert "did not run" in again.content[2].text and "read_result" not in again.content[2].text
     assert (outcome(refused), text(refused)) == ("failed", "No such order")
 
 

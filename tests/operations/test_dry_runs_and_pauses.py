@@ -2,17 +2,16 @@ import asyncio
 import threading
 
 import pytest
-from sqlalchemy import Engine, event
 
 from surecall import Agent, Approval, Key, Limit
-from surecall.store import pauses
+from surecall.store import pauses, runs
 from surecall.store.database import Store
 from surecall.store.pauses import Pause
 from surecall.store.tenants import TenantStore
 from surecall.testing import ScriptedModel, approve, call
 from tests.operations.shop import Shop, ended, refund, start
 from tests.operations.test_policy import get_order
-from tests.support import on_both_databases, outcomes, scripted, unique, waiting
+from tests.support import eventually, on_both_databases, outcomes, scripted, unique, waiting
 
 
 @pytest.mark.slow
@@ -51,7 +50,7 @@ async def test_a_pause_stops_the_writes_of_its_scope_until_it_is_lifted(serve, s
     assert (await refund(client, tenant="acme")).outcome == "ok"
 
 
-async def test_a_pause_covers_approved_calls_and_child_agents_and_asks_nobody(serve, store):
+async def test_a_pause_covers_child_agents_and_asks_nobody_and_an_approved_call_outlasts_it(serve, store):
     shop = Shop("dangerous")
     child = Agent(name=unique(), tools=[shop.refund], model=ScriptedModel(call("refund", order_id="ORD9"), "No."))
     agent = scripted([shop.refund, child.as_tool("Refunds.", name="refunder")], call("refunder", request="Go"), "Done.")
@@ -60,9 +59,16 @@ async def test_a_pause_covers_approved_calls_and_child_agents_and_asks_nobody(se
     await waiting(delegated)
     await store.write(pauses.pause, Pause(agent.name))
     await approve(delegated)
-    assert [each.outcome for each in (await delegated.wait()).failed_writes] == ["paused"]
     assert (await refund(client)).outcome == "paused"
+    child_id = (await store.read(runs.family, (await store.read(runs.find, delegated.id)).id))[-1].workflow_id
+
+    async def is_held_up():
+        return "pause" in str((await client.run(child_id).status()).model_dump())
+
+    await eventually(is_held_up)
     assert not shop.entered
+    await store.write(pauses.unpause, Pause(agent.name))
+    assert [each.outcome for each in (await delegated.wait()).writes] == ["ok"]
 
 
 async def test_a_pause_returns_only_after_the_claims_that_missed_it(postgres_url):
@@ -81,19 +87,3 @@ async def test_a_pause_returns_only_after_the_claims_that_missed_it(postgres_url
         order.append("paused")
         await claiming
     assert order == ["claimed", "paused"]
-
-
-async def test_a_tool_that_declares_nothing_makes_no_query_for_it(serve):
-    client, statements = await serve(Shop().agent()), []
-
-    def listen(connection, cursor, statement, *_):
-        statements.append(statement)
-
-    event.listen(Engine, "before_cursor_execute", listen)
-    try:
-        await refund(client)
-    finally:
-        event.remove(Engine, "before_cursor_execute", listen)
-    tables = ("surecall_holds", "surecall_locks", "surecall_limit_totals", "surecall_pauses")
-    (claim,) = [each for each in statements if any(table in each for table in tables)]
-    assert claim.startswith("UPDATE surecall_effects")

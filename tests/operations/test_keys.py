@@ -5,10 +5,10 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from surecall import Agent, Approval, Grounded, Key, Undo, tool
-from surecall.admin import operations
-from surecall.guards.operations import key_name
+from surecall.admin import keys_and_limits, pruning
+from surecall.core.reservations import key_resource
 from surecall.protocol.errors import SurecallError
-from surecall.store import audit, ledger, runs
+from surecall.store import audit
 from surecall.testing import ScriptedModel, approve, call
 from tests.operations.shop import Shop, ended, refund, start
 from tests.support import eventually, history, on_both_databases, outcomes, scripted, told, unique, waiting
@@ -27,7 +27,7 @@ async def test_an_order_is_refunded_once_in_whichever_run_agent_or_spelling(serv
     assert "receipt-1" not in stranger.error
     assert "receipt-1" in (await refund(client, user="wang", roles=["Auditor"])).error
     assert (await refund(client, tenant="acme")).outcome == "ok"
-    await store.write(runs.delete_family, first.run_id)
+    await store.write(pruning.delete_run, first.run_id)
     assert (await refund(client)).outcome == "duplicate"
     assert len(shop.paid) == 2
 
@@ -84,11 +84,11 @@ async def test_a_write_in_doubt_keeps_its_key_until_it_is_settled(serve, store):
     await abandoned.cancel()
     run_id = (await abandoned.wait()).run_id
     assert (await refund(client, "ORD8")).outcome == "outcome_unknown"
-    name = key_name("", "refund", {"order_id": "ord8"})
+    name = key_resource("", "refund", {"order_id": "ord8"})
     with pytest.raises(SurecallError, match="a reason"):
-        await store.write(operations.free_key, name, "sam", " ")
-    await store.write(operations.free_key, name, "sam", "The bank has no such refund.")
-    holder, (freeing,) = await store.read(operations.look_up_key, name)
+        await store.write(keys_and_limits.free_key, name, "sam", " ")
+    await store.write(keys_and_limits.free_key, name, "sam", "The bank has no such refund.")
+    holder, (freeing,) = await store.read(keys_and_limits.look_up_key, name)
     assert holder is None
     assert freeing.operator == "sam"
     assert (await store.read(audit.records, run_id))[-1].data["reason"] == "The bank has no such refund."
@@ -102,9 +102,9 @@ async def test_an_undo_or_the_end_of_its_window_frees_a_key(serve, store):
     await first.wait()
     await (await client.undo(first.id)).wait()
     assert (await refund(client)).outcome == "ok"
-    await store.write(ledger.backdate, 3500)
+    store.skip_time(3500)
     assert (await refund(client)).outcome == "duplicate"
-    await store.write(ledger.backdate, 101)
+    store.skip_time(101)
     assert (await refund(client)).outcome == "ok"
     assert (await refund(client)).outcome == "duplicate"
 
@@ -153,7 +153,7 @@ async def test_with_no_key_an_approver_hears_of_the_same_call_in_the_last_day(se
     assert (earlier.same, earlier.call_id) == ("arguments", made.call_id)
     assert earlier.result is None  # wang only confirms, and may not read that run
     assert (await waiting(await start(client, tenant="acme"))).earlier is None
-    await store.write(ledger.backdate, 86401)
+    store.skip_time(86401)
     assert (await waiting(await start(client))).earlier is None
 
 

@@ -4,8 +4,7 @@ from decimal import Decimal
 import pytest
 
 from surecall import Approval, Limit, Undo, tool
-from surecall.admin import operations
-from surecall.store import ledger, runs
+from surecall.admin import keys_and_limits, pruning
 from surecall.testing import approve, call
 from tests.operations.shop import Shop, ended, refund, start
 from tests.support import eventually, on_both_databases, outcomes, scripted, waiting
@@ -32,15 +31,15 @@ async def test_a_total_is_per_user_and_tenant_slides_and_outlives_its_runs(serve
 
     client = await serve(Shop(limits=[limit]).agent(credit))
     first = await (await start(client, amount=60)).wait()
-    await store.write(runs.delete_family, first.run_id)
-    await store.write(ledger.backdate, 80000)
+    await store.write(pruning.delete_run, first.run_id)
+    store.skip_time(80000)
     assert (await ended(await client.call_tool("credit", {"amount": 40}, user="LI"))).outcome == "ok"
     refused = await refund(client, amount="0.01")
     assert "for this user within 1 day" in refused.error
     assert (await refund(client, amount=100, user="wang")).outcome == "ok"
     assert (await refund(client, amount=100, tenant="acme")).outcome == "ok"
-    await store.write(ledger.backdate, 7000)
-    used = await store.read(operations.limits_used, "refunds", {"ctx.user": "li"})
+    store.skip_time(7000)
+    used = await store.read(keys_and_limits.limits_used, "refunds", {"ctx.user": "li"})
     assert [(each.tenant, each.used) for each in used] == [("", 40), ("acme", 100)]
     assert (await refund(client, amount=61)).outcome == "over_limit"
     assert (await refund(client, amount=60)).outcome == "ok"
@@ -56,11 +55,11 @@ async def test_a_write_in_doubt_counts_and_one_that_failed_or_was_undone_does_no
     await (await client.undo(undone.id)).wait()
     doubtful = await start(client, note="doubt")
     item = await waiting(doubtful, "unknown_outcome")
-    await store.write(ledger.backdate, 120)
+    store.skip_time(120)
     assert (await refund(client)).outcome == "over_limit"
     await doubtful.cancel()
-    root = (await doubtful.wait()).run_id
-    await store.write(operations.free_call, root, item.call_id, "sam", "It never arrived.", happened=False)
+    await doubtful.wait()
+    assert (await doubtful.decide(item.call_id, "not_happened", by="sam")).accepted
     assert (await refund(client)).outcome == "ok"
 
 

@@ -5,6 +5,7 @@ from pydantic import SecretStr
 from sqlalchemy import select
 
 from surecall import Agent, Approval, tool
+from surecall.core.write import Write
 from surecall.store import tables
 from surecall.testing import ScriptedModel, approve, call
 from tests.operations.shop import Shop, ended, refund, start
@@ -35,7 +36,8 @@ async def test_under_a_lock_validate_sees_what_the_write_before_it_did(serve, st
     calls = await asyncio.gather(*map(ended, runs))
     assert sorted(each.outcome for each in calls) == ["invalid_arguments"] * 2 + ["ok"] * 2
     assert balance == [20]
-    assert not await store.read(lambda connection: connection.execute(select(tables.locks)).all())
+    held = await store.read(lambda connection: connection.execute(select(tables.writes.c.body)).scalars().all())
+    assert not [each for body in held for each in Write.model_validate_json(body).held if each.kind == "lock"]
 
 
 async def test_child_agents_of_one_run_take_turns_at_a_tool_with_validate(serve):

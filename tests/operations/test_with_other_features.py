@@ -78,11 +78,12 @@ async def test_an_approved_call_that_waits_for_a_lock_can_be_stopped(serve, temp
 
 
 @pytest.mark.parametrize("end", ["cancel", "terminate"])
-async def test_a_run_that_ends_with_a_write_in_doubt_does_not_keep_its_lock(serve, temporal, end):
+async def test_the_next_write_under_the_lock_of_one_left_in_doubt_needs_a_person(serve, temporal, end):
     client = await serve(Shop(lock="order_id").agent())
     await waiting(first := await start(client, note="doubt"))
     await getattr(temporal.get_workflow_handle(first.id), end)()
-    assert (await asyncio.wait_for(refund(client), 30)).outcome == "ok"
+    assert (await approve(second := await start(client, amount=5))).cause.code == "lock_in_doubt"
+    assert (await ended(second)).outcome == "ok"
 
 
 async def test_a_reset_after_an_edited_write_neither_pays_nor_counts_again(serve, temporal):

@@ -1,11 +1,12 @@
 from dataclasses import replace
 
 import pytest
+from sqlalchemy import select
 
 from surecall import ToolError, tool
-from surecall._utils.text import dumps
 from surecall.models import AssistantMessage, Reply
-from surecall.store import audit, tables
+from surecall.store import audit, journal, tables
+from surecall.store.journal import Entry
 from surecall.testing import call
 from tests.support import on_both_databases, scripted, waiting
 
@@ -56,22 +57,28 @@ async def test_the_audit_has_each_stage_of_a_call(store, finished):
 async def test_changing_or_removing_a_record_shows(store, finished):
     async def problem_after(statement):
         await store.write(lambda connection: connection.execute(statement).close())
-        return (await store.read(audit.verify, finished.run_id, finished.seal)).problem
+        return str((await store.read(audit.verify, finished.run_id, finished.seal)).problem)
 
-    rows = tables.audit
-    assert "after 9 were removed" in await problem_after(rows.delete().where(rows.c.seq > 9))
-    assert "record 5" in await problem_after(rows.update().where(rows.c.seq == 5).values(data="{}"))
-    assert "record 2" in await problem_after(rows.delete().where(rows.c.seq == 2))
+    rows = tables.journal
+    ends = await store.read(lambda connection: connection.execute(select(rows.c.seq).order_by("seq")).scalars().all())
+    assert f"after {ends[4]} were removed" in await problem_after(rows.delete().where(rows.c.seq > ends[4]))
+    assert "was changed" in await problem_after(rows.update().where(rows.c.seq == ends[3]).values(words="[]"))
+    assert f"record {ends[1] + 1}" in await problem_after(rows.update().where(rows.c.seq == ends[2]).values(data="[]"))
+    assert f"record {ends[0] + 1}" in await problem_after(rows.delete().where(rows.c.seq == ends[1]))
 
 
 async def test_rewriting_the_whole_chain_shows_against_the_seal(store, finished):
     def rewrite(connection):
         records = audit.records(connection, finished.run_id)
-        connection.execute(tables.audit.delete())
+        connection.execute(tables.journal.delete())
         connection.execute(tables.runs.update().values(audit_length=0, audit_hash=""))
-        forged = [audit.Event(r.at, r.kind, r.call_id, r.tool, dumps(r.data).replace('"li"', '"wu"')) for r in records]
-        audit.append(connection, finished.run_id, forged)
+        forged = [
+            Entry(r.at, r.kind, r.call_id, r.tool, r.data | ({"by": "wu"} if "by" in r.data else {})) for r in records
+        ]
+        journal.append(connection, finished.run_id, forged)
 
     await store.write(rewrite)
     assert (await store.read(audit.verify, finished.run_id, None)).problem is None
-    assert "do not match the run's seal" in (await store.read(audit.verify, finished.run_id, finished.seal)).problem
+    assert "do not match the run's seal" in str(
+        (await store.read(audit.verify, finished.run_id, finished.seal)).problem
+    )

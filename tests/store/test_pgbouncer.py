@@ -58,7 +58,7 @@ async def test_workers_migrate_together_and_keep_keys_and_limits(database_url, s
 
 
 async def test_a_frozen_transaction_loses_its_lock_and_is_made_again(store, monkeypatch):
-    monkeypatch.setattr(database, "_BEGIN", database._BEGIN.replace("5s", "300ms"))
+    monkeypatch.setattr(database, "_BEGIN", {key: sql.replace("5s", "300ms") for key, sql in database._BEGIN.items()})
     has_lock, thawed, order = threading.Event(), threading.Event(), []
 
     def work(connection, name):

@@ -4,7 +4,8 @@ from sqlalchemy import event, func, select, text, union
 from surecall import SurecallError
 from surecall.protocol.payloads import Waiting
 from surecall.protocol.runs import RunRef
-from surecall.store import accounts, audit, inbox, pending, runs, tables
+from surecall.store import accounts, audit, inbox, journal, pending, runs, tables
+from surecall.store.journal import Entry
 from surecall.store.tenants import TenantStore, Unscoped
 from tests.support import on_both_databases
 
@@ -13,7 +14,7 @@ TENANTS = ("", "acme", "Acme", "acme ", "ａｃｍｅ")
 
 def add_run(connection, run_id, tenant):
     runs.start(connection, RunRef(id=run_id, tenant=tenant, user="ann"), "order-1", "shop", "")
-    audit.append(connection, run_id, [audit.Event(0, "started", "", "", "{}")])
+    journal.append(connection, run_id, [Entry(0, "started", "", "", {})])
     call = {"call_id": f"c_{run_id}", "kind": "approval", "tool": "refund", "arguments": {}, "digest": "d"}
     where = {"run_id": run_id, "agent": "shop", "user": "ann", "request": "", "tenant": tenant}
     pending.put(connection, Waiting(**call, **where, approvers=["finance"]))
@@ -36,7 +37,7 @@ async def test_a_query_that_names_no_tenant_sees_only_its_own(acme, store):
     ids, other = select(tables.runs.c.id), tables.runs.alias()
     for query in (
         ids,
-        select(tables.audit.c.run_id),
+        select(tables.journal.c.run_id),
         select(other.c.id).select_from(tables.runs.join(other, other.c.agent == tables.runs.c.agent)),
         select(ids.subquery().c.id),
         select(ids.cte().c.id),
@@ -45,7 +46,7 @@ async def test_a_query_that_names_no_tenant_sees_only_its_own(acme, store):
         ids.with_for_update(),
     ):
         assert await acme.read(values, query) == ["r1"], query
-    assert await acme.read(values, select(func.count()).select_from(tables.audiences)) == [1]
+    assert await acme.read(values, select(func.count()).select_from(tables.recipients)) == [1]
     assert await acme.read(values, ids.where(select(other.c.id).where(other.c.id == "r0").exists())) == []
     assert (await acme.read(runs.find, "order-1")).id == "r1"
     assert len(await TenantStore(store, None).read(values, ids)) == len(TENANTS)
@@ -56,11 +57,11 @@ async def test_a_change_that_names_no_tenant_touches_only_its_own(acme, store):
     def change(connection, statement):
         return connection.execute(statement).rowcount
 
-    assert await acme.write(change, tables.audit.update().values(kind="changed")) == 1
+    assert await acme.write(change, tables.journal.update().values(once="changed")) == 1
     assert await acme.write(change, tables.pending.delete()) == 1
     for run_id in ("r0", "r1"):
         await acme.write(runs.delete_family, run_id)
-    assert sorted(await store.read(values, select(tables.audit.c.run_id))) == ["r0", "r2", "r3", "r4"]
+    assert sorted(await store.read(values, select(tables.journal.c.run_id))) == ["r0", "r2", "r3", "r4"]
 
 
 async def test_what_cannot_be_held_to_a_tenant_is_refused(acme):
@@ -101,7 +102,7 @@ async def test_the_inbox_and_a_run_are_found_by_an_index_that_narrows_them(acme,
         return [row.detail for rows in explained for row in rows if "surecall_" in row.detail]
 
     li, own = accounts.person("li", ["finance"], tenant or "", tenant is None), TenantStore(store, tenant)
-    wide = ("(tenant=?)", "audience=?)")
+    wide = ("(tenant=?)", "recipient=?)")
     for work, *arguments in (
         (inbox.page, li),
         (inbox.was_asked, li, "r1"),
@@ -114,5 +115,5 @@ async def test_the_inbox_and_a_run_are_found_by_an_index_that_narrows_them(acme,
         steps = await own.read(plans, work, *arguments)
         assert steps
         assert not [step for step in steps if step.startswith("SCAN") or step.endswith(wide)], work
-    walks = [step for step in await own.read(plans, inbox.page, li) if "audiences" in step]
-    assert all("audience=? AND waits=?" in step and ("tenant=?" in step or not tenant) for step in walks)
+    walks = [step for step in await own.read(plans, inbox.page, li) if "recipients" in step]
+    assert all("recipient=? AND waits=?" in step and ("tenant=?" in step or not tenant) for step in walks)

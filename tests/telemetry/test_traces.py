@@ -14,7 +14,7 @@ from surecall import Client, RunFailed, ToolError, Worker, tool
 from surecall.models import AssistantMessage, ModelError, Reply
 from surecall.telemetry.observer import Observer
 from surecall.testing import call
-from surecall.worker import WORKFLOWS
+from surecall.workflows.served import WORKFLOWS
 from tests.support import history, scripted, unique, waiting
 
 

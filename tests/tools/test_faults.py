@@ -205,7 +205,7 @@ def smtp(*replies):
         pytest.param(None, NOTHING_SENT, id="refused"),
         pytest.param(smtp(), NOTHING_SENT, id="no greeting"),
         pytest.param(smtp(220, 250, 250, 250, 354), IN_DOUBT, id="dropped after the dot"),
-        pytest.param(smtp(220, 250, 250, 550, 250), ("permanent", "permanent"), id="no such recipient"),
+        pytest.param(smtp(220, 250, 250, 550, 250), ("permanent", "unexplained"), id="no such recipient"),
     ],
 )
 def test_smtp_faults(behave, expected):
@@ -235,12 +235,12 @@ class Unprintable(Exception):
 @pytest.mark.parametrize(
     ("error", "expected"),
     [
-        (KeyError("x"), ("permanent", "permanent")),
+        (KeyError("x"), ("permanent", "unexplained")),
         (asyncio.CancelledError(), ("permanent", "in_doubt")),
         (SystemExit(1), ("permanent", "in_doubt")),
         (subprocess.CalledProcessError(-9, "pay"), ("permanent", "in_doubt")),
-        (subprocess.CalledProcessError(1, "pay"), ("permanent", "permanent")),
-        (Unprintable(), ("permanent", "permanent")),
+        (subprocess.CalledProcessError(1, "pay"), ("permanent", "unexplained")),
+        (Unprintable(), ("permanent", "unexplained")),
         (ToolError("no such order"), ("permanent", "permanent")),
         (ToolError("busy", retryable=True), ("transient", "transient")),
         (caused(ToolError("busy", retryable=True), TimeoutError()), ("transient", "transient")),
@@ -249,7 +249,7 @@ class Unprintable(Exception):
         (OutcomeUnknown("no receipt"), IN_DOUBT),
         (ExceptionGroup("both", [ConnectionRefusedError(), TimeoutError()]), IN_DOUBT),
         (psycopg.errors.AdminShutdown(), IN_DOUBT),
-        (psycopg.errors.DeadlockDetected(), ("permanent", "permanent")),
+        (psycopg.errors.DeadlockDetected(), ("permanent", "unexplained")),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -285,6 +285,20 @@ def rewords(url):
         raise ToolError("The payment did not work.") from error
 
 
+def pays_after_a_refusal(url):
+    try:
+        post(url).raise_for_status()
+    except httpx.HTTPStatusError:
+        return {}["receipt"]
+
+
+def explains_a_refusal(url):
+    try:
+        post(url).raise_for_status()
+    except httpx.HTTPStatusError as error:
+        raise RuntimeError("Declined.") from error
+
+
 def refuses(url):
     reply = post(url)
     raise ValueError(f"The bank says: {reply.text}")
@@ -303,17 +317,18 @@ def refuses_its_argument(url):
         (reads_json, 200, "<html>", "in_doubt"),
         (reads_json, 200, "", "in_doubt"),
         (reads_json, 520, "<html>", "in_doubt"),
-        (reads_json, 404, "<html>", "permanent"),
+        (reads_json, 404, "<html>", "in_doubt"),
         (reads_json_by_urllib, 200, "<html>", "in_doubt"),
-        (reads_a_model, 200, "<html>", "in_doubt"),
-        (reads_a_field, 200, "{}", "in_doubt"),
-        (reads_a_field, 402, "{}", "permanent"),
+        (reads_a_model, 200, "<html>", "unexplained"),
+        (reads_a_field, 200, "{}", "unexplained"),
+        (reads_a_field, 402, "{}", "unexplained"),
         (rewords, 500, "", "in_doubt"),
         (rewords, 303, "", "in_doubt"),
-        (rewords, 200, "<html>", "in_doubt"),
+        (pays_after_a_refusal, 404, "", "unexplained"),
+        (explains_a_refusal, 402, "", "permanent"),
         (rewords, 402, "", "permanent"),
-        (refuses, 200, "declined", "permanent"),
-        (refuses, 500, "oops", "in_doubt"),
+        (refuses, 200, "declined", "unexplained"),
+        (refuses, 500, "oops", "unexplained"),
         (refuses_its_argument, 200, "", "permanent"),
     ],
 )

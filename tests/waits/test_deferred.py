@@ -105,7 +105,7 @@ async def test_a_write_that_times_out_is_in_doubt_until_a_late_completion(serve)
 
 
 @pytest.mark.parametrize(
-    ("completion", "state"), [({"result": {"receipt": "R"}}, "done"), ({"error": "No."}, "failed")]
+    ("completion", "state"), [({"result": {"receipt": "R"}}, "Happened"), ({"error": "No."}, "Failed")]
 )
 async def test_a_completion_settles_the_ledger_after_its_run_was_cancelled(serve, store, completion, state):
     pay, _ = bank(limits=[Limit("refunds", most=1)])
@@ -117,9 +117,9 @@ async def test_a_completion_settles_the_ledger_after_its_run_was_cancelled(serve
     assert outcomes(result) == ["outcome_unknown"]
     (write,) = await store.read(ledger.of_family, result.run_id)
     await client.complete("re_ORD7", **completion, wait=60)
-    assert (await store.read(ledger.get, write.key)).state == state
+    assert (await store.read(ledger.get, write.id)).state.type == state
     await client.complete("re_ORD8", {"receipt": "R"})
-    assert (await refund(client, "ORD8")).outcome == ("over_limit" if state == "done" else "ok")
+    assert (await refund(client, "ORD8")).outcome == ("over_limit" if state == "Happened" else "ok")
 
 
 async def test_a_call_whose_time_ran_out_is_no_longer_listed_as_waiting(serve, store):

@@ -47,7 +47,7 @@ async def test_the_daily_report_runs_on_a_schedule(serve, temporal, store):
             agent.name, daily_report.every_morning(agent.name), trigger_immediately=True
         )
         (item,) = await eventually(lambda: store.read(pending.oldest, 9))
-        await client.run(item.workflow_id).decide(item.call_id, "approve", by="li")
+        assert (await client.run(item.workflow_id).decide(item.call_id, "approve", by="li")).accepted
         (started,) = (await eventually(schedule.describe)).info.recent_actions
         message = await temporal.get_workflow_handle(started.action.workflow_id).result()
         await schedule.delete()

@@ -11,7 +11,7 @@ from temporalio.worker import Replayer
 
 from surecall import RunFailed, ToolError, tool
 from surecall.testing import call
-from surecall.worker import WORKFLOWS
+from surecall.workflows.served import WORKFLOWS
 from tests.support import (
     eventually,
     history,

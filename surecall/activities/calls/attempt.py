@@ -3,43 +3,56 @@
 import dataclasses
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
+from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import dumps
 from surecall.activities.calls import deferring
-from surecall.activities.calls.arguments import inline_arguments, load_arguments
-from surecall.activities.calls.checks import earlier_writes, operations
-from surecall.activities.calls.checks.candidate import Batch, Candidate, NeedsPeople, Occasion
+from surecall.activities.calls.checks import earlier_writes
+from surecall.activities.calls.checks.candidate import Candidate, Checking, NeedsPeople, Stage
 from surecall.activities.calls.checks.pipeline import check
 from surecall.activities.calls.checks.rules import put_to_people
 from surecall.activities.calls.rate_limiter import RateLimiter
-from surecall.activities.calls.results import record_result
+from surecall.activities.calls.results import failure_of, record_result
 from surecall.activities.calls.returned import Returned, shape_result
 from surecall.activities.runtime import Runtime, activity_error
-from surecall.guards.operations import Operation
+from surecall.core.call import AttemptOutcome
+from surecall.core.write import Write
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
-from surecall.protocol.calls import CallResult, Settled, Unrecorded
+from surecall.protocol import records
+from surecall.protocol.calls import CallResult, Settled
 from surecall.protocol.deferred import Deferred
-from surecall.protocol.messages import AskAgain, InDoubt, RetryLater, RunCall, Waits
+from surecall.protocol.messages import AskAgain, RetryLater, RunCall, Waits
+from surecall.protocol.reasons import reason
+from surecall.store import deferrals, pending
+from surecall.store.arguments import inline_arguments, load_arguments
 from surecall.store.database import unless_outage
-from surecall.store.deferrals import StoredDeferral
-from surecall.store.ledger import Effect
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
 from surecall.tools.declaration import AnyTool
-from surecall.tools.faults import Fault, classify
+from surecall.tools.faults import FaultKind, classify
 from surecall.tools.invoking import Ended, Invocation
 
+T = TypeVar("T")
 # How far ahead to ask for a slot. A busy worker that reaches one too late asks for the next further ahead.
 _LEADS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
-AttemptOutcome = Settled | RetryLater | InDoubt | AskAgain | Waits | Unrecorded
-ToolOutcome = Returned | Fault | Deferred | Waits
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FaultKind
+    result: CallResult
+    retry_after: float | None = None
+    may_be_under_way: bool = False
+
+
+ToolOutcome = Returned | Failure | Deferred | Waits
 
 
 class MissedSlot(Exception):
@@ -55,29 +68,26 @@ class Attempt:
 
     def __init__(self, runtime: Runtime, request: RunCall) -> None:
         self.runtime, self.request, self.call, self.store = runtime, request, request.call, runtime.store
-        self.number = request.spent + activity.info().attempt
-        self.ctx = dataclasses.replace(
-            runtime.context(request.run, self.call.id),
-            idempotency_key=self.call.key or self.call.id,
-            attempt=self.number,
-        )
+        self.run_ref = request.run.model_copy(update={"agents": self.call.agents}) if self.call.agents else request.run
+        self.number = request.attempts_used + activity.info().attempt
+        context = runtime.context(self.run_ref, self.call.id)
+        self.ctx = dataclasses.replace(context, idempotency_key=self.call.id, attempt=self.number)
         self.work = self._new_work()
         self.secrets: list[str] = []
         self.seconds = 0.0
-        self.operation = Operation()
         self.invocation: Invocation | None = None
 
     def _new_work(self) -> UnitOfWork:
         execution = "" if self.call.writes else activity.info().workflow_run_id  # a write is recorded however late
-        return UnitOfWork(self.request.run, self.runtime.agent.name, execution=execution or "")
+        return UnitOfWork(self.run_ref, self.runtime.agent.name, execution=execution or "")
 
     @property
     def has_retries_left(self) -> bool:
         return self.number <= self.call.retries
 
     async def run(self) -> AttemptOutcome:
-        if self.request.is_deferred:
-            return await self.collect(await deferring.look(self.runtime, self.request))
+        if self.request.finding:
+            return await self._collect()
         try:
             await self.check("last_check")
         except Refusal as refusal:
@@ -93,52 +103,60 @@ class Attempt:
         if isinstance(outcome, Returned):
             return await self.save(outcome.record(self.work, self.call, self.seconds))
         if isinstance(outcome, Deferred):
-            return await self.defer(outcome) or await self.collect(None)
+            await self.flush(
+                lambda connection: deferring.begin(connection, self.runtime, self.run_ref, self.call, outcome)
+            )
+            return await self._collect()
         if outcome.kind != "permanent" and self.has_retries_left:
             raise await self.retry(outcome)
-        return await self.give_up(outcome)
+        return await self.end(outcome.result)
 
-    async def check(self, occasion: Occasion, effects: list[Effect] | None = None) -> None:
+    async def _collect(self) -> AttemptOutcome:
+        """Ends a deferred read that has its completion or is overdue, or lets it wait on."""
+        deferral, finding = await self.store.read(deferrals.latest, self.call.id), self.request.finding
+        if deferral and not deferral.completion and not (finding and finding.kind == "overdue"):
+            return await deferring.waits(self.runtime, self.request, deferral, self.number - bool(finding))
+        returned = Returned(CallResult.because("timeout", reason("completion_overdue")), "")
+        if deferral and deferral.completion:
+            returned = await deferring.result_of(self.runtime, self.work, self.call, deferral.completion)
+        settled = returned.record(self.work, self.call)
+        await self.flush(lambda connection: pending.remove(connection, [self.call.id]))
+        return settled
+
+    async def check(self, stage: Stage, related: list[Write] | None = None) -> None:
         """Checks the call against the current declaration, since a deployment may have changed it meanwhile."""
-        call = self.call
-        tool = self.runtime.find(call.tool, undo=bool(call.undoes))
-        if tool is None:
+        call, run = self.call, self.run_ref
+        if (tool := self.runtime.find(call.tool, undo=bool(call.undoes))) is None:
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
-        self.tool, self.limiter = (
-            tool,
-            RateLimiter(self.runtime, tool.policy.api, call.timeout, self.request.run.tenant),
-        )
-        run_id = self.request.run.id
-        arguments = await self.store.read(load_arguments, run_id, call) if call.stored else inline_arguments(call)
+        self.tool, self.limiter = tool, RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant)
+        arguments = await self.store.read(load_arguments, run.id, call) if call.stored else inline_arguments(call)
         self.secrets = arguments.secrets
         hide_in_logs(self.secrets)
-        batch, text = Batch(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
-        self.checked = Candidate(batch, occasion, call, tool, self.ctx, text, arguments, grant=self.request.grant)
-        self.checked.effects, self.checked.operation = effects, self.operation
+        checking, text = Checking(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
+        self.checked = Candidate(checking, stage, call, tool, self.ctx, text, arguments, grant=self.request.grant)
+        self.checked.related = related
         await check(self.checked)
 
     async def ask_again(self) -> AttemptOutcome:
-        try:
-            await operations.refuse_if_paused(self.checked)
-        except Refusal as refusal:
-            return await self.refused(refusal)
         await earlier_writes.show_earlier_write(self.checked)
         call = self.call.model_copy()
         put_to_people(self.checked, call)
-        return AskAgain(call=call, spent=self.number - 1)
+        return AskAgain(call=call, attempts_used=self.number - 1)
 
     async def refused(self, refusal: Refusal) -> AttemptOutcome:
-        fault = Fault("permanent", refusal.error_type, scrub(refusal.message, self.secrets))
-        self.work.event("validated", self.call, outcome=fault.error_type, message=fault.message, attempt=self.number)
+        result = refusal.result(self.secrets)
+        self.work.record(
+            records.Validated(outcome=result.outcome, **failure_of(result), attempt=self.number), self.call
+        )
         if refusal.error_type == "unavailable" and self.has_retries_left:
-            raise await self.retry(fault)
-        return await self.give_up(fault)
+            raise await self.retry(Failure("transient", result))
+        return await self.end(result)
 
     async def enter(self) -> ToolOutcome | RetryLater:
         try:
             for lead in _LEADS:
                 if pause := await self.limiter.wait(lead):
-                    return RetryLater(seconds=pause, spent=self.number - 1, throttled=True)
+                    return RetryLater(seconds=pause, attempts_used=self.number - 1, throttled=True)
                 function = await self.prepare()
                 await self.limiter.open()
                 began = time.monotonic()
@@ -147,7 +165,7 @@ class Attempt:
                 self.seconds = time.monotonic() - began
                 if ended is None or not isinstance(ended.error, MissedSlot):
                     return await self.interpret(ended)
-            return RetryLater(seconds=1, spent=self.number - 1, throttled=True)
+            return RetryLater(seconds=1, attempts_used=self.number - 1, throttled=True)
         finally:
             if self.invocation is None or self.invocation.ended.done():
                 self.invocation = ended = None  # frees what the tool returned before its JSON is stored
@@ -157,71 +175,57 @@ class Attempt:
                 self.invocation.ended.add_done_callback(lambda _: self.runtime.spawn(self.limiter.leave()))
 
     async def prepare(self) -> Callable[[], Any]:
-        return self.tool.bind(self.ctx, self.checked.values)
+        return self.tool.bind(self.ctx, self.checked.arguments.values)
 
     def on_entry(self) -> None:
         if self.limiter.has_closed:
             raise MissedSlot
 
-    async def interpret(self, ended: Ended | None, **more: Any) -> ToolOutcome:
-        facts = {"attempt": self.number, "seconds": round(self.seconds, 4), **more}
+    async def interpret(self, ended: Ended | None) -> ToolOutcome:
+        call, facts = self.call, dict[str, Any](attempt=self.number, seconds=round(self.seconds, 4))
         if ended is None:
-            fault = Fault("in_doubt", "timeout", f"{self.call.tool} gave no answer within {self.call.timeout:g} s.")
+            why = reason("no_answer", tool=call.tool, seconds=f"{call.timeout:g}")
+            failure = Failure("in_doubt", CallResult.because("timeout", why), may_be_under_way=True)
         elif ended.error is not None:
-            fault = classify(ended.error, writes=self.call.writes, idempotent=self.tool.policy.idempotent)
-            message = Refusal(fault.error_type, scrub(fault.message, self.secrets)).message
-            fault = dataclasses.replace(fault, message=message)
-        elif isinstance(waits := ended.value, Waits) and not self.call.writes:
-            return waits.model_copy(update={"text": scrub(waits.text, self.secrets), "spent": self.number})
+            fault = classify(ended.error, writes=call.writes, idempotent=bool(self.tool.policy.idempotent))
+            result = Refusal(fault.error_type, fault.message).result(self.secrets)
+            failure = Failure(fault.kind, result, fault.retry_after, fault.may_be_under_way)
+        elif isinstance(waits := ended.value, Waits) and not call.writes:
+            return waits.model_copy(update={"text": scrub(waits.text, self.secrets), "attempts_used": self.number})
         elif not isinstance(ended.value, Deferred):
-            echoes = [self.checked.arguments.input, self.checked.canonical]
-            returned = await shape_result(self.tool, self.call, ended.value, echoes, self.secrets)
-            returned.audit(self.work, self.call, **facts)
+            arguments = self.checked.arguments
+            returned = await shape_result(self.tool, call, ended.value, arguments.stored, arguments.normalised)
+            returned.audit(self.work, call, **facts)
             return returned
-        elif isinstance(deferred := deferring.usable(ended.value, self.call), Deferred):
+        elif isinstance(deferred := deferring.usable(ended.value, call), Deferred):
             return deferred
-        else:
-            fault = deferred
-        self.work.event("returned", self.call, outcome=fault.error_type, message=fault.message, **facts)
+        else:  # a write has been sent by now
+            failure = Failure("in_doubt" if call.writes else "permanent", deferred)
+        self.work.record(records.Returned(outcome=failure.result.outcome, **failure_of(failure.result), **facts), call)
         with unless_outage():
-            await self.limiter.hold(fault.retry_after)
-        return fault
+            await self.limiter.hold(failure.retry_after)
+        return failure
 
-    async def defer(self, deferred: Deferred, claim: str = "") -> AttemptOutcome | None:
-        """Stores a deferral and starts the wait. Returns None if another write has the same reference."""
-        run, call = self.request.run, self.call
-        await self.flush()
-        if not await self.store.write(deferring.begin, self.runtime, run, call, deferred, claim):
-            return None
-        return await self.collect(await deferring.look(self.runtime, self.request))
+    async def end(self, result: CallResult) -> AttemptOutcome:
+        return await self.save(record_result(self.work, self.call, result, duration=self.seconds))
 
-    async def collect(self, deferral: StoredDeferral | None) -> AttemptOutcome:
-        """Ends a deferred call that has its completion, or lets it wait on."""
-        if deferral is None or deferral.result is not None:
-            return await self.end(
-                (deferral and deferral.result) or CallResult(outcome="failed", text="Its record is gone.")
-            )
-        reference = await self.store.read(deferring.shown_reference, deferral)
-        waits = Waits(waits_for="external", timeout=max(deferral.seconds_left, 0.001), text=reference)
-        return waits.model_copy(update={"deferral": deferral.id, "spent": self.number - self.request.is_deferred})
-
-    async def give_up(self, fault: Fault) -> AttemptOutcome:
-        return await self.end(CallResult(outcome=fault.error_type, text=fault.message))
-
-    async def end(self, result: CallResult, repeat_of: str = "") -> Settled:
-        return await self.save(record_result(self.work, self.call, result, duration=self.seconds, repeat_of=repeat_of))
-
-    async def retry(self, fault: Fault) -> ApplicationError:
-        await self.flush()
-        delay = timedelta(seconds=fault.retry_after) if fault.retry_after else None
-        return activity_error(fault.message, type=fault.error_type, next_retry_delay=delay)
+    async def retry(self, failure: Failure) -> ApplicationError:
+        await self.flush(lambda _: None)
+        delay = timedelta(seconds=failure.retry_after) if failure.retry_after else None
+        return activity_error(failure.result.text, type=failure.result.outcome, next_retry_delay=delay)
 
     async def save(self, settled: Settled) -> Settled:
-        await self.flush()
+        await self.flush(lambda _: None)
         return settled
 
-    async def flush(self, also: Callable[[Any], object] = lambda _: None) -> None:
+    async def flush(self, also: Callable[[Connection], T]) -> T:
         """Stores what has been gathered so far, in one transaction with `also`."""
         work, self.work = self.work, self._new_work()
-        await self.store.write(lambda connection: (also(connection), work.save(connection)))
+
+        def save(connection: Connection) -> T:
+            work.save(connection)
+            return also(connection)
+
+        result = await self.runtime.commit(self.run_ref, save)
         self.runtime.windows.expect(work.messages)
+        return result

@@ -6,8 +6,9 @@ from typing import Any
 
 from sqlalchemy.exc import DBAPIError
 
-from surecall.activities.calls.attempt import Attempt, AttemptOutcome
+from surecall.activities.calls.attempt import Attempt
 from surecall.activities.calls.results import edit_note
+from surecall.core.call import AttemptOutcome
 from surecall.protocol.calls import Settled
 from surecall.store import originals
 from surecall.tools.sources.originals import masked, wanted
@@ -18,7 +19,7 @@ _SECONDS = 3
 async def run_keeping_original(attempt: Attempt) -> AttemptOutcome:
     """It is stored last, so that the call's record never waits for it. Without it, the caller gets the plain value."""
     call, original = attempt.call, dict[str, Any]()
-    wanted.set(original if call.ticket else None)
+    wanted.set(original if call.request_id else None)
     outcome = await attempt.run()
     if original and isinstance(outcome, Settled) and outcome.outcome in ("ok", "failed"):
         original["result"] = masked(original["result"], attempt.secrets)

@@ -67,7 +67,7 @@ async def _search_store(store: Store, run: RunRef, searches: list[Search], links
         for message in page:
             trust, is_cut = Trust.load(message.arguments), message.id in cut_ids
             text = without_cut_value(message.text) if is_cut else message.text
-            shown = Evidence(text, message.tool, trust.echoes, trust.fields)
+            shown = Evidence(text, message.tool, trust.own_arguments, trust.fields)
             if not (trust.page_of and trust.fields):  # a page's fields are not where they were in the result
                 readable.append(shown)
             if trust.page_of or is_cut:

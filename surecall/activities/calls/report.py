@@ -3,12 +3,13 @@
 from sqlalchemy import Connection
 
 from surecall._utils.text import clip, dumps
+from surecall.core.write import Happened, Undone, Unsettled
 from surecall.protocol.calls import Call
 from surecall.protocol.limits import INLINE_WRITE_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed
 from surecall.protocol.payloads import CallRecord, Seal
 from surecall.protocol.runs import RunRef
-from surecall.store import ledger, pending
+from surecall.store import ledger
 from surecall.tools.shaping import preview
 
 _IN_DOUBT = "It is not known whether this write happened."
@@ -18,13 +19,15 @@ _NAMED_TO_THE_MODEL = 20
 def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
     writes: list[CallRecord] = []
     in_doubt, omitted, used = [], 0, 0
-    for effect in ledger.of_family(connection, run.root_id, run.via):
-        result = effect.record
-        if result is None:
-            in_doubt.append(effect.call.record("outcome_unknown", _IN_DOUBT))
+    for write in ledger.of_family(connection, run.root_id, run.via):
+        if not isinstance(state := write.state, Happened | Undone):
+            in_doubt.append(write.call.record("outcome_unknown", _IN_DOUBT))
             in_doubt[-1].arguments = preview(in_doubt[-1].arguments, 200)
             continue
-        record = effect.call.record(result.outcome, "" if result.outcome == "ok" else clip(result.text, 300))
+        record = write.call.record(
+            state.result.outcome, "" if state.result.outcome == "ok" else clip(state.result.text, 300)
+        )
+        record.undone = isinstance(state, Undone)
         if used > INLINE_WRITE_BYTES // 2:
             record.arguments = {}
         used += len(record.model_dump_json().encode())
@@ -32,21 +35,25 @@ def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
             writes.append(record)
         else:
             omitted += 1
-    return Closed(**dict(seal), writes=writes, writes_omitted=omitted, in_doubt=in_doubt[:MAX_FAILED_WRITES])
+    return Closed(
+        records=seal.records,
+        hash=seal.hash,
+        writes=writes,
+        writes_omitted=omitted,
+        in_doubt=in_doubt[:MAX_FAILED_WRITES],
+    )
 
 
 def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
     """Gives up on the writes of a child agent that did not complete, and describes them for its parent's model."""
     happened: list[str] = []
     unknown: list[str] = []
-    for effect in ledger.of_family(connection, run.root_id, [*run.via, call.id]):
-        described = f"{effect.call.tool} {dumps(preview(effect.call.received, 400))}"
-        if effect.in_doubt:
-            ledger.abandon(connection, effect.key)
-            pending.remove(connection, [effect.call.id])
-        (unknown if effect.in_doubt else happened).append(described)
+    for write in ledger.of_family(connection, run.root_id, [*run.via, call.id]):
+        if is_unsettled := isinstance(write.state, Unsettled):
+            ledger.end_caller(connection, write)
+        (unknown if is_unsettled else happened).append(f"{write.call.tool} {dumps(preview(write.call.received, 400))}")
     lists = (("did happen, so do not repeat them", happened), ("may have happened, so do not try them again", unknown))
-    return " ".join(f"[These of its writes {fate}: {_listed(writes)}.]" for fate, writes in lists if writes)
+    return " ".join(f"[These of its writes {known}: {_listed(writes)}.]" for known, writes in lists if writes)
 
 
 def _listed(writes: list[str]) -> str:

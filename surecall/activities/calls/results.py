@@ -7,18 +7,32 @@ from temporalio import activity
 
 from surecall._utils.text import dumps
 from surecall.activities.runtime import Runtime
+from surecall.core.write import Caller, Write
+from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult, Settled
 from surecall.protocol.messages import Replayed
+from surecall.protocol.payloads import ApprovalDetails
 from surecall.protocol.runs import RunRef
-from surecall.store import ledger
-from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 
-REPEAT_NOTE = "[You already made this exact call, so it was not made again. This is its first result.]"
+REPEAT_NOTE = (
+    "[This call did not run: you already made this exact call, and this is its result. It was done only once.]"
+)
 
 
-def ledger_entry(runtime: Runtime, run: RunRef, call: Call) -> ledger.Entry:
-    return ledger.Entry(run, call.agent or runtime.agent.name, call, f"{call.id}:{activity.info().workflow_run_id}")
+def caller_of(call: Call) -> Caller:
+    info = activity.info()
+    execution, workflow_id = info.workflow_run_id or "", info.workflow_id or ""
+    return Caller(call_id=call.id, workflow_id=workflow_id, execution=execution, revision=call.revision)
+
+
+def new_write(runtime: Runtime, run: RunRef, call: Call) -> Write:
+    """The ledger keeps neither the run's context, which may be secret, nor what the approvers saw of other writes."""
+    return Write(
+        call=call.model_copy(update={"details": ApprovalDetails()}),
+        run=run.model_copy(update={"context": {}, "agents": call.agents or run.agents}),
+        agent=call.agent or runtime.agent.name,
+    )
 
 
 def edit_note(call: Call) -> str:
@@ -31,29 +45,27 @@ def record_result(
     result: CallResult,
     *,
     handle: str = "",
-    echoes: Any = None,
+    trust: Any = None,
     duration: float = 0,
     repeat_of: str = "",
     ends_call: bool = True,
 ) -> Settled:
-    """Stores the message for the model. If `echoes` is given, the result can ground any value except those."""
-    handle, repeat_of = handle or new_id("r"), "" if repeat_of == call.id else repeat_of
-    notes = [result.note, REPEAT_NOTE if repeat_of else ""]
-    if call.edited:
-        notes.append(edit_note(call))
-    note = " ".join(filter(None, notes))
-    work.result(handle, call, result.outcome, result.text, note, echoes, echoes is not None, duration)
+    """Stores the message for the model. `trust` says what it can ground."""
+    handle, repeat_of = handle or work.new_id("r", call.id, result.text), "" if repeat_of == call.id else repeat_of
+    note = " ".join(filter(None, [result.note, repeat_of and REPEAT_NOTE, edit_note(call) if call.edited else ""]))
+    work.result(handle, call, result.outcome, result.text, note, trust, duration)
     if ends_call:
-        failure = {} if result.outcome == "ok" else {"message": result.text}
-        work.event(
-            "settled", call, outcome=result.outcome, **failure, **({"repeat_of": repeat_of} if repeat_of else {})
-        )
+        work.record(records.Settled(outcome=result.outcome, **failure_of(result), repeat_of=repeat_of or None), call)
     value = json.loads(result.text) if result.is_json else result.text
     whole = result.handle if call.direct else ""
     settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
-    if call.ticket:
+    if call.request_id:
         settled.note = note
-        if ends_call and (call.ticket.key or call.writes or call.delegate or call.rule):  # else it is made again
-            replayed = Replayed(request=call.ticket.request, reply=call.reply(settled))
-            work.artifact(call.ticket.reply_key(call.id), dumps(replayed.plain()).encode())
+        if ends_call and (call.request_id.key or call.writes or call.delegate or call.rule):  # else it is made again
+            replayed = Replayed(request=call.request_id.request, reply=call.reply(settled))
+            work.artifact(call.request_id.reply_key(call.id), dumps(replayed.plain()).encode())
     return settled
+
+
+def failure_of(result: CallResult) -> dict[str, Any]:
+    return {} if result.outcome == "ok" else {"message": result.text, "cause": result.cause}

@@ -10,6 +10,7 @@ from surecall._utils.text import clip, digest, encodable
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.activities.window import Window
 from surecall.guards.secrets import scrub, scrub_credentials
+from surecall.protocol import records
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.runs import RunRef
@@ -31,7 +32,7 @@ async def instructions_for(runtime: Runtime, run: RunRef, window: Window) -> str
             text = await _evaluate(runtime, functools.partial(instructions, runtime.context(run, "")))
             work = UnitOfWork(run, runtime.agent.name)
             work.artifact(handle, stored := text.encode())
-            work.event("instructed", text=clip(scrub_credentials(scrub(text, window.secrets)), 100_000))
+            work.record(records.Instructed(text=clip(scrub_credentials(scrub(text, window.secrets)), 100_000)))
             await runtime.store.write(work.save)
         window.instructions = {run.turn: stored.decode()}
     return window.instructions[run.turn]

@@ -8,13 +8,13 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from surecall._utils.text import dumps, encodable, size
-from surecall.activities.calls.arguments import json_object
 from surecall.guards.refusal import Refusal
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall
 from surecall.protocol.calls import Call
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, MAX_ARGUMENT_BYTES, MAX_CALLS_IN_REPLY
 from surecall.protocol.payloads import explain
+from surecall.tools.arguments import json_object
 from surecall.tools.schema.decoding import decode_arguments
 
 FINAL_ANSWER = "final_answer"

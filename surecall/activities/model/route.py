@@ -3,6 +3,7 @@
 from surecall.activities.runtime import Runtime
 from surecall.agent import usual_tools
 from surecall.models.types import AssistantMessage, ToolMessage
+from surecall.protocol import records
 from surecall.protocol.messages import Offered, Route
 from surecall.protocol.payloads import Usage
 from surecall.routing import RouteQuery
@@ -18,14 +19,14 @@ async def route(runtime: Runtime, request: Route) -> Offered:
     if runtime.router is None or len(permitted) <= usual:
         return Offered()
     budget = runtime.agent.context_tokens or runtime.model(0).context_tokens
-    window, fresh = await runtime.windows.take(run.id, request.head, request.fresh, budget)
+    window, new_messages = await runtime.windows.take(run.id, request.last_step, request.new_messages, budget)
     runtime.windows.keep(run.id, window)
     recent = window.messages[-_RECENT_MESSAGES:]
     query = RouteQuery(
-        fresh[-1].text,
+        new_messages[-1].text,
         max(1, usual - 1),  # search_tools takes the other place
         earlier=[message.text for message in recent if message.text and not isinstance(message, ToolMessage)]
-        + [message.text for message in fresh[:-1][-_RECENT_MESSAGES:]],
+        + [message.text for message in new_messages[:-1][-_RECENT_MESSAGES:]],
         recent_tools=[
             call.name for message in recent if isinstance(message, AssistantMessage) for call in message.calls
         ],
@@ -35,7 +36,7 @@ async def route(runtime: Runtime, request: Route) -> Offered:
     )
     routed = await runtime.router.route(query)
     work = UnitOfWork(run, runtime.agent.name)
-    work.event("routed", offered={offer.tool: offer.why for offer in routed.offers}, out_of=len(permitted))
+    work.record(records.Routed(offered={offer.tool: offer.why for offer in routed.offers}, out_of=len(permitted)))
     await runtime.store.write(work.save)
     usage = Usage.model_validate(routed, from_attributes=True)
     return Offered(tools=[offer.tool for offer in routed.offers], usage=usage)

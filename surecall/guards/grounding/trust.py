@@ -11,28 +11,28 @@ _MARK = "surecall.trust"  # no parameter has this name
 class Trust(NamedTuple):
     """What is stored beside a trusted result, so that a later change to its tool does not widen the trust."""
 
-    echoes: Any  # the arguments of its call, which it cannot ground
+    own_arguments: Any  # the arguments of its call, which it cannot ground
     fields: Sequence[str] = ()  # none, if all of the result is trusted
     page_of: str = ""  # the handle of the result that `read_result` made it from
 
     def stored(self) -> Any:
-        return {_MARK: list(self)} if self.fields or self.page_of else self.echoes
+        return {_MARK: list(self)} if self.fields or self.page_of else self.own_arguments
 
     @classmethod
     def load(cls, stored: Any) -> "Trust":
         return cls(*stored[_MARK]) if isinstance(stored, dict) and _MARK in stored else cls(stored)
 
 
-def trust_in(whole: str | bytes | None, trusted: bool | Sequence[str], echoes: Any) -> Any:
+def trust_in(whole: str | bytes | None, trusted: bool | Sequence[str], own_arguments: Any) -> Any:
     """Returns what to store beside a result of a tool that declares `trusted`, or None if it grounds nothing.
 
     `whole` is the uncut result, or None if that is not at hand.
     """
     if isinstance(trusted, bool) or not trusted:
-        return echoes if trusted else None
+        return own_arguments if trusted else None
     text = whole.decode() if isinstance(whole, bytes) else whole
     is_mixed = text is None or (text != "null" and _has_others(text, _paths(trusted)))
-    return Trust(echoes, list(trusted) if is_mixed else ()).stored()
+    return Trust(own_arguments, list(trusted) if is_mixed else ()).stored()
 
 
 def only_fields(data: Any, fields: Sequence[str]) -> Any:

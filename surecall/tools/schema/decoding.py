@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from surecall._utils.text import clip, encodable, fits_a_float
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import MAX_NESTING, too_deep
+from surecall.protocol.reasons import Reason, reason
 from surecall.tools.schema.json_schema import JSON_TYPES, Position, Schema
 from surecall.tools.schema.patterns import time_limit
 
@@ -72,8 +73,8 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a number")
 
 
-def _refuse(path: _Path, rule: str) -> NoReturn:
-    raise Refusal("invalid_arguments", f"{clip('.'.join(map(str, path)), 200)}: {rule}")
+def _refuse(path: _Path, rule: str | Reason) -> NoReturn:
+    raise Refusal("invalid_arguments", reason("field", field=clip(".".join(map(str, path)), 200), why=rule))
 
 
 def _conform(value: Any, position: Position, path: _Path) -> Any:
@@ -111,19 +112,19 @@ def _coerce(value: Any, wanted: set[str], path: _Path) -> Any:
         coerced = int(coerced)
     if JSON_TYPES[type(coerced)] not in wanted:
         names = wanted - {"integer"} if "number" in wanted else wanted
-        _refuse(path, f"must be {' or '.join(sorted(names))}, not {JSON_TYPES[type(value)]}")
+        _refuse(path, reason("must_be", wanted=" or ".join(sorted(names)), given=JSON_TYPES[type(value)]))
     return coerced
 
 
 def _conform_number(value: Decimal, position: Position, path: _Path) -> float | str:
     if not math.isfinite(number := float(value)) or (value and not number):
-        _refuse(path, "the number is out of range")
+        _refuse(path, reason("out_of_range"))
     if fits_a_float(value):
         return number
     # A Decimal parameter also takes a string, which keeps the digits that a float would drop.
     as_text = position.by_type.get("string")
     if not (as_text and any(option.get("format") == "decimal" for option in as_text.options)):
-        _refuse(path, "the number would be rounded: give at most 15 significant digits")
+        _refuse(path, reason("would_be_rounded"))
     return str(value)
 
 
@@ -131,7 +132,7 @@ def _check_text(value: str, options: Sequence[Schema], path: _Path) -> None:
     if encodable(value) != value:
         _refuse(path, "holds half a surrogate pair")
     if all(option.get("format") in ("date", "date-time") for option in options) and not _ISO_DATE.match(value):
-        _refuse(path, "must be an ISO date such as 2024-01-31")  # pydantic would read 20240131 as seconds since 1970
+        _refuse(path, reason("must_be_iso", example="2024-01-31"))  # pydantic reads 20240131 as a timestamp
 
 
 def _conform_object(value: dict[str, Any], position: Position, path: _Path) -> dict[str, Any]:

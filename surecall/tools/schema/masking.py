@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
 from surecall._utils.text import dumps
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, replace_secrets
+from surecall.protocol.arguments import Mask
+from surecall.protocol.reasons import reason
 from surecall.tools.schema.json_schema import Position, Schema, walk
 
 _MASKS = re.compile(rf"{re.escape(MASK)}(?:~[a-z]{{6}})?")
@@ -24,12 +24,6 @@ def _is_secret(schema: Schema) -> bool:
 
 def has_secrets(schema: Schema) -> bool:
     return any(_is_secret(node) for node in walk(schema))
-
-
-class Mask(BaseModel):
-    name: str
-    value: Any
-    in_text: str | None = None  # the path of a text that repeats the secret; None for a secret field
 
 
 def secrets_in(arguments: Any, schema: Schema) -> list[str]:
@@ -78,10 +72,7 @@ class Masks:
 
         def value_of(name: str, in_text: str | None, path: str) -> Any:
             if (name, in_text) not in by_name:
-                raise Refusal(
-                    "invalid_arguments",
-                    f"{path}: this mask names no value that belongs here. Send the mask as it is shown, or the value.",
-                )
+                raise Refusal("invalid_arguments", reason("field", field=path, why=reason("unknown_mask")))
             return by_name[name, in_text]
 
         def revealed(leaf: _Leaf) -> Any:

@@ -19,7 +19,7 @@ from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
-from surecall.protocol.payloads import explain
+from surecall.protocol.reasons import invalid_fields
 from surecall.tools.schema.annotations import Meanings, Unit
 from surecall.tools.schema.guarded_values import NamedGuards, declared_guards, guarded_values
 from surecall.tools.schema.json_schema import UnusableSchema, branches, inline, tidy, walk, with_plain_references
@@ -123,7 +123,9 @@ def run_validator(validator: SchemaValidator, arguments: dict[str, Any], ctx: To
         except ValidationError as error:
             count = error.error_count()  # listing them all would stop every thread for seconds
             summary = f"{count:,} values are not valid. Send less at a time to be told where."
-            raise Refusal("invalid_arguments", explain(error) if count <= _EXPLAINED_ERRORS else summary) from None
+            raise Refusal(
+                "invalid_arguments", invalid_fields(error) if count <= _EXPLAINED_ERRORS else summary
+            ) from None
 
 
 def _is_plain(part: Any) -> bool:

@@ -10,6 +10,7 @@ import regex
 
 from surecall._utils.text import clip, dumps
 from surecall.guards.refusal import Refusal
+from surecall.protocol.reasons import Reason, reason
 from surecall.tools.schema import patterns
 from surecall.tools.schema.json_schema import Schema, UnusableSchema
 
@@ -61,23 +62,23 @@ class SchemaChecker:
             if not self._validator.is_valid(arguments):
                 raise Refusal("invalid_arguments", self._explain(arguments))
 
-    def _explain(self, arguments: dict[str, Any]) -> str:
+    def _explain(self, arguments: dict[str, Any]) -> str | Reason:
         """Under a union, the library collects every error of every alternative."""
         try:
             if not self._has_unions or _is_small(arguments):
                 self._validator.validate(arguments)
         except jsonschema_rs.ValidationError as whole:
             error = max(_causes(whole), key=lambda cause: (len(cause.instance_path), cause.kind.name != "type"))
-            return f"{'.'.join(map(str, error.instance_path)) or 'arguments'}: {self._rule(error)}"
+            return reason("field", field=".".join(map(str, error.instance_path)) or "arguments", why=self._rule(error))
         return "The arguments do not satisfy the schema. Send less at a time to be told where."
 
-    def _rule(self, error: jsonschema_rs.ValidationError) -> str:
+    def _rule(self, error: jsonschema_rs.ValidationError) -> str | Reason:
         if error.kind.name not in ("required", "falseSchema"):
             with suppress(LookupError, TypeError):  # under an inner `$id`, the path starts there
                 rule: Any = self._schema
                 for step in error.schema_path:
                     rule = rule[step]
-                return f"must satisfy {error.schema_path[-1]}: {dumps(rule)}"
+                return reason("must_satisfy", keyword=error.schema_path[-1], rule=dumps(rule))
         return error.message
 
 

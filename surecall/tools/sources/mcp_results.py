@@ -7,7 +7,7 @@ from mcp import types
 
 from surecall._utils.text import dumps
 from surecall.protocol.attachments import media_type_of
-from surecall.protocol.errors import OutcomeUnknown, ToolError
+from surecall.protocol.errors import ToolCrashed
 from surecall.tools.attachments import take_attachments
 from surecall.tools.sources.results import NO_OUTPUT, as_data, left_out, reported_failure
 
@@ -31,8 +31,7 @@ def plain_result(result: types.CallToolResult) -> Any:
     if result.is_error:
         text = "\n".join(part if isinstance(part, str) else dumps(part) for part in take_attachments(parts)[0])
         if _CRASHED.fullmatch(text := text.strip()):
-            text = f"The tool crashed, and gave no reason. {text}".strip()
-            raise ToolError(text) from OutcomeUnknown(text)
+            raise ToolCrashed(f"The tool crashed, and gave no reason. {text}".strip())
         raise reported_failure(text)
     if not parts or parts == [""]:
         return NO_OUTPUT

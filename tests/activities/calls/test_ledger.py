@@ -14,8 +14,8 @@ from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import REPEAT_NOTE
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import CALL_SLACK_SECONDS, HEARTBEAT_SECONDS
-from surecall.store import audit
-from surecall.testing import call
+from surecall.store import audit, pending
+from surecall.testing import approve, call
 from tests.support import (
     eventually,
     history,
@@ -75,11 +75,11 @@ async def answer(run, verdict):
 
 
 @on_both_databases
-async def test_an_ordinary_exception_is_recorded_and_never_retried(start):
+async def test_an_ordinary_exception_ends_the_call_in_doubt_and_is_never_retried(start):
     pay, attempts = payer(KeyError("account"))
     run, model = await start(pay, PAY, PAY, "Done.")
     result = await run.wait()
-    assert (outcomes(result), len(result.failed_writes), len(attempts)) == (["failed", "failed"], 2, 1)
+    assert (outcomes(result), len(result.failed_writes), len(attempts)) == (["outcome_unknown"] * 2, 2, 1)
     assert "KeyError" in tool_error(told(model)[0])["message"]
 
 
@@ -321,22 +321,27 @@ async def test_a_doubt_that_nobody_settles_blocks_the_same_call(start, repeatabl
     assert ("blocked" in told(model)[1], len(attempts)) == (True, 1)
 
 
-@pytest.mark.parametrize(("verdict", "runs"), [("happened", 1), ("not_happened", 2)])
-async def test_a_later_turn_asks_about_an_unsettled_write_again_and_cannot_repeat_it(start, verdict, runs):
+async def test_a_later_turn_cannot_repeat_a_write_in_doubt_until_someone_rules_it_out(start, store):
     pay, attempts = payer(LOST)
-    run, model = await start(pay, PAY, "Unknown.", PAY, PAY, "Done.", keep_open=True, unknown_outcome_timeout=3)
+    turns = (PAY, "Unknown.", PAY, "Still unknown.", PAY, "Done.")
+    run, _ = await start(pay, *turns, keep_open=True, unknown_outcome_timeout=0.5)
     await idle(run, 1)
     await run.say("Try again")
-    await answer(run, verdict)
     await idle(run, 2)
-    assert (len(attempts), REPEAT_NOTE in told(model)[-1]) == (runs, True)
+    (listed,) = await store.read(pending.oldest, 9)
+    assert (await run.decide(listed.call_id, "not_happened", by="li")).accepted
+    await run.say("And now?")
+    await run.close()
+    assert (outcomes(await run.wait()), len(attempts)) == (["outcome_unknown", "outcome_unknown", "ok"], 2)
 
 
 @on_both_databases
-async def test_a_repeat_gets_the_first_result_until_the_user_speaks_again(start):
+async def test_a_repeat_gets_the_first_result_and_needs_a_person_once_the_user_has_spoken_again(start):
     pay, attempts = payer()
     run, model = await start(pay, [PAY, call("pay", amount=5.0)], PAY, "Done.", PAY, "Done.", keep_open=True)
+    await idle(run, 1)
     await run.say("Once more")
+    assert (await approve(run)).earlier.result == "receipt 1"
     await run.close()
     assert outcomes(await run.wait()) == ["ok"] * 4
     assert [text.startswith("receipt 1") for text in told(model)] == [True, True, True, False]

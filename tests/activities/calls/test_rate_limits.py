@@ -8,8 +8,8 @@ import pytest
 import temporalio.client
 
 from surecall import Agent, RateLimit, ToolError, Worker, tool
-from surecall.store import rates
-from surecall.store.ledger import Entry
+from surecall.core.write import Start
+from surecall.store import ledger, rates
 from surecall.testing import call
 from tests.support import eventually, history, on_both_databases, outcomes, scripted, unique
 
@@ -146,9 +146,9 @@ async def test_waiting_callers_are_told_to_come_back_in_turn_but_not_behind_an_e
     assert turns == pytest.approx([10, 35, 60, 70, 70, 70], abs=5)
 
 
-async def test_a_write_is_made_even_when_its_claim_takes_longer_than_a_slot_stays_open(serve, monkeypatch):
-    claim = Entry.claim
-    monkeypatch.setattr(Entry, "claim", lambda *args, **more: time.sleep(0.25) or claim(*args, **more))
+async def test_a_write_is_made_even_when_its_start_takes_longer_than_a_slot_stays_open(serve, monkeypatch):
+    apply = ledger.apply
+    monkeypatch.setattr(ledger, "apply", lambda *args: time.sleep(0.25 * isinstance(args[2], Start)) or apply(*args))
     send, entries = api_tool(effect="write")
     client = await serve(Agent(name=unique(), tools=[send], rate_limits={"shop": "10/s"}))
     assert (outcomes(await (await client.call_tool("fetch")).wait()), len(entries)) == (["ok"], 1)

@@ -68,7 +68,7 @@ async def test_a_child_that_is_terminated_leaves_its_payment_and_its_doubt_in_th
     result = await run.wait()
     assert (listed(result.writes), listed(result.failed_writes)) == (PAID, [("send", {}, "outcome_unknown")])
     assert "may have happened, so do not try them again: send" in told(agent.model)[0]
-    assert await store.read(pending.oldest, 9) == []
+    assert [(each.kind, each.tool) for each in await store.read(pending.oldest, 9)] == [("unknown_outcome", "send")]
 
 
 async def test_a_grandchilds_payment_reaches_the_top(serve):

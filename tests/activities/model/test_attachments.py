@@ -48,7 +48,9 @@ async def test_attachments_reach_the_model_and_ground_nothing(serve, temporal, s
     def rows(connection, table):
         return connection.execute(table.select()).all()
 
-    audit = repr(await store.read(lambda connection: [row.data for row in rows(connection, tables.audit)]))
+    audit = repr(
+        await store.read(lambda connection: [row.data + row.words for row in rows(connection, tables.journal)])
+    )
     assert "application/pdf" in audit and IMAGE.data[:20] not in audit and "private" not in audit
     assert picture.data[-24:] not in str((await history(temporal, run)).events)
     head = max(await store.read(rows, tables.entries), key=lambda row: row.depth).id

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 from surecall import Agent, DeclarationError, Key, MCPServers, SurecallError, ToolContext, ToolError
 from surecall.tools.faults import classify
 from tests.standins.asgi import served
-from tests.support import outcomes, unique, waiting
+from tests.support import outcomes, unique
 
 
 class Shop:
@@ -113,8 +113,7 @@ async def test_a_tool_that_pays_and_then_crashes_is_in_doubt_and_holds_its_key(s
         source = MCPServers({"bank": {"url": f"http://127.0.0.1:{port}/mcp"}}, options=options)
         client = await serve(Agent(name=unique(), tools=[source]))
         first = await client.call_tool("bank__pay", {"order": "7"}, user="li")
-        await waiting(first, "unknown_outcome")
-        await first.cancel()
+        assert outcomes(await first.wait()) == ["outcome_unknown"]
         second = await client.call_tool("bank__pay", {"order": "7"}, user="li")
         assert (outcomes(await second.wait()) != ["ok"], paid) == (True, ["7"])
 

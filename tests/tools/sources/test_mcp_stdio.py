@@ -8,6 +8,7 @@ import pytest
 
 from surecall import Allow, Approval, DeclarationError, Grounded, MCPServers, OutcomeUnknown, SurecallError, ToolError
 from surecall.guards.refusal import Refusal
+from surecall.protocol.errors import ToolCrashed
 from surecall.tools.declaration import TOOL_NAME
 from surecall.tools.faults import classify
 from surecall.tools.sources import mcp_connection
@@ -349,14 +350,14 @@ async def test_a_write_has_failed_only_where_the_server_refuses_it(opened, use):
             for words, kind in [
                 ("Error executing tool pay: The card was declined", "permanent"),
                 ("Error executing tool pay: declined", "permanent"),
-                ("Error executing tool pay", "in_doubt"),
-                ("Error executing tool pay: Error executing tool charge", "in_doubt"),
-                ("Error executing tool pay: Error reading resource bank://rates", "in_doubt"),
+                ("Error executing tool pay", "unexplained"),
+                ("Error executing tool pay: Error executing tool charge", "unexplained"),
+                ("Error executing tool pay: Error reading resource bank://rates", "unexplained"),
                 ("Error executing tool pay: 'receipt'", "in_doubt"),
-                ("Error calling tool 'pay'", "in_doubt"),
+                ("Error calling tool 'pay'", "unexplained"),
                 ("Cannot read properties of undefined (reading 'id')", "in_doubt"),
                 ("409 idempotency_key_in_use", "in_doubt"),
-                ("", "in_doubt"),
+                ("", "unexplained"),
             ]
         ),
         ({"error": {"code": 0, "message": "'NoneType' object is not subscriptable"}}, "in_doubt"),
@@ -364,7 +365,7 @@ async def test_a_write_has_failed_only_where_the_server_refuses_it(opened, use):
         ({"result": {"content": []}, "error": {"code": -32602, "message": "no"}}, "permanent"),
         ({"result": {}}, "in_doubt"),
     ]:
-        with pytest.raises((ToolError, OutcomeUnknown)) as failed:
+        with pytest.raises((ToolError, OutcomeUnknown, ToolCrashed)) as failed:
             await use(tool, do="reply", reply=reply)
         assert classify(failed.value, writes=True).kind == kind, reply
 

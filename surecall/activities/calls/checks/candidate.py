@@ -1,34 +1,36 @@
 """A call on its way through the checks."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from surecall.activities.calls.arguments import Arguments
 from surecall.activities.runtime import Runtime
-from surecall.guards.operations import KeyHolder, Operation
-from surecall.guards.parameter_guards import Grounded
+from surecall.core.reservations import Conflict, Reservation
+from surecall.core.write import Write
 from surecall.guards.refusal import Refusal
-from surecall.protocol.calls import ApprovalRule, Call, Grant, Ticket
+from surecall.protocol.arguments import Arguments
+from surecall.protocol.calls import ApprovalRule, Call, Grant, RequestId
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
-from surecall.protocol.payloads import Briefing
-from surecall.store import ledger
-from surecall.store.ledger import Effect
+from surecall.protocol.payloads import ApprovalDetails
+from surecall.protocol.reasons import Reason
 from surecall.store.unit_of_work import UnitOfWork
-from surecall.tools.declaration import AnyTool
+from surecall.tools.arguments import CheckedArguments
+from surecall.tools.declaration import AnyTool, bind_hook
 from surecall.tools.faults import classify
 from surecall.tools.invoking import invoke
+from surecall.tools.options import Approval, Hook
 
-# `resumed` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
+# `recovery` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
 # `preview` only looks up the facts of a waiting call anew.
-Occasion = Literal["proposal", "direct", "edit", "undo", "last_check", "resumed", "review", "preview"]
+Stage = Literal["proposal", "direct", "edit", "undo", "last_check", "recovery", "review", "preview"]
 
 
 @dataclass
-class Batch:
+class Checking:
     """What the calls that one activity checks have in common."""
 
     runtime: Runtime
@@ -36,18 +38,21 @@ class Batch:
     room: int = INLINE_ARGUMENT_BYTES  # bytes that each call's arguments may take in the history
     request: str = ""  # what the user said last
     secrets: set[str] = field(default_factory=set)
-    writes: dict[str, str] = field(default_factory=dict)  # call ids by intent
+    step: int = 0  # the place of the reply in its run
+    deadline: float = math.inf  # for all the user's functions together, on the monotonic clock
+    open_writes: list[Call] = field(default_factory=list)
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
-    ticket: Ticket | None = None  # in a session
-    edited_to: str = ""  # in a session: the intent of an equal proposal after an approver edited it
+    request_id: RequestId | None = None  # this and the rest are a session's
+    write_id: str = ""
+    edited_to: str = ""  # the intent of an equal proposal after an approver edited it
     recent_writes: list[str] | None = None  # in a turnless one
 
 
 @dataclass
 class Candidate:
-    batch: Batch
-    occasion: Occasion
+    checking: Checking
+    stage: Stage
     call: Call
     tool: AnyTool
     ctx: ToolContext
@@ -57,39 +62,63 @@ class Candidate:
     editor: str = ""
     grant: Grant | None = None
     made_at: float = math.inf  # of a call under review: the policy sees only what had ended by then
-
     # Set by the steps.
-    arguments: Arguments = field(init=False)
-    values: dict[str, Any] = field(init=False)  # the validated values, which the function gets
-    rendered: dict[str, Any] = field(init=False)  # the same, as JSON
-    canonical: dict[str, Any] = field(init=False)  # normalised, to recognise a repeated write
-    comparable: dict[str, Any] = field(init=False)  # the same, with grounded values normalised as grounding does
-    to_ground: list[tuple[str, Grounded, Any]] = field(init=False)
-    ungrounded: str = ""  # the values with no source, if people are asked about them instead
+    arguments: CheckedArguments = field(init=False)
     digest: str = ""
-    former_intent: str = ""  # the intent as release 0.1 computed it
-    effects: list[Effect] | None = None  # the ledger's related rows, once they are read
+    exact_intent: str = ""  # the intent, with its values as they are spelt
+    fingerprint: str = ""  # a hash that equal writes share in every run of a tenant
+    related: list[Write] | None = None  # the ledger's, once they are read
+    reservations: list[Reservation] = field(default_factory=list)
+    lock_token: str = ""
+    taken: Conflict | None = None  # by an earlier write of the same operation
     rule: ApprovalRule | None = None  # the tool's own
-    demands: dict[str, ApprovalRule] = field(default_factory=dict)  # further approvals, by their reason
-    operation: Operation = field(default_factory=Operation)
-    holder: KeyHolder | None = None  # the write that has happened with the same key
-    briefing: Briefing = field(default_factory=Briefing)
+    demands: dict[str, ApprovalRule | None] = field(default_factory=dict)
+    details: ApprovalDetails = field(default_factory=ApprovalDetails)
     preview_digest: str = ""
-    is_counted: bool = False  # its ledger key says which occurrence in the turn it is
+    is_counted: bool = False  # its write's id says which occurrence in the turn it is
     is_decided: bool = False  # the remaining steps are skipped
 
     def __post_init__(self) -> None:
-        self.run, self.store = self.batch.work.run, self.batch.runtime.store
+        self.runtime, self.run = self.checking.runtime, self.checking.work.run
+        self.store = self.runtime.store
+
+    def ask(self, name: str, rule: ApprovalRule | None = None, why: Reason | None = None) -> None:
+        """Puts the call to people: those of the `rule`, or else its usual approvers, or else the user.
+
+        Votes that were given before a new `name` came up no longer count.
+        """
+        self.demands[name] = rule
+        if why:
+            self.details.cause = self.details.cause.and_also(why) if self.details.cause else why
+            self.details.detail = str(self.details.cause)
+
+    @property
+    def rules(self) -> list[ApprovalRule]:
+        demanded = (rule or self.rule or ApprovalRule() for rule in self.demands.values())
+        return [*filter(None, [self.rule]), *demanded]
 
     @property
     def needs_people(self) -> bool:
-        asked_before = self.original.rules if self.original else self.call.rules
-        return bool(self.rule or self.demands or asked_before)
+        return bool(self.rules or (self.original or self.call).rules)
 
-    async def related_effects(self) -> list[Effect]:
-        if self.effects is None:
-            self.effects = await self.store.read(ledger.related, self.run.root_id, self.call, self.former_intent)
-        return self.effects
+    async def run_hook(self, hook: Hook) -> Any:
+        return await self.run_user_code(bind_hook(hook, self.ctx, self.arguments.values))
+
+    async def run_user_code(self, function: Callable[[], Any], is_quick: bool = False) -> Any:
+        """Runs a user's function within the time limit. Any exception that it raises refuses the call."""
+        if (seconds := min(HOOK_SECONDS, self.checking.deadline - time.monotonic())) <= 0:
+            raise Refusal("unavailable", "Checking the calls of this reply took too long. Send fewer at a time.")
+        try:
+            return function() if is_quick else await invoke(function, seconds)
+        except Refusal:
+            raise
+        except PermissionError as error:
+            raise Refusal("permission", str(error)) from None
+        except ValueError as error:
+            raise Refusal("invalid_arguments", str(error)) from None
+        except Exception as error:
+            fault = classify(error, writes=False)
+            raise Refusal("failed" if fault.kind == "permanent" else "unavailable", fault.message) from None
 
 
 class NeedsPeople(Exception):
@@ -100,16 +129,6 @@ class MustWait(Exception):
     """Another write on the same thing is running."""
 
 
-async def run_user_code(function: Callable[[], Any], is_quick: bool = False) -> Any:
-    """Runs a user's function within the time limit. Any exception that it raises refuses the call."""
-    try:
-        return function() if is_quick else await invoke(function, HOOK_SECONDS)
-    except Refusal:
-        raise
-    except PermissionError as error:
-        raise Refusal("permission", str(error)) from None
-    except ValueError as error:
-        raise Refusal("invalid_arguments", str(error)) from None
-    except Exception as error:
-        fault = classify(error, writes=False)
-        raise Refusal("failed" if fault.kind == "permanent" else "unavailable", fault.message) from None
+def rule_of(approval: Approval) -> ApprovalRule:
+    roles = {"approvers": approval.approvers, "escalate_to": approval.escalate_to}
+    return ApprovalRule.model_validate({**roles, "quorum": approval.quorum, **approval.in_seconds()})

@@ -3,42 +3,53 @@
 from collections.abc import Awaitable, Callable
 from typing import get_args
 
-from surecall.activities.calls.checks import earlier_writes, idempotency, operations, policy, previews, rules, values
-from surecall.activities.calls.checks.candidate import Candidate, Occasion
+from surecall.activities.calls.checks import (
+    conflicts,
+    earlier_writes,
+    identity,
+    policy,
+    previews,
+    repeats,
+    reserving,
+    rules,
+    values,
+)
+from surecall.activities.calls.checks.candidate import Candidate, Stage
 
-_ALWAYS = get_args(Occasion)
-_PLANNING: tuple[Occasion, ...] = ("proposal", "direct", "edit", "undo")
-_RUNNING: tuple[Occasion, ...] = ("last_check", "resumed")
-_NEW: tuple[Occasion, ...] = (*_PLANNING, "last_check")  # no attempt can have taken effect yet
+_ALWAYS = get_args(Stage)
+_PROPOSED: tuple[Stage, ...] = ("proposal", "direct", "edit")
+_PLANNING: tuple[Stage, ...] = (*_PROPOSED, "undo")
+_RUNNING: tuple[Stage, ...] = ("last_check", "recovery")
+_NEW: tuple[Stage, ...] = (*_PLANNING, "last_check")  # no attempt can have taken effect yet
 
-# An earlier attempt may already have changed the facts, so a resumed write skips the business rules.
-STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Occasion, ...]]] = [
+# An earlier attempt may already have changed the facts, so a write in doubt skips the business rules.
+STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Stage, ...]]] = [
     (rules.require_permission, _ALWAYS),
     (values.validate_input, _ALWAYS),
-    (idempotency.identify, _PLANNING),
-    (idempotency.require_unchanged, _RUNNING),
-    (idempotency.answer_repeat, ("proposal", "direct")),
-    (values.ground, ("proposal", "direct", "edit")),
-    (idempotency.assign_key, ("proposal", "direct", "edit")),
-    (operations.name_operation, _ALWAYS),
-    (operations.take_locks, _RUNNING),
+    (identity.identify, _PLANNING),
+    (identity.require_unchanged, _RUNNING),
+    (repeats.refuse_what_was_refused, ("proposal", "direct")),
+    (repeats.find_write, _PROPOSED),
+    (values.ground, _PROPOSED),
+    (reserving.reserve_operation, (*_NEW, "review")),
+    (conflicts.take_locks, ("last_check",)),
     (policy.ask_policies, (*_NEW, "review")),
-    (operations.measure_limits, (*_NEW, "review")),
-    (operations.require_room, _NEW),
+    (reserving.reserve_limits, (*_NEW, "review")),
+    (conflicts.require_room, _NEW),
     (rules.run_validate_hook, _NEW),
     (rules.find_approvers, (*_NEW, "review")),
-    (idempotency.hold_back_after_doubt, _NEW),
-    (values.ask_about_ungrounded, ("proposal",)),
-    (operations.refuse_if_paused, _PLANNING),
+    (conflicts.refuse_unattended_repeat, _NEW),
+    (repeats.hold_back_after_doubt, _NEW),
+    (conflicts.refuse_if_paused, _PLANNING),
     (previews.compute_preview, (*_NEW, "preview")),
     (rules.stop_dry_run, (*_PLANNING, *_RUNNING)),
     (earlier_writes.show_earlier_write, _PLANNING),
     (rules.require_approval, _RUNNING),
-    (idempotency.remember, ("proposal", "direct", "edit")),
+    (repeats.remember, _PROPOSED),
 ]
 
 
 async def check(candidate: Candidate) -> None:
-    for step, occasions in STEPS:
-        if candidate.occasion in occasions and not candidate.is_decided:
+    for step, stages in STEPS:
+        if candidate.stage in stages and not candidate.is_decided:
             await step(candidate)

@@ -1,20 +1,20 @@
 """The checks of who may make a call, and of the tool's own business rules."""
 
 from surecall._utils.text import clip, dumps
-from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, run_user_code
+from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, rule_of
+from surecall.core.voting import carries, escalated
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
-from surecall.guards.voting import carries, escalated
 from surecall.protocol.calls import ApprovalRule, Call
-from surecall.protocol.payloads import Briefing
-from surecall.tools.declaration import bind_hook
+from surecall.protocol.payloads import ApprovalDetails
+from surecall.protocol.reasons import reason
 from surecall.tools.options import Approval
 
 
 async def require_permission(candidate: Candidate) -> None:
     tool = candidate.tool
-    if reason := forbidden(tool.name, tool.policy.effect, tool.policy.roles, candidate.run):
-        raise Refusal("permission", reason)
+    if why := forbidden(tool.name, tool.policy.effect, tool.policy.roles, candidate.run):
+        raise Refusal("permission", why)
     if tool.policy.effect != "read" and not candidate.call.writes:
         raise Refusal("permission", f"{tool.name} has been changed into a write. Propose the call again.")
 
@@ -22,24 +22,17 @@ async def require_permission(candidate: Candidate) -> None:
 async def run_validate_hook(candidate: Candidate) -> None:
     if (hook := candidate.tool.policy.validate) is None:
         return
-    verdict = await run_user_code(bind_hook(hook, candidate.ctx, candidate.values))
+    verdict = await candidate.run_hook(hook)
     parts = list(verdict) if isinstance(verdict, list | tuple) else [verdict]  # such as (False, "Too much.")
     words = [str(part) for part in parts if isinstance(part, str | Exception)]
     if words or any(part is False for part in parts) or (verdict is not None and not verdict):
-        raise Refusal(
-            "invalid_arguments", " ".join(words).strip() or f"{candidate.tool.name} does not accept these arguments."
-        )
-
-
-def rule_of(approval: Approval) -> ApprovalRule:
-    roles = {"approvers": approval.approvers, "escalate_to": approval.escalate_to}
-    return ApprovalRule.model_validate({**roles, "quorum": approval.quorum, **approval.in_seconds()})
+        raise Refusal("invalid_arguments", " ".join(words).strip() or reason("not_accepted", tool=candidate.tool.name))
 
 
 async def find_approvers(candidate: Candidate) -> None:
     tool, approval = candidate.tool, candidate.tool.policy.approval
     if callable(approval):
-        approval = await run_user_code(bind_hook(approval, candidate.ctx, candidate.values))
+        approval = await candidate.run_hook(approval)
     if isinstance(approval, Approval):
         candidate.rule = rule_of(approval)
     elif approval is not None:
@@ -55,7 +48,7 @@ async def require_approval(candidate: Candidate) -> None:
         or (candidate.preview_digest or call.preview_digest) != call.preview_digest
     ):
         raise NeedsPeople
-    rules = [*call.rules, *filter(None, [candidate.rule]), *candidate.demands.values()]
+    rules = [*call.rules, *candidate.rules]
     rules = escalated(rules, grant.waited if grant else 0, user)
     if rules and not (grant and grant.digest == call.digest and carries(rules, grant.votes, user)):
         raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
@@ -64,25 +57,22 @@ async def require_approval(candidate: Candidate) -> None:
 def put_to_people(candidate: Candidate, call: Call) -> None:
     """Gives a call the approvals that its checks ask for, and what the approvers are told."""
     user, original = candidate.run.user, candidate.original
-    asked = [*filter(None, [candidate.rule]), *candidate.demands.values()]
-    rules = list({rule.model_dump_json(): rule for rule in asked}.values()) or (original.rules if original else [])
-    # Someone else's vote or edit must not pass for the user's own confirmation.
-    others = [*rules, *(original.rules if original else call.rules)]
-    if any(rule.approvers or rule.confirmer for rule in others):
-        rules = [rule if rule.approvers else rule.model_copy(update={"confirmer": user}) for rule in rules]
+    rules = list({rule.model_dump_json(): rule for rule in candidate.rules}.values()) or (
+        original.rules if original else []
+    )
+    rules = [rule if rule.approvers else rule.model_copy(update={"confirmer": user}) for rule in rules]
     call.rule, call.more_rules = next(iter(rules), None), rules[1:]
     call.digest = call.digest or (candidate.digest if rules else "")
     call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
-    call.briefing = candidate.briefing if rules else Briefing()
+    call.details = candidate.details if rules else ApprovalDetails()
 
 
 async def stop_dry_run(candidate: Candidate) -> None:
     if not (candidate.run.dry_run and candidate.call.writes):
         return
-    rules = [*filter(None, [candidate.rule]), *candidate.demands.values()]
-    people = dict.fromkeys(" or ".join(rule.approvers) or "the user" for rule in rules)
-    fate = f"wait for approval by {' and by '.join(people)}" if people else "run"
-    facts = f" Its preview: {clip(dumps(shown), 1000)}" if (shown := candidate.briefing.preview) else ""
+    people = dict.fromkeys(" or ".join(rule.approvers) or "the user" for rule in candidate.rules)
+    would = f"wait for approval by {' and by '.join(people)}" if people else "run"
+    facts = f" Its preview: {clip(dumps(shown), 1000)}" if (shown := candidate.details.preview) else ""
     raise Refusal(
-        "dry_run", f"This is a dry run, so nothing was changed. The call passed its checks, and would {fate}.{facts}"
+        "dry_run", f"This is a dry run, so nothing was changed. The call passed its checks, and would {would}.{facts}"
     )

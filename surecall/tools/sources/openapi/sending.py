@@ -98,7 +98,7 @@ class Exchange:
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise ToolError(f"The API could not be reached ({type(error).__name__}).", retryable=True) from None
         except httpx2.HTTPError as error:  # its own words may quote the URL
-            raise OutcomeUnknown(f"The request broke off ({type(error).__name__}).") from None
+            raise OutcomeUnknown(f"The request broke off ({type(error).__name__}).") from ConnectionResetError()
         raise ToolError(f"The API redirected the request more than {_MOST_REDIRECTS} times.")
 
     async def _judged(self, result: Any) -> Any:

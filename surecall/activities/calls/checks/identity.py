@@ -1,0 +1,62 @@
+"""The hashes by which a call is known: its digest, which approvals are bound to, and those that equal writes share."""
+
+from surecall import earlier_releases
+from surecall._utils.text import digest, dumps, size
+from surecall.activities.calls.checks.candidate import Candidate
+from surecall.guards.refusal import Refusal
+from surecall.protocol.limits import HOOK_SECONDS
+from surecall.protocol.option_checks import seconds
+from surecall.store import runs
+from surecall.tools.delegation import Delegate
+from surecall.tools.shaping import preview
+
+
+async def salt_for(candidate: Candidate) -> str:
+    """Returns a salt that keeps a secret from being guessed from a digest in the history."""
+    return await candidate.store.read(runs.salt, candidate.run.root_id) if candidate.tool.has_secrets else ""
+
+
+def _digest(candidate: Candidate, salt: str) -> str:
+    call, arguments = candidate.call, candidate.arguments
+    if call.first_release is not None:
+        return earlier_releases.digest_of(call, candidate.run.root_id, salt, arguments.normalised)
+    return digest(call.id, salt, candidate.tool.name, arguments.stored.input, arguments.exact)
+
+
+async def identify(candidate: Candidate) -> None:
+    """Gives the call its arguments as the history has them, its tool's settings, its digest and its intent."""
+    call, tool, run, runtime = candidate.call, candidate.tool, candidate.run, candidate.runtime
+    arguments, policy, room, salt = candidate.arguments, tool.policy, candidate.checking.room, await salt_for(candidate)
+    stored, work = arguments.stored, candidate.checking.work
+    call.timeout, call.retries, call.via = seconds("timeout", policy.timeout), policy.retries, run.via
+    call.serial = call.writes and bool(policy.validate or runtime.policies(run))
+    call.hook_seconds = HOOK_SECONDS * runtime.hook_count(tool, run)
+    is_large = size(stored.input) + size(stored.runs_as) > room
+    room //= 2 if is_large and stored.runs_as is not None else 1
+    call.arguments = preview(stored.masked, room)
+    call.runs_as = None if stored.masked_runs_as is None else preview(stored.masked_runs_as, room)
+    if stored.secrets or is_large:
+        body = dumps(stored.model_dump(by_alias=True, warnings=False))
+        call.stored = work.new_id("a", salt, body)
+        work.artifact(call.stored, body.encode())
+    if isinstance(tool, Delegate):
+        call.delegate, call.share = tool.agent.name, tool.share
+    if not call.undoes and (call.writes or call.stored or call.delegate):  # an undo has an intent of its own
+        call.owner = runtime.owner_of(tool.name, run)
+        call.step = candidate.original.step if candidate.original else [*run.step, candidate.checking.step]
+        scope = [run.root_id, salt, f"{call.owner}/{tool.name}" if call.owner else tool.name]
+        candidate.exact_intent = digest(*scope, arguments.normalised)
+        call.intent = candidate.exact_intent if policy.repeatable else digest(*scope, arguments.compared)
+    candidate.digest = _digest(candidate, salt)
+    call.digest = candidate.digest if call.writes else ""
+    candidate.is_decided = candidate.original is not None and candidate.digest == candidate.original.digest
+
+
+async def require_unchanged(candidate: Candidate) -> None:
+    """Refuses a call whose arguments now validate differently, as they may after a deployment."""
+    call = candidate.call
+    candidate.digest = _digest(candidate, await salt_for(candidate))
+    if call.digest and candidate.digest != call.digest:
+        raise Refusal(
+            "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
+        )

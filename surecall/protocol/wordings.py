@@ -1,0 +1,268 @@
+"""The sentences for each code of a `Reason`. No code ever reads them back."""
+
+from typing import NamedTuple
+
+
+class Wording(NamedTuple):
+    en: str
+    zh: str
+    advice: str = ""  # what the model can do next. People are not shown it
+
+
+WORDINGS = {
+    # Parts of other reasons
+    "verbatim": Wording("{text}", "{text}"),
+    "field": Wording("{field}: {why}", "{field}：{why}"),
+    "several": Wording("{reasons}", "{reasons}"),
+    "and_also": Wording("{first} {second}", "{first}{second}"),
+    "given_reason": Wording("The reason: {reason}", "理由：{reason}"),
+    # Why a decision does not count
+    "not_waiting": Wording("no call with this id is waiting for a decision", "这次调用已无需处理"),
+    "decision_too_late": Wording("the time for this decision has run out", "已超过处理期限"),
+    "digest_changed": Wording(
+        "the call has changed since this digest was taken: look at it again", "这次调用已有改动，请重新核对"
+    ),
+    "digest_required": Wording(
+        "the call was edited or is pending again, so a decision must carry its digest",
+        "调用已被修改或重新提请，决定必须带上摘要",
+    ),
+    "facts_changed": Wording(
+        "the facts have changed since they were shown: look at the call again", "相关情况在展示之后已有变化，请重新核对"
+    ),
+    "run_stopping": Wording("the run is stopping", "运行正在停止"),
+    "waits_for_approval": Wording("this call waits for approve or reject", "这次调用只接受批准或拒绝"),
+    "waits_for_unknown_outcome": Wording(
+        "this call waits for happened or not_happened", "这次调用只接受“已生效”或“未生效”"
+    ),
+    "waits_for_external": Wording("this call waits for the completion of its reference", "这次调用在等待外部结果"),
+    "waits_for_question": Wording(
+        "this call waits for the user's answer, which `say` gives", "这次调用在等待用户的回答"
+    ),
+    "edit_without_approval": Wording("only an approval can carry arguments", "只有批准才能附带参数"),
+    "lacks_role": Wording("only the role {roles} may decide this call", "只有 {roles} 角色可以决定这次调用"),
+    "not_the_user": Wording("only {name} may confirm this call", "只有 {name} 本人可以确认这次调用"),
+    "own_call": Wording("the person who started the run may not decide this call", "发起人不能决定自己的调用"),
+    "already_voted": Wording("{name} has already voted", "{name} 已经投过票"),
+    "other_tenant": Wording("the call belongs to another tenant", "这次调用属于其他租户"),
+    "already_started": Wording("it came too late: the call has already started", "来得太晚，调用已经开始执行"),
+    "child_ended": Wording("the agent that made this call has ended", "发起这次调用的智能体已结束"),
+    "decision_unchecked": Wording("the decision could not be checked: {cause}", "无法核对这项决定：{cause}"),
+    "decision_malformed": Wording("the decision is malformed: {cause}", "这项决定的格式有误：{cause}"),
+    "run_gone": Wording("run {id} has ended or does not exist", "运行 {id} 已结束或不存在"),
+    "edit_refused": Wording("the edit is refused, as {outcome}: {why}", "修改未被接受：{why}"),
+    "approval_withdrawn": Wording(
+        "{why}. The approval before it is withdrawn, so the call waits again",
+        "{why}。之前的批准已撤回，调用重新等待处理",
+    ),
+    # What follows a decision that counts
+    "approved": Wording(
+        "The call is approved. It runs if it passes its last checks.", "调用已获批准，通过最后的检查后即会执行。"
+    ),
+    "more_votes": Wording(
+        "The vote is counted. The call waits for more votes.", "这一票已计入，调用还在等待更多人投票。"
+    ),
+    "other_approvers": Wording(
+        "The edit is saved, but it is not a vote: the call now needs someone else's approval.",
+        "修改已保存，但不计为投票：调用现在需要其他人批准。",
+    ),
+    "repeat": Wording(
+        "The edit makes the call a repeat of an earlier write, so it will not run again.",
+        "修改后的调用与更早的一次写操作相同，不会再次执行。",
+    ),
+    "rejected": Wording("The call is rejected, and will not run.", "调用已被拒绝，不会执行。"),
+    "happened": Wording("The call is recorded as having happened.", "调用已记录为已生效。"),
+    "retry": Wording(
+        "The call is recorded as not having happened. It runs again if it passes its last checks.",
+        "调用已记录为未生效，通过最后的检查后会再次执行。",
+    ),
+    "not_happened": Wording(
+        "The call is recorded as not having happened. It has ended, so it does not run again.",
+        "调用已记录为未生效。它已经结束，不会再次执行。",
+    ),
+    "conflict": Wording(
+        "The vote is counted, but people disagree. The call waits until one side has the quorum.",
+        "这一票已计入，但意见不一致。调用会等到某一方达到法定人数。",
+    ),
+    # How a call ends without running
+    "rejected_by": Wording("{name} rejected this call, so it did not run.", "{name} 拒绝了这次调用，未执行。"),
+    "rejected_before": Wording(
+        "A person has already rejected this same call.", "同样的调用已被人拒绝。", "Do not propose it again."
+    ),
+    "approval_expired": Wording(
+        "Nobody approved this call in time, so it did not run.", "期限内无人批准，调用未执行。"
+    ),
+    "question_expired": Wording("The user did not answer in time.", "用户未在期限内回答。", "Do not guess the answer."),
+    "run_stopped": Wording("The run was stopped before this call had a result.", "运行在这次调用得到结果之前已停止。"),
+    "no_slot": Wording(
+        "The service's rate limit leaves no slot within an hour, so the call did not run.",
+        "一小时内都超出了该服务的速率限制，调用未执行。",
+    ),
+    "blocked_too_long": Wording(
+        "Another write on the same thing did not end within an hour, so the call did not run.",
+        "同一对象上的另一次写操作一小时内未结束，调用未执行。",
+    ),
+    "kept_changing": Wording(
+        "The facts changed again after each approval, so the call did not run.",
+        "每次批准后相关情况都有变化，调用未执行。",
+        "Look at them anew.",
+    ),
+    "no_worker": Wording("No worker could finish this call: {cause}", "没有 worker 能完成这次调用：{cause}"),
+    "not_made": Wording("The call could not be made.", "调用未能执行。"),
+    "paused": Wording(
+        "An operator has paused {tool}, so it did not run.",
+        "管理员已暂停 {tool}，调用未执行。",
+        "Tell the user to try again later.",
+    ),
+    "duplicate": Wording(
+        "The {tool} for this {key} already happened, at {time}, so it was not made again.",
+        "针对此 {key} 的 {tool} 已于 {time} 执行过，未再次执行。",
+        "Tell the user.",
+    ),
+    "duplicate_items": Wording(
+        "The {tool} already happened for {items}, at {time}, so none of this call ran.",
+        "针对 {items} 的 {tool} 已于 {time} 执行过，这次调用整体未执行。",
+        "Leave those out, or tell the user.",
+    ),
+    "repeated": Wording(
+        "This same {tool} already happened, at {time}, so it was not made again.",
+        "同样的 {tool} 已于 {time} 执行过，未再次执行。",
+        "Do not call it again: tell the user.",
+    ),
+    "earlier_result": Wording("Its result was: {result}", "当时的结果：{result}"),
+    "earlier_in_doubt": Wording(
+        "It is not known whether an earlier {tool} like this one happened, so this call did not run.",
+        "无法确定更早的一次同样的 {tool} 是否已生效，因此这次调用未执行。",
+        "Do not try it again: tell the user that a person must look into it.",
+    ),
+    "same_in_doubt": Wording(
+        "This same call may already have happened, so it is blocked.",
+        "同样的调用可能已经生效，因此被阻止。",
+        "Tell the user that a person must look into it.",
+    ),
+    "over_limit": Wording(
+        'The limit "{name}" allows {most}{scope}{window}. {used} of that is used, and this call needs {amount}, '
+        "so it did not run.",
+        "限额“{name}”的上限是 {most}{scope}{window}。已用 {used}，这次调用需要 {amount}，因此未执行。",
+        "Tell the user, and do not split it into smaller calls.",
+    ),
+    "for_this": Wording(" for this {name}", "（按 {name} 计）"),
+    "within_days": Wording(" within {count} day{plural}", "（{count} 天内）"),
+    "within_hours": Wording(" within {count} hour{plural}", "（{count} 小时内）"),
+    "within_minutes": Wording(" within {count} minute{plural}", "（{count} 分钟内）"),
+    "within_seconds": Wording(" within {count} second{plural}", "（{count} 秒内）"),
+    "not_an_amount": Wording(
+        "{name} counts towards a limit, so it must be a number from 0 up.", "{name} 计入限额，必须是不小于 0 的数。"
+    ),
+    "not_accepted": Wording("{tool} does not accept these arguments.", "{tool} 不接受这些参数。"),
+    "value_not_allowed": Wording("{value} is not allowed.", "不允许使用 {value}。", "Do not try other spellings."),
+    "needs_role": Wording(
+        "{tool} needs the role {roles}, which this user does not have.", "{tool} 需要 {roles} 角色，该用户没有。"
+    ),
+    "read_only": Wording("{tool} writes, and this run is read-only.", "{tool} 会写入数据，而本次运行是只读的。"),
+    # What became of a write
+    "outcome_unknown": Wording(
+        "It is not known whether this call happened, and nobody has settled it.",
+        "无法确定这次调用是否已生效，也还没有人核实。",
+        "Do not try it again: tell the user.",
+    ),
+    "worker_lost": Wording(
+        "The worker stopped or lost contact while this call was running.", "调用执行期间，worker 停止或失联。"
+    ),
+    "no_answer": Wording("{tool} gave no answer within {seconds} s.", "{tool} 在 {seconds} 秒内没有响应。"),
+    "completion_overdue": Wording(
+        "Its result was to come later, and did not come in time.", "它的结果本应稍后送达，但未按时送达。"
+    ),
+    "completions_disagree": Wording(
+        "The service first reported one outcome, and then the opposite.", "对方服务先后报告了相反的结果。"
+    ),
+    "shared_reference": Wording(
+        "It returned a reference that another write has used already.", "它返回的引用号已被另一次写操作使用。"
+    ),
+    "check_found_nothing": Wording("The tool's check finds no trace of it so far.", "工具的核查暂未发现它的记录。"),
+    "check_raised": Wording("The tool's check raised {error}.", "工具的核查抛出了 {error}。"),
+    "not_resent_while_paused": Wording("It is paused, so it is not tried again.", "该工具已暂停，因此不会重试。"),
+    "confirmed_by_check": Wording(
+        "This call did happen, as the tool's own check confirmed. Its result was lost.",
+        "工具的核查确认这次调用已生效，但结果已丢失。",
+    ),
+    "confirmed_by": Wording(
+        "{name} confirmed that this call happened.{dissent} Its result was lost.",
+        "{name} 确认这次调用已生效。{dissent}结果已丢失。",
+    ),
+    "dissent": Wording(" {names} disagreed.", "{names} 持不同意见。"),
+    "ruled_out_by": Wording("{name} found that this call did not happen.", "{name} 核实这次调用并未生效。"),
+    "undone": Wording(
+        "This write was made, and has since been undone.", "这次写操作曾经执行，之后已被撤销。", "Tell the user."
+    ),
+    "no_undo": Wording("{tool} declares no undo.", "{tool} 没有声明撤销方式。"),
+    "undo_stopped": Wording("The undo ended before it reached this write.", "撤销在处理到这次写操作之前已经结束。"),
+    # Why people are asked
+    "other_call_in_doubt": Wording(
+        "It is not known whether an earlier call of {tool} in this run happened: {arguments}",
+        "无法确定本次运行中更早的一次 {tool} 调用是否已生效：{arguments}",
+    ),
+    "lock_in_doubt": Wording(
+        "It is not known whether an earlier write on the same thing happened: {call_id}.",
+        "无法确定同一对象上更早的一次写操作是否已生效：{call_id}。",
+    ),
+    "may_be_invented": Wording(
+        "Check {names}: the model may have made a value up, since no tool returned it.",
+        "请核对 {names}：没有任何工具返回过这个值，可能是模型编造的。",
+    ),
+    # Why an audit does not verify
+    "record_changed": Wording("record {number} was changed or removed", "第 {number} 条记录被修改或删除"),
+    "records_rewritten": Wording(
+        "the records were rewritten: they do not match the run's seal", "记录被整体改写，与封印不符"
+    ),
+    "records_cut": Wording("the records after {number} were removed", "第 {number} 条之后的记录被删除"),
+    "records_removed": Wording("its records were removed", "它的记录被删除"),
+    "parent_removed": Wording("the run that it worked for was removed", "它的上级运行被删除"),
+    "run_field_changed": Wording("the run's {field} was changed", "运行的 {field} 被修改"),
+    "message_changed": Wording(
+        "the message of record {number} was changed or removed", "第 {number} 条记录的消息被修改或删除"
+    ),
+    "result_changed": Wording(
+        "the stored result of record {number} was changed or removed", "第 {number} 条记录保存的结果被修改或删除"
+    ),
+    "seal_not_yet": Wording("the run is still open", "运行结束时才会生成封印"),
+    "seal_missing": Wording("the run ended without one", "运行结束时没有留下封印"),
+    "run_unknown_to_temporal": Wording(
+        "this Temporal namespace does not know the run", "Temporal 的这个命名空间中没有这次运行"
+    ),
+    "temporal_unreachable": Wording("Temporal is out of reach", "无法连接 Temporal"),
+    # One field's value
+    "must_satisfy": Wording("must satisfy {keyword}: {rule}", "必须满足 {keyword}：{rule}"),
+    "must_be": Wording("must be {wanted}, not {given}", "必须是 {wanted}，不能是 {given}"),
+    "must_be_iso": Wording("must be an ISO date such as {example}", "必须是 {example} 这样的日期"),
+    "out_of_range": Wording("the number is out of range", "数值超出范围"),
+    "would_be_rounded": Wording(
+        "the number would be rounded: give at most 15 significant digits", "这个数会被舍入，请最多给出 15 位有效数字"
+    ),
+    "unknown_mask": Wording(
+        "this mask names no value that belongs here. Send the mask as it is shown, or the value.",
+        "这个掩码不对应此处的任何值。请保持掩码原样，或输入完整的值。",
+    ),
+}
+
+# By pydantic's type of error. Its own message is the English one.
+_IN_CHINESE = {
+    "missing": "此项必填",
+    "greater_than_equal": "不能小于 {ge}",
+    "less_than_equal": "不能大于 {le}",
+    "greater_than": "必须大于 {gt}",
+    "less_than": "必须小于 {lt}",
+    "multiple_of": "必须是 {multiple_of} 的倍数",
+    "string_too_short": "至少 {min_length} 个字符",
+    "string_too_long": "最多 {max_length} 个字符",
+    "string_pattern_mismatch": "必须符合格式 {pattern}",
+    "too_short": "至少 {min_length} 项",
+    "too_long": "最多 {max_length} 项",
+    "decimal_max_places": "最多 {decimal_places} 位小数",
+    "decimal_max_digits": "最多 {max_digits} 位数字",
+    **dict.fromkeys(("enum", "literal_error"), "必须是 {expected}"),
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "必须是整数"),
+    **dict.fromkeys(("float_type", "float_parsing", "decimal_type", "decimal_parsing"), "必须是数字"),
+    **dict.fromkeys(("date_type", "date_parsing", "date_from_datetime_parsing"), "不是有效的日期"),
+    **dict.fromkeys(("datetime_type", "datetime_parsing", "datetime_from_date_parsing"), "不是有效的时间"),
+}
+WORDINGS |= {f"value.{kind}": Wording("{text}", chinese) for kind, chinese in _IN_CHINESE.items()}

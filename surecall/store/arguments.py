@@ -1,0 +1,26 @@
+"""Reading a call's whole arguments, which are stored if they are large or hold a secret."""
+
+import json
+
+from sqlalchemy import Connection
+
+from surecall import earlier_releases
+from surecall.protocol.arguments import Arguments
+from surecall.protocol.calls import Call
+from surecall.store import transcript
+from surecall.store.journal import RunNotFound
+
+
+def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments:
+    if not call.stored:
+        return inline_arguments(call)
+    body = transcript.load_artifact(connection, run_id, call.stored)
+    if body is None:
+        raise RunNotFound(connection, run_id)
+    return Arguments(**json.loads(body))
+
+
+def inline_arguments(call: Call) -> Arguments:
+    if call.first_release is not None:
+        return earlier_releases.arguments_of(call)
+    return Arguments(input=call.arguments, runs_as=call.runs_as, masked=call.arguments, masked_runs_as=call.runs_as)

@@ -1,0 +1,67 @@
+"""The users and roles to whom a waiting call is put. The console's inbox and its permissions are built on this."""
+
+import json
+from collections.abc import Collection, Iterable
+
+from sqlalchemy import Connection, select
+
+from surecall._utils.text import digest, dumps, fold
+from surecall.core.waits import DECISION_KINDS
+from surecall.protocol.payloads import Pending, Waiting
+from surecall.store.database import insert_new
+from surecall.store.tables import artifacts, pending, recipients
+from surecall.store.transcript import load_artifact
+
+ADMIN = "admin"
+FORMERLY = 0  # the `asked_at` of those to whom an edited call is no longer put
+
+
+def of_user(name: str) -> str:
+    return f"user:{fold(name)}"
+
+
+def of_roles(roles: Iterable[str]) -> set[str]:
+    return {f"role:{fold(role)}" for role in roles}
+
+
+def of_call(call: Pending, starter: str) -> set[str]:
+    """Returns who may decide a call.
+
+    With no approvers that is its user, and also admins if it has no user or is in doubt.
+    """
+    if call.kind not in DECISION_KINDS:
+        return set()
+    if call.approvers:
+        return of_roles(call.approvers) | ({of_user(call.confirmer)} if call.confirmer else set())
+    if not starter:
+        return of_roles([ADMIN])
+    return {of_user(starter)} | of_roles([ADMIN] if call.kind == "unknown_outcome" else [])
+
+
+def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> None:
+    """Records who is asked about a call. If an edit changed its approvers, the earlier ones can only read the run."""
+    asked = select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == call.call_id)
+    row = {"call_id": call.call_id, "run_id": run_id, "waits": True, **connection.execute(asked).mappings().one()}
+    of_this_call, now_asked = recipients.c.call_id == call.call_id, of_call(call, starter)
+    connection.execute(recipients.delete().where(of_this_call, recipients.c.recipient.in_(now_asked)))
+    connection.execute(recipients.update().where(of_this_call).values(waits=False, asked_at=FORMERLY))
+    for recipient in now_asked:
+        barred = fold(starter) if recipient in of_roles(call.approvers) else ""
+        insert_new(connection, recipients, {**row, "recipient": recipient, "barred": barred})
+    version = {
+        "id": digest(call.call_id, call.digest),
+        "run_id": run_id,
+        "body": dumps(call.model_dump(mode="json")).encode(),
+    }
+    if not insert_new(connection, artifacts, version) and call.escalated:  # it now has more approvers
+        connection.execute(artifacts.update().where(artifacts.c.id == version["id"]).values(body=version["body"]))
+
+
+def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str) -> Waiting | None:
+    """Returns the version of a call that had this digest, even after an edit or after the wait has ended."""
+    body = load_artifact(connection, run_id, digest(call_id, call_digest))
+    return Waiting(**json.loads(body)) if body else None
+
+
+def release(connection: Connection, call_ids: Collection[str]) -> None:
+    connection.execute(recipients.update().where(recipients.c.call_id.in_(call_ids)).values(waits=False))
