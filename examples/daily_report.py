@@ -25,7 +25,7 @@ class DailyReport:
     async def run(self, agent: str) -> str:
         day = str(workflow.now().date() - timedelta(days=1))
         query = {"start_date": day, "end_date": day, "metric": "amount"}
-        total = await call_tool(agent, "query_orders", query, roles=["staff"])
+        total = await call_tool(agent, "query_orders", query, roles=["ops"])
         message = f"Daily report: {total}"
         await call_tool(agent, "send_notification", {"channel": "dingtalk", "message": message})
         return message
