@@ -108,6 +108,7 @@ class Write(HistoryModel, frozen=True):
     reservations: list[Reservation] = []  # what it needs. `held` says what it has
     fingerprint: str = ""  # a hash of its tenant, tool and arguments
     approved_by: list[str] = []
+    release: str = ""  # the fingerprint of the rules under which it started
     key_number: int = 0
     caller: Caller | None = None  # the call that waits for its end
     barred: dict[str, int] = {}  # by a caller's name: up to which revision its attempts may not start
