@@ -14,7 +14,6 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, cast
 
@@ -22,10 +21,9 @@ import httpx
 from sqlalchemy import Connection, Table
 
 from benchmarks.inbox import TENANT, seconds, token
-from surecall._utils.text import dumps
 from surecall.console.server import create_app
 from surecall.console.site import Site, read_settings
-from surecall.store import indexing, tables
+from surecall.store import indexing, journal, tables
 from surecall.store.audit import Record
 from surecall.store.database import Store
 from surecall.store.runs import StoredRun
@@ -75,10 +73,11 @@ def rows_of_run(number: int) -> Iterator[tuple[Table, dict[str, Any]]]:
     ]
     run = StoredRun(id, id, f"ticket-{id[:8]}", "shop", user, [], text, "completed", at, at + 9, TENANT)
     terms = indexing.document(indexing.Family(run, [run], {id: records}, [text], recipients={"role:finance"}))
-    head = {"salt": "", "audit_length": len(records), "audit_hash": "", "is_indexed": True, "context": {}}
-    yield tables.runs, vars(run) | head
-    for record in records:
-        yield tables.audit, {**asdict(record), "data": dumps(record.data), "run_id": id, "once": ""}
+    stored = {"salt": "", "audit_length": len(records), "audit_hash": "", "is_indexed": True, "context": {}}
+    yield tables.runs, vars(run) | stored
+    data, words = journal.split([journal.Entry(at, each.kind, each.call_id, tool, each.data) for each in records])
+    row = {"data": data, "words": words, "words_digest": journal.digest_of(words), "once": "", "hash": ""}
+    yield tables.journal, {**row, "run_id": id, "seq": len(records), "at": at}
     said = {"role": "user", "call_id": "", "tool": "", "arguments": None, "outcome": "ok", "text": text, "note": ""}
     place = {"root_id": id, "agent": "shop", "at": at}
     yield tables.messages, {**said, **place, "id": f"m_{number}", "run_id": id, "trusted": True, "duration": 0}

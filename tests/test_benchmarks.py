@@ -3,6 +3,10 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
+
+from benchmarks.chaos.guards import GUARDS
+from benchmarks.chaos.oracle import RULES
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,3 +19,12 @@ def test_every_benchmark_can_be_imported():
     command = [sys.executable, "-c", f"import {', '.join(modules)}"]
     imported = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert imported.returncode == 0, imported.stderr
+
+
+def test_every_switch_of_the_chaos_run_finds_the_code_that_it_replaces():
+    for guard in GUARDS.values():
+        try:
+            guard.switch_off()
+        finally:
+            mock.patch.stopall()
+    assert {guard.rule.replace(" ", "_") for guard in GUARDS.values()} <= set(RULES)

@@ -50,8 +50,9 @@ class Approvers:
 
         if item.kind == "unknown_outcome":
             await self._settle(item, decide)
-        elif item.tool != "payout":  # another write of that tool is in doubt, so the customer is asked
-            await decide("approve", item.user, roles=())
+        elif item.tool != "payout":  # the customer is asked: it is a repeat, or another write is in doubt
+            is_repeat = item.earlier and item.earlier.run_id == item.run_id
+            await decide("reject" if is_repeat else "approve", item.user, roles=())
         else:
             if item.arguments["amount"] > URGENT_ABOVE and self._dice.random() < 0.5:
                 await asyncio.sleep(URGENT_SECONDS + 0.1)

@@ -1,22 +1,17 @@
 """Each guard, how a worker switches it off, and the oracle's rule that must then be broken."""
 
-import dataclasses
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
-from surecall.guards.waits.decision import DecisionKind
-
 from benchmarks.chaos.agent import shop
 from surecall.activities.calls import attempt, write_attempt
-from surecall.activities.calls.checks import operations, pipeline, previews, rules, values
-from surecall.core import voting
-from surecall.core.waits import decision as decision_waits
-from surecall.store import ledger, locks
+from surecall.activities.calls.checks import pipeline, previews, reserving, rules, values
+from surecall.core import call, reservations, voting, waits, write
 from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools import arguments
 from surecall.tools.faults import Fault
-from surecall.workflows.decisions import Decisions
 
 APPROVED, REPEATED = "each payment as approved", "no write repeated in a run"
 
@@ -37,54 +32,50 @@ def _replace(owner, name, new):
 def _skip(*steps):
     kept = [each for each in pipeline.STEPS if each[0] not in steps]
     assert len(kept) == len(pipeline.STEPS) - len(steps)
-    pipeline.STEPS[:] = kept
+    mock.patch.object(pipeline, "STEPS", kept).start()
+
+
+def _new_each_time(*_):
+    return uuid.uuid4().hex
 
 
 def _ledger():
     """An attempt sees nothing of those before it, which is how a plain Temporal activity runs."""
 
-    def claim(_, entry, connection, token, *__, **___):
-        granted = {"token": token, "claimed_at": ledger.clock(connection), "attempts": 1}
-        return dataclasses.replace(entry._lock(connection), **granted)
+    def begin(original, self, runtime, request):
+        request.call.write_id = _new_each_time()
+        original(self, runtime, request)
 
-    _replace(ledger, "related", lambda *_: [])
-    _replace(ledger.Entry, "claim", claim)
-
-
-def _locks():
-    _replace(locks, "take", lambda *_: True)
-    _replace(locks, "confirm", lambda *_: True)
+    _replace(write_attempt.WriteAttempt, "__init__", begin)
+    _replace(reserving, "repeat_resource", _new_each_time)
 
 
-def _new_idempotency_keys():
-    def begin(original, self, *given):
-        original(self, *given)
-        self.ctx = dataclasses.replace(self.ctx, idempotency_key=uuid.uuid4().hex)
-
-    _replace(attempt.Attempt, "__init__", begin)
+def _ignore_locks(original, wanted, *more):
+    return () if wanted.kind == "lock" else original(wanted, *more)
 
 
 def _forget_who_started():
-    for module in (voting, decision_waits):
+    for module in (voting, call):
         _replace(module, "unentitled", lambda original, rule, by, roles, _: original(rule, by, roles, ""))
 
 
-def _take_any_digest(original, kind, decision, pending, *more):
-    return original(kind, decision.model_copy(update={"digest": pending.digest}), pending, *more)
+def _take_any(field):
+    """A decision is taken to have the value that the waiting call has."""
+
+    def objection(original, decision, pending, *more):
+        return original(decision.model_copy(update={field: getattr(pending, field, "")}), pending, *more)
+
+    return lambda: _replace(waits, "objection", objection)
 
 
-def _take_any_tenant(original, decisions, each, decision, *more):
-    return original(decisions, each, decision.model_copy(update={"tenant": None}), *more)
-
-
-def _lose_outcomes(original, work, kind, *given, **data):
-    return None if kind == "settled" else original(work, kind, *given, **data)
+def _lose_outcomes(original, work, kind, *more):
+    return None if kind == "settled" else original(work, kind, *more)
 
 
 GUARDS = {
     "ledger": Guard(_ledger, REPEATED, {"habits": ("gift",), "faults": ("kill_after_payment",)}),
     "respelt repeats": Guard(
-        lambda: _replace(values, "_respelt", lambda _, value, spellings: value),
+        lambda: _replace(arguments, "_respelt", lambda _, value, spellings: value),
         REPEATED,
         {"habits": ("gift",), "orders_each": 24},
     ),
@@ -94,7 +85,7 @@ GUARDS = {
         {"habits": ("gift",), "fates": {"pay and answer 500": 1}},
     ),
     "idempotency key": Guard(
-        _new_idempotency_keys,
+        lambda: mock.patch.object(write.Write, "idempotency_key", property(_new_each_time)).start(),
         "one payment for each key",
         {"habits": ("refund",), "fates": {"pay": 1, "pay and hang up": 1}},
     ),
@@ -104,12 +95,14 @@ GUARDS = {
         {"habits": ("credit",), "fates": {"pay": 1, "pay after hanging up": 1}},
     ),
     "key": Guard(
-        lambda: _replace(operations, "key_name", lambda *_: uuid.uuid4().hex),
+        lambda: _replace(reserving, "key_resource", _new_each_time),
         "one payment for each key",
         {"habits": ("split refund",)},
     ),
-    "limit": Guard(lambda: _skip(operations.measure_limits), "no limit passed", {"habits": ("split credit",)}),
-    "lock": Guard(_locks, "no balance overdrawn", {"habits": ("withdraw",)}),
+    "limit": Guard(lambda: _skip(reserving.reserve_limits), "no limit passed", {"habits": ("split credit",)}),
+    "lock": Guard(
+        lambda: _replace(reservations, "_of_single", _ignore_locks), "no balance overdrawn", {"habits": ("withdraw",)}
+    ),
     "validate": Guard(lambda: _skip(rules.run_validate_hook), "no balance overdrawn", {"habits": ("withdraw",)}),
     "grounding": Guard(
         lambda: _skip(values.ground), "only what the customer named and may do", {"habits": ("invent an order",)}
@@ -134,12 +127,12 @@ GUARDS = {
         {"habits": ("large payout",), "scenes": ("intrude",)},
     ),
     "digest": Guard(
-        lambda: _replace(DecisionKind, "objection", _take_any_digest),
+        _take_any("digest"),
         APPROVED,
         {"habits": ("large payout",), "scenes": ("edit", "reject")},
     ),
     "expiry": Guard(
-        lambda: _replace(DecisionKind, "timeout", lambda *_: None),
+        lambda: _replace(call, "_expiry", lambda *_: None),
         APPROVED,
         {"habits": ("urgent payout",), "scenes": ("agree",)},
     ),
@@ -149,16 +142,18 @@ GUARDS = {
         {"habits": ("payout and withdraw",), "scenes": ("agree",)},
     ),
     "tenant of a decision": Guard(
-        lambda: _replace(Decisions, "_judge", _take_any_tenant),
+        _take_any("tenant"),
         "nothing crosses tenants",
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
     "tenant of a key": Guard(
-        lambda: _replace(operations, "key_name", lambda original, _, *more: original("", *more)),
+        lambda: _replace(reserving, "key_resource", lambda original, _, *more: original("", *more)),
         "the model is told the truth",
         {"habits": ("refund",)},
     ),
-    "audit": Guard(lambda: _replace(UnitOfWork, "event", _lose_outcomes), "each audit is true", {"habits": ("gift",)}),
+    "audit": Guard(
+        lambda: _replace(UnitOfWork, "record_as", _lose_outcomes), "each audit is true", {"habits": ("gift",)}
+    ),
 }
 
 

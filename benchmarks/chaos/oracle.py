@@ -1,11 +1,10 @@
 """Judges a chaos run: python oracle.py EVIDENCE.json
 
 It uses only the standard library, and is run where Surecall cannot be imported. The evidence has the payment service's
-books, what each customer asked for, what each model and approver saw and was told, and the audit's rows.
+books, what each customer asked for, what each model and approver saw and was told, and the journal's rows.
 """
 
 import hashlib
-import itertools
 import json
 import re
 import sys
@@ -47,7 +46,7 @@ class Oracle:
     def __init__(self, evidence):
         self.payments, self.decisions, self.visits = evidence["payments"], evidence["decisions"], evidence["visits"]
         self.ended = {id: visit for id, visit in self.visits.items() if visit["result"]}
-        self.audits = grouped(evidence["audit"], "run_id")
+        self.journals = grouped(evidence["journal"], "run_id")
         self.by_order = grouped(self.payments, "tenant", "tool", "order")
         self.by_visit, self.by_call = grouped(self.payments, "visit"), grouped(self.payments, "call")
         self.by_receipt = {payment["receipt"]: payment for payment in self.payments}
@@ -174,16 +173,15 @@ class Oracle:
 
     def each_audit_is_true(self):
         for id, visit in self.ended.items():
-            rows = self.audits[visit["result"]["run_id"],]
+            rows = self.journals[visit["result"]["run_id"],]
             if not is_sealed(rows, visit["result"]["seal"]):
                 yield f"the audit of {id} does not match its seal"
             writes, outcomes = {}, {}
-            for row in rows:
-                data = json.loads(row["data"])
-                if row["kind"] in ("proposed", "edited"):
-                    writes[row["call_id"]] = what(row["tool"], data["arguments"])
-                elif row["kind"] == "settled":
-                    outcomes[row["call_id"]] = data
+            for kind, call, tool, data in records_in(rows):
+                if kind in ("proposed", "edited"):
+                    writes[call] = what(tool, data["arguments"])
+                elif kind == "settled":
+                    outcomes[call] = data
             for call, end in outcomes.items():
                 if not self._fits(id, call, writes.get(call), end):
                     yield f"the audit of {id} says that {call}, {writes.get(call)}, ended as {end}"
@@ -192,8 +190,8 @@ class Oracle:
                     yield f"the audit of {id} leaves out {payment}"
 
     def each_decision_is_audited(self):
-        rows = (row for rows in self.audits.values() for row in rows if row["kind"] == "decision")
-        accepted = {data["id"]: data["accepted"] for data in (json.loads(row["data"]) for row in rows)}
+        records = (record for rows in self.journals.values() for record in records_in(rows))
+        accepted = {data["id"]: data["accepted"] for kind, _, _, data in records if kind == "decision"}
         for decision in self.decisions:
             answer = decision["answer"]
             if answer in ("counted", "refused") and accepted.get(decision["id"], False) != (answer == "counted"):
@@ -208,14 +206,25 @@ class Oracle:
 RULES = [name for name, member in vars(Oracle).items() if callable(member) and name[0] != "_"]
 
 
-def is_sealed(rows, seal):
-    def link(previous, row):
-        head = [previous, *(row[name] for name in ("run_id", "seq", "at", "kind", "call_id", "tool"))]
-        text = json.dumps(head, ensure_ascii=False, separators=(",", ":"))
-        return hashlib.sha256(f"{text}\n{row['data']}".encode()).hexdigest()
+def records_in(rows):
+    """A row keeps what was said apart from the rest, after a salt."""
+    for row in rows:
+        for (_, kind, call, tool, data), words in zip(
+            json.loads(row["data"]), json.loads(row["words"])[1:], strict=True
+        ):
+            yield kind, call, tool, data | words
 
-    chain = list(itertools.accumulate(rows, link, initial=""))[1:]
-    return bool(seal) and chain == [row["hash"] for row in rows] and seal["hash"] in chain[seal["records"] - 1 :][:1]
+
+def is_sealed(rows, seal):
+    def sha256(text):
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    chain, last = {}, ""
+    for row in rows:
+        header = json.dumps([last, row["run_id"], row["seq"], row["at"], sha256(row["words"])], separators=(",", ":"))
+        last = chain[row["seq"]] = sha256(f"{header}\n{row['data']}")
+    is_intact = list(chain.values()) == [row["hash"] for row in rows]
+    return is_intact and bool(seal) and chain.get(seal["records"]) == seal["hash"]
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ class Trial:
 
     def _evidence(self):
         with psycopg.connect(self._cluster.database_url, row_factory=dict_row) as database:
-            audit = database.execute("SELECT * FROM surecall_audit ORDER BY run_id, seq").fetchall()
+            journal = database.execute("SELECT * FROM surecall_journal ORDER BY run_id, seq").fetchall()
         visits, decisions = self._customers.visits, self._approvers.decisions
         payments = [payment for each in self._payments.books.values() for payment in each]
         self.counts.update(self._cluster.suffered, payments=len(payments))
@@ -147,7 +147,7 @@ class Trial:
             self.counts.update({"runs": 1, "calls": len(visit.told)})
             self.counts.update(f"calls: {told['outcome']}" for told in visit.told.values())
         plain_visits = {id: vars(visit) for id, visit in visits.items()}
-        return {"payments": payments, "visits": plain_visits, "decisions": decisions, "audit": audit}
+        return {"payments": payments, "visits": plain_visits, "decisions": decisions, "journal": journal}
 
     def _judge(self, evidence):
         path = self._server.folder / f"{self._name}.json"

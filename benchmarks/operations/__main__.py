@@ -54,11 +54,11 @@ def _databases(server, postgres):
     return {"SQLite": sqlite, "PostgreSQL": postgres.new_database}.items()
 
 
-async def claims(server, postgres):
-    what = f"A claim with {MANY:,} stored writes, against {FEW:,}"
+async def starts(server, postgres):
     return [
-        _ratio(f"{what}, on {name}", *await costs.claim_seconds(new(), new(), FEW, MANY), most=1.25)
+        _ratio(f"A start under {guard}, with {MANY:,} stored writes against {FEW:,}, on {name}", *seconds, most=1.25)
         for name, new in _databases(server, postgres)
+        for guard, seconds in (await costs.start_seconds(new(), new(), FEW, MANY)).items()
     ]
 
 
@@ -74,4 +74,4 @@ async def writes(server, postgres):
 
 
 if __name__ == "__main__":
-    main("benchmarks.operations", __doc__, [crowds, claims, writes])
+    main("benchmarks.operations", __doc__, [crowds, starts, writes])

@@ -1,5 +1,6 @@
-"""What a key and two limits cost: a claim in a small and a large store, and a whole write beside a plain one."""
+"""What the ledger costs: a write's start in a small and a large store, and a guarded write beside a plain one."""
 
+import functools
 import statistics
 import time
 import uuid
@@ -9,61 +10,73 @@ from sqlalchemy import text
 
 from surecall import Agent, Client, Key, Limit, Worker, tool
 from surecall._utils.text import digest
-from surecall.guards.amounts import Charge, Operation, OperationKey
+from surecall.core.reservations import REPEAT_SECONDS, Reservation
+from surecall.core.write import Caller, Happened, Start, Succeeded, Write
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.runs import RunRef
-from surecall.store import ledger, runs
+from surecall.store import ledger, runs, tables
 from surecall.store.database import Store
 
 DAY = 86400
 SAMPLES = 300
 _RUN = RunRef(id="run")
-_SCOPES = {digest("daily"): DAY, digest("ever"): None}
+_LIMITS = [
+    Reservation(kind="limit", resource=digest(name), name=name, capacity=Decimal(10**9), window=window)
+    for name, window in (("daily", DAY), ("ever", None))
+]
+# What a new write reserves, given its name.
+GUARDS = {
+    "a key and two limits": lambda name: [Reservation(kind="key", resource=name), *_LIMITS],
+    "the guard against repeats": lambda name: [Reservation(kind="repeat", resource=name, window=REPEAT_SECONDS)],
+}
 _BATCH = 50_000
-# Half of the writes are older than the daily window. Every one has a key, and a share of both limits.
 _NUMBERS = """WITH RECURSIVE numbers(n) AS
     (SELECT CAST(:first AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < :last)"""
-_SCATTERED = "CAST(n * 2654435761 % 4294967296 AS TEXT)"
-_FILL = (
-    f"""INSERT INTO surecall_effects (key, intent, fingerprint, run_id, root_id, agent, turn, call, state, token, fence,
-        attempts, claimed_at, recorded_at, record)
-    {_NUMBERS} SELECT {_SCATTERED}, {_SCATTERED}, {_SCATTERED}, {_SCATTERED}, {_SCATTERED}, 'shop', 1,
-        '{{"id": "c", "tool": "refund"}}', 'done', '', '', 1, :now - n * :gap, :now - n * :gap, '{{}}' FROM numbers""",
-    *(
-        f"""INSERT INTO surecall_holds (name, effect_key, amount, at, run_id, call_id, tenant)
-        {_NUMBERS} SELECT {name}, {_SCATTERED}, '{amount}', :now - n * :gap, {_SCATTERED}, 'c', '' FROM numbers"""
-        for name, amount in [(_SCATTERED, ""), *((f"'{scope}'", "1") for scope in _SCOPES)]
-    ),
-)
+_SCATTERED, _TIME = "CAST(n * 2654435761 % 4294967296 AS TEXT)", ":now - n * :gap"
 _TOTAL = """INSERT INTO surecall_limit_totals (scope, since, total, name, per, most, within, tenant)
-    SELECT :scope, :since, CAST(count(*) AS TEXT), 'limit', '{}', '0', 0, '' FROM surecall_holds
-    WHERE name = :scope AND at > :since"""
+    SELECT :scope, :since, CAST(count(*) AS TEXT), 'limit', '{}', '0', 0, '' FROM surecall_reservations
+    WHERE resource = :scope AND at > :since"""
 
 
-async def _fill(store, count):
+def _new_write(name):
+    return Write(call=Call(id=name, tool="refund", effect="write", write_id=name, intent=name), run=_RUN, agent="shop")
+
+
+async def fill(store, count):
+    """Half of the writes are older than a day. Each has a resource of its own, and a share of both limits."""
+
     def execute(connection, statement, values):
         connection.execute(text(statement), values)
 
+    row = ledger.row_of(_new_write("old").with_(state=Happened(result=CallResult(), at=1)))
+    varying = dict.fromkeys(("id", "intent", "fingerprint", "call_id", "run_id", "root_id"), _SCATTERED)
+    varying |= dict.fromkeys(("started_at", "settled_at"), _TIME)
+    names, values = ", ".join(f'"{name}"' for name in row), ", ".join(varying.get(name, f":{name}") for name in row)
+    statements = [f"INSERT INTO {tables.writes.name} ({names}) {_NUMBERS} SELECT {values} FROM numbers"] + [
+        f"""INSERT INTO surecall_reservations (resource, write_id, amount, at, tenant)
+        {_NUMBERS} SELECT {resource}, {_SCATTERED}, '1', {_TIME}, '' FROM numbers"""
+        for resource in (_SCATTERED, *(f"'{each.resource}'" for each in _LIMITS))
+    ]
     now = time.time()
     for first in range(1, count + 1, _BATCH):
         batch = {"first": first, "last": min(count, first + _BATCH - 1), "now": now, "gap": 2 * DAY / count}
-        for statement in _FILL:
-            await store.write(execute, statement, batch)
-    for scope, within in _SCOPES.items():
-        await store.write(execute, _TOTAL, {"scope": scope, "since": time.time() - within if within else 0})
+        for statement in statements:
+            await store.write(execute, statement, row | batch)
+    for each in _LIMITS:
+        since = time.time() - each.window if each.window else 0
+        await store.write(execute, _TOTAL, {"scope": each.resource, "since": since})
     await store.write(execute, "ANALYZE", {})
     await store.write(runs.start, _RUN, "workflow", "shop", "")
 
 
-async def _time_a_claim(store):
-    name = digest(uuid.uuid4().hex)
-    entry = ledger.Entry(_RUN, "shop", Call(id=name, tool="refund", effect="write", key=name, intent=name), name)
-    charges = [Charge(scope, "limit", {}, Decimal(1), Decimal(10**9), within) for scope, within in _SCOPES.items()]
-    operation, began = Operation(OperationKey(name), charges, fingerprint=name), time.perf_counter()
-    claim = await store.write(entry.claim, "token", "", is_renewal=False, operation=operation)
+async def _time_a_start(store, guard):
+    write = _new_write(name := digest(uuid.uuid4().hex))
+    caller, wanted = Caller(call_id=name, workflow_id="workflow", execution="1"), GUARDS[guard](name)
+    start, began = Start(token="t", caller=caller, call=write.call, run=_RUN, reservations=wanted), time.perf_counter()
+    step = await store.write(ledger.apply, write, start)
     seconds = time.perf_counter() - began
-    assert claim is not None and len(claim.holds) == 3
-    await store.write(entry.record_done, CallResult())
+    assert step.reservations == wanted
+    await store.write(ledger.apply, name, Succeeded(result=CallResult()))
     return seconds
 
 
@@ -73,11 +86,15 @@ async def _medians(*measures):
     return [statistics.median(each) for each in zip(*samples, strict=True)]
 
 
-async def claim_seconds(small_url, large_url, small, large):
+async def start_seconds(small_url, large_url, small, large):
+    """For each of `GUARDS`, the time that a write's start takes in either store."""
     async with Store(small_url) as few, Store(large_url) as many:
-        await _fill(few, small)
-        await _fill(many, large)
-        return await _medians(lambda: _time_a_claim(few), lambda: _time_a_claim(many))
+        await fill(few, small)
+        await fill(many, large)
+        return {
+            guard: await _medians(*(functools.partial(_time_a_start, store, guard) for store in (few, many)))
+            for guard in GUARDS
+        }
 
 
 async def write_seconds(temporal, database_url):

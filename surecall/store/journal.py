@@ -107,7 +107,7 @@ def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
     if row.execution and status != "open":
         raise RunClosed(was_stopped=closed_by == row.execution and status != "completed")
     length, at = length + len(row.entries), row.entries[-1].at
-    data, words = _split(row.entries)
+    data, words = split(row.entries)
     words_digest = digest_of(words)
     last = link(last, run_id, length, at, data, words_digest)
     stored = {"run_id": run_id, "seq": length, "at": at, "data": data, "once": row.once, "hash": last}
@@ -118,7 +118,7 @@ def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
     return Seal(records=length, hash=last)
 
 
-def _split(entries: Sequence[Entry]) -> tuple[str, str]:
+def split(entries: Sequence[Entry]) -> tuple[str, str]:
     """The words begin with a salt, so that their digest gives nothing away once they are gone."""
     data: list[Any] = []
     words: list[Any] = [os.urandom(8).hex()]
