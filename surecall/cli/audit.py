@@ -3,7 +3,6 @@
 import csv
 import dataclasses
 import sys
-import unicodedata
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from surecall._utils.markup import plain
+from surecall._utils.spreadsheet import as_text
 from surecall._utils.text import clip, dumps
 from surecall.admin import verification
 from surecall.cli.connection import connect
@@ -64,7 +64,7 @@ async def audit(
             writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
             writer.writerow(_COLUMNS)
             async for row in _rows(store, found):
-                writer.writerow(_cell(row[column]) for column in _COLUMNS)
+                writer.writerow(as_text(plain(_text(row[column]))) for column in _COLUMNS)
         elif export:
             async for row in _rows(store, found):
                 say_json(row)
@@ -99,12 +99,6 @@ def _request(record: Record, requests: dict[str, str]) -> str:
 
 def _text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
-
-
-def _cell(value: Any) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    text = plain(_text(value))
-    return f"'{text}" if unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def _show(run: StoredRun, found: list[Record], requests: dict[str, str]) -> None:
