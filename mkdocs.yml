@@ -71,6 +71,7 @@ nav:
           - evaluation.md
       - Operating:
           - console.md
+          - approvers.md
           - audit.md
           - notifications.md
           - production.md

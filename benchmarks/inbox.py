@@ -17,7 +17,8 @@ import httpx
 from sqlalchemy import Connection
 
 from surecall.console.server import create_app
-from surecall.console.site import Site, read_settings
+from surecall.console.settings import read_settings
+from surecall.console.site import Site
 from surecall.notify import Waiting
 from surecall.store import accounts, pending
 from surecall.store.database import Store

@@ -22,7 +22,8 @@ from sqlalchemy import Connection, Table
 
 from benchmarks.inbox import TENANT, seconds, token
 from surecall.console.server import create_app
-from surecall.console.site import Site, read_settings
+from surecall.console.settings import read_settings
+from surecall.console.site import Site
 from surecall.store import indexing, journal, tables
 from surecall.store.audit import Record
 from surecall.store.database import Store

@@ -14,7 +14,7 @@ from surecall.cli.options import split_roles
 from surecall.cli.output import AsJson, note, say, say_json, say_table
 from surecall.cli.tenants import AllTenants, Tenant, scope
 from surecall.store import accounts
-from surecall.store.accounts import Person
+from surecall.store.accounts import Person, Purpose
 from surecall.store.tenants import TenantStore
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ T = TypeVar("T")
 Name = Annotated[str, typer.Argument(help="As services give it in a run's `user`.")]
 Roles = Annotated[list[str] | None, typer.Option("--role", help="May be repeated, or hold several with commas.")]
 Days = Annotated[int | None, typer.Option(min=1, max=36500, help="Let the token expire after this many days.")]
+For = Annotated[Purpose, typer.Option("--for", help="An agent's token cannot decide a call, or sign in.")]
 
 account_commands = typer.Typer(
     help="Manage who can sign in to the console.", no_args_is_help=True, rich_markup_mode=None
@@ -32,7 +33,7 @@ async def console(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8800,
     host: Annotated[str, typer.Option(help="To listen on. Other names need SURECALL_CONSOLE_URL.")] = "127.0.0.1",
 ) -> None:
-    """Serve the web console, until stopped. People sign in with a token from `surecall accounts add`."""
+    """Serve the web console, until stopped. People use single sign-on, or a token from `surecall accounts add`."""
     from surecall.console import running
 
     async with running(await connect(), port=port, host=host) as served:
@@ -46,6 +47,7 @@ def add(
     name: Name,
     roles: Roles = None,
     days: Days = None,
+    purpose: For = "person",
     tenant: Tenant = "",
     all_tenants: Annotated[bool, typer.Option("--all-tenants", help="For the operator's own staff.")] = False,
     as_json: AsJson = False,
@@ -55,15 +57,15 @@ def add(
 
     def make(connection: Connection) -> tuple[str, str]:
         accounts.add(connection, person)
-        return accounts.issue(connection, person.name, days and days * 86400)
+        return accounts.issue(connection, person.name, days and days * 86400, purpose)
 
     _show_token(person.name, *_in_store(tenant, make), as_json)
 
 
 @account_commands.command()
-def token(name: Name, days: Days = None, tenant: Tenant = "", as_json: AsJson = False) -> None:
+def token(name: Name, days: Days = None, purpose: For = "person", tenant: Tenant = "", as_json: AsJson = False) -> None:
     """Print a further token for an account."""
-    issued = _in_store(tenant, lambda connection: accounts.issue(connection, name, days and days * 86400))
+    issued = _in_store(tenant, lambda connection: accounts.issue(connection, name, days and days * 86400, purpose))
     _show_token(name, *issued, as_json)
 
 
@@ -72,9 +74,10 @@ def list_accounts(tenant: Tenant = "", all_tenants: AllTenants = False, as_json:
     """List the accounts, their roles and their tokens' ids."""
     listed = [
         {
-            **person.model_dump(),
+            **person.model_dump(exclude={"purpose"}),
             "tokens": [
-                {"id": each.id, "created": _day(each.created_at), "expires": _day(each.expires_at)} for each in tokens
+                {"id": each.id, "for": each.purpose, "created": _day(each.created_at), "expires": _day(each.expires_at)}
+                for each in tokens
             ],
         }
         for person, tokens in _in_store(scope(tenant, all_tenants), accounts.everyone)
@@ -87,13 +90,14 @@ def list_accounts(tenant: Tenant = "", all_tenants: AllTenants = False, as_json:
                 each["name"],
                 ", ".join(each["roles"]),
                 token.get("id", ""),
+                token.get("for", ""),
                 token.get("expires") or "",
                 _tenant_cell(each),
             )
             for each in listed
             for token in each["tokens"] or [{}]
         )
-        say_table(("NAME", "ROLES", "TOKEN", "EXPIRES", "TENANT"), *rows)
+        say_table(("NAME", "ROLES", "TOKEN", "FOR", "EXPIRES", "TENANT"), *rows)
     else:
         say("There are no accounts. Make one with `surecall accounts add NAME --role ROLE`.")
 

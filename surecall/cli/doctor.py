@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -12,6 +13,8 @@ from surecall.admin.loading import load_agent
 from surecall.agent import Agent
 from surecall.cli.connection import connect, serving_workers
 from surecall.cli.output import AsJson, say_json, say_table
+from surecall.console.settings import read_settings
+from surecall.console.site import provider_of
 from surecall.models import load_model
 from surecall.models.local import LocalModel
 from surecall.protocol.errors import SurecallError
@@ -48,6 +51,9 @@ async def doctor(
     async with check("store") as found, TenantStore.open(None) as store:
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         found.append(store.location)
+    if os.environ.get("SURECALL_OIDC_ISSUER", "").strip():
+        async with check("sign-in") as found:
+            found += [await provider.check()] if (provider := provider_of(read_settings())) else []
     if loaded or not agent:
         async with check("model") as found:
             found += await _models(loaded)

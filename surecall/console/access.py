@@ -10,6 +10,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from sqlalchemy import Connection
 
 from surecall._utils.text import fold
+from surecall.console import groups
 from surecall.console.site import Site, ThisSite
 from surecall.core import voting
 from surecall.protocol.errors import SurecallError
@@ -20,14 +21,15 @@ from surecall.store.pauses import Pause
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
+AGENTS_TOKEN = "This token belongs to an agent. A person needs one of their own, from: surecall accounts token"
+
 _BEARER = HTTPBearer(auto_error=False, description="A token from `surecall accounts`.")
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One request of a person who is signed in."""
+class Actor:
+    """A person who is known, by a login or by a linked chat account."""
 
-    request: Request
     site: Site
     person: Person
 
@@ -50,6 +52,13 @@ class Visit:
         return own + [Pause(each.agent, each.tool, at=each.at) for each in found if each.tenant is None]
 
 
+@dataclass(frozen=True)
+class Visit(Actor):
+    """One request of a person who is signed in."""
+
+    request: Request
+
+
 async def signed_in(
     request: Request, site: ThisSite, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
 ) -> Visit:
@@ -59,11 +68,18 @@ async def signed_in(
         person = guest_with(site, secret) or await site.all_tenants.read(accounts.holder, secret)
     if person is None:
         raise HTTPException(401, "Sign in, or send a valid token.", {"WWW-Authenticate": "Bearer"})
+    if not request.url.path.startswith("/api/"):
+        require_person(person)
     request.state.person = person
-    return Visit(request, site, person)
+    return Visit(site, person, request)
 
 
 SignedIn = Annotated[Visit, Depends(signed_in)]
+
+
+def require_person(person: Person) -> None:
+    if person.purpose != "person":
+        raise HTTPException(403, AGENTS_TOKEN)
 
 
 def guest_with(site: Site, key: str) -> Person | None:
@@ -82,14 +98,18 @@ async def _named_by_proxy(request: Request, site: Site) -> Person | None:
     tenant_header = settings.console_tenant_header
     if tenant_header and tenant_header not in request.headers:
         raise HTTPException(400, f"The proxy must send the header {tenant_header}, empty for the default tenant.")
-    tenant = _header(request, tenant_header) if tenant_header else ""
+    tenant, roles_header = _header(request, tenant_header) if tenant_header else "", settings.console_roles_header
     account = await site.all_tenants.within(tenant).read(accounts.find, name)
-    if settings.console_roles_header:
-        roles = [role for role in _header(request, settings.console_roles_header).split(",") if role.strip()]
-    else:
-        roles = account.roles if account else []
+    roles, all_tenants = (account.roles, account.all_tenants) if account else ([], False)
     try:
-        return accounts.person(name, roles, tenant, bool(account and account.all_tenants))
+        if roles_header:
+            member_of = [group.strip() for group in _header(request, roles_header).split(",")]
+            if not tenant_header and (found := groups.tenant_of(settings.oidc_roles, member_of)) != "":
+                if found is None:
+                    raise HTTPException(403, groups.NO_TENANT)
+                return groups.person(settings.oidc_roles, name, member_of, found)
+            roles = groups.roles_of(settings.oidc_roles, member_of, tenant)
+        return accounts.person(name, roles, tenant, all_tenants)
     except SurecallError as error:
         raise HTTPException(400, f"The proxy's headers are refused: {error}.") from None
 
@@ -106,6 +126,8 @@ def has_role(person: Person, role: str) -> bool:
 
 
 def may_decide(person: Person, call: Waiting) -> bool:
+    if person.purpose != "person":
+        return False
     asked = recipients.of_call(call, call.user)
     if recipients.of_user(person.name) in asked and person.tenant == call.tenant:
         return True

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from temporalio.api.common.v1 import Payloads
 
 from surecall.codec.connection import codec_of
-from surecall.console.access import SignedIn, has_role
+from surecall.console.access import SignedIn, has_role, require_person
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
 from surecall.store.recipients import ADMIN
@@ -23,7 +23,7 @@ router = APIRouter(include_in_schema=False)
 @router.post(PREFIX + "{direction}")
 async def transcode(visit: SignedIn, request: Request, direction: Literal["decode", "encode"]) -> Response:
     """A payload does not say whose it is, so this is only for those who may read every tenant's."""
-    person = visit.person
+    require_person(person := visit.person)
     if not (person.all_tenants and has_role(person, ADMIN)):
         raise HTTPException(403, "Only an admin of all tenants may use the codec.")
     if (codec := codec_of(visit.site.temporal)) is None:

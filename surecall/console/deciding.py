@@ -11,7 +11,7 @@ from temporalio.service import RPCError
 
 from surecall._utils.text import size
 from surecall.client import Run
-from surecall.console.access import Visit, may_decide, may_object, readable_run
+from surecall.console.access import Actor, may_decide, may_object, readable_run, require_person
 from surecall.console.cards import Card, card_of
 from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
@@ -111,6 +111,7 @@ def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
 
 def find_version(connection: Connection, person: Person, call_id: str, digest: str) -> Card:
     """The version that the person saw, if it was theirs to decide. The digest ties the run's answer to it."""
+    require_person(person)
     call = pending.get(connection, call_id)
     if (call is None or call.digest != digest) and (run_id := inbox.run_of_call(connection, call_id)):
         call = recipients.as_asked(connection, run_id, call_id, digest)
@@ -124,9 +125,9 @@ def find_version(connection: Connection, person: Person, call_id: str, digest: s
     raise HTTPException(403, NOT_YOURS)
 
 
-async def decide(visit: Visit, call: Waiting, choice: Choice, **options: Any) -> DecisionReply:
+async def decide(visit: Actor, call: Waiting, choice: Choice, **options: Any) -> DecisionReply:
     """Gives a reply that is counted or queued, and raises for any other."""
-    person = visit.person
+    require_person(person := visit.person)
     # Until the write starts, these two count although the call has moved on. Only the run can tell.
     if choice.verdict != "reject" and choice.arguments is None:
         current = await visit.store.read(pending.get, call.call_id)

@@ -35,7 +35,8 @@ from surecall.console.deciding import UNREACHABLE, shown
 from surecall.console.forms import MAX_BODY_BYTES
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
-from surecall.console.site import Guest, Site, read_settings
+from surecall.console.settings import read_settings
+from surecall.console.site import Guest, Site, provider_of
 from surecall.protocol.errors import InvalidRequest, SurecallError, UnreadablePayload
 from surecall.store import accounts
 from surecall.store.indexing import keep_indexed
@@ -71,13 +72,17 @@ async def serving(
     settings, temporal = read_settings(), with_codec(temporal)
     settings.console_agents = list(dict.fromkeys([*agents, *settings.console_agents]))
     guest = Guest(person, accounts.new_secret()) if person else None
+    provider = provider_of(settings)
+    if settings.console_roles_header and not settings.oidc_roles:
+        _log.warning("The proxy's groups give no role until SURECALL_OIDC_ROLES maps them, as in finance=finance.")
     with listen("the console", host, port) as listener:
         url = url_of(host, listener)
         async with (
             TenantStore.open(None, database_url) as store,
-            serving_app(create_app(Site(store, temporal, settings, url, guest)), listener),
+            serving_app(create_app(Site(store, temporal, settings, url, guest, provider)), listener),
             in_background(Sweep(temporal, store).run_forever()),
             in_background(keep_indexed(store)),
+            in_background(provider.keep_roles_current(store)) if provider else contextlib.nullcontext(),
         ):
             landing = "next=/chat&" if agents else ""
             yield Console(url, f"{url}/sign-in?{landing}key={guest.key}" if guest else f"{url}/sign-in")

@@ -1,52 +1,19 @@
 """What every request can reach: the store, Temporal and the console's settings."""
 
-import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request
-from pydantic import HttpUrl, IPvAnyNetwork, ValidationError, field_validator
-from pydantic_settings import NoDecode
 from temporalio.client import Client
 
-from surecall._utils.settings import Settings
+from surecall.console.settings import ConsoleSettings
 from surecall.protocol.errors import SurecallError
 from surecall.store.accounts import Person
 from surecall.store.tenants import TenantStore
 
-
-class ConsoleSettings(Settings):
-    console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
-    console_agents: Annotated[list[str], NoDecode] = []  # those that people may talk to
-    console_user_header: str = "X-Forwarded-User"
-    console_roles_header: str | None = None  # unless it is named, a proxy might pass on a visitor's own
-    console_tenant_header: str | None = None
-
-    @field_validator("console_trusted_proxies", "console_agents", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        return re.findall(r"[^,;\s]+", value) if isinstance(value, str) else value
-
-    @field_validator("console_url")
-    @classmethod
-    def _as_origin(cls, value: str | None) -> str | None:
-        """As a browser spells it."""
-        if value is None:
-            return None
-        url = HttpUrl(value)
-        if url.path != "/" or url.query or url.fragment or url.username:
-            raise ValueError("give the console a host of its own, with no path, such as https://approve.example.com")
-        return str(url).removesuffix("/")
-
-
-def read_settings() -> ConsoleSettings:
-    try:
-        return ConsoleSettings()
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name, cause = str(problem["loc"][0]).upper(), problem["msg"].removeprefix("Value error, ")
-        raise SurecallError(f"SURECALL_{name}: {cause}") from None
+if TYPE_CHECKING:
+    from surecall.console.oidc import Provider
 
 
 @dataclass(frozen=True)
@@ -64,6 +31,11 @@ class Site:
     settings: ConsoleSettings
     url: str  # where it listens
     guest: Guest | None = None
+    provider: "Provider | None" = None
+
+    @property
+    def public_url(self) -> str:
+        return self.settings.console_url or self.url
 
     @property
     def cookie(self) -> str:
@@ -75,6 +47,16 @@ class Site:
             return None
         namespace, workflow = quote(self.temporal.namespace, safe=""), quote(workflow_id, safe="")
         return f"{ui.rstrip('/')}/namespaces/{namespace}/workflows/{workflow}"
+
+
+def provider_of(settings: ConsoleSettings) -> "Provider | None":
+    if not settings.oidc_issuer:
+        return None
+    try:
+        from surecall.console.oidc import Provider
+    except ImportError:
+        raise SurecallError("single sign-on needs Authlib: install Surecall with its `oidc` extra") from None
+    return Provider(settings)
 
 
 async def _site(request: Request) -> Site:

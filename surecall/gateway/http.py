@@ -32,6 +32,8 @@ async def http_app(gateway: Gateway, url: str, public_urls: Sequence[str] = ()) 
             return PlainTextResponse(f"The gateway is at {PATH}.", 404)
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         person = await gateway.store.read(accounts.holder, token.strip()) if scheme.lower() == "bearer" else None
+        if person and person.purpose != "agent":  # a model can often read its own client's settings
+            person = await gateway.store.write(accounts.give_to_agent, token.strip())
         if person is None:
             return PlainTextResponse(_NO_TOKEN, 401, {"WWW-Authenticate": "Bearer"})
         request.scope["caller"] = Caller(person.name, person.roles, person.tenant)

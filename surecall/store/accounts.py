@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError, field_validator
 from sqlalchemy import ColumnElement, Connection, select
@@ -19,12 +20,15 @@ from surecall.store.tenants import tenant_of
 TOKEN_PREFIX = "surecall_"
 SESSION_SECONDS = 7 * 86400
 
+Purpose = Literal["person", "agent"]
+
 
 class Person(BaseModel):
     name: Name
     roles: Roles
     tenant: Tenant = ""
     all_tenants: bool = False  # for the operator's staff, whose accounts are in the default tenant
+    purpose: Purpose = "person"  # of the token that was shown. An agent acts in the person's name, but decides nothing
 
     @field_validator("name", "roles")
     @classmethod
@@ -44,6 +48,7 @@ class Token:
     account: str
     created_at: float
     expires_at: float
+    purpose: Purpose
 
 
 def person(name: str, roles: Sequence[str], tenant: str = "", all_tenants: bool = False) -> Person:
@@ -65,13 +70,15 @@ def hashed(secret: str) -> str:
 
 
 def add(connection: Connection, new: Person) -> None:
-    if not insert_new(connection, accounts, {"id": _id(new.name, new.tenant), **new.model_dump()}):
+    row = {"id": account_id(new.name, new.tenant), **new.model_dump(exclude={"purpose"})}
+    if not insert_new(connection, accounts, row):
         raise SurecallError(f"there is already an account {new.name}: see `surecall accounts list`")
 
 
 def find(connection: Connection, name: str) -> Person | None:
     """Finds an account in the transaction's tenant. All functions here that take a name look only in that tenant."""
-    return _get(connection, _id(name, tenant_of(connection)))
+    row = connection.execute(select(accounts).where(accounts.c.id == account_id(name, tenant_of(connection)))).first()
+    return _person(row) if row else None
 
 
 def everyone(connection: Connection) -> list[tuple[Person, list[Token]]]:
@@ -84,8 +91,9 @@ def everyone(connection: Connection) -> list[tuple[Person, list[Token]]]:
 
 
 def set_roles(connection: Connection, changed: Person) -> None:
-    account = _existing(connection, changed.name)
-    connection.execute(accounts.update().where(accounts.c.id == account).values(roles=changed.roles))
+    own = (accounts.c.id == _existing(connection, changed.name), accounts.c.subject == "")
+    if not connection.execute(accounts.update().where(*own).values(roles=changed.roles)).rowcount:
+        raise SurecallError(f"{changed.name} uses single sign-on: change their groups, or SURECALL_OIDC_ROLES")
 
 
 def remove(connection: Connection, name: str) -> None:
@@ -94,10 +102,12 @@ def remove(connection: Connection, name: str) -> None:
     connection.execute(accounts.delete().where(accounts.c.id == account))
 
 
-def issue(connection: Connection, name: str, seconds: float | None = None) -> tuple[str, str]:
+def issue(
+    connection: Connection, name: str, seconds: float | None = None, purpose: Purpose = "person"
+) -> tuple[str, str]:
     """A new token's id and its secret."""
     token_id, expires_at = secrets.token_hex(6), time.time() + seconds if seconds else 0
-    return token_id, _insert(connection, token_id, _existing(connection, name), expires_at, is_session=False)
+    return token_id, _insert(connection, token_id, _existing(connection, name), expires_at, purpose=purpose)
 
 
 def revoke(connection: Connection, name: str, token_id: str | None = None) -> None:
@@ -110,20 +120,35 @@ def revoke(connection: Connection, name: str, token_id: str | None = None) -> No
 
 def holder(connection: Connection, secret: str) -> Person | None:
     """Returns the person to whom a token or a browser session belongs."""
-    account = connection.execute(select(tokens.c.account).where(_valid(secret))).scalar()
-    return _get(connection, account) if account else None
+    query = select(accounts, tokens.c.purpose).join(tokens, tokens.c.account == accounts.c.id).where(_valid(secret))
+    row = connection.execute(query).first()
+    return _person(row) if row and not _has_lapsed(row) else None
+
+
+def give_to_agent(connection: Connection, secret: str) -> Person | None:
+    """Makes a token an agent's for good, and signs out the browsers that used it. Returns its holder."""
+    given = tokens.update().where(_valid(secret), ~tokens.c.is_session).values(purpose="agent")
+    if (token_id := connection.execute(given.returning(tokens.c.id)).scalar()) is None:
+        return None
+    connection.execute(tokens.delete().where(tokens.c.id == token_id, tokens.c.is_session))
+    return holder(connection, secret)
 
 
 def open_session(connection: Connection, secret: str) -> str | None:
     """Exchanges a token for a browser session, so that signing out can end the session and leave the token valid."""
+    which = (_valid(secret), ~tokens.c.is_session, tokens.c.purpose == "person")
+    token = connection.execute(select(tokens).where(*which).with_for_update()).first()
+    is_held = token and holder(connection, secret)
+    return new_session(connection, token.account, token.id, token.expires_at) if token and is_held else None
+
+
+def new_session(connection: Connection, account: str, token_id: str = "", at_most_until: float = 0) -> str:
     now = time.time()
-    token = connection.execute(select(tokens).where(_valid(secret), ~tokens.c.is_session).with_for_update()).first()
-    if token is None:
-        return None
-    mine = (tokens.c.account == token.account, tokens.c.is_session)
-    connection.execute(tokens.delete().where(*mine, tokens.c.expires_at < now))
-    expires_at = min(now + SESSION_SECONDS, token.expires_at or float("inf"))
-    return _insert(connection, token.id, token.account, expires_at, is_session=True)
+    connection.execute(
+        tokens.delete().where(tokens.c.account == account, tokens.c.is_session, tokens.c.expires_at < now)
+    )
+    expires_at = min(now + SESSION_SECONDS, at_most_until or float("inf"))
+    return _insert(connection, token_id, account, expires_at, is_session=True)
 
 
 def close_session(connection: Connection, secret: str) -> None:
@@ -134,9 +159,9 @@ def _valid(secret: str) -> ColumnElement[bool]:
     return (tokens.c.hash == hashed(secret)) & ((tokens.c.expires_at == 0) | (tokens.c.expires_at > time.time()))
 
 
-def _insert(connection: Connection, token_id: str, account: str, expires_at: float, *, is_session: bool) -> str:
+def _insert(connection: Connection, token_id: str, account: str, expires_at: float, **columns: Any) -> str:
     secret = new_secret()
-    row = {"id": token_id, "account": account, "is_session": is_session, "expires_at": expires_at}
+    row = {"id": token_id, "account": account, "is_session": False, "expires_at": expires_at, **columns}
     insert_new(connection, tokens, {**row, "hash": hashed(secret), "created_at": time.time()})
     return secret
 
@@ -144,18 +169,19 @@ def _insert(connection: Connection, token_id: str, account: str, expires_at: flo
 def _existing(connection: Connection, name: str) -> str:
     if find(connection, name) is None:
         raise SurecallError(f"there is no account {name}: see `surecall accounts list`")
-    return _id(name, tenant_of(connection))
+    return account_id(name, tenant_of(connection))
 
 
-def _id(name: str, tenant: str) -> str:
+def account_id(name: str, tenant: str) -> str:
     """Builds the id by which tokens name their account. Neither part can contain a line break."""
     return f"{tenant}\n{fold(name)}" if tenant else fold(name)
 
 
-def _get(connection: Connection, account: str) -> Person | None:
-    row = connection.execute(select(accounts).where(accounts.c.id == account)).first()
-    return _person(row) if row else None
+def _has_lapsed(row: Any) -> bool:
+    """Whether its roles come from an OpenID provider that has not confirmed them lately."""
+    return bool(row.subject and row.roles_until < time.time())
 
 
-def _person(row: object) -> Person:
-    return Person.model_validate(row, from_attributes=True)
+def _person(row: Any) -> Person:
+    found = Person.model_validate(row, from_attributes=True)
+    return found.model_copy(update={"roles": [], "all_tenants": False}) if _has_lapsed(row) else found

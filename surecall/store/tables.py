@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "surecall_version"
 
 
@@ -53,10 +53,11 @@ metadata = MetaData()
 
 
 _DEFAULTS: dict[str, Any] = {
-    **dict.fromkeys(("tenant", "wait", "resumed_as", "resumed_run", "closed_by"), ""),
+    **dict.fromkeys(("tenant", "wait", "resumed_as", "resumed_run", "closed_by", "subject", "refresh_token"), ""),
     **dict.fromkeys(("all_tenants", "is_indexed", "is_undone", "is_contradicted"), false()),
     "context": "{}",
-    "applied": "0",
+    **dict.fromkeys(("applied", "roles_until", "renew_at"), "0"),
+    "purpose": "person",
 }
 
 
@@ -311,7 +312,19 @@ calls = _table(
     tenant=Label,
 )
 
-accounts = _table("accounts", "id", id=Label, name=Label, roles=Json, tenant=Label, all_tenants=Boolean)
+accounts = _table(
+    "accounts",
+    "id",
+    id=Label,
+    name=Label,
+    roles=Json,
+    tenant=Label,
+    all_tenants=Boolean,
+    subject=Label,  # who it is to the OpenID provider. If this is empty, the columns after it are not used
+    refresh_token=Text,  # encrypted
+    roles_until=Double,
+    renew_at=Double,
+)
 
 tokens = _table(
     "tokens",
@@ -323,6 +336,7 @@ tokens = _table(
     account=Label,
     created_at=Double,
     expires_at=Double,  # 0 for never
+    purpose=Text,
 )
 
 rate_apis = _table("rate_apis", "api", api=Label, held_until=Double, last_turn=Double)

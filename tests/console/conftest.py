@@ -26,7 +26,7 @@ def open_agent():
 
 @pytest.fixture(scope="session")
 def npm_project():
-    """With the official AG-UI client and axe-core."""
+    """With the official AG-UI client, axe-core and an OpenID provider."""
     return installed(Path(__file__).with_name("node"))
 
 

@@ -90,7 +90,7 @@ async def test_what_holds_for_every_request(console, token, visitor):
 
 @pytest.mark.parametrize(
     ("proxies", "roles_header", "roles"),
-    [("10.0.0.0/8", "", None), ("10.1.2.3, 127.0.0.1", "", ["finance"]), ("127.0.0.0/8", "X-Groups", ["a", "b"])],
+    [("10.0.0.0/8", "", None), ("10.1.2.3, 127.0.0.1", "", ["finance"]), ("127.0.0.0/8", "X-Groups", ["legal"])],
 )
 async def test_only_a_trusted_proxy_names_people(
     temporal, database_url, token, monkeypatch, proxies, roles_header, roles
@@ -99,7 +99,8 @@ async def test_only_a_trusted_proxy_names_people(
     monkeypatch.setenv("SURECALL_CONSOLE_URL", "https://Approve.example/")
     monkeypatch.setenv("SURECALL_CONSOLE_TRUSTED_PROXIES", proxies)
     monkeypatch.setenv("SURECALL_CONSOLE_ROLES_HEADER", roles_header)
-    headers = {"Host": "approve.example", "X-Forwarded-User": "李".encode(), "X-Groups": "a, b"}
+    monkeypatch.setenv("SURECALL_OIDC_ROLES", "b=legal")
+    headers = {"Host": "approve.example", "X-Forwarded-User": "李".encode(), "X-Groups": "admin, b"}
     async with running(temporal, database_url=database_url) as console, httpx.AsyncClient(trust_env=False) as client:
         answer = await client.get(f"{console.url}/api/me", headers={**headers, "X-Forwarded-For": "10.0.0.1"})
     assert (answer.status_code, answer.json().get("roles")) == (200 if roles else 401, roles)

@@ -186,6 +186,7 @@ async def test_a_trusted_proxy_names_the_tenant(temporal, database_url, token, m
     monkeypatch.setenv("SURECALL_CONSOLE_TRUSTED_PROXIES", "127.0.0.1")
     monkeypatch.setenv("SURECALL_CONSOLE_TENANT_HEADER", "X-Tenant")
     monkeypatch.setenv("SURECALL_CONSOLE_ROLES_HEADER", roles_header)
+    monkeypatch.setenv("SURECALL_OIDC_ROLES", "a=a, a=admin@globex")
     async with running(temporal, database_url=database_url) as console, httpx.AsyncClient(trust_env=False) as client:
 
         def me(*tenants):

@@ -32,6 +32,23 @@ document.addEventListener("click", ({ target }) => {
   if (opens) document.getElementById(target.getAttribute("aria-controls")).elements.reason.focus();
 });
 
+// Single sign-on leaves the site, so what a form held waits in this tab.
+document.querySelector("[data-keeps]")?.addEventListener("click", ({ target }) => {
+  const { next, kept } = target.closest("form").elements;
+  sessionStorage.kept = JSON.stringify([next.value, kept.value]);
+});
+
+const keptForm = document.querySelector("[data-kept]");
+if (keptForm && !sessionStorage.kept) location.replace("/");
+else if (keptForm) {
+  const [action, fields] = JSON.parse(sessionStorage.kept);
+  sessionStorage.removeItem("kept");
+  keptForm.action = action;
+  for (const [name, value] of new URLSearchParams(fields)) {
+    keptForm.append(Object.assign(document.createElement("input"), { type: "hidden", name, value }));
+  }
+}
+
 // A second click would be told that it came too late.
 document.addEventListener("submit", (event) => {
   if (event.target.matches(".held")) event.preventDefault();

@@ -1,0 +1,74 @@
+"""The console's settings."""
+
+import re
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, HttpUrl, IPvAnyNetwork, ValidationError, field_validator, model_validator
+from pydantic_settings import NoDecode
+
+from surecall._utils.settings import Settings
+from surecall.console import groups
+from surecall.protocol.errors import SurecallError
+from surecall.toolkit.web import LOOPBACK
+
+
+class ConsoleSettings(Settings):
+    console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    console_agents: Annotated[list[str], NoDecode] = []  # those that people may talk to
+    console_user_header: str = "X-Forwarded-User"
+    console_roles_header: str | None = None  # unless it is named, a proxy might pass on a visitor's own
+    console_tenant_header: str | None = None
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(default=None, repr=False)
+    oidc_roles: Annotated[dict[str, list[groups.Grant]], NoDecode] = {}
+    oidc_name_claim: str | None = None
+    oidc_groups_claim: str = "groups"
+
+    def require_together(self, *names: str) -> None:
+        if any(getattr(self, name) for name in names):
+            for missing in (name for name in names if not getattr(self, name)):
+                raise SurecallError(f"SURECALL_{missing.upper()}: this setting is needed too")
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        self.require_together("oidc_issuer", "oidc_client_id", "oidc_client_secret")
+        return self
+
+    @field_validator("oidc_roles", mode="before")
+    @classmethod
+    def _as_grants(cls, value: Any) -> Any:
+        return groups.parse(value) if isinstance(value, str) else value
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _is_private(cls, value: str | None) -> str | None:
+        if value and not value.startswith("https://") and urlsplit(value).hostname not in LOOPBACK:
+            raise ValueError("give an address that starts with https://")
+        return value and value.removesuffix("/.well-known/openid-configuration")
+
+    @field_validator("console_trusted_proxies", "console_agents", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return re.findall(r"[^,;\s]+", value) if isinstance(value, str) else value
+
+    @field_validator("console_url")
+    @classmethod
+    def _as_origin(cls, value: str | None) -> str | None:
+        """As a browser spells it."""
+        if value is None:
+            return None
+        url = HttpUrl(value)
+        if url.path != "/" or url.query or url.fragment or url.username:
+            raise ValueError("give the console a host of its own, with no path, such as https://approve.example.com")
+        return str(url).removesuffix("/")
+
+
+def read_settings() -> ConsoleSettings:
+    try:
+        return ConsoleSettings()
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name, cause = str(problem["loc"][0]).upper(), problem["msg"].removeprefix("Value error, ")
+        raise SurecallError(f"SURECALL_{name}: {cause}") from None
