@@ -16,7 +16,7 @@ from tests.support import eventually, outcomes
 pytestmark = pytest.mark.slow
 
 WORDS = {
-    "en-GB": ("Sign in with your company account", "Reject…", "Reject call", "Send it now"),
+    "en-GB": ("Use single sign-on", "Reject…", "Reject call", "Send it now"),
     "zh-CN": ("使用企业账号登录", "拒绝…", "确认拒绝", "现在提交"),
 }
 
