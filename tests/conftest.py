@@ -78,9 +78,9 @@ def worker(temporal, database_url):
     """`async with worker(agent) as client` serves an agent for the length of the block."""
 
     @contextlib.asynccontextmanager
-    async def serving(agent, **options):
+    async def serving(agent, connection=temporal, **options):
         options.setdefault("graceful_shutdown_timeout", timedelta(0))
-        async with Worker(temporal, agent, database_url=database_url, **options):
+        async with Worker(connection, agent, database_url=database_url, **options):
             yield Client(temporal, agent.name)
 
     return serving
@@ -97,3 +97,14 @@ async def serve(worker):
 
     yield start
     await asyncio.gather(*(stack.aclose() for stack in workers))
+
+
+@pytest.fixture
+def serve_twice(serve, server):
+    """Two workers, each with a connection of its own, since one connection serves a task queue only once."""
+
+    async def start(agent, **options):
+        await serve(agent, connection=await temporalio.client.Client.connect(server.address), **options)
+        return await serve(agent, **options)
+
+    return start

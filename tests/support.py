@@ -92,7 +92,7 @@ def scheduled(events):
     ]
 
 
-async def reset(temporal, run, after_activities):
+async def reset(temporal, run, after_activities, **options):
     """To the first workflow task after that many activities had ended."""
     ended = 0
     for event in (await history(temporal, run)).events:
@@ -105,5 +105,6 @@ async def reset(temporal, run, after_activities):
             workflow_execution=WorkflowExecution(workflow_id=run.id),
             workflow_task_finish_event_id=event.event_id,
             request_id=str(uuid.uuid4()),
+            **options,
         )
     )

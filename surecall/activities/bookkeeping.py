@@ -88,8 +88,8 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         work, text, parent = UnitOfWork(run, agent, once()), request.message, request.parent
         if parent is not None:
             text = load_arguments(connection, parent.run.id, parent.call).input["request"]
-        if request.is_reset:
-            runs.get(connection, run.id)  # a run that was pruned would not know of its writes
+        if request.is_reset or parent:
+            runs.get(connection, run.id if request.is_reset else run.root_id)  # if pruned, it would not know its writes
         if undone is None:
             runs.start(connection, run, _workflow_id(), agent, request.message)
         elif not run.dry_run and not runs.begin_undo(connection, undone):

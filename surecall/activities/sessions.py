@@ -8,6 +8,7 @@ from surecall._utils.text import dumps
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import local_call_id, plan
 from surecall.activities.runtime import Runtime, once
+from surecall.core.write import Undone
 from surecall.protocol.calls import Call
 from surecall.protocol.messages import CheckProposal, ListTools, Replayed
 from surecall.protocol.sessions import CallReply, ListedTool, ToolPage
@@ -24,11 +25,16 @@ _PAGE_BYTES = 200_000
 async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Replayed:
     run, request_id, store = request.run, request.request_id, runtime.store
     key = request_id.reply_key(request.call_id)
-    if (request_id.key or request.call_id) and (stored := await store.read(transcript.load_reply, key)):
+    sent = await store.read(ledger.get, request.write_id) if request.write_id else None
+    is_undone = sent is not None and isinstance(sent.state, Undone)  # so its stored reply is no longer true
+    if (
+        (request_id.key or request.call_id)
+        and not is_undone
+        and (stored := await store.read(transcript.load_reply, key))
+    ):
         return Replayed.model_validate_json(stored)
     has_secrets = any(tool.has_secrets for tool in runtime.tools.values())
     known = await store.read(transcript.known_secrets, run.root_id) if has_secrets else set()
-    sent = await store.read(ledger.get, request.write_id) if request.write_id else None
     if sent and sent.call.request_id and sent.call.request_id.request != request_id.request:  # in an earlier session
         return Replayed(request=sent.call.request_id.request, reply=CallReply(call_id=sent.call.id, outcome="failed"))
     work = UnitOfWork(run, runtime.agent.name, once(), activity.info().workflow_run_id or "")

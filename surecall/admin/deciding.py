@@ -17,6 +17,7 @@ from surecall.protocol.reasons import reason
 from surecall.protocol.signals import DECIDE_SIGNAL, DECISION_QUERY
 
 _RPC_TIMEOUT = timedelta(seconds=8)
+_REPEAT_SECONDS = 5  # for a worker to read the first reply from a run that has ended
 _REFUSED_BY_TEMPORAL = (
     RPCStatusCode.INVALID_ARGUMENT,
     RPCStatusCode.PERMISSION_DENIED,
@@ -26,7 +27,9 @@ _REFUSED_BY_TEMPORAL = (
 _QUEUED = "Temporal holds the decision, and no worker has judged it yet"
 
 
-async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str, wait: float) -> DecisionReply:
+async def deliver(
+    handle: WorkflowHandle[Any, Any], decision: RawValue, id: str, wait: float, *, may_be_repeat: bool = False
+) -> DecisionReply:
     """A signal is durable once it is sent, which an update is not. A query then fetches the answer."""
     ended = DecisionReply.refused(reason("run_gone", id=handle.id))
     is_reached = False
@@ -36,7 +39,8 @@ async def deliver(handle: WorkflowHandle[Any, Any], decision: RawValue, id: str,
         await handle.signal(DECIDE_SIGNAL, decision, rpc_timeout=_RPC_TIMEOUT)
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
-            return ended
+            first = is_reached and may_be_repeat and await _answer(handle, id, _REPEAT_SECONDS)
+            return first if first and first.accepted else ended
         if not is_reached or error.status in _REFUSED_BY_TEMPORAL:
             raise NotSent(f"the decision was not sent: Temporal did not take it ({error.message})") from None
         raise SurecallError(

@@ -135,9 +135,9 @@ class Run:
         `id` count as one.
         """
         fields = {"call_id": call_id, "verdict": verdict, "by": by, "roles": roles, "reason": reason, "digest": digest}
-        id, tenant = id or uuid.uuid4().hex, self._tenant if tenant is None else tenant
+        has_own_id, id, tenant = bool(id), id or uuid.uuid4().hex, self._tenant if tenant is None else tenant
         decision = functools.partial(payload, Decision, **fields, arguments=to_jsonable_python(arguments), id=id)
-        reply = await deliver(self._handle, decision(tenant=tenant), id, wait)
+        reply = await deliver(self._handle, decision(tenant=tenant), id, wait, may_be_repeat=has_own_id)
         if reply.cause and reply.cause.code == "run_gone" and verdict in ("happened", "not_happened"):
             with contextlib.suppress(SurecallError):  # Temporal does not know the run
                 own = decision(tenant=await self.tenant() if tenant is None else tenant)

@@ -176,7 +176,7 @@ WORDINGS = {
         "The service first reported one outcome, and then the opposite.", "对方服务先后报告了相反的结果。"
     ),
     "shared_reference": Wording(
-        "It returned a reference that another write has used already.", "它返回的引用号已被另一次写操作使用。"
+        "It returned a reference that another call has used already.", "它返回的引用号已被另一次调用使用。"
     ),
     "check_found_nothing": Wording("The tool's check finds no trace of it so far.", "工具的核查暂未发现它的记录。"),
     "check_raised": Wording("The tool's check raised {error}.", "工具的核查抛出了 {error}。"),

@@ -57,6 +57,14 @@ def complete(connection: Connection, completion: Completion) -> CompletionStored
     return stored
 
 
+def is_of_a_read(connection: Connection, tenant: str, reference: str) -> bool:
+    """Whether the reference's completion has already answered a read, and so says nothing of a later write."""
+    same = (deferrals.c.reference == reference, deferrals.c.tenant == tenant, deferrals.c.attempt == "")
+    return (
+        connection.execute(select(deferrals.c.id).join(completions, _MATCH).where(*same).limit(1)).first() is not None
+    )
+
+
 def get(connection: Connection, id: str) -> StoredDeferral | None:
     return _first(connection, deferrals.c.id == id)
 

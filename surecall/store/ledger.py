@@ -177,8 +177,8 @@ def latest_alike(connection: Connection, fingerprint: str, seconds: float, other
 
 
 def to_undo(connection: Connection, root_id: str, before: tuple[float, str] | None, most: int) -> list[Write]:
-    """Walks back through the writes that happened or may have, from the last to end."""
-    position = (writes.c.settled_at, writes.c.id)
+    """Walks back through the writes that happened or may have, from the last to start: that never moves."""
+    position = (writes.c.started_at, writes.c.id)
     query = _BODIES.where(writes.c.root_id == root_id, writes.c.state.in_(["happened", *UNSETTLED]))
     query = query if before is None else query.where(tuple_(*position) < before)
     return _load(connection, query.order_by(*(column.desc() for column in position)).limit(most))

@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 
-from surecall import OutcomeUnknown, tool
+from surecall import OutcomeUnknown, RunFailed, Undo, tool
+from surecall.admin.pruning import delete_run
+from surecall.store import runs
 from surecall.testing import call
 from tests.support import eventually, history, on_both_databases, outcomes, reset, scripted, told, waiting
 
@@ -93,3 +95,32 @@ async def test_an_old_not_happened_does_not_allow_a_third_run_after_a_reset(serv
     item = await waiting(run, "unknown_outcome")
     await run.decide(item.call_id, "happened", by="ann", digest=item.digest)
     assert (outcomes(await run.wait()), paid) == (["ok"], [5, 5])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("point", [0, 1], ids=["the start", "before the write"])
+@pytest.mark.parametrize("payer", ["itself", "a child agent"])
+async def test_a_run_that_is_pruned_and_then_reset_makes_no_write(serve, temporal, store, payer, point):
+    paid = []
+    clerk = scripted(tools := paying(paid), PAY, "Done.", PAY, "Done again.")
+    first = PAY if payer == "itself" else call("clerk", request="Pay")
+    run = await (await serve(scripted([*tools, clerk.as_tool("Pays.", name="clerk")], first, "Done.", first))).start(
+        "Pay"
+    )
+    assert await store.write(delete_run, (await run.wait()).run_id)
+    await reset(temporal, run, point)
+    with pytest.raises(RunFailed, match="pruned"):
+        await run.wait()
+    assert (paid, await store.read(runs.unfinished, 10)) == ([5], [])
+
+
+async def test_a_run_that_is_undone_and_then_reset_is_told_that_its_write_was_undone(serve, temporal):
+    paid = []
+    agent = scripted(paying(paid, undo=Undo(lambda: paid.append("back"))), PAY, "Done.", PAY, "It was undone.")
+    client = await serve(agent)
+    await (run := await client.start("Pay")).wait()
+    await (await client.undo(run.id)).wait()
+    await reset(temporal, run, 0)
+    result = await run.wait()
+    assert (outcomes(result), "undone" in told(agent.model)[0], paid) == (["failed"], True, [5, "back"])
+    assert [each.undone for each in result.writes if each.tool == "pay"] == [True]

@@ -86,7 +86,7 @@ async def test_an_error_frees_the_key_and_a_wrong_result_still_happened(serve):
     failed = await refund(client)
     assert (failed.outcome, failed.error) == ("failed", "The card is closed.")
     reused = await start(client)
-    assert "another write" in (await waiting(reused, "unknown_outcome")).detail
+    assert "another call" in (await waiting(reused, "unknown_outcome")).detail
     await client.complete("re_ORD8", {"unexpected": True})
     assert (await refund(client, "ORD8")).outcome == "invalid_result"
     assert (await refund(client, "ORD8", note="b")).outcome == "duplicate"

@@ -37,7 +37,7 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
     found = await runtime.store.read(ledger.to_undo, request.run.root_id, request.before, 1)
     if (write := next(iter(found), None)) is None:
         return UndoStep()
-    step, made = UndoStep(position=(getattr(write.state, "at", 0), write.id)), write.call
+    step, made = UndoStep(position=(write.attempt.started_at, write.id)), write.call
     if made.undoes:
         return step
     owner = runtime.family.get(write.agent)

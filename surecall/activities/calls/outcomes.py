@@ -14,6 +14,7 @@ from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult, Settled
 from surecall.protocol.deferred import Deferred
 from surecall.protocol.messages import Finding, Noted, RecordLate
+from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunRef
 from surecall.store import deferrals, ledger, pending
 from surecall.store.arguments import load_arguments
@@ -27,7 +28,9 @@ def apply_outcome(connection: Connection, write: Write, event: events.Outcome, r
         return
     reference = reference or event.reference
     reserving = event.model_copy(update={"reservations": [reference_reservation(write.run.tenant, reference)]})
-    if not ledger.apply(connection, write, reserving).conflicts:
+    if deferrals.is_of_a_read(connection, write.run.tenant, reference):
+        ledger.apply(connection, write, events.Lost(token=event.token, cause=reason("shared_reference"), then="ask"))
+    elif not ledger.apply(connection, write, reserving).conflicts:
         waiter = deferring.waiter(write.id, write.agent, event.token, reference)
         deferrals.add(connection, write.run, waiter, event.token, reference, event.seconds)
 

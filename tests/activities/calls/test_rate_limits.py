@@ -5,9 +5,8 @@ import threading
 import time
 
 import pytest
-import temporalio.client
 
-from surecall import Agent, RateLimit, ToolError, Worker, tool
+from surecall import Agent, RateLimit, ToolError, tool
 from surecall.core.write import Start
 from surecall.store import ledger, rates
 from surecall.testing import call
@@ -53,12 +52,9 @@ async def timers(temporal, run):
 
 
 @pytest.fixture
-def run_on_two_workers(serve, server, database_url):
+def run_on_two_workers(serve_twice):
     async def run(agent):
-        client = await serve(agent, disable_eager_activity_execution=True)
-        other = await temporalio.client.Client.connect(server.address)  # one connection serves a queue only once
-        async with Worker(other, agent, database_url=database_url, disable_eager_activity_execution=True):
-            return await (await client.start("Go")).wait()
+        return await (await (await serve_twice(agent, disable_eager_activity_execution=True)).start("Go")).wait()
 
     return run
 

@@ -1,0 +1,96 @@
+"""A session is terminated, cancelled, reset or undone, and its caller sends the same call again."""
+
+import asyncio
+
+import pytest
+from temporalio.api.enums.v1 import ResetReapplyExcludeType
+
+from surecall import Agent, Deferred, Undo, tool
+from tests.operations.shop import Shop
+from tests.support import eventually, on_both_databases, reset, unique, waiting
+
+SLOW = {"order_id": "ORD7", "note": "slow"}
+NOTHING_AGAIN = [
+    ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL,
+    ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE,
+]
+
+
+@pytest.mark.parametrize(
+    ("database_url", "id", "turnless", "repeatable"),
+    [
+        ("sqlite", "c1", False, False),
+        ("postgres", "c1", False, False),
+        ("sqlite", "", False, True),
+        ("sqlite", "", True, False),
+        ("sqlite", "", True, True),
+    ],
+    indirect=["database_url"],
+)
+async def test_a_session_that_is_terminated_inside_a_write_writes_once(serve, temporal, id, turnless, repeatable):
+    async def has_come_again():
+        handle = temporal.get_workflow_handle(session.id)
+        return (await handle.describe()).run_id != first and await handle.query("open_calls")
+
+    shop = Shop(repeatable=repeatable)
+    session = await (await serve(shop.agent())).session(user="li", turnless=turnless)
+    first = (await temporal.get_workflow_handle(session.id).describe()).run_id
+    replying = asyncio.create_task(session.call("refund", SLOW, id=id))
+    await eventually(lambda: shop.entered)
+    await temporal.get_workflow_handle(session.id).terminate()
+    await eventually(has_come_again)
+    shop.gate.set()
+    reply = await replying
+    assert (reply.outcome, reply.result, shop.entered) == ("ok", "receipt-1", ["ORD7"])
+
+
+@on_both_databases
+@pytest.mark.parametrize("ending", ["cancel", "terminate", "reset"])
+async def test_a_turnless_session_that_loses_a_deferred_write_does_not_make_it_again(serve, temporal, ending):
+    @tool(effect="write")
+    def transfer(amount: int) -> str | Deferred:
+        """Start a transfer."""
+        sent.append(amount)
+        return Deferred(f"tr_{len(sent)}", timeout=3600)
+
+    sent, client = [], await serve(Agent(name=unique(), tools=[transfer]))
+    session = await client.session(user="li", turnless=True)
+    await session.tools()
+    assert (await session.call("transfer", {"amount": 5}, wait=0)).outcome == "waiting"
+    await waiting(session, "external")
+    if ending == "reset":
+        await reset(temporal, session, 0, reset_reapply_exclude_types=NOTHING_AGAIN)
+    elif ending == "terminate":
+        await temporal.get_workflow_handle(session.id).terminate()
+    else:
+        await session.cancel()
+        await session.wait()
+    assert (await session.call("transfer", {"amount": 5}, wait=0.3)).outcome in ("waiting", "outcome_unknown")
+    await client.complete("tr_1", "sent", wait=60)
+    last = await session.call("transfer", {"amount": 5}, wait=0.3)
+    assert (last.result == "sent" or last.outcome == "waiting", sent) == (True, [5])
+
+
+async def test_a_turnless_session_that_is_reset_after_a_write_does_not_make_it_again_unasked(serve, temporal):
+    shop = Shop()
+    session = await (await serve(shop.agent())).session(user="li", turnless=True)
+    await session.tools()
+    for order in ("ORD1", "ORD2"):
+        await session.call("refund", {"order_id": order})
+    await reset(temporal, session, 0, reset_reapply_exclude_types=NOTHING_AGAIN)
+    for order in ("ORD2", "ORD1"):
+        reply = await session.call("refund", {"order_id": order}, wait=0.3)
+        assert reply.repeat_of or reply.pending.earlier
+    assert shop.entered == ["ORD1", "ORD2"]
+
+
+async def test_a_call_that_is_sent_again_after_its_write_was_undone_is_told_so(serve):
+    shop = Shop(undo=Undo(lambda: None))
+    client = await serve(shop.agent())
+    session = await client.session(user="li")
+    assert (await session.call("refund", {"order_id": "ORD7"}, id="c1")).outcome == "ok"
+    await session.close()
+    await session.wait()
+    await (await client.undo(session.id)).wait()
+    reply = await session.call("refund", {"order_id": "ORD7"}, id="c1")
+    assert (reply.outcome, "undone" in reply.error, shop.entered) == ("failed", True, ["ORD7"])
