@@ -15,7 +15,7 @@ from tzlocal import get_localzone_name
 
 from surecall.guards.rate_limit import RateLimit, as_rate_limit
 from surecall.models.types import Model
-from surecall.protocol.context import ProposedCall, ToolContext
+from surecall.protocol.context import EndedCall, ProposedCall, ToolContext
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.option_checks import Duration, require_count, require_number, seconds
 from surecall.protocol.payloads import RunEnded, Waiting
@@ -60,6 +60,7 @@ class Agent:
     question_timeout: Duration = 86400
     outage_timeout: Duration = 900
     policy: Callable[[ToolContext, ProposedCall], Approval | Awaitable[Approval | None] | None] | None = None
+    check_answer: Callable[[ToolContext, str, Sequence[EndedCall]], str | Awaitable[str]] | None = None
     notify: Sequence[Callable[[Waiting], Any]] = ()
     on_end: Sequence[Callable[[RunEnded], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
@@ -105,10 +106,13 @@ class Agent:
             raise DeclarationError("the name is also the task queue: use 1 to 100 letters, digits, _, . and -")
         if not isinstance(self.instructions, str):
             _require_function("instructions", self.instructions, "a text, or a function of the context", 1)
-        if self.policy is not None:
-            _require_function("policy", self.policy, "a function of the context and the call", 2)
-        if self.lifespan is not None:
-            _require_function("lifespan", self.lifespan, "a function under @asynccontextmanager, without calling it", 0)
+        for name, wanted, arguments in (
+            ("policy", "a function of the context and the call", 2),
+            ("check_answer", "a function of the context, the answer and the calls", 3),
+            ("lifespan", "a function under @asynccontextmanager, without calling it", 0),
+        ):
+            if (function := getattr(self, name)) is not None:
+                _require_function(name, function, wanted, arguments)
         if isinstance(self.fallbacks, str):
             raise DeclarationError(f"give a list: fallbacks=[{self.fallbacks!r}]")
         if self.output is not None and not (isinstance(self.output, type) and issubclass(self.output, BaseModel)):

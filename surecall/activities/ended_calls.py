@@ -1,4 +1,4 @@
-"""The calls that have ended in a run and its child agents, for a policy to look back on."""
+"""The calls that have ended in a run and its child agents, for a policy and the answer's checks to look back on."""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -23,6 +23,12 @@ class StoredCall:
     at: float
     has_returned: bool  # the tool itself answered
     is_trusted: bool  # every field of its result
+    id: str
+    run_id: str
+    asked_at: float  # when the model's reply that proposed it came
+    given: dict[str, Any]  # its arguments, with no defaults filled in
+    is_repeat: bool
+    is_malformed: bool  # its arguments did not fit the tool's parameters
 
 
 @dataclass
@@ -31,7 +37,11 @@ class _Reading:
 
     lengths: dict[str, int] = field(default_factory=dict)  # by run id
     arguments: dict[str, Any] = field(default_factory=dict)  # by call id
+    given: dict[str, Any] = field(default_factory=dict)
     returned: set[str] = field(default_factory=set)
+    replied_at: dict[str, float] = field(default_factory=dict)  # by run id
+    proposed: dict[str, tuple[float, bool]] = field(default_factory=dict)  # when, and whether it is a write
+    malformed: set[str] = field(default_factory=set)
     ended: dict[str, StoredCall] = field(default_factory=dict)
 
 
@@ -59,18 +69,38 @@ def _catch_up(connection: Connection, root_id: str, reading: _Reading) -> None:
             continue
         settled = {}
         for record in audit.records(connection, run_id, after=reading.lengths.get(run_id, 0)):
-            if record.kind == "settled":
-                settled[record.call_id] = record.at
+            if record.kind == "proposed":
+                is_write = record.data.get("effect") in ("write", "dangerous")
+                reading.proposed[record.call_id] = (reading.replied_at.get(run_id, record.at), is_write)
+            if record.data.get("malformed"):
+                reading.malformed.add(record.call_id)
+            if record.kind == "replied":
+                reading.replied_at[run_id] = record.at
+            elif record.kind == "settled":
+                settled[record.call_id] = record
             elif record.kind == "returned":
                 reading.returned.add(record.call_id)
             elif isinstance(shown := record.data.get("runs_as", record.data.get("arguments")), dict):
-                reading.arguments[record.call_id] = shown
+                reading.arguments[record.call_id], reading.given[record.call_id] = shown, record.data["arguments"]
         # A call's message is stamped just before its `settled` record, by the same process.
-        recent = (messages.c.root_id == root_id, messages.c.at > min(settled.values(), default=0) - 60)
+        recent = (
+            messages.c.root_id == root_id,
+            messages.c.at > min((it.at for it in settled.values()), default=0) - 60,
+        )
         for row in connection.execute(select(messages).where(*recent).order_by(messages.c.at)) if settled else ():
-            if row.call_id in settled:
-                call = EndedCall(row.tool, row.outcome, dumps(reading.arguments.get(row.call_id, {})), row.text)
-                has_returned = row.call_id in reading.returned
-                is_trusted = row.trusted and not Trust.load(row.arguments).fields
-                reading.ended[row.call_id] = StoredCall(call, agent, settled[row.call_id], has_returned, is_trusted)
+            if end := settled.get(id := row.call_id):
+                asked_at, is_write = reading.proposed.get(id, (end.at, False))
+                reading.ended[id] = StoredCall(
+                    EndedCall(row.tool, row.outcome, dumps(reading.arguments.get(id, {})), row.text, is_write),
+                    agent,
+                    end.at,
+                    has_returned=id in reading.returned,
+                    is_trusted=row.trusted and not Trust.load(row.arguments).fields,
+                    id=id,
+                    run_id=run_id,
+                    asked_at=asked_at,
+                    given=reading.given.get(id, {}),
+                    is_repeat=bool(end.data.get("repeat_of")),
+                    is_malformed=id in reading.malformed,
+                )
         reading.lengths[run_id] = length

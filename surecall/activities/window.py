@@ -10,6 +10,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from surecall._utils.language import is_chinese
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.calls import ATTACHED_NOTE
@@ -114,6 +115,8 @@ class Window:
         self.instructions: dict[int, str] = {}  # of the latest turn, where they come from a function
         self.secrets: set[str] = set()
         self.occurrences: Counter[str] = Counter()  # of this turn's repeatable writes
+        self.unanswered: dict[str, tuple[str, str]] = {}  # the tool and outcome of each call since the last answer
+        self.is_chinese = False  # the user's language
         self._steps: list[_Step] = []
         self._pinned_tokens = 0
         self._attached: list[_Step] = []  # the steps that have attachments
@@ -131,6 +134,8 @@ class Window:
 
     def add_messages(self, stored: Sequence[StoredMessage], correction: str = "", repeating: bool = False) -> None:
         for message in stored:
+            if message.role == "user":  # "ok" and a bare id are in no language
+                self.is_chinese = is_chinese(message.text) or (self.is_chinese and len(message.text.split(None, 2)) < 3)
             if message.role != "tool" and message.note == transcript.HISTORY_NOTE:  # not pinned: it may be long
                 self._add(
                     _Step([UserMessage(message.text) if message.role == "user" else AssistantMessage(message.text)])
@@ -152,6 +157,7 @@ class Window:
             text = result_text(message, repeating)
             step.messages.append(ToolMessage(call.id, call.name, text, message.outcome != "ok", attachments))
             step.handles.append(message.id)
+            self.unanswered[message.call_id] = (message.tool, message.outcome)
             self.has_handles |= "read_result(" in message.note
         if stored:
             self.tokens += self._steps[-1].measure()
@@ -166,6 +172,8 @@ class Window:
         calls = tuple(ToolCall(**call) for call in reply["calls"])
         self._add(_Step([AssistantMessage(reply["text"], calls, reply["extra"])]))
         self.last_step, self.depth = entry_id, self.depth + 1
+        if not calls:
+            self.unanswered.clear()
         self.secrets.update(body.get("secrets", ()))
         self.occurrences.update(body.get("repeatable", ()))
 

@@ -60,7 +60,7 @@ async def run(
 ) -> None:
     """Start a request on an agent that a worker serves, and show its steps.
 
-    Exits with 0 if the run completed, 3 if it was cancelled or reached a limit, and 1 if it failed.
+    Exits with 3 if a write did not succeed or the run was cancelled or reached a limit, and with 1 if it failed.
     """
     caller, facts = _caller(user, roles, tenant), read_context(context or [])
     options: dict[str, Any] = {"id": id, "read_only": read_only, "undo_on_failure": undo_on_failure}

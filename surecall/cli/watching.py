@@ -137,7 +137,8 @@ async def ending_of(run: Run) -> RunResult | RunFailed:
 def exit_as(ending: RunResult | RunFailed) -> None:
     if isinstance(ending, RunFailed):
         raise ending
-    if ending.status != "completed" or ending.not_undone:
+    is_missing = any(not each.made_good and each.outcome != "dry_run" for each in ending.failed_writes)
+    if ending.status != "completed" or ending.not_undone or is_missing:
         raise typer.Exit(UNFINISHED)
 
 

@@ -39,6 +39,7 @@ class EndedCall:
     outcome: Outcome
     _arguments: str = field(repr=False)
     _result: str = field(repr=False)
+    is_write: bool = False
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -31,6 +31,7 @@ HEARTBEAT_SECONDS = 8.5  # Temporal Cloud bills each heartbeat, and a longer tim
 CALL_SLACK_SECONDS = 15  # added to the timeouts of a tool and its hooks, for a short rate-limit wait and the record
 CHECKS_SECONDS = 120  # for the checks of all the calls of one reply
 UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
+REFUSED_ANSWERS = 3  # in a turn, after which the run fails
 
 
 class Parent(HistoryModel):
@@ -126,6 +127,7 @@ class Answered(ModelReply):
     answer: str
     output: Any = None
     seal: Closed | None = None  # set if this step also closed the run in the store
+    made_good: list[str] = []  # the ids of failed writes
 
 
 class Proposed(ModelReply):
@@ -136,6 +138,7 @@ class Proposed(ModelReply):
 class Unusable(ModelReply):
     problem: str
     refused: bool = False  # the model declined, so it is not asked again
+    failed_check: bool = False  # it was an answer, which the agent's `check_answer` refused
 
     @property
     def correction(self) -> str:

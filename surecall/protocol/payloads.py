@@ -274,6 +274,7 @@ class CallRecord(BaseModel):
     error: str = ""
     repeat_of: str = ""  # the earlier write whose result this call got, in place of running
     undone: bool = False  # of a write that happened: it has since been taken back
+    made_good: bool = False  # of a write that did not happen: a later one of its turn did the same thing
 
     @property
     def is_write(self) -> bool:

@@ -125,13 +125,14 @@ class Proposed(Record, kind="proposed", kept="effect undoes"):
     undoes: str | None = None
 
 
-class Validated(Record, kind="validated", kept="outcome needs_approval repeat attempt"):
+class Validated(Record, kind="validated", kept="outcome needs_approval repeat malformed attempt"):
     outcome: str
     arguments: dict[str, Any] | None = None
     runs_as: dict[str, Any] | None = None
     needs_approval: bool | None = None
     origins: dict[str, str] | None = None
     repeat: bool | None = None
+    malformed: bool | None = None  # its arguments did not fit the tool's parameters
     message: str | None = None
     cause: Reason | None = None
     attempt: int | None = None

@@ -196,6 +196,16 @@ WORDINGS = {
     ),
     "no_undo": Wording("{tool} declares no undo.", "{tool} 没有声明撤销方式。"),
     "undo_stopped": Wording("The undo ended before it reached this write.", "撤销在处理到这次写操作之前已经结束。"),
+    # The closing line of an answer
+    "closing_line": Wording("[System note: {reasons}.]", "【系统提示：{reasons}。】"),
+    "closing_not_done": Wording("{count} action{plural} did not happen ({tools})", "{count} 项操作未完成（{tools}）"),
+    "closing_in_doubt": Wording(
+        "it is not known whether {count} action{plural} happened ({tools})",
+        "{count} 项操作无法确定是否已生效（{tools}）",
+    ),
+    "closing_not_repeated": Wording(
+        "{count} action{plural} did not happen a second time ({tools})", "{count} 项操作未再次执行（{tools}）"
+    ),
     # Why people are asked
     "other_call_in_doubt": Wording(
         "It is not known whether an earlier call of {tool} in this run happened: {arguments}",

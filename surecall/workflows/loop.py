@@ -2,7 +2,16 @@
 
 from collections.abc import Sequence
 
-from surecall.protocol.messages import UNUSABLE_REPLIES, Answered, AskModel, Offered, Proposed, Route, Unusable
+from surecall.protocol.messages import (
+    REFUSED_ANSWERS,
+    UNUSABLE_REPLIES,
+    Answered,
+    AskModel,
+    Offered,
+    Proposed,
+    Route,
+    Unusable,
+)
 from surecall.workflows import budget
 from surecall.workflows.state import Ending, OpenCall, Queued, RunState, Turn
 
@@ -51,13 +60,17 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
     if isinstance(reply, Unusable):
         if reply.refused:
             return fall_back(state, turn, reply.problem)
-        turn.unusable, turn.correction = turn.unusable + 1, reply.correction
+        turn.refused_answers += reply.failed_check
+        if turn.refused_answers >= REFUSED_ANSWERS:
+            return Ending(status="failed", reason=f"check_answer refused {REFUSED_ANSWERS} answers: {reply.problem}")
+        turn.unusable, turn.correction = turn.unusable + (not reply.failed_check), reply.correction
         if turn.unusable < UNUSABLE_REPLIES:
             return None
         return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
     state.last_step, state.new_messages, turn.unusable, turn.correction, turn.outage = reply.last_step, [], 0, "", None
     if isinstance(reply, Answered):
         state.seal, state.offered = reply.seal, turn.offered or []
+        state.records.mark_made_good(reply.made_good)
         state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
     else:
         turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # a forced choice lasts one step

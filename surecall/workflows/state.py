@@ -63,6 +63,7 @@ class Turn(HistoryModel):
     model_failures: list[str] = []
     correction: str = ""
     unusable: int = 0  # replies in a row
+    refused_answers: int = 0
     invalid: int = 0  # steps in a row whose calls were all malformed
     stale: int = 0  # steps in a row that brought nothing new
     seen: list[str] = []
@@ -101,6 +102,10 @@ class Records(HistoryModel):
 
     def add_failed_write(self, record: CallRecord) -> None:
         self.failed_writes.append(_brief(record, len(self.failed_writes)))
+
+    def mark_made_good(self, call_ids: Sequence[str]) -> None:
+        for record in (*self.calls, *self.failed_writes) if call_ids else ():
+            record.made_good |= record.call_id in call_ids
 
     def add_child_write(self, record: CallRecord) -> None:
         if len(self.child_writes) < MAX_FAILED_WRITES:

@@ -12,7 +12,8 @@ HOSTILE = "\x1b[2J\x9b\u202e[bold]订单[/bold]\rfake"
 
 async def test_run_shows_its_steps_and_a_failed_write_that_the_answer_denies(shop):
     asked = request(("look", {"text": HOSTILE}), ("ship", {"parcel": "broken"}), answer=f"All shipped. {HOSTILE}")
-    done = await shop.run("run", shop.name, asked)
+    done = await shop.run("run", shop.name, asked, code=3)
+    assert "\n  [System note: 1 action did not happen (ship).]\n" in done.out
     assert "→ look" in done.err and "← look \\u001b[2J\\u009b\\u202e[bold]订单[/bold]\\rfake" in done.err
     assert done.out.startswith("Answer:\n  All shipped.")
     assert 'Writes that did not succeed:\n  ✗ ship {"parcel":"broken"}: failed. The carrier refused it.' in done.out

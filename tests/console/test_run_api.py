@@ -12,7 +12,7 @@ from surecall.store.audit import Record
 from surecall.store.stream_chunks import Chunk
 from surecall.testing import call
 from surecall.tools import ask_user
-from tests.console.shop import events
+from tests.console.shop import events, words
 from tests.support import on_both_databases, unique
 from tests.test_docs import ROOT, blocks
 
@@ -85,6 +85,22 @@ async def test_a_run_that_fails_is_cancelled_or_is_terminated_says_so(shop, visi
     assert (await events(ann, "terminated"))[-1][1]["code"] == "gone"
     assert (await ann.get("/api/runs/terminated")).json()["status"] == "gone"
     assert (await ann.get("/api/runs/terminated/result")).status_code == 409
+
+
+async def test_every_front_end_shows_the_closing_line(shop, visitor, open_agent):
+    await shop.open(*[call("refund", order="ORD9"), "Refunded."] * 2, name=open_agent)
+    ann, whole = await visitor("ann"), "Refunded.\n\n[System note: 1 action did not happen (refund).]"
+    await ann.post("/api/runs", json={"agent": open_agent, "id": "told", "message": "Hi"})
+    said = [event["delta"] for _, event in await events(ann, "told") if event["type"] == "TEXT_MESSAGE_CONTENT"]
+    assert "".join(said) == f"Hi{whole}"
+    assert (await ann.get("/api/runs/told/result")).json()["answer"] == whole
+    assert " ".join(whole.split()) in await words(ann, "/chat/told")
+    turn = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi"}]}
+    stream = await ann.post(
+        f"/api/agents/{open_agent}/ag-ui", json=turn | {"tools": [], "context": [], "forwardedProps": {}}
+    )
+    sent = [json.loads(line[6:]) for line in stream.text.splitlines() if line.startswith("data: ")]
+    assert "".join(event["delta"] for event in sent if event["type"] == "TEXT_MESSAGE_CONTENT") == whole
 
 
 async def test_the_manuals_commands_work_as_written(shop, console, token, open_agent):

@@ -67,7 +67,8 @@ async def test_a_rejection_runs_nothing_and_is_not_asked_again(serve, paying, pa
     result = await run.wait()
     assert (outcomes(result), paid) == (["rejected", "rejected"], [])
     assert "太多了" in tool_error(told(agent.model)[0])["message"]
-    assert (result.answer, [each.outcome for each in result.failed_writes]) == ("paid!", ["rejected", "rejected"])
+    assert result.answer == "paid!\n\n[System note: 1 action did not happen (pay).]"
+    assert [each.outcome for each in result.failed_writes] == ["rejected", "rejected"]
 
 
 async def test_answers_in_reverse_order_reach_their_own_calls(serve, paying, paid):

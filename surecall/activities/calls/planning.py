@@ -123,7 +123,8 @@ def _shown(candidate: Candidate) -> dict[str, Any]:
 
 def _refuse(checking: Checking, call: Call, refusal: Refusal) -> None:
     result = refusal.result(checking.secrets)
-    checking.work.record(records.Validated(outcome=result.outcome, **failure_of(result)), call)
+    malformed = (result.outcome == "invalid_arguments" and call.writes and not call.digest) or None
+    checking.work.record(records.Validated(outcome=result.outcome, malformed=malformed, **failure_of(result)), call)
     call.settled = record_result(checking.work, call, result)
 
 

@@ -16,6 +16,7 @@ from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import plan
 from surecall.activities.calls.report import with_writes
 from surecall.activities.model import replies
+from surecall.activities.model.answering import RefusedAnswer, final_answer
 from surecall.activities.model.instructions import instructions_for
 from surecall.activities.model.prompt import shared_start, system_prompt
 from surecall.activities.model.replies import FINAL_ANSWER, Answer, UnusableReply
@@ -29,7 +30,7 @@ from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Re
 from surecall.protocol import records
 from surecall.protocol.calls import ANSWER_NOTE, Call
 from surecall.protocol.errors import MODEL_FAILED, SurecallError
-from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES
+from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import (
     CHECKS_SECONDS,
     Answered,
@@ -59,6 +60,7 @@ async def ask_model(runtime: Runtime, request: AskModel) -> Answered | Proposed 
 class _Step:
     _window: Window
     _seconds: float
+    _chunks: ChunkWriter
     _instructions = ""
 
     def __init__(self, runtime: Runtime, request: AskModel) -> None:
@@ -84,12 +86,14 @@ class _Step:
         tokens = (reply.input_tokens, reply.output_tokens)
         billed = ModelReply(tokens=tokens, cached_tokens=reply.cached_tokens, cost=reply.cost)
         try:
-            answer = replies.judge(reply, asked, runtime.agent.output)
+            if answer := replies.judge(reply, asked, runtime.agent.output):
+                answer = await final_answer(runtime, self._run, self._window, answer)
         except UnusableReply as problem:
             self._log_reply(reply, unusable=str(problem))
             await runtime.commit(self._run, self._work.save)
             told = f"{self._model.name} {problem}" if reply.refused else str(problem)
-            return Unusable(problem=scrub(told, self._window.secrets), refused=reply.refused, **dict(billed))
+            told, is_checked = scrub(told, self._window.secrets), isinstance(problem, RefusedAnswer)
+            return Unusable(problem=told, refused=reply.refused, failed_check=is_checked, **dict(billed))
         if answer is not None:
             return await self._answer(reply, answer, billed)
         window, room = self._window, min(INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES // len(reply.message.calls))
@@ -168,12 +172,13 @@ class _Step:
 
     async def _ask(self) -> tuple[ModelRequest, Reply]:
         for squeezes_left in range(_SQUEEZES, -1, -1):
-            asked = self._model_request()
+            asked, self._chunks = self._model_request(), ChunkWriter(self._runtime.store, self._run.id)
+            is_held_back = self._window.secrets or self._runtime.agent.check_answer
             try:
                 # A secret could be split across pieces. And a server may fail only at streaming.
-                if not self._request.stream or self._window.secrets or activity.info().attempt > _STREAMED_ATTEMPTS:
+                if not self._request.stream or is_held_back or activity.info().attempt > _STREAMED_ATTEMPTS:
                     return asked, await self._model.complete(asked)
-                async with ChunkWriter(self._runtime.store, self._run.id) as on_text:
+                async with self._chunks as on_text:
                     return asked, await self._model.complete(dataclasses.replace(asked, on_text=on_text))
             except ModelError as error:
                 if error.kind != "overflow" or not squeezes_left or not self._window.squeeze():
@@ -206,25 +211,31 @@ class _Step:
         return calls
 
     async def _answer(self, reply: Reply, answer: Answer, billed: ModelReply) -> Answered:
-        text = scrub(answer.text, self._window.secrets)
+        ending = answer.closing_line and f"\n\n{answer.closing_line}"
+        text = scrub(answer.text, self._window.secrets) + ending
+        if self._request.stream and (ending or self._runtime.agent.check_answer):
+            await self._chunks.end_with(text)
         self._log_reply(reply, text="")
         self._work.record(records.Answered(answer=text))
-        typed = bool(reply.message.calls)
+        is_as_sent = not reply.message.calls and answer.text == encodable(reply.message.text)
         if usage := self._request.closes:
             usage.add(billed.usage)
             self._work.record(records.Ended(status="completed", reason="", usage=usage.model_dump()))
-        message = AssistantMessage(answer.text, (), {} if typed else reply.message.extra)
+        # The model is not shown the closing line, or it would learn to write one itself.
+        message = AssistantMessage(answer.text, (), reply.message.extra if is_as_sent else {})
         last_step, seal = await self._save(message, closes=usage is not None)
         if len(text.encode()) > INLINE_ANSWER_BYTES:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
-            text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]"
+            text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]{ending}"
         output = scrub(answer.output, self._window.secrets)
-        return Answered(last_step=last_step, answer=text, output=output, seal=seal, **dict(billed))
+        made_good = list(answer.made_good[:MAX_FAILED_WRITES])
+        return Answered(last_step=last_step, answer=text, output=output, seal=seal, made_good=made_good, **dict(billed))
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
+        text = "" if self._runtime.agent.check_answer else reply.message.text  # front ends show what is recorded
         data: dict[str, Any] = {
             "model": self._model.name,
-            "text": clip(scrub(encodable(reply.message.text), self._window.secrets), 100_000),
+            "text": clip(scrub(encodable(text), self._window.secrets), 100_000),
             "input_tokens": reply.input_tokens,
             "output_tokens": reply.output_tokens,
             "cached_tokens": reply.cached_tokens,

@@ -29,7 +29,8 @@ async def instructions_for(runtime: Runtime, run: RunRef, window: Window) -> str
     if run.turn not in window.instructions:
         handle = f"i_{digest(run.id, run.turn)}"
         if (stored := await runtime.store.read(transcript.load_artifact, run.id, handle)) is None:
-            text = await _evaluate(runtime, functools.partial(instructions, runtime.context(run, "")))
+            name = f"the instructions of agent {runtime.agent.name}"
+            text = await text_from_hook(name, functools.partial(instructions, runtime.context(run, "")))
             work = UnitOfWork(run, runtime.agent.name)
             work.artifact(handle, stored := text.encode())
             work.record(records.Instructed(text=clip(scrub_credentials(scrub(text, window.secrets)), 100_000)))
@@ -38,10 +39,12 @@ async def instructions_for(runtime: Runtime, run: RunRef, window: Window) -> str
     return window.instructions[run.turn]
 
 
-async def _evaluate(runtime: Runtime, function: Callable[[], Any]) -> str:
-    name = f"the instructions of agent {runtime.agent.name}"
+async def text_from_hook(name: str, function: Callable[[], Any], passes: tuple[type[Exception], ...] = ()) -> str:
+    """A transient error has the step tried again, and any other fails the run."""
     try:
         text = await invoke(function, HOOK_SECONDS)
+    except passes:
+        raise
     except Exception as error:
         fault = classify(error, writes=False)
         message = scrub_credentials(f"{name} failed: {clip(fault.message, 500)}")

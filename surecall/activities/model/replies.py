@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +35,8 @@ class UnusableReply(Exception):
 class Answer:
     text: str
     output: Any = None
+    closing_line: str = ""
+    made_good: Sequence[str] = ()  # the failed calls that a later write made good
 
 
 def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -> Answer | None:
@@ -48,7 +51,7 @@ def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -
     if request.forced_tool and {call.name for call in calls} != {request.forced_tool}:
         raise UnusableReply(f"you must call {request.forced_tool} now, and nothing else")
     if output and len(calls) == 1 and calls[0].name == FINAL_ANSWER and not reply.cut_off:
-        return _typed_answer(calls[0].arguments, output)
+        return typed_answer(calls[0].arguments, output)
     if calls:
         return None
     if request.tool_choice == "required":
@@ -59,7 +62,7 @@ def judge(reply: Reply, request: ModelRequest, output: type[BaseModel] | None) -
         raise UnusableReply("it was empty. Call a tool, or answer")
     if _writes_a_call(text, [tool.name for tool in request.tools if tool.name != FINAL_ANSWER]):
         raise UnusableReply("it had a tool call written as text, which does not run. Make a real call, or answer")
-    return _typed_answer(text, output) if output else Answer(text)
+    return typed_answer(text, output) if output else Answer(text)
 
 
 def _writes_a_call(text: str, tools: list[str]) -> bool:
@@ -76,7 +79,7 @@ def _writes_a_call(text: str, tools: list[str]) -> bool:
     return False
 
 
-def _typed_answer(text: str, output: type[BaseModel]) -> Answer:
+def typed_answer(text: str, output: type[BaseModel]) -> Answer:
     try:
         data = output.model_validate(decode_arguments(text, output.model_json_schema())).model_dump(
             mode="json", by_alias=True

@@ -13,6 +13,7 @@ class ChunkWriter:
     def __init__(self, store: Store, run_id: str) -> None:
         self._store, self._run_id, self._attempt = store, run_id, new_id("d")
         self._text, self._flushed = "", 0.0
+        self._sent: list[str] = []
 
     async def __aenter__(self) -> Callable[[str], Awaitable[None]]:
         return self._add
@@ -20,6 +21,13 @@ class ChunkWriter:
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             await self._flush()
+
+    async def end_with(self, whole: str) -> None:
+        """Sends what followers lack of the answer. If they got other text, a new attempt replaces that."""
+        if not whole.startswith(sent := "".join(self._sent)):
+            self._attempt, sent = new_id("d"), ""
+        self._text = whole[len(sent) :]
+        await self._flush()
 
     async def _add(self, text: str) -> None:
         self._text += text
@@ -30,4 +38,5 @@ class ChunkWriter:
         text, self._text = self._text, ""
         if text:
             await self._store.write(stream_chunks.add, self._run_id, self._attempt, text)
+            self._sent.append(text)
         self._flushed = time.monotonic()

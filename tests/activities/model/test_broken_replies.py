@@ -110,7 +110,8 @@ async def test_harmless_encodings_are_undone_and_no_value_is_guessed(provide, st
     provider = provide(Says("a\x00\ud800", [Call("pay", each) for each in harmless + broken]), "done\x00\ud800")
     result = await (await start(provider)).wait()
     assert outcomes(result) == ["ok"] * 3 + ["invalid_arguments"] * len(broken)
-    assert (sorted(PAID), provider.refusals, result.answer) == ([("a", 1), ("b", 2), ("c", 3)], [], "done\x00\ufffd")
+    assert (sorted(PAID), provider.refusals) == ([("a", 1), ("b", 2), ("c", 3)], [])
+    assert result.answer.startswith("done\x00\ufffd\n")
 
 
 async def test_an_unregistered_name_never_runs_and_the_nearest_are_named(provide, start):
