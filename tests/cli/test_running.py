@@ -85,7 +85,7 @@ async def test_a_terminal_is_asked_and_what_was_typed_earlier_does_not_count(sho
     watcher.type("No\n")
     await watcher.shows(f'account = "{second}".*y/n')
     watcher.type("y\n")
-    assert "rejected" in (await watcher.ended()).out
+    assert "rejected" in (await watcher.ended(3)).out
     assert (shop.effects(first), shop.effects(second)) == ([], [f"pay {second} 1"])
 
 
@@ -137,8 +137,8 @@ async def test_undo_takes_back_what_it_can_and_lists_the_rest(shop):
 
 async def test_chat_answers_each_piped_line(shop):
     lines = f"\ufeff{request(answer='你好')}\r\n\r\n{request(('ship', {'parcel': 'broken'}), answer='Shipped.')}"
-    done = await shop.run("chat", shop.name, stdin=lines)
-    assert done.out.startswith("  你好\n  Shipped.\nWrites that did not succeed:\n  ✗ ship")
+    done = await shop.run("chat", shop.name, stdin=lines, code=3)
+    assert done.out.startswith("  你好\n  Shipped.\n  \n  [System note: 1 action did not happen (ship).]\nWrites that")
 
 
 async def test_chat_streams_an_answer_once_in_a_terminal(shop):

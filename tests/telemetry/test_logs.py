@@ -36,7 +36,7 @@ async def test_lines_carry_the_ids_of_their_run_and_call(export, collector, serv
         ("blocking: ok", first, None, None),
         ("failing", second, None, None),
         ("pin ********", first, None, 3),
-        ("waits: failed", second, "returned", None),
+        ("waits: outcome_unknown", second, "returned", None),
     ]
     ids = {(line["agent"], line["workflow_id"], line["run_id"], line["trace_id"]) for line in lines}
     assert ids == {(agent.name, run.id, result.run_id, collector.spans[0].trace.hex())}
