@@ -12,9 +12,11 @@ import temporalio.worker
 
 from surecall.activities.calls.sources import require_sources_work
 from surecall.activities.dispatch import Activities
+from surecall.activities.notify import wants_ended
 from surecall.activities.runtime import Runtime
 from surecall.activities.watchdog import Watchdog
 from surecall.admin.sweeping import WriteSweep, in_background
+from surecall.admin.telling import of_endings
 from surecall.agent import Agent
 from surecall.codec.connection import for_worker
 from surecall.protocol.errors import DeclarationError
@@ -84,6 +86,9 @@ class Worker:
             await cleanup.enter_async_context(
                 in_background(WriteSweep(self._temporal, TenantStore(store, None)).run_forever())
             )
+            for agent in (each.agent for each in family.values() if any(map(wants_ended, each.agent.notify))):
+                teller = of_endings(TenantStore(store, None), agent)
+                await cleanup.enter_async_context(in_background(teller.run_forever()))
             # All at once, or a parent's queue would go on taking work while its child's drains.
             cleanup.push_async_callback(lambda: asyncio.gather(*(each.shutdown() for each in workers)))
             self._cleanup = cleanup.pop_all()

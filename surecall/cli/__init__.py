@@ -20,6 +20,7 @@ COMMANDS = {
     "mcp": ("gateway:mcp", "Serve guarded tools to any MCP client."),
     "console": ("console:console", "Serve the web console for approvers."),
     "accounts": ("console:account_commands", "Manage who can sign in to the console."),
+    "manifest": ("manifest:manifest", "Print what Slack or DingTalk needs to show cards."),
     "run": ("running:run", "Start a request, and show its steps."),
     "chat": ("running:chat", "Talk with an agent."),
     "runs": ("listing:runs", "List the latest runs."),

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
@@ -13,6 +14,7 @@ from surecall.cli.connection import connect, explained
 from surecall.cli.options import split_roles
 from surecall.cli.output import AsJson, note, say, say_json, say_table
 from surecall.cli.tenants import AllTenants, Tenant, scope
+from surecall.protocol.errors import SurecallError
 from surecall.store import accounts
 from surecall.store.accounts import Person, Purpose
 from surecall.store.tenants import TenantStore
@@ -71,16 +73,22 @@ def token(name: Name, days: Days = None, purpose: For = "person", tenant: Tenant
 
 @account_commands.command("list")
 def list_accounts(tenant: Tenant = "", all_tenants: AllTenants = False, as_json: AsJson = False) -> None:
-    """List the accounts, their roles and their tokens' ids."""
+    """List the accounts, their roles, their tokens' ids and who they are in chat services."""
+
+    def with_links(connection: Connection) -> list[tuple[Person, list[accounts.Token], dict[str, str]]]:
+        found = accounts.everyone(connection)
+        return [(person, tokens, accounts.members(connection, person.name, person.tenant)) for person, tokens in found]
+
     listed = [
         {
             **person.model_dump(exclude={"purpose"}),
+            "links": links,
             "tokens": [
                 {"id": each.id, "for": each.purpose, "created": _day(each.created_at), "expires": _day(each.expires_at)}
                 for each in tokens
             ],
         }
-        for person, tokens in _in_store(scope(tenant, all_tenants), accounts.everyone)
+        for person, tokens, links in _in_store(scope(tenant, all_tenants), with_links)
     ]
     if as_json:
         say_json(listed)
@@ -92,12 +100,13 @@ def list_accounts(tenant: Tenant = "", all_tenants: AllTenants = False, as_json:
                 token.get("id", ""),
                 token.get("for", ""),
                 token.get("expires") or "",
+                " ".join(f"{service}:{member}" for service, member in each["links"].items()),
                 _tenant_cell(each),
             )
             for each in listed
             for token in each["tokens"] or [{}]
         )
-        say_table(("NAME", "ROLES", "TOKEN", "FOR", "EXPIRES", "TENANT"), *rows)
+        say_table(("NAME", "ROLES", "TOKEN", "FOR", "EXPIRES", "LINKS", "TENANT"), *rows)
     else:
         say("There are no accounts. Make one with `surecall accounts add NAME --role ROLE`.")
 
@@ -108,6 +117,31 @@ def set_roles(name: Name, roles: Roles = None, tenant: Tenant = "") -> None:
     person = _person(name, roles, tenant)
     _in_store(tenant, lambda connection: accounts.set_roles(connection, person))
     say(f"The roles of {person.name} are now: {', '.join(person.roles) or 'none'}.")
+
+
+@account_commands.command()
+def link(
+    name: Name,
+    slack: Annotated[str | None, typer.Option(help='Their member id, such as U012AB3CD, or "" for none.')] = None,
+    dingtalk: Annotated[str | None, typer.Option(help='Their user id in your company, or "" for none.')] = None,
+    tenant: Tenant = "",
+) -> None:
+    """Say who an account is in a chat service, so that their clicks on a card count."""
+    given = {service: it.strip() for service, it in {"slack": slack, "dingtalk": dingtalk}.items() if it is not None}
+    if not given:
+        raise SurecallError("give --slack ID or --dingtalk ID")
+    if not re.fullmatch(r"([UW][A-Z0-9]{1,30})?", given.get("slack", "")):
+        raise SurecallError('--slack takes a member id, such as U012AB3CD: in their profile, choose "Copy member ID"')
+    if not re.fullmatch(r"[!-~]{0,64}", given.get("dingtalk", "")):
+        raise SurecallError("--dingtalk takes a user id, as the contacts in DingTalk's admin console show it")
+
+    def save(connection: Connection) -> None:
+        for service, member in given.items():
+            accounts.link(connection, name, service, member)
+
+    _in_store(tenant, save)
+    for service, member in given.items():
+        say(f"In {service}, {name} is {member or 'now nobody'}.")
 
 
 @account_commands.command()

@@ -13,15 +13,17 @@ from surecall.admin.loading import load_agent
 from surecall.agent import Agent
 from surecall.cli.connection import connect, serving_workers
 from surecall.cli.output import AsJson, say_json, say_table
+from surecall.console import messengers
 from surecall.console.settings import read_settings
 from surecall.console.site import provider_of
 from surecall.models import load_model
 from surecall.models.local import LocalModel
-from surecall.protocol.errors import SurecallError
-from surecall.store import runs
+from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
+from surecall.store import followers, runs
 from surecall.store.executions import is_open
 from surecall.store.tenants import TenantStore
 
+_LATE_SECONDS = 60
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
 
 
@@ -29,7 +31,7 @@ async def doctor(
     agent: Annotated[str | None, typer.Argument(help="module:agent, to check its models and its workers too.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check Temporal, the store, the model's settings and the workers. Exits with 1 if something needs fixing."""
+    """Check Temporal, the store, the model, sign-in, cards and the workers. Exits with 1 if something needs fixing."""
     results, loaded, temporal, unfinished = list[tuple[str, bool, str]](), None, None, []
 
     @contextlib.asynccontextmanager
@@ -38,7 +40,7 @@ async def doctor(
         try:
             yield (found := list[str]())
             results.append((name, True, ", ".join(found)))
-        except SurecallError as error:
+        except (SurecallError, ToolError, OutcomeUnknown) as error:
             results.append((name, False, " ".join(str(error).split())))
 
     if agent:
@@ -48,12 +50,18 @@ async def doctor(
     async with check("temporal") as found:
         temporal = await connect()
         found += [temporal.service_client.config.target_host, f"namespace {temporal.namespace}"]
+    troubles: dict[str, str] = {}
     async with check("store") as found, TenantStore.open(None) as store:
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
+        troubles = await store.read(followers.troubles, _LATE_SECONDS)
         found.append(store.location)
     if os.environ.get("SURECALL_OIDC_ISSUER", "").strip():
         async with check("sign-in") as found:
             found += [await provider.check()] if (provider := provider_of(read_settings())) else []
+    declared = {getattr(each, "service", None) for each in (loaded.notify if loaded else ())}
+    for name in (each for each in messengers.NAMES if each in {*declared, *troubles, *messengers.configured()}):
+        async with check(name) as found:
+            found.append(await _cards(name, troubles.get(name)))
     if loaded or not agent:
         async with check("model") as found:
             found += await _models(loaded)
@@ -68,6 +76,13 @@ async def doctor(
         say_table(*(("ok" if ok else "FAILED", name, detail) for name, ok, detail in results))
     if not all(ok for _, ok, _ in results):
         raise typer.Exit(1)
+
+
+async def _cards(service: str, trouble: str | None) -> str:
+    works = await messengers.load(service).check()
+    if trouble is not None:
+        raise SurecallError(trouble or "cards wait to be posted: is a console running, with these same settings?")
+    return works
 
 
 async def _models(agent: Agent | None) -> list[str]:

@@ -25,6 +25,7 @@ from surecall.console import (
     codec_endpoint,
     controls,
     inbox_pages,
+    messengers,
     result_pages,
     run_api,
     run_list,
@@ -33,6 +34,7 @@ from surecall.console import (
 )
 from surecall.console.deciding import UNREACHABLE, shown
 from surecall.console.forms import MAX_BODY_BYTES
+from surecall.console.messengers.serving import serve
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
 from surecall.console.settings import read_settings
@@ -72,14 +74,15 @@ async def serving(
     settings, temporal = read_settings(), with_codec(temporal)
     settings.console_agents = list(dict.fromkeys([*agents, *settings.console_agents]))
     guest = Guest(person, accounts.new_secret()) if person else None
-    provider = provider_of(settings)
+    provider, chats = provider_of(settings), {name: messengers.load(name) for name in messengers.configured()}
     if settings.console_roles_header and not settings.oidc_roles:
         _log.warning("The proxy's groups give no role until SURECALL_OIDC_ROLES maps them, as in finance=finance.")
     with listen("the console", host, port) as listener:
         url = url_of(host, listener)
         async with (
             TenantStore.open(None, database_url) as store,
-            serving_app(create_app(Site(store, temporal, settings, url, guest, provider)), listener),
+            serving_app(create_app(site := Site(store, temporal, settings, url, guest, provider)), listener),
+            in_background(serve(site, chats)),
             in_background(Sweep(temporal, store).run_forever()),
             in_background(keep_indexed(store)),
             in_background(provider.keep_roles_current(store)) if provider else contextlib.nullcontext(),

@@ -1,16 +1,21 @@
 """The console's settings."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, HttpUrl, IPvAnyNetwork, ValidationError, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from surecall._utils.settings import Settings
+from surecall._utils.settings import Settings, Variables
 from surecall.console import groups
 from surecall.protocol.errors import SurecallError
 from surecall.toolkit.web import LOOPBACK
+
+T = TypeVar("T", bound=Variables)
+
+_NEEDED = "this setting is needed too"
+_PROVIDER = ("oidc_issuer", "oidc_client_id", "oidc_client_secret")
 
 
 class ConsoleSettings(Settings):
@@ -26,14 +31,11 @@ class ConsoleSettings(Settings):
     oidc_name_claim: str | None = None
     oidc_groups_claim: str = "groups"
 
-    def require_together(self, *names: str) -> None:
-        if any(getattr(self, name) for name in names):
-            for missing in (name for name in names if not getattr(self, name)):
-                raise SurecallError(f"SURECALL_{missing.upper()}: this setting is needed too")
-
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        self.require_together("oidc_issuer", "oidc_client_id", "oidc_client_secret")
+        missing = [name for name in _PROVIDER if not getattr(self, name)]
+        if 0 < len(missing) < len(_PROVIDER):
+            raise SurecallError(f"SURECALL_{missing[0].upper()}: {_NEEDED}")
         return self
 
     @field_validator("oidc_roles", mode="before")
@@ -66,9 +68,13 @@ class ConsoleSettings(Settings):
 
 
 def read_settings() -> ConsoleSettings:
+    return read(ConsoleSettings)
+
+
+def read(kind: type[T]) -> T:
     try:
-        return ConsoleSettings()
+        return kind()
     except ValidationError as error:
         problem = error.errors()[0]
         name, cause = str(problem["loc"][0]).upper(), problem["msg"].removeprefix("Value error, ")
-        raise SurecallError(f"SURECALL_{name}: {cause}") from None
+        raise SurecallError(f"SURECALL_{name}: {_NEEDED if problem['type'] == 'missing' else cause}") from None

@@ -45,5 +45,13 @@ def visible(text: object) -> Markup:
 
 def as_json(value: Any) -> str:
     """Indented, with JSON's own escape for each such character."""
-    text = json.dumps(value, ensure_ascii=False, indent=2)
+    return _escaped(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def as_line(text: str) -> str:
+    """With JSON's escape for each such character, and for line breaks."""
+    return _escaped(text.replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t"))
+
+
+def _escaped(text: str) -> str:
     return _UNUSUAL_RUN.sub(lambda run: json.dumps(run[0])[1:-1] if _is_unseen(run[1]) else run[0], text)

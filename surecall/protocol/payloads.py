@@ -36,7 +36,8 @@ HAPPENED = ("ok", "invalid_result")  # the outcomes of a write that happened
 State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "waiting", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
 PendingKind = Literal["approval", "unknown_outcome", "external", "question"]
-Notice = Literal["new", "reminder", "escalation"]
+Notice = Literal["new", "reminder", "escalation", "ended"]
+Ending = Literal["approved", "rejected", "happened", "not_happened", "expired", "withdrawn"]
 Verdict = Literal["approve", "reject", "happened", "not_happened"]
 Consequence = Literal[
     "approved", "more_votes", "other_approvers", "repeat", "rejected", "happened", "retry", "not_happened", "conflict"
@@ -366,3 +367,4 @@ class Waiting(Pending):
     has_ended: bool = False  # its call has ended, so the write waits by itself
     notice: Notice = "new"  # why a notifier is told of it
     notice_number: int = 0  # counts a wait's notices from 0, and is the same on a retry
+    ending: Ending | None = None  # with the notice `ended`. Its `votes` are then of those who ended it

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError, field_validator
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Select, select
 
 from surecall._utils.text import encodable, fold
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Name, Roles, Tenant, explain
 from surecall.store.database import insert_new
-from surecall.store.tables import accounts, tokens
+from surecall.store.tables import accounts, links, tokens
 from surecall.store.tenants import tenant_of
 
 TOKEN_PREFIX = "surecall_"
@@ -99,7 +99,36 @@ def set_roles(connection: Connection, changed: Person) -> None:
 def remove(connection: Connection, name: str) -> None:
     account = _existing(connection, name)
     connection.execute(tokens.delete().where(tokens.c.account == account))
+    connection.execute(links.delete().where(links.c.account == account))
     connection.execute(accounts.delete().where(accounts.c.id == account))
+
+
+def link(connection: Connection, name: str, service: str, member: str) -> None:
+    """An empty `member` removes the link. In a tenant, a member has one account, or they could vote twice."""
+    account = _existing(connection, name)
+    connection.execute(links.delete().where(links.c.account == account, links.c.service == service))
+    if other := connection.execute(_linked(service, member).where(accounts.c.tenant == tenant_of(connection))).first():
+        raise SurecallError(f'{member} is linked to {other.name}: first give that account --{service} ""')
+    if member:
+        connection.execute(links.insert(), {"account": account, "service": service, "member": member})
+
+
+def members(connection: Connection, name: str, tenant: str) -> dict[str, str]:
+    """An account's id in each service."""
+    query = select(links.c.service, links.c.member).where(links.c.account == account_id(name, tenant))
+    return dict(connection.execute(query).all())
+
+
+def linked(connection: Connection, service: str, member: str, tenant: str) -> tuple[Person | None, bool]:
+    """Who a member is for a tenant's calls, and whether they must first sign in again."""
+    query = _linked(service, member).where((accounts.c.tenant == tenant) | accounts.c.all_tenants)
+    row = connection.execute(query.order_by(accounts.c.all_tenants)).first()
+    return (_person(row), False) if row and not _has_lapsed(row) else (None, row is not None)
+
+
+def _linked(service: str, member: str) -> Select[Any]:
+    query = select(accounts).join(links, links.c.account == accounts.c.id)
+    return query.where(links.c.service == service, links.c.member == member)
 
 
 def issue(

@@ -10,11 +10,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
+from surecall.core.waits import DECISION_KINDS
 from surecall.core.write import Write
 from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Pending, Waiting
 from surecall.protocol.runs import RunRef
-from surecall.store import recipients, runs, transcript
+from surecall.store import followers, recipients, runs, transcript
 from surecall.store.arguments import load_arguments
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
@@ -45,6 +46,8 @@ def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
         connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
     recipients.ask(connection, waiting, waiting.run_id, waiting.user)
+    version = {"digest": waiting.digest} if waiting.kind in DECISION_KINDS else {}
+    followers.mark_due(connection, [waiting.call_id], **version)
 
 
 def follow_write(connection: Connection, before: Write | None, write: Write) -> None:
@@ -82,3 +85,4 @@ def remove_of_execution(connection: Connection, execution: str) -> None:
 def _remove(connection: Connection, *which: ColumnElement[bool]) -> None:
     if removed := connection.execute(pending.delete().where(*which).returning(pending.c.call_id)).scalars().all():
         recipients.release(connection, removed)
+        followers.mark_due(connection, removed)

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from surecall.store.accounts import Person, account_id
 from surecall.store.database import insert_new
-from surecall.store.tables import accounts, tokens
+from surecall.store.tables import accounts, links, tokens
 
 ROLE_SECONDS = 15 * 60
 _RENEW_SECONDS = 5 * 60  # which leaves ten minutes for an outage of the provider
@@ -41,7 +41,7 @@ def take_due(connection: Connection, most: int) -> list[Renewal]:
     """Those that are in use. Each goes to one console, since a provider may take a refresh token only once."""
     now = time.time()
     is_valid = (tokens.c.expires_at == 0) | (tokens.c.expires_at > now)
-    is_in_use = accounts.c.id.in_(select(tokens.c.account).where(is_valid))
+    is_in_use = accounts.c.id.in_(select(tokens.c.account).where(is_valid)) | accounts.c.id.in_(select(links.c.account))
     is_due = (accounts.c.refresh_token != "", accounts.c.renew_at <= now)
     due = select(accounts.c.id).where(*is_due, is_in_use).order_by(accounts.c.renew_at).limit(most)
     taken = accounts.update().where(accounts.c.id.in_(due), *is_due).values(renew_at=now + _RETRY_SECONDS)

@@ -44,14 +44,15 @@ def held_for(connection: Connection, api: str) -> float:
     return max(0.0, until - clock(connection)) if until else 0.0
 
 
-def hold(connection: Connection, api: str, seconds: float) -> None:
-    """Holds back every caller of an API, as its `Retry-After` asks."""
-    until = max(_lock(connection, api), clock(connection) + seconds)
+def hold(connection: Connection, api: str, seconds: float, *, or_longer: bool = True) -> None:
+    """Holds back every caller of an API, as its `Retry-After` asks. With `or_longer`, a longer hold stands."""
+    held_until = lock(connection, api)
+    until = max(held_until if or_longer else 0, clock(connection) + seconds)
     connection.execute(rate_apis.update().where(rate_apis.c.api == api), {"held_until": until})
 
 
 def reserve(connection: Connection, api: str, limit: RateLimit, wanted: Wanted) -> Slot | Busy:
-    held_until = _lock(connection, api)
+    held_until = lock(connection, api)
     before, now, after = time.monotonic(), clock(connection), time.monotonic()
     at = max(now + wanted.lead, held_until)
     if limit.calls:
@@ -77,7 +78,7 @@ def line_up(connection: Connection, api: str, limit: RateLimit | None, soonest: 
 
     This reserves nothing, and only keeps callers from all asking at once.
     """
-    _lock(connection, api)
+    lock(connection, api)
     mine, now = rate_apis.c.api == api, clock(connection)
     spacing = (limit.period + _MARGIN) / limit.calls if limit and limit.calls else _TURN_SECONDS
     behind: float = connection.execute(select(rate_apis.c.last_turn).where(mine)).scalar_one() + spacing - now
@@ -102,7 +103,7 @@ def _lease(connection: Connection, api: str, most: int, id: str, now: float) -> 
     return insert_new(connection, rate_leases, {"id": id, "api": api, "until": now + LEASE_SECONDS})
 
 
-def _lock(connection: Connection, api: str) -> float:
+def lock(connection: Connection, api: str) -> float:
     query = select(rate_apis.c.held_until).where(rate_apis.c.api == api).with_for_update()
     if (until := connection.execute(query).scalar()) is None:
         insert_new(connection, rate_apis, {"api": api, "held_until": 0, "last_turn": 0})

@@ -38,6 +38,11 @@ def of_call(call: Pending, starter: str) -> set[str]:
     return {of_user(starter)} | of_roles([ADMIN] if call.kind == "unknown_outcome" else [])
 
 
+def is_for_its_user(call: Waiting) -> bool:
+    """Whether nobody but the user who asked for it may decide it."""
+    return of_call(call, call.user) == {of_user(call.user)} and not any(each.approvers for each in call.requirements)
+
+
 def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> None:
     """Records who is asked about a call. If an edit changed its approvers, the earlier ones can only read the run."""
     asked = select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == call.call_id)

@@ -171,6 +171,7 @@ def delete_family(connection: Connection, root_id: str) -> None:
     """Only after `ledger.prune` has agreed."""
     deferrals.delete_of_family(connection, root_id)
     members = select(runs.c.id).where(runs.c.root_id == root_id)
+    connection.execute(tables.followers.delete().where(tables.followers.c.run_id.in_(members)))
     for table in (tables.entries, tables.artifacts, tables.journal, tables.pending, tables.recipients, tables.drafts):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
     connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer

@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "surecall_version"
 
 
@@ -337,6 +337,22 @@ tokens = _table(
     created_at=Double,
     expires_at=Double,  # 0 for never
     purpose=Text,
+)
+
+# Who an account is in a chat service.
+links = _table("links", "account", "service", indexes=(("member",),), account=Label, service=Text, member=Label)
+
+# The columns are those of `Follower` in `followers.py`.
+followers = _table(
+    "followers",
+    "id",
+    indexes=(("call_id",), ("run_id",), ("service", "due_at")),
+    **dict.fromkeys(("id", "call_id", "run_id", "digest", "service", "language", "notice", "shown"), Text),
+    **dict.fromkeys(("place", "posted_as", "problem"), Label),
+    **dict.fromkeys(("notifier", "changes", "failures"), Integer),
+    **dict.fromkeys(("at", "due_at", "not_before"), Double),
+    queued=Json,
+    is_replaced=Boolean,
 )
 
 rate_apis = _table("rate_apis", "api", api=Label, held_until=Double, last_turn=Double)

@@ -1,17 +1,21 @@
-"""Notifiers for `Agent(notify=[...])`. They send a link and none of the arguments, which are for approvers alone.
+"""Notifiers for `Agent(notify=[...])`. Only a card shows the arguments. The others send a link.
 
 Each tells only of `tenant`, which is the default one unless named, or else of `all_tenants`.
 """
 
 import contextlib
+import functools
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from surecall._utils.markup import code_block
 from surecall._utils.settings import Settings
 from surecall._utils.text import clip, digest, fold, one_line
+from surecall.activities.notify import queue_cards
 from surecall.protocol.errors import DeclarationError, OutcomeUnknown, ToolError
 from surecall.protocol.payloads import RunEnded, Waiting
+from surecall.store import recipients
 from surecall.toolkit.dingtalk import DingTalk
 from surecall.toolkit.mail import MAX_SUBJECT_CHARACTERS, Mail, require_address
 from surecall.toolkit.webhook import Webhook
@@ -21,7 +25,7 @@ Notifier = Callable[[Waiting], Awaitable[None]]
 
 _WAITING_FIELDS = {
     *("call_id", "kind", "tool", "agent", "tenant", "user", "workflow_id", "run_id"),
-    *("approvers", "confirmer", "quorum", "expires_at", "notice"),
+    *("approvers", "confirmer", "quorum", "expires_at", "notice", "ending"),
 }
 _ENDED_FIELDS = {"status", "agent", "tenant", "user", "workflow_id", "run_id"}
 _NO_MARKUP = str.maketrans("<>", "‹›")  # Slack and Feishu would take <!channel> or <at …> in a name for a mention
@@ -36,6 +40,12 @@ _WORDS = {
         "expires": "Expires: {}",
         "reminder": "Reminder: {}",
         "escalation": "Escalated: {}",
+        "approved": "Surecall: {} was approved",
+        "rejected": "Surecall: {} was rejected",
+        "happened": "Surecall: {} did happen",
+        "not_happened": "Surecall: {} did not happen",
+        "expired": "Surecall: {} has expired",
+        "withdrawn": "Surecall: {} was withdrawn",
         "completed": "Surecall: a run has completed",
         "limit_reached": "Surecall: a run has reached a limit",
         "cancelled": "Surecall: a run was cancelled",
@@ -51,6 +61,12 @@ _WORDS = {
         "expires": "截止时间：{}",
         "reminder": "再次提醒：{}",
         "escalation": "已升级：{}",
+        "approved": "Surecall：{} 已获批准",
+        "rejected": "Surecall：{} 已被拒绝",
+        "happened": "Surecall：{} 已确认生效",
+        "not_happened": "Surecall：{} 已确认未生效",
+        "expired": "Surecall：{} 已过期",
+        "withdrawn": "Surecall：{} 已撤回",
         "completed": "Surecall：任务已完成",
         "limit_reached": "Surecall：任务达到上限",
         "cancelled": "Surecall：任务已取消",
@@ -65,6 +81,45 @@ def link(call: Waiting) -> str:
     The page needs a login, and opening it decides nothing.
     """
     return f"{Settings().console_address}/calls/{call.call_id}"
+
+
+def with_ended(notifier: Callable[[Waiting], Any]) -> Callable[[Waiting], Any]:
+    """Makes a notifier also get the notice `ended`, once a call that it was told of no longer waits for a decision."""
+    asking = functools.partial(notifier)
+    vars(asking)["wants_ended"] = True
+    return asking
+
+
+def slack(
+    channel: str | Mapping[str, str], *, language: Language = "en", tenant: str | None = None, all_tenants: bool = False
+) -> Notifier:
+    """Has the console post each call as a card in a channel, or, given channels by role, in its approvers' own."""
+    return _cards("slack", channel, language, _tenant_filter(tenant, all_tenants))
+
+
+def dingtalk_card(
+    group: str | Mapping[str, str], *, language: Language = "en", tenant: str | None = None, all_tenants: bool = False
+) -> Notifier:
+    """The same as `slack`, for a group's `openConversationId`."""
+    return _cards("dingtalk", group, language, _tenant_filter(tenant, all_tenants))
+
+
+def _cards(service: str, to: str | Mapping[str, str], language: Language, concerns: Callable[[str], bool]) -> Notifier:
+    _require_language(language)
+    given = list(to.values()) if isinstance(to, Mapping) else [to]
+    if not given or not all(isinstance(each, str) and re.fullmatch(r"[^@\s]\S{0,199}", each.strip()) for each in given):
+        raise DeclarationError(f'{to!r}: give the id of a channel or a group, or ids by role, as in {{"finance": "…"}}')
+
+    async def notify(call: Waiting) -> None:
+        asked = recipients.of_call(call, call.user)
+        places = (
+            [to] if isinstance(to, str) else [each for role, each in to.items() if recipients.of_roles([role]) & asked]
+        )
+        if concerns(call.tenant) and not call.ending:
+            await queue_cards(call, service, {each.strip() for each in places}, language)
+
+    vars(notify)["service"] = service  # for `surecall doctor`
+    return notify
 
 
 def dingtalk(
@@ -97,12 +152,12 @@ def mail(
     by_role = {fold(role): _addresses(each) for role, each in to.items()} if isinstance(to, Mapping) else {}
 
     async def notify(call: Waiting) -> None:
-        recipients = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
-        if recipients and concerns(call.tenant):
+        addresses = everyone or sorted({each for role in call.approvers for each in by_role.get(fold(role), ())})
+        if addresses and concerns(call.tenant):
             subject, *facts = _lines(call, language)
             body = code_block("\n".join(facts)) + f"\n\n<{link(call)}>"
             with _again_if_in_doubt():
-                await server.send(recipients, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=_notice_id(call))
+                await server.send(addresses, clip(subject, MAX_SUBJECT_CHARACTERS), body, key=_notice_id(call))
 
     return notify
 
@@ -128,7 +183,11 @@ def webhook(
 
 def _of_call(call: Waiting, language: Language) -> tuple[str, list[str], dict[str, Any]]:
     data = call.model_dump(mode="json", include=_WAITING_FIELDS) | {"link": link(call)}
-    return _notice_id(call), _lines(call, language), {"type": "call.waiting", "data": data}
+    return (
+        _notice_id(call),
+        _lines(call, language),
+        {"type": "call.ended" if call.ending else "call.waiting", "data": data},
+    )
 
 
 def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str, Any]]:
@@ -145,7 +204,7 @@ def _of_end(run: RunEnded, language: Language) -> tuple[str, list[str], dict[str
 
 def _notice_id(call: Waiting) -> str:
     """The same for each attempt at one notice. A reminder has its own, or the receiver would drop it as a repeat."""
-    return digest(call.call_id, call.digest, call.notice_number)
+    return digest(call.call_id, call.digest, call.ending or call.notice_number)
 
 
 def _tenant_filter(tenant: str | None, all_tenants: bool) -> Callable[[str], bool]:
@@ -170,14 +229,14 @@ def _addresses(given: Sequence[str]) -> list[str]:
 
 
 def _lines(call: Waiting, language: Language) -> list[str]:
-    heading = _WORDS[language].get(call.notice, "{}").format(_WORDS[language][call.kind])
+    heading = _WORDS[language].get(call.notice, "{}").format(_WORDS[language][call.ending or call.kind])
     facts = {
         "tool": call.tool,
         "agent": call.agent,
         "tenant": call.tenant,
         "user": call.user,
         "approvers": " / ".join(call.approvers),
-        "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at else "",
+        "expires": f"{call.expires_at:%Y-%m-%d %H:%M} UTC" if call.expires_at and not call.ending else "",
     }
     return _facts(facts, {**_WORDS[language], "tool": heading})
 

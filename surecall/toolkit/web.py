@@ -38,6 +38,7 @@ async def exchange(
     timeout: float,
     post: bytes | None = None,
     headers: Mapping[str, str] | None = None,
+    method: str = "POST",
 ) -> tuple[int, dict[str, Any]]:
     """Sends a request, and returns the status and the reply's JSON object, which is empty if the reply was anything
     else.
@@ -59,7 +60,7 @@ async def exchange(
                 response = await client.get(target)
             else:
                 headers = {"Content-Type": "application/json", **(headers or {})}
-                response = await client.post(target, content=post, headers=headers)
+                response = await client.request(method, target, content=post, headers=headers)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise ToolError(f"{service} cannot be reached ({type(error).__name__}).", retryable=True) from None
     except (httpx2.HTTPError, TimeoutError) as error:

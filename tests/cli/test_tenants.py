@@ -16,6 +16,7 @@ WITHOUT_A_TENANT = {
     "init": "opens no store",
     "route": "opens no store",
     "lint": "opens no store",
+    "manifest": "opens no store",
     "worker": "serves every tenant",
     "console": "takes the tenant from each login",
     "migrate": "changes the tables, which all tenants share",
@@ -61,6 +62,7 @@ def attempts(agent, ended, open_run, approval, doubt, done, question, reference)
         "accounts list": [((), 0)],
         "accounts token": [(("wang",), 1)],
         "accounts roles": [(("wang", "--role", "admin"), 1)],
+        "accounts link": [(("wang", "--slack", "U1"), 1)],
         "accounts revoke": [(("wang",), 1)],
         "accounts remove": [(("wang",), 1)],
         "accounts add": [],  # it makes something, so it has a test of its own
