@@ -228,6 +228,7 @@ WORDINGS = {
     "card.approval.no": Wording("Reject", "拒绝"),
     "card.unknown_outcome.yes": Wording("It happened", "已生效"),
     "card.unknown_outcome.no": Wording("It did not happen", "未生效"),
+    "card.run_again": Wording("It did not happen: run it again", "未生效，再次执行"),
     "card.why": Wording("Why do you reject it? The assistant is told.", "拒绝的理由是什么？助手会得知。"),
     "card.edit": Wording("Edit", "修改"),
     "card.open": Wording("Open in Surecall", "在 Surecall 中打开"),

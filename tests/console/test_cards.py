@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from surecall import Approval, DeclarationError, Key, Limit, SurecallError, ToolError, notify, tool
+from surecall import Approval, DeclarationError, Key, Limit, OutcomeUnknown, SurecallError, ToolError, notify, tool
 from surecall.admin import telling
 from surecall.console import messengers, running
 from surecall.console.messengers import clicks, dingtalk, slack
@@ -225,6 +225,43 @@ async def test_a_write_in_doubt_keeps_its_card_after_its_run(shop, chat, console
     for _ in range(2):
         assert "recorded as not having happened" in await chat.press(card, root, "It did not happen")
     assert (await chat.card("root said that it did not happen.")).buttons == []
+
+
+async def test_a_doubt_about_an_approved_call_gets_a_new_card_and_people_may_change_their_minds(
+    serve, chat, console, member
+):
+    @tool(effect="dangerous", approval=Approval(approvers=["finance"], quorum=2))
+    def pay() -> str:
+        """Pay."""
+        tries.append(1)
+        if len(tries) == 1:
+            raise OutcomeUnknown("the line went dead")
+        return "paid"
+
+    tries, li, wang = [], await member("li", "finance"), await member("wang", "finance")
+    run = await (await serve(scripted([pay], notify=[chat.notifier("C1")]))).call_tool("pay", {})
+    for person in (li, wang):
+        await chat.press(await chat.card(), person, "Approve")
+    again, said = "It did not happen: run it again", "the line went dead"
+    for button, then in [(again, "li said that it did not happen"), ("It happened", "li said that it happened")] * 2:
+        assert "Counted" in await chat.press(await chat.card(said, 1), li, button)
+        said = then
+    assert "people disagree" in await chat.press(await chat.card(said, 1), wang, again)
+    await chat.press(await chat.card("wang said", 1), li, again)
+    assert (outcomes(await run.wait()), len(tries)) == (["ok"], 2)
+    await asyncio.gather(chat.card("There is a newer card"), chat.card("It has run.", 1))
+
+
+async def test_a_console_that_died_while_posting_holds_the_others_up_only_for_a_while(
+    shop, chat, temporal, database_url, store
+):
+    await (await shop.open(notify=[chat.notifier("C1")])).ask()
+    await eventually(lambda: store.write(followers.take, chat.name, 45))
+    async with running(temporal, database_url=database_url):
+        await eventually(lambda: chat.sockets)
+        assert (await store.write(followers.take, chat.name, 45), chat.cards) == (None, [])
+        store.skip_time(45)
+        await chat.card("ORD1")
 
 
 @on_both_services

@@ -91,7 +91,8 @@ class Service:
         event = json.loads(frame["data"])
         given = json.loads(event["content"])["cardPrivateData"].get("params", {})
         is_outsider = event.get("corpId") != self._settings.dingtalk_corp_id
-        value, why = str(given.get("value", "")), str(given.get("reason") or "")
+        value = str(given.get("value")) if given.get("answer") in ("yes", "no") else ""  # a template can be edited
+        why = str(given.get("reason") or "")
         click = Click(event["userId"], is_outsider, event["outTrackId"], value, given.get("answer") == "yes", why)
         taking = asyncio.ensure_future(take(click))
         is_told = bool((await asyncio.wait([taking], timeout=ANSWER_SECONDS))[0])

@@ -74,7 +74,8 @@ def faces_of(connection: Connection, card: Follower, url: str) -> Faces | None:
     whole = replace(brief, lines=[*brief.lines, *said(*_details(shown))], status=said(*status))
     if is_open:
         turn = sum(bool(each.data.get("accepted")) for each in found.records.of("decision"))
-        whole = replace(whole, yes=word(f"{call.kind}.yes"), no=word(f"{call.kind}.no"))
+        no = "run_again" if call.kind == "unknown_outcome" and not call.has_ended else f"{call.kind}.no"
+        whole = replace(whole, yes=word(f"{call.kind}.yes"), no=word(no))
         whole = replace(whole, value=f"{card.id}.{call.digest}.{call.kind}.{turn}")
     if is_open and call.kind == "approval":
         edit = [(word("edit"), f"{url}/calls/{call.call_id}/edit")] if call.parameters else []
