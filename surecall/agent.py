@@ -30,7 +30,14 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
-TIMEOUTS = ("model_timeout", "idle_timeout", "unknown_outcome_timeout", "question_timeout", "outage_timeout")
+TIMEOUTS = (
+    "model_timeout",
+    "idle_timeout",
+    "approval_timeout",
+    "unknown_outcome_timeout",
+    "question_timeout",
+    "outage_timeout",
+)
 BUILT_IN_TOOLS = ("read_result", "search_tools", "final_answer")
 
 
@@ -56,6 +63,7 @@ class Agent:
     context_tokens: int | None = None  # None takes the model's
     model_timeout: Duration = 300
     idle_timeout: Duration = 86400
+    approval_timeout: Duration = 7 * 86400  # of an approval with no `expires`
     unknown_outcome_timeout: Duration = 86400
     question_timeout: Duration = 86400
     outage_timeout: Duration = 900

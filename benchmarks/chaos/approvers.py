@@ -42,7 +42,7 @@ class Approvers:
             about = {"visit": item.workflow_id, "call": item.call_id, "verdict": verdict, "edit": edit}
             self.decisions.append(decision := {**who, **seen, **about, "at": time.time(), "answer": "unknown"})
             try:
-                run = self._client.run(item.workflow_id)
+                run = self._client.run(item.workflow_id, tenant=item.tenant)
                 reply = await run.decide(item.call_id, verdict, arguments=edit, digest=item.digest, **who)
             except (SurecallError, RPCError):  # the call is still listed, and so is answered again
                 return

@@ -64,7 +64,9 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
     async def settle(item):
         verdict = "happened" if await cluster.was_paid(item.arguments["reference"]) else "not_happened"
         with contextlib.suppress(SurecallError):  # it is still listed, and so is answered again
-            reply = await client.run(item.workflow_id).decide(item.call_id, verdict, by="approver", digest=item.digest)
+            reply = await client.run(item.workflow_id, tenant=item.tenant).decide(
+                item.call_id, verdict, by="approver", digest=item.digest
+            )
             cluster.suffered["doubts settled"] += reply.state != "refused"
 
     async def kill_workers():

@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 import unicodedata
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from surecall.protocol.limits import too_deep
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_THE_REQUEST = ("user", "tenant", "roles", "stream")
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
 
@@ -69,6 +71,20 @@ def fits_a_float(number: str | Decimal) -> bool:
 def float_or_text(number: str) -> float | str:
     """For `parse_float`. A number that would be rounded stays text, so that the check of arguments sees its digits."""
     return float(number) if fits_a_float(number) else number
+
+
+def loads_exactly(data: str | bytes) -> Any:
+    return json.loads(data, parse_float=float_or_text, parse_constant=_no_constant)
+
+
+def _no_constant(name: str) -> NoReturn:
+    raise json.JSONDecodeError(f"{name} is not a number", name, 0)
+
+
+def request_marks(request: Mapping[str, Any]) -> dict[str, str]:
+    """A digest of each field that tells one request from another. A retry may have other roles, or not stream."""
+    given = {name: value for name, value in request.items() if value and (name, value) != ("tool_choice", "auto")}
+    return {name: digest(value)[:16] for name, value in given.items() if name not in _NOT_THE_REQUEST}
 
 
 def abridged(value: Any) -> Any:

@@ -14,6 +14,7 @@ from surecall.activities.calls.outcomes import end_call
 from surecall.activities.calls.planning import local_call_id, plan, plan_edit, with_new_facts
 from surecall.activities.calls.report import settle_child, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, caller_of, new_write, record_result
+from surecall.activities.first_results import find_first
 from surecall.activities.runtime import Runtime, once
 from surecall.core.write import EVERY_REVISION, Asked, Confirmed
 from surecall.core.write import Withdraw as WithdrawApproval
@@ -29,6 +30,7 @@ from surecall.protocol.messages import (
     Closed,
     CloseRun,
     FindArrival,
+    FirstResult,
     Note,
     Noted,
     Opened,
@@ -42,7 +44,7 @@ from surecall.protocol.payloads import Attachment, Decision, DecisionReply, Outp
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
-from surecall.store import deferrals, journal, ledger, pending, runs, transcript
+from surecall.store import deferrals, earlier_runs, journal, ledger, pending, runs, transcript
 from surecall.store.arguments import load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
@@ -79,12 +81,16 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     run, agent, undone = request.run, runtime.agent.name, None
     inherited: dict[str, Any] = {}
     if request.kind == "undo":
-        undone = await find_ended_run(runtime, run.id, None if request.any_tenant else run.tenant)
+        undone = await find_ended_run(runtime, run.id, run.tenant)
         context = await runtime.store.read(runs.context, undone.id)
         inherited = {"tenant": undone.tenant, "context": context | run.context}
         run = run.model_copy(update={"id": undone.id, **inherited})
 
-    def save(connection: Connection) -> list[transcript.StoredMessage]:
+    is_new_request = not (undone or request.parent or request.is_reset or request.is_repeated)
+
+    def save(connection: Connection) -> list[transcript.StoredMessage] | FirstResult:
+        if is_new_request and (first := find_first(connection, request, _workflow_id(), agent)):
+            return first
         work, text, parent = UnitOfWork(run, agent, once()), request.message, request.parent
         if parent is not None:
             text = load_arguments(connection, parent.run.id, parent.call).input["request"]
@@ -95,7 +101,8 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         elif not run.dry_run and not runs.begin_undo(connection, undone):
             raise SurecallError(f"run {request.run.id} has just been resumed: cancel it or let it end, then undo it")
         who = {name: value for name, value in principal_of(run).items() if name != "context"}  # it may hold secrets
-        work.record(records.Started(workflow_id=_workflow_id(), agent=agent, type=request.kind, **who))
+        asked = earlier_runs.request_digest(connection, run.id, request.marks) if is_new_request else None
+        work.record(records.Started(workflow_id=_workflow_id(), agent=agent, type=request.kind, request=asked, **who))
         if request.history:
             work.record(
                 records.History(message_ids=[work.earlier_line(it) for it in request.history if it.text.strip()])
@@ -108,6 +115,8 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         return work.messages
 
     messages = await runtime.store.write(save)
+    if isinstance(messages, FirstResult):
+        return Opened(first=messages)
     if not request.attachments:  # those are read from the store
         runtime.windows.expect(messages)
     *history, message_id = [message.id for message in messages] or [""]

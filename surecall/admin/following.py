@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection
-from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
+from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 
 from surecall.store import audit, runs, stream_chunks
 from surecall.store.tenants import TenantStore
@@ -50,20 +50,33 @@ class _Cursor:
         return sorted(events, key=lambda event: event.at)
 
 
+async def _first_run(handle: WorkflowHandle[Any, Any], run_id: str) -> str:
+    """The earlier run whose result the workflow gave, if it did."""
+    try:
+        report = await handle.result()
+    except WorkflowFailureError as error:
+        report = next(iter(getattr(error.cause, "details", ())), {})
+    return first if (first := str(report.get("run_id", ""))) != run_id else ""
+
+
 async def follow(handle: WorkflowHandle[Any, Any], database_url: str | None) -> AsyncIterator[Event]:
     described = await handle.describe()
     run_id = described.raw_info.first_run_id or described.run_id
     cursor = _Cursor(run_id, described.id if described.workflow_type == "ResumeRun" else "")
     asked, is_open = time.monotonic(), described.status == WorkflowExecutionStatus.RUNNING
+    has_events = False
     async with TenantStore.open(None, database_url) as store:  # it reads only the run that the handle names
         while True:
             events = await store.read(cursor.new_events)
+            has_events |= bool(events)
             for event in events:
                 yield event
             if events and not any(event.kind == "ended" for event in events):
                 continue
-            if not is_open and not events:
+            if not is_open and not events and (has_events or not (run_id := await _first_run(handle, run_id))):
                 return
+            if not is_open and not events:
+                cursor = _Cursor(run_id, "")
             await asyncio.sleep(_POLL_SECONDS)
             if events or time.monotonic() - asked > _ASK_TEMPORAL_SECONDS:
                 asked, is_open = time.monotonic(), (await handle.describe()).status == WorkflowExecutionStatus.RUNNING

@@ -5,10 +5,10 @@ import contextlib
 import time
 from typing import Annotated, Any
 
-import pydantic_core
 import typer
 from sqlalchemy import Connection, select
 
+from surecall._utils.text import loads_exactly
 from surecall.cli.connection import connect, with_local_server
 from surecall.cli.options import agent_name
 from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
@@ -100,6 +100,6 @@ def _agent_that_waits(connection: Connection, reference: str) -> str:
 
 
 def _value(text: str | None) -> Any:
-    with contextlib.suppress(ValueError):
-        return pydantic_core.from_json(text or "", allow_inf_nan=False)
+    with contextlib.suppress(ValueError, RecursionError):
+        return loads_exactly(text or "")
     return text

@@ -6,9 +6,9 @@ import shlex
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
-import pydantic_core
 import typer
 
+from surecall._utils.text import loads_exactly
 from surecall.admin import keys_and_limits
 from surecall.admin.keys_and_limits import LimitTotal
 from surecall.cli.options import Operator
@@ -109,8 +109,8 @@ def _name(tenant: str, tool: str, assignments: list[str]) -> str:
             raise SurecallError(f"{assignment} names no parameter: write NAME=VALUE, such as order_id={assignment}")
         values[parameter.strip()] = text
         if text == "null" or text.startswith(("[", "{", '"')):
-            with contextlib.suppress(ValueError):
-                values[parameter.strip()] = pydantic_core.from_json(text, allow_inf_nan=False)
+            with contextlib.suppress(ValueError, RecursionError):
+                values[parameter.strip()] = loads_exactly(text)
     return key_resource(tenant, tool.strip(), values)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import pydantic_core
 import typer
 
 from surecall._utils.durations import parse_duration
+from surecall._utils.text import loads_exactly
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 
@@ -32,8 +32,8 @@ def read_context(options: Sequence[str]) -> dict[str, Any]:
         name, equals, value = option.partition("=")
         if option.lstrip().startswith("{"):
             try:
-                context |= pydantic_core.from_json(option, allow_inf_nan=False)
-            except (ValueError, TypeError) as error:
+                context |= loads_exactly(option)
+            except (ValueError, TypeError, RecursionError) as error:
                 raise SurecallError(f"--context is not a JSON object: {error}") from None
         elif equals and name.strip():
             context[name.strip()] = value

@@ -131,8 +131,6 @@ def say_writes(report: RunReport | None) -> None:
     if report is None:
         return
     happened = [f"✓ {call.tool} {clip(dumps(call.arguments), _LINE_CHARS)}" for call in report.writes]
-    if report.writes_omitted:
-        happened.append(f"… and {report.writes_omitted} more, which `surecall audit` shows")
     sections = {
         "Writes that happened": happened,
         "Repeats, which did not run again": [f"= {call_line(call)}" for call in report.calls if call.repeat_of],
@@ -145,6 +143,7 @@ def say_writes(report: RunReport | None) -> None:
     for title, lines in sections.items():
         if lines:
             say_lines([f"{title}:", *(f"  {line}" for line in lines)])
+    say_lines([report.note] if report.note else [])
 
 
 def report_of(ending: RunResult | RunFailed) -> RunReport | None:

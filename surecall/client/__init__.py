@@ -1,7 +1,6 @@
 """A thin, typed way to start and steer runs. It adds nothing that a plain Temporal client cannot do."""
 
 import asyncio
-import contextlib
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -47,7 +46,7 @@ class Client:
         attachments: Attachments = (),
         dry_run: bool = False,
     ) -> Run:
-        """Starts a run. Starting twice with the same `id` gives one run, even after it has ended."""
+        """Starts a run. The same request under the same `id` gives the same run, and any other is an error."""
         who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
         flags = {"keep_open": keep_open, "read_only": read_only, "undo_on_failure": undo_on_failure, "stream": stream}
         said = {"message": message, "attachments": attachments, "history": history, "tool_choice": tool_choice}
@@ -96,24 +95,20 @@ class Client:
         *,
         user: str = "",
         roles: Sequence[str] = (),
-        tenant: str | None = None,
+        tenant: str = "",
         context: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> Run:
         """Takes back the writes of a run that has ended, from the last to the first.
 
-        It inherits that run's tenant and context. With `tenant`, the run must be that tenant's.
+        The run must be the `tenant`'s. The undo inherits its context.
         """
         request = payload(UndoRequest, run=id, user=user, roles=roles, tenant=tenant, context=context, dry_run=dry_run)
         return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", tenant or "")
 
-    async def resume(self, id: str, *, tenant: str | None = None, by: str = "") -> Run:
+    async def resume(self, id: str, *, tenant: str = "", by: str = "") -> Run:
         """Carries on a run that failed or reached a limit. Asked again, it gives the same run, unless that failed."""
         request = payload(ResumeRequest, run=id, tenant=tenant, by=by)
-        if tenant is None:
-            with contextlib.suppress(SurecallError):  # `id` may be a `run_id`
-                tenant = await self.run(id).tenant()
-                request = payload(ResumeRequest, run=id, tenant=tenant or None, by=by)
         return await self._start("ResumeRun", request, f"resume-{id}", f"resume {id}", tenant or "")
 
     async def complete(
@@ -140,17 +135,14 @@ class Client:
         except temporalio.client.WorkflowFailureError as failure:
             raise SurecallError(f"the completion was not taken: {getattr(failure.cause, 'message', failure)}") from None
 
-    def run(self, id: str, *, tenant: str | None = None) -> Run:
-        """Returns a run that was started earlier.
-
-        With `tenant`, another tenant's run behaves as if it did not exist.
-        """
-        return Run(self._temporal, id, tenant)
+    def run(self, id: str, *, tenant: str = "") -> Run:
+        """Returns a run that was started earlier. Another tenant's behaves as if it did not exist."""
+        return Run(self._temporal, id, tenant or "")
 
     async def _start(self, workflow: str, request: RawValue, id: str | None, title: str, tenant: str) -> Run:
         id = id or self._new_id()
         await start(self._temporal, self._agent, workflow, request, id, title, tenant)
-        return self.run(id)
+        return Run(self._temporal, id)
 
     def _new_id(self) -> str:
         return f"{self._agent}-{uuid.uuid4().hex[:16]}"

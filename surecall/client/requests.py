@@ -1,5 +1,7 @@
 """Checking a request, and starting its workflow."""
 
+import contextlib
+import functools
 import json
 import sys
 from typing import Any
@@ -10,14 +12,14 @@ from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from surecall._utils.markup import summary
-from surecall.admin.requests import require_same_request
+from surecall.admin.requests import refusal_of, require_same_owner, require_same_request
 from surecall.protocol.errors import InvalidRequest
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 from surecall.protocol.packing import fair_share, pack
 from surecall.protocol.payloads import Completion, explain
+from surecall.store.executions import describe, is_running
 
 _REUSE = {
-    "ToolSession": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
     "UndoRun": WorkflowIDReusePolicy.ALLOW_DUPLICATE,
     "ResumeRun": WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
 }
@@ -28,20 +30,25 @@ async def start(
 ) -> None:
     """Starts a workflow.
 
-    If one already has this id, that is accepted as long as it was started with the same request.
+    If one already has this id, that is accepted as long as it was started with the same request. Once Temporal has
+    forgotten the id, the worker makes that check.
     """
-    try:
-        await _traced(temporal).start_workflow(
-            workflow,
-            request,
-            id=id,
-            task_queue=agent,
-            id_reuse_policy=_REUSE.get(workflow, WorkflowIDReusePolicy.REJECT_DUPLICATE),
-            static_summary=summary(title),
-            priority=fair_share(tenant),
-        )
-    except WorkflowAlreadyStartedError:
-        await require_same_request(temporal, id, workflow, json.loads(request.payload.data))
+    asked, reuse = json.loads(request.payload.data), _REUSE.get(workflow, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+    options: dict[str, Any] = {"id": id, "task_queue": agent, "static_summary": summary(title)}
+    begin = functools.partial(
+        _traced(temporal).start_workflow, workflow, request, priority=fair_share(tenant), **options
+    )
+    with contextlib.suppress(WorkflowAlreadyStartedError):
+        await begin(id_reuse_policy=reuse)
+        return
+    is_refused = await refusal_of(temporal, id) is not None
+    if is_refused or (workflow == "ToolSession" and not is_running(await describe(temporal, id))):
+        if not is_refused:
+            await require_same_owner(temporal, id, workflow, agent, asked)
+        with contextlib.suppress(WorkflowAlreadyStartedError):
+            await begin(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+            return
+    await require_same_request(temporal, id, workflow, agent, asked)
 
 
 def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:

@@ -17,7 +17,7 @@ from temporalio.client import (
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall.admin.requests import require_same_request
+from surecall.admin.requests import refusal_of, require_same_request
 from surecall.client.requests import payload, start
 from surecall.client.run import ANSWER_WITHIN, Attachments, Run
 from surecall.protocol.errors import SEND_AGAIN, SurecallError
@@ -53,7 +53,9 @@ class Session(Run):
         """Calls go only to the execution that was checked here, even if someone else takes the id later."""
         await start(self._temporal, self._agent, "ToolSession", self._request, self.id, SESSION_TITLE, self._own_tenant)
         described = await self._handle.describe()
-        await require_same_request(self._temporal, self.id, "ToolSession", json.loads(self._request.payload.data))
+        await require_same_request(
+            self._temporal, self.id, "ToolSession", self._agent, json.loads(self._request.payload.data)
+        )
         first = described.raw_info.first_run_id or None
         self._updates = self._temporal.get_workflow_handle(self.id, first_execution_run_id=first)
 
@@ -133,6 +135,8 @@ class Session(Run):
                 if error.status not in _TRANSIENT_STATUSES:
                     raise
                 if error.status == RPCStatusCode.NOT_FOUND:
+                    if refusal := await refusal_of(self._temporal, self.id, self._updates.first_execution_run_id):
+                        raise SurecallError(refusal) from None
                     await self.open()
             await asyncio.sleep(min(0.02 * 2 ** min(tries, 6), 1))
         raise SurecallError(f"session {self.id} does not take the call: {cause}")

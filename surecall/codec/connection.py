@@ -12,7 +12,7 @@ from temporalio.service import ConnectConfig, ServiceClient
 from surecall.codec.failures import EncodedFailures
 from surecall.codec.loading import configured_codec
 from surecall.protocol.errors import SurecallError, UnreadablePayload
-from surecall.protocol.packing import readable_data
+from surecall.protocol.packing import CAME_UNENCODED, FORMAT, readable_data
 
 _PAGE_SIZE = 8  # batches of history events, enough to include the record of a run's first step
 _STOCK_FAILURES = (converter.DefaultFailureConverter, converter.DefaultFailureConverterWithEncodedAttributes)
@@ -92,7 +92,13 @@ class _CheckedCodec(converter.PayloadCodec, converter.WithSerializationContext):
             raise UnreadablePayload(f"SURECALL_CODEC cannot decode a run's data ({cause})") from None
         for payload in decoded:
             readable_data(payload)
-        return decoded
+        return [await self._marked(each) if each in payloads else each for each in decoded]
+
+    async def _marked(self, payload: Payload) -> Payload:
+        """A codec that only compresses may leave a small payload as it is, and that one is not marked."""
+        if self.codec is None or FORMAT in payload.metadata or await self.codec.encode([payload]) == [payload]:
+            return payload
+        return Payload(metadata={**payload.metadata, CAME_UNENCODED: b""}, data=payload.data)
 
 
 @dataclasses.dataclass

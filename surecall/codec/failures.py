@@ -1,9 +1,10 @@
 """Encoding the failures that are sent to Temporal."""
 
 from temporalio.api.failure.v1 import Failure
-from temporalio.converter import DefaultFailureConverterWithEncodedAttributes, PayloadConverter
+from temporalio.converter import DefaultFailureConverter, DefaultFailureConverterWithEncodedAttributes, PayloadConverter
+from temporalio.exceptions import ApplicationError
 
-from surecall.protocol.errors import UnreadablePayload
+from surecall.protocol.errors import UNENCRYPTED, UnreadablePayload
 
 
 def unreadable_behind(error: BaseException | None) -> UnreadablePayload | None:
@@ -20,5 +21,8 @@ class EncodedFailures(DefaultFailureConverterWithEncodedAttributes):
     def to_failure(self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure) -> None:
         if unreadable := unreadable_behind(exception):  # not encoded, since other workers may lack this one's key
             failure.message, failure.application_failure_info.type = str(unreadable), UnreadablePayload.__name__
+        elif isinstance(exception, ApplicationError) and exception.type == UNENCRYPTED:  # its reader has no key
+            DefaultFailureConverter().to_failure(exception, payload_converter, failure)
+            failure.stack_trace = ""
         else:
             super().to_failure(exception, payload_converter, failure)

@@ -1,7 +1,6 @@
 """Finding the codec that `SURECALL_CODEC` names."""
 
 import functools
-import logging
 import os
 import pkgutil
 import sys
@@ -21,9 +20,7 @@ def configured_codec() -> PayloadCodec | None:
 @functools.lru_cache(maxsize=1)  # making a codec may ask a key service
 def _load(setting: str, keys: str) -> PayloadCodec | None:
     if not setting:
-        if keys:
-            logging.getLogger("surecall").warning("%s is set, but not SURECALL_CODEC=%s", KEYS_SETTING, READY_CODEC)
-        return None
+        return _load(READY_CODEC, keys) if keys.strip() else None
     if ":" not in setting:
         raise SurecallError(f"SURECALL_CODEC does not name a codec: write module:name, such as {READY_CODEC}")
     if os.getcwd() not in sys.path:

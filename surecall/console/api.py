@@ -12,6 +12,7 @@ from surecall.console import deciding
 from surecall.console.access import SignedIn
 from surecall.console.cards import Card, Inbox, inbox_of
 from surecall.console.deciding import MOST_AT_ONCE, CallChoice, Choice, PathId
+from surecall.console.exact_json import ExactRoute
 from surecall.console.rendering import render
 from surecall.protocol.payloads import Completion, CompletionReply, Consequence, DecisionReply
 from surecall.store import inbox, runs
@@ -24,7 +25,7 @@ CALLBACK = "callback"  # the role of an account that may complete calls
 Cursor = Annotated[str, Query(pattern=inbox.CURSOR, description="The field next of the page before.")]
 Wait = Annotated[float, Query(ge=0, le=60, description="Seconds to wait for the run's answer, before it is queued.")]
 
-router = APIRouter()
+router = APIRouter(route_class=ExactRoute)
 
 
 def _inbox_filters(agent: inbox.Text = "", tool: inbox.Text = "", user: inbox.Text = "") -> inbox.Filters:

@@ -1,5 +1,6 @@
 """Starting runs and talking to them in a person's name: one set of rules for the chat page and the API."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +11,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionDescription
 
-from surecall._utils.text import digest, fold
+from surecall._utils.text import digest, fold, request_marks
 from surecall.admin.requests import first_request
 from surecall.client import Client, Run
+from surecall.client.requests import payload
 from surecall.console import controls
 from surecall.console.access import Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
 from surecall.console.deciding import NOT_FOUND
-from surecall.protocol.payloads import SaySignal
-from surecall.store import audit, executions, inbox, runs
+from surecall.protocol.errors import IdConflict
+from surecall.protocol.payloads import RunRequest, SaySignal
+from surecall.store import audit, earlier_runs, executions, inbox, runs
 from surecall.store.accounts import Person
 from surecall.store.audit import Record
 from surecall.store.recipients import ADMIN
@@ -30,8 +33,6 @@ NOT_YOUR_RUN = "Only the person who started a run can talk to it."
 ID_TAKEN = "You have already used this id for another request."
 NOT_LISTENING = "This run asks no such question, and takes no further message."
 SERVICE = "service"  # the role of an account whose word on a run's `context` is trusted
-
-_MODES = ("keep_open", "read_only", "dry_run", "undo_on_failure", "context")
 
 ChosenId = Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")]
 
@@ -168,13 +169,17 @@ async def start(visit: Visit, agent: str, chosen: str, message: str, **options: 
         visit.require(SERVICE)
     person, temporal, id = visit.person, visit.site.temporal, workflow_id(visit.person, chosen)
     who: dict[str, Any] = {"user": person.name, "roles": person.roles, "tenant": person.tenant}
-    await Client(temporal, agent).start(message, id=id, stream=True, **who, **options)
-    conversation, (_, request) = await find(visit, id), await first_request(temporal, id)
-    modes_agree = all((request.get(name) or None) == (options.get(name) or None) for name in _MODES)
-    is_in_sight = "message" in request  # until a continue-as-new
-    if conversation.agent != agent or (is_in_sight and not (request["message"] == message and modes_agree)):
+    marks = request_marks(json.loads(payload(RunRequest, message=message, **options).payload.data))
+    first = await visit.store.read(runs.latest_of_workflow, id)
+    is_same = await visit.store.read(earlier_runs.is_same_request, first, marks) if first else None
+    if first and (is_same is False or first.agent != agent):
         raise HTTPException(409, ID_TAKEN)
-    return conversation
+    try:
+        if not is_same:  # else Temporal may have forgotten the id, and would start a workflow
+            await Client(temporal, agent).start(message, id=id, stream=True, **who, **options)
+    except IdConflict:
+        raise HTTPException(409, ID_TAKEN) from None
+    return await find(visit, id)
 
 
 def _require_open(visit: Visit, agent: str) -> None:

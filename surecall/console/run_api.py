@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import uuid
 from typing import Annotated, Any, Literal
 
@@ -9,25 +10,31 @@ from ag_ui import core as ui
 from fastapi import APIRouter, Body, Header, HTTPException, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field, ValidationError
+from sqlalchemy import Connection
 
+from surecall.activities.first_results import result_of
 from surecall.client import RunFailed
 from surecall.console import ag_ui_runs, conversations
 from surecall.console.access import SignedIn
 from surecall.console.api import problems
 from surecall.console.controls import HAS_ENDED
 from surecall.console.conversations import ChosenId, Progress
+from surecall.console.exact_json import ExactRoute
 from surecall.console.streams import EventStream, Follower, respond
 from surecall.protocol.limits import MAX_HISTORY_LINES
 from surecall.protocol.payloads import Name, RunReport, RunStatus, Say, SaySignal, Utterance, explain
-from surecall.store import executions
+from surecall.store import executions, transcript
+from surecall.store.runs import StoredRun
+from surecall.workflows.first_result import AlreadyRun
+from surecall.workflows.result import for_hooks
 
-NO_HISTORY = "Temporal no longer has this run's result. Its page and its events are still here."
+NO_HISTORY = "This run recorded no end, and Temporal no longer has it. Its page and its events are still here."
 
 _ANY = problems(401, 404, 422, 503)
 _CHANGES = problems(401, 403, 404, 409, 422, 503)
 _OUTPUT_SECONDS = 15  # a very large output is read through a worker
 
-router = APIRouter()
+router = APIRouter(route_class=ExactRoute)
 
 
 class NewRun(Say):
@@ -112,7 +119,9 @@ async def get_result(
     own = conversation.execution
     latest = own and await executions.describe(visit.site.temporal, own.id)
     if not own or not latest or latest.raw_info.first_run_id != own.raw_info.first_run_id:  # the id was used again
-        raise HTTPException(409, NO_HISTORY)
+        if conversation.stored is None or conversation.stored.status == "open":
+            raise HTTPException(409, NO_HISTORY)
+        return JSONResponse((await visit.store.read(_from_store, conversation.stored)).model_dump(mode="json"))
     with contextlib.suppress(TimeoutError):
         try:
             result = await asyncio.wait_for(conversation.run.wait(), wait if conversation.is_open else _OUTPUT_SECONDS)
@@ -123,6 +132,13 @@ async def get_result(
             ending = Ending(**dict(failure.report), status="failed", answer=str(failure))
         return JSONResponse(ending.model_dump(mode="json"))
     return JSONResponse((await (await conversation.again()).progress()).model_dump(mode="json"), 202)
+
+
+def _from_store(connection: Connection, run: StoredRun) -> Ending:
+    first = AlreadyRun(result_of(connection, run))
+    state, ended = first.state, for_hooks(first.state, first.ending, run.workflow_id, run.agent)
+    whole = state.output_handle and transcript.load_artifact(connection, run.id, state.output_handle)
+    return Ending(**dict(ended), output=json.loads(whole) if whole else state.output)
 
 
 @router.get("/api/runs/{run}/events", response_class=EventStream, responses=_ANY, operation_id="followRun")

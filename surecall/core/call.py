@@ -461,7 +461,9 @@ def _expiry(call: Call) -> float | None:
 
 
 def _new_approval(call: Call, context: Context) -> AwaitingApproval:
-    expires_at = _after(context, _expiry(call) or context.settings.approval_timeout)
+    usual = context.settings.approval_timeout  # those to whom it is escalated get the whole of that too
+    usual = usual and usual + max((rule.escalate_after or 0 for rule in call.rules), default=0)
+    expires_at = _after(context, _expiry(call) or usual)
     return AwaitingApproval(began_at=context.now, expires_at=expires_at)
 
 

@@ -8,6 +8,7 @@ STORE_UNAVAILABLE = "StoreUnavailable"
 SEND_AGAIN = "SendAgain"  # a session is about to end, or to continue as new
 RUN_FAILED = "RunFailed"
 BAD_REQUEST = "BadRequest"
+UNENCRYPTED = "Unencrypted"
 
 
 class SurecallError(Exception):
@@ -20,6 +21,13 @@ class DeclarationError(SurecallError):
 
 class InvalidRequest(SurecallError):
     """What a client was given to send is malformed or too large, so it was not sent."""
+
+
+class IdConflict(SurecallError):
+    """An id was used before, by someone else or for something else."""
+
+    def __init__(self, id: str, how: str) -> None:
+        super().__init__(f"conflict: the id {id} was already used {how}. Use a new id")
 
 
 class NotSent(SurecallError):

@@ -53,11 +53,38 @@ class OpenRun(HistoryModel):
     parent: Parent | None = None
     history: list[Utterance] = []
     is_reset: bool = False  # the store must then know the run already
-    any_tenant: bool = False  # set for an undo that names no tenant
+    marks: dict[str, str] = {}  # of the request, which is compared with any earlier one under its id
+    is_repeated: bool = False  # by a cron schedule, under one id
     attachments: list[Attachment] = []
 
 
+class Closed(Seal, HistoryModel):
+    """The seal of a run's audit, with the ledger's list of its writes and its child agents' writes."""
+
+    writes: list[CallRecord] | None = None  # those that happened
+    writes_omitted: int = 0
+    in_doubt: list[CallRecord] = []
+    not_reached: list[CallRecord] = []  # by an undo that ended early
+
+
+class FirstResult(HistoryModel):
+    """How a run ended, as the store has it."""
+
+    run_id: str
+    status: str
+    reason: str
+    usage: Usage
+    closed: Closed
+    calls: list[CallRecord] = []
+    calls_omitted: int = 0
+    failed_writes: list[CallRecord] = []
+    answer: str = ""
+    output: Any = None
+    output_handle: str = ""
+
+
 class Opened(HistoryModel):
+    first: FirstResult | None = None  # set if the same request was made before, so that nothing is opened
     settings: RunSettings = Field(default_factory=RunSettings)
     message_id: str = ""
     run_id: str = ""  # of the run to undo
@@ -98,15 +125,6 @@ class ModelFailure(HistoryModel):
 
     outage: bool = False  # the same request may work later
     retry_after: float | None = None  # the seconds that the provider asked for
-
-
-class Closed(Seal, HistoryModel):
-    """The seal of a run's audit, with the ledger's list of its writes and its child agents' writes."""
-
-    writes: list[CallRecord] | None = None  # those that happened
-    writes_omitted: int = 0
-    in_doubt: list[CallRecord] = []
-    not_reached: list[CallRecord] = []  # by an undo that ended early
 
 
 class ModelReply(HistoryModel):

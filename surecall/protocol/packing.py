@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _PLAIN_ENCODINGS = {b"", b"json/plain", b"json/protobuf", b"binary/null", b"binary/plain", b"binary/protobuf"}
 FORMAT = "surecall-format"  # a payload's metadata has this key from release 0.3 on
+CAME_UNENCODED = "surecall-unencoded"  # a codec adds this key to a payload that it would have encoded
 _PUBLIC = {"encoding": b"json/plain"}
 _INTERNAL = {**_PUBLIC, FORMAT: b"3"}
 

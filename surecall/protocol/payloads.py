@@ -116,14 +116,14 @@ class UndoRequest(Caller):
     """Starts `UndoRun`."""
 
     run: Name  # its workflow id, or the `run_id` of its result
-    tenant: Tenant | None = None  # None takes the run's own
+    tenant: Tenant = ""
 
 
 class ResumeRequest(Incoming):
     """Starts `ResumeRun`. The run goes on for its own user, with its own roles and context."""
 
     run: Name  # its workflow id, or the `run_id` of its result
-    tenant: Tenant | None = None  # None takes the run's own
+    tenant: Tenant = ""
     by: Annotated[str, StringConstraints(max_length=256)] = ""  # for the audit
 
 
@@ -325,6 +325,7 @@ class RunReport(BaseModel):
     writes: list[CallRecord] = []  # each write that happened, child agents' included
     writes_omitted: int = 0
     not_undone: list[CallRecord] = []
+    note: str = ""  # if a list is cut: how much it lacks, and where that is
     run_id: str = ""  # the run's id in the store, whose audit has every call and the whole answer
     seal: Seal | None = None
 

@@ -42,6 +42,7 @@ class Started(Record, kind="started", kept="workflow_id agent type roles read_on
     read_only: bool
     dry_run: bool
     tenant: str
+    request: str | None = None  # a salted digest, by which a retry is recognised
 
 
 class Ended(Record, kind="ended", kept="status usage"):
@@ -114,6 +115,8 @@ class ModelFailed(Record, kind="model_failed", kept="model attempt"):
 
 class Answered(Record, kind="answered"):
     answer: str
+    output: Any = None
+    made_good: list[str] | None = None
 
 
 # A call
@@ -160,6 +163,7 @@ class Settled(Record, kind="settled", kept="outcome repeat_of"):
     message: str | None = None
     cause: Reason | None = None
     repeat_of: str | None = None
+    direct: dict[str, Any] | None = None  # where a direct call's output is stored
 
 
 class Told(Record, kind="told"):

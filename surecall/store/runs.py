@@ -45,6 +45,9 @@ class StoredRun:
 
 
 COLUMNS = [runs.c[name] for name in StoredRun.__annotations__]
+_OF_WORKFLOW = (
+    select(*COLUMNS).where(runs.c.workflow_id == bindparam("workflow")).order_by(runs.c.started_at.desc()).limit(1)
+)
 
 
 def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, request: str) -> None:
@@ -113,6 +116,11 @@ def find(connection: Connection, name: str) -> StoredRun | None:
     """By run id, or the latest run of a workflow id."""
     query = select(*COLUMNS).where(_is_named(name))
     row = connection.execute(query.order_by(runs.c.started_at.desc()).limit(1)).first()
+    return StoredRun(*row) if row else None
+
+
+def latest_of_workflow(connection: Connection, workflow_id: str) -> StoredRun | None:
+    row = connection.execute(_OF_WORKFLOW, {"workflow": workflow_id}).first()
     return StoredRun(*row) if row else None
 
 

@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall._utils.text import abridged, clip, digest
+from surecall._utils.text import abridged, clip, digest, request_marks
 from surecall.protocol import records
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.messages import Closed, CloseRun, Note, Noted, Opened, OpenRun, PlanUndo, TellEnd, UndoStep
@@ -43,7 +43,8 @@ from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.call_execution import CallExecution
 from surecall.workflows.decisions import Decisions
-from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse, parse_request
+from surecall.workflows.first_result import AlreadyRun
+from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse, parse_request, refuse_unencrypted
 from surecall.workflows.result import conclude, for_hooks, not_reached, record_of
 from surecall.workflows.scheduler import Scheduler, cause_of
 from surecall.workflows.state import Checkpoint, Ending, OpenCall, RunState
@@ -116,7 +117,10 @@ class BaseRun(Generic[Request]):
     async def _run_to_end(self, request: RawValue) -> RawValue:
         state = self.state
         if not state.opened:
-            await self._open(request)
+            try:
+                await self._open(request)
+            except AlreadyRun as first:
+                return conclude(first.state, first.ending)
         workflow.set_current_details(ui_details.details(state.request, self.approvals.pending))
         if state.ending is None:
             clock = asyncio.create_task(self._keep_time())
@@ -141,20 +145,28 @@ class BaseRun(Generic[Request]):
     async def _open(self, raw: RawValue) -> None:
         parent = self.state.parent
         request = parse_request(self.request_type, pack(parent.request) if parent else raw)
+        if not (parent or self._is_reset):
+            refuse_unencrypted(raw, self.scheduler.changes)
         self.state.run = self.state.run.model_copy(update=principal_of(request))
+        self.state.marks = {} if parent else request_marks(request.model_dump(mode="json", exclude_defaults=True))
         try:
             await self.begin(request)
         except ActivityError as error:
             raise ApplicationError(cause_of(error), type=RUN_FAILED, non_retryable=True) from None
         self.state.opened = True
 
+    @property
+    def _is_reset(self) -> bool:
+        return not (workflow.info().run_id == self.state.run.id or workflow.info().continued_run_id)
+
     async def open_in_store(self, message: str, **more: Any) -> Opened:
         state = self.state
         opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent, **more)
-        opening.is_reset = self.kind != "undo" and not (
-            workflow.info().run_id == state.run.id or workflow.info().continued_run_id
-        )
+        opening.is_reset, opening.marks = self.kind != "undo" and self._is_reset, state.marks
+        opening.is_repeated = bool(workflow.info().cron_schedule)
         opened = await self.scheduler.local(opening, Opened)
+        if opened.first:
+            raise AlreadyRun(opened.first)
         state.settings, state.request = opened.settings, clip(message, 200)
         if state.parent:
             state.settings.budget = budget.tighter(state.settings.budget, state.parent.budget)

@@ -9,7 +9,7 @@ from surecall._utils.text import clip
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.messages import Parent
 from surecall.protocol.packing import fair_share, pack, unpack
-from surecall.protocol.payloads import RunReport, RunRequest, RunResult, Usage
+from surecall.protocol.payloads import HAPPENED, RunReport, RunRequest, RunResult, Usage
 from surecall.protocol.runs import principal_of
 from surecall.workflows import budget
 from surecall.workflows.approvals import Approvals
@@ -55,7 +55,9 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
             outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}"
         )
     _absorb(state, result)
-    failed = ", ".join(f"{write.tool} ({write.outcome})" for write in result.failed_writes[:20])
+    missing = [write for write in result.failed_writes if write.outcome not in HAPPENED]
+    failed = ", ".join(f"{write.tool} ({write.outcome})" for write in missing[:20])
+    failed += f", and {len(missing) - 20} more" if len(missing) > 20 else ""
     return CallResult(
         outcome="ok" if result.status == "completed" else "failed",
         text=clip(result.answer, _ANSWER_CHARS),
@@ -82,6 +84,7 @@ def _inheritance(state: RunState, call: Call) -> Parent:
 
 def _absorb(state: RunState, report: RunReport) -> None:
     state.usage.add(report.usage)
+    state.records.writes_omitted += report.writes_omitted
     for write in report.failed_writes:
         state.records.add_failed_write(write)
     for write in report.writes:

@@ -58,7 +58,7 @@ class UndoRun(BaseRun[UndoRequest]):
     async def begin(self, request: UndoRequest) -> None:
         self.state.run.id = request.run
         # An undo appends to the audit of the run that it undoes.
-        opened = await self.open_in_store(f"undo {request.run}", any_tenant=request.tenant is None)
+        opened = await self.open_in_store(f"undo {request.run}")
         self.state.run = self.state.run.model_copy(update={"id": opened.run_id, **opened.inherited})
 
     async def work(self) -> Ending:

@@ -9,11 +9,11 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall._utils.text import clip, size
-from surecall.earlier_releases import unpack
-from surecall.protocol.errors import BAD_REQUEST
+from surecall._utils.text import clip, loads_exactly, size
+from surecall.earlier_releases import Changes, unpack
+from surecall.protocol.errors import BAD_REQUEST, UNENCRYPTED
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
-from surecall.protocol.packing import readable_data
+from surecall.protocol.packing import CAME_UNENCODED, readable_data
 from surecall.protocol.payloads import explain
 from surecall.workflows.state import Checkpoint, RunState
 
@@ -54,7 +54,7 @@ def parse(kind: type[M], payloads: Sequence[RawValue]) -> M:
     if len(data) > MAX_REQUEST_BYTES and size(value) > MAX_REQUEST_BYTES:  # a client's escapes do not count
         raise Malformed("it is larger than the limit of 1 MB")
     try:
-        return kind.model_validate(value)
+        return kind.model_validate(loads_exactly(data))
     except ValidationError as error:
         raise Malformed(clip(explain(error), 1000)) from None
 
@@ -65,3 +65,13 @@ def parse_request(kind: type[M], request: RawValue) -> M:
         return parse(kind, [request])
     except Malformed as error:
         raise ApplicationError(f"the request is refused: {error}", type=BAD_REQUEST, non_retryable=True) from None
+
+
+def refuse_unencrypted(request: RawValue, changes: Changes) -> None:
+    """A run that began before its workers had the codec goes on."""
+    if CAME_UNENCODED in request.payload.metadata and changes.apply("requests-must-be-encrypted"):
+        message = (
+            "the request is refused: the workers encrypt their runs, and its client sent it in the clear. "
+            "Give that client their SURECALL_CODEC and SURECALL_CODEC_KEYS"
+        )
+        raise ApplicationError(message, type=UNENCRYPTED, non_retryable=True)

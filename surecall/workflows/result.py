@@ -48,7 +48,7 @@ def _report(state: RunState) -> RunReport:
         writes, omitted, in_doubt = closed.writes, closed.writes_omitted, closed.in_doubt
     else:
         own = [each for each in records.calls if each.is_write and each.outcome in HAPPENED and not each.repeat_of]
-        writes, omitted, in_doubt = [*own, *records.child_writes], 0, []
+        writes, omitted, in_doubt = [*own, *records.child_writes], records.writes_omitted, []
     happened, listed = {each.call_id for each in writes}, {each.call_id for each in records.failed_writes}
     failed = [each for each in records.failed_writes if each.call_id not in happened or each.outcome in HAPPENED]
     return RunReport(
@@ -88,7 +88,14 @@ def _within_limit(report: RunReport) -> RawValue:
 
     Each list is bounded, but their sum can still be too large.
     """
-    while len((packed := pack(report)).payload.data) > _PAYLOAD_BYTES and report.calls:
+    while True:
+        cuts = (("writes", report.writes_omitted, "writes --run"), ("calls", report.calls_omitted, "audit"))
+        report.note = " ".join(
+            f"{count} more {what} are not listed here: see `surecall {command} {report.run_id}`."
+            for what, count, command in cuts
+            if count
+        )
+        if len((packed := pack(report)).payload.data) <= _PAYLOAD_BYTES or not report.calls:
+            return packed
         kept = len(report.calls) // 2
         report.calls, report.calls_omitted = report.calls[:kept], report.calls_omitted + len(report.calls) - kept
-    return packed

@@ -83,6 +83,7 @@ class Records(HistoryModel):
     not_undone: list[CallRecord] = []
     child_writes: list[CallRecord] = []  # as the children reported them, in case the ledger cannot be read
     omitted: int = 0
+    writes_omitted: int = 0  # that happened, and are in neither `calls` nor `child_writes`
     bytes: int = 0
     succeeded: dict[str, int] = {}
 
@@ -99,6 +100,7 @@ class Records(HistoryModel):
             self.calls.append(self.failed_writes[-1])
         else:
             self.omitted += 1
+            self.writes_omitted += record.is_write and not record.repeat_of
 
     def add_failed_write(self, record: CallRecord) -> None:
         self.failed_writes.append(_brief(record, len(self.failed_writes)))
@@ -110,6 +112,8 @@ class Records(HistoryModel):
     def add_child_write(self, record: CallRecord) -> None:
         if len(self.child_writes) < MAX_FAILED_WRITES:
             self.child_writes.append(_brief(record, len(self.child_writes)))
+        else:
+            self.writes_omitted += 1
 
     def add_not_undone(self, record: CallRecord) -> None:
         if len(self.not_undone) < MAX_FAILED_WRITES:
@@ -141,6 +145,7 @@ class RunState(HistoryModel):
     settings: RunSettings = Field(default_factory=RunSettings)
     parent: Parent | None = None
     request: str = ""  # the start of the first message, for the web UI
+    marks: dict[str, str] = {}  # of the request, for a client that sends it again after a continue-as-new
     keep_open: bool = False
     stream: bool = False
     chinese: bool = False

@@ -98,7 +98,6 @@ def test_a_setting_that_names_no_codec_says_why(monkeypatch, setting, said):
         configured_codec()
 
 
-def test_keys_without_a_codec_get_a_warning(monkeypatch, caplog):
+def test_keys_alone_switch_the_ready_codec_on(monkeypatch):
     monkeypatch.setenv("SURECALL_CODEC_KEYS", OLD)
-    assert configured_codec() is None
-    assert "but not SURECALL_CODEC=" in caplog.text
+    assert isinstance(configured_codec(), AESGCMCodec)

@@ -132,12 +132,23 @@ async def test_an_open_run_goes_on_through_switching_on_and_rotating(encrypting,
     assert paid == ["A", "B", "C"]
 
 
-@pytest.mark.parametrize("starter", [NEW, None], ids=["started-encrypted", "started-plain"])
-async def test_a_client_without_the_codec_says_so_and_sends_nothing(encrypting, starter, serve, temporal, refund, paid):
+async def test_workers_with_a_key_refuse_a_request_in_the_clear(encrypting, serve, temporal, refund, paid):
+    agent = scripted([refund], "Hello.")
+    client = await serve(agent)
+    encrypting(None)
+    blind, cause = Client(temporal, agent.name), "sent it in the clear. Give that client their SURECALL_CODEC"
+    for run in (await blind.start("Hi", id=agent.name), await blind.call_tool("refund", {"order": "A"})):
+        with pytest.raises(RunFailed, match=cause):
+            await run.wait()
+    with pytest.raises(SurecallError, match=cause):
+        await (await blind.session()).call("refund", {"order": "A"})
+    assert (await (await client.start("Hi", id=agent.name)).wait()).answer == "Hello."
+
+
+async def test_a_client_without_the_codec_says_so_and_sends_nothing(encrypting, serve, temporal, refund, paid):
     agent = scripted([refund], call("refund", order="A"), "Done.")
     client = await serve(agent)
-    encrypting(starter)
-    run = client.run((await Client(temporal, agent.name).start("refund A")).id)
+    run = await client.start("refund A")
     item = await waiting(run)
     encrypting(None)
     blind = Client(temporal, agent.name).run(run.id)

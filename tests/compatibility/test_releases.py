@@ -28,7 +28,8 @@ from tests.support import on_both_databases, outcomes
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
 REMOVED = ("surecall free-call",)  # each has its upgrade step in the changelog
-NO_LONGER_READ = ("once", "doubt")
+NO_LONGER_READ = ("once", "doubt", "any_tenant")
+STRICTER = {"activity surecall.find_resumable input.tenant defaults to null"}  # it is now the default tenant
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
@@ -47,7 +48,7 @@ def test_the_api_has_lost_nothing_and_demands_nothing_new(release):
 @each_release
 def test_each_name_in_temporals_history_is_unchanged_or_converted(release):
     then = set((release / "history-names.txt").read_text(encoding="utf-8").splitlines())
-    lost = then - history_names(as_before=True)
+    lost = then - history_names(as_before=True) - STRICTER
     new = history_names(then, as_before=True) - then
     demanded = {line for line in new if line.endswith(" is required") and _holder(line) in then}
     assert {line for line in lost | demanded if not _is_converted(line)} == set()

@@ -102,7 +102,7 @@ async def test_an_admin_pauses_resumes_undoes_and_cancels(shop, serve, tools, vi
         assert (await ann.post(path, data=scope)).status_code == 403
     for action, sign in (("resume", "root resumed the run"), ("undo", "book.undo")):
         (await admin.post(f"/runs/{result.run_id}/{action}")).raise_for_status()
-        await shop.client.run(f"{action}-{result.run_id}").wait()
+        await shop.client.run(f"{action}-{result.run_id}", tenant="acme").wait()
         page = await words(admin, f"/runs/{run.id}")
         assert sign in page and "The audit verifies" in page and "Completed" in page
     assert shop.done == ["booked", "unbooked"]

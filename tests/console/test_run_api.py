@@ -103,6 +103,16 @@ async def test_every_front_end_shows_the_closing_line(shop, visitor, open_agent)
     assert "".join(event["delta"] for event in sent if event["type"] == "TEXT_MESSAGE_CONTENT") == whole
 
 
+async def test_an_edit_over_http_is_not_rounded(shop, visitor):
+    run, item = await (await shop.open()).ask()
+    body = f'{{"verdict": "approve", "digest": "{item.digest}", "arguments": {{"order": "A", "amount": 1.{"1" * 20}}}}}'
+    fay, sent = await visitor("fay", "finance"), {"Content-Type": "application/json"}
+    assert (
+        "would be rounded" in (await fay.post(f"/api/calls/{item.call_id}/decision", content=body, headers=sent)).text
+    )
+    assert (await run.status()).pending[0].digest == item.digest
+
+
 async def test_the_manuals_commands_work_as_written(shop, console, token, open_agent):
     await shop.open("On its way.", name=open_agent)
     script = blocks(ROOT / "docs/http-api.md", "sh")[1].replace('"shop"', f'"{open_agent}"')

@@ -92,7 +92,7 @@ async def test_each_shops_orders_are_refunded_once_and_within_the_limit(desk, se
     await open_ticket(ACME, "chair", "Refund ORD8.")
     assert (await confirm(desk, ACME, "chair"))["follows"] == "more_votes"
     assert (await confirm(desk, ACME, "chair"))["state"] == "refused"
-    assert (await approve(client.run("acme/li/chair"))).approvers == ["finance"]
+    assert (await approve(client.run("acme/li/chair", tenant="acme"))).approvers == ["finance"]
     assert await ending(ACME, "chair") == (["ORD8"], [])
 
     for order, expected in (("ORD7", (["ORD7"], [])), ("ORD9", ([], ["failed"]))):

@@ -3,7 +3,7 @@
 import pytest
 
 from surecall import Agent, RateLimit, RunFailed, SurecallError, ToolContext, Undo, tool
-from surecall.store import pending, runs
+from surecall.store import pending
 from surecall.store.tenants import TenantStore
 from surecall.testing import approve, call
 from tests.support import history, on_both_databases, outcomes, scheduled, scripted, unique, waiting
@@ -43,7 +43,7 @@ async def test_a_child_and_an_undo_inherit_the_tenant_and_context_and_no_model_s
         assert len(await TenantStore(store, tenant).read(pending.oldest, 9)) == count
     await approve(run)
     await run.wait()
-    assert outcomes(await (await client.undo(run.id)).wait()) == ["ok"]
+    assert outcomes(await (await client.undo(run.id, tenant="acme")).wait()) == ["ok"]
     assert seen == [(place, *EAST.values()) for place in ("validate", "validate", "refund", "undo")]
     assert not any(word in repr([agent.model.requests, clerk.model.requests]) for word in ("acme", "east"))
 
@@ -51,7 +51,11 @@ async def test_a_child_and_an_undo_inherit_the_tenant_and_context_and_no_model_s
 async def test_a_plain_temporal_client_names_the_tenant_of_a_run_and_of_a_decision(serve, temporal, refund, seen):
     client = await serve(agent := Agent(name=unique(), tools=[refund]))
     handle = await temporal.start_workflow("ToolRun", {"tool": "refund", **EAST}, id=unique(), task_queue=agent.name)
-    decision = {"call_id": (await waiting(client.run(handle.id))).call_id, "verdict": "approve", "by": "li"}
+    decision = {
+        "call_id": (await waiting(client.run(handle.id, tenant="acme"))).call_id,
+        "verdict": "approve",
+        "by": "li",
+    }
     for tenant in ("globex", "ACME", "acme ", ""):
         reply = await handle.execute_update("submit_decision", decision | {"tenant": tenant})
         assert (reply["state"], "another tenant" in reply["reason"]) == ("refused", True)
@@ -72,7 +76,7 @@ async def test_one_workflow_id_never_hands_a_tenant_the_run_of_another(serve, re
     item = await waiting(run)
     for tenant in ("globex", "Acme", ""):
         theirs = client.run(id, tenant=tenant)
-        with pytest.raises(SurecallError, match=r"conflict: the id .* is taken"):
+        with pytest.raises(SurecallError, match=r"conflict: the id .* by another user or tenant"):
             await client.call_tool("refund", id=id, tenant=tenant)
         for attempt in (theirs.status, theirs.wait, theirs.cancel, theirs.close, theirs.next_pending):
             with pytest.raises(SurecallError, match="does not exist"):
@@ -83,19 +87,6 @@ async def test_one_workflow_id_never_hands_a_tenant_the_run_of_another(serve, re
     with pytest.raises(RunFailed, match="there is no run"):
         await (await client.undo(id, tenant="globex")).wait()
     assert [place for place, *_ in seen if place != "validate"] == ["refund"]
-
-
-async def test_two_tenants_that_used_one_workflow_id_each_undo_their_own_run(serve, temporal, store, refund, seen):
-    client, id = await serve(agent := Agent(name=unique(), tools=[refund])), unique()
-    for tenant in ("acme", "globex"):
-        await temporal.start_workflow("ToolRun", {"tool": "refund", "tenant": tenant}, id=id, task_queue=agent.name)
-        await approve(client.run(id))
-        result = await client.run(id).wait()
-        assert (await TenantStore(store, tenant).read(runs.find, id)).id == result.run_id
-    with pytest.raises(RunFailed, match="name the tenant"):
-        await (await client.undo(id)).wait()
-    await (await client.undo(id, tenant="acme")).wait()
-    assert [tenant for place, tenant, _ in seen if place == "undo"] == ["acme"]
 
 
 @pytest.mark.parametrize(("per", "outcome"), [("tenant", "ok"), (None, "rate_limited")])

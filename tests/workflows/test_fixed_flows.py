@@ -67,7 +67,7 @@ async def test_an_id_that_is_used_again_for_another_call_is_a_conflict(serve):
         assert (await (await client.call_tool("export", {"count": 1}, id=id)).wait()).output == ["订单 0"]
     with pytest.raises(SurecallError, match=r"conflict: .* differs in arguments"):
         await client.call_tool("export", {"count": 2}, id=id)
-    with pytest.raises(SurecallError, match=r"conflict: .* differs in user"):
+    with pytest.raises(SurecallError, match=r"conflict: .* by another user"):
         await client.call_tool("export", {"count": 1}, id=id, user="wu")
     with pytest.raises(SurecallError, match=r"conflict: .* ToolRun"):
         await client.start("Export", id=id)

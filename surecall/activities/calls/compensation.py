@@ -26,7 +26,7 @@ from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import preview
 
 
-async def find_ended_run(runtime: Runtime, name: str, tenant: str | None) -> StoredRun:
+async def find_ended_run(runtime: Runtime, name: str, tenant: str) -> StoredRun:
     run = await find_top_run(runtime, name, tenant, "undo")
     if await is_open(activity.client(), run):
         raise SurecallError(f"run {name} is still open: cancel it or let it end, then undo it")

@@ -39,7 +39,7 @@ def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
         records=seal.records,
         hash=seal.hash,
         writes=writes,
-        writes_omitted=omitted,
+        writes_omitted=omitted + len(in_doubt[MAX_FAILED_WRITES:]),
         in_doubt=in_doubt[:MAX_FAILED_WRITES],
     )
 

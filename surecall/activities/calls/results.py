@@ -55,7 +55,11 @@ def record_result(
     note = " ".join(filter(None, [result.note, repeat_of and REPEAT_NOTE, edit_note(call) if call.edited else ""]))
     work.result(handle, call, result.outcome, result.text, note, trust, duration)
     if ends_call:
-        work.record(records.Settled(outcome=result.outcome, **failure_of(result), repeat_of=repeat_of or None), call)
+        direct = {"message_id": handle, "is_json": result.is_json, "whole": result.handle} if call.direct else None
+        ended = records.Settled(
+            outcome=result.outcome, **failure_of(result), repeat_of=repeat_of or None, direct=direct
+        )
+        work.record(ended, call)
     value = json.loads(result.text) if result.is_json else result.text
     whole = result.handle if call.direct else ""
     settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)

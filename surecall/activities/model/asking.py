@@ -216,7 +216,8 @@ class _Step:
         if self._request.stream and (ending or self._runtime.agent.check_answer):
             await self._chunks.end_with(text)
         self._log_reply(reply, text="")
-        self._work.record(records.Answered(answer=text))
+        output, made_good = scrub(answer.output, self._window.secrets), list(answer.made_good[:MAX_FAILED_WRITES])
+        self._work.record(records.Answered(answer=text, output=output, made_good=made_good or None))
         is_as_sent = not reply.message.calls and answer.text == encodable(reply.message.text)
         if usage := self._request.closes:
             usage.add(billed.usage)
@@ -227,8 +228,6 @@ class _Step:
         if len(text.encode()) > INLINE_ANSWER_BYTES:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
             text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]{ending}"
-        output = scrub(answer.output, self._window.secrets)
-        made_good = list(answer.made_good[:MAX_FAILED_WRITES])
         return Answered(last_step=last_step, answer=text, output=output, seal=seal, made_good=made_good, **dict(billed))
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
