@@ -73,6 +73,7 @@ nav:
           - console.md
           - approvers.md
           - audit.md
+          - ledger.md
           - notifications.md
           - production.md
           - upgrading.md

@@ -1,5 +1,6 @@
 """The payloads of the workflows, signals, updates and queries, as pydantic models."""
 
+from surecall.protocol.ledger import Erasure, WriteRecord
 from surecall.protocol.payloads import (
     CallRecord,
     Completion,
@@ -29,6 +30,7 @@ __all__ = [
     "CompletionReply",
     "Decision",
     "DecisionReply",
+    "Erasure",
     "ListedTool",
     "OutputPage",
     "OutputRequest",
@@ -46,4 +48,5 @@ __all__ = [
     "ToolRequest",
     "UndoRequest",
     "Usage",
+    "WriteRecord",
 ]

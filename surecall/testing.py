@@ -42,7 +42,7 @@ class TestClient(Client):
 
     def __init__(self, temporal: Temporal, agent: str, store: Store) -> None:
         super().__init__(temporal, agent)
-        self._store = store
+        self._store, self._database_url = store, store.location
 
     async def skip_time(self, duration: Duration) -> None:
         """Moves on the clocks of the open runs and of the store, which keys and limits go by."""

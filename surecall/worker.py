@@ -20,6 +20,7 @@ from surecall.admin.telling import of_endings
 from surecall.agent import Agent
 from surecall.codec.connection import for_worker
 from surecall.protocol.errors import DeclarationError
+from surecall.store.behind import Guard
 from surecall.store.tenants import TenantStore
 from surecall.telemetry.observer import Observer
 from surecall.tools.parameter_paths import require_consistent_limits
@@ -73,8 +74,11 @@ class Worker:
             tools = [tool for runtime in family.values() for tool in runtime.tools.values()]
             require_sources_work(tools)
             require_consistent_limits((tool.name, tool.policy) for tool in tools)
-            workers = []
+            workers, guard = [], Guard(store, self._temporal, list(family))
+            await guard.check()
+            await cleanup.enter_async_context(in_background(guard.run_forever()))
             for name, runtime in family.items():
+                runtime.guard = guard
                 worker = temporalio.worker.Worker(
                     self._temporal,
                     task_queue=name,

@@ -64,6 +64,13 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
 
+    def client(self, program, *arguments):
+        """Runs one such as `pg_dump`."""
+        done = subprocess.run(
+            [self._bin / program, *arguments], capture_output=True, text=True, timeout=90, check=False
+        )
+        assert done.returncode == 0, done.stderr
+
     def __enter__(self):
         self.start()
         return self

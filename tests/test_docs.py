@@ -14,8 +14,6 @@ import typing
 from pathlib import Path
 
 import pytest
-from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
-from temporalio.client import Client as Temporal
 
 from surecall import Agent, Client, Run, ToolContext, testing, tool
 from surecall.local.programs import find_program
@@ -25,7 +23,7 @@ from surecall.tools.options import ToolOptions
 from surecall.workflows.served import WORKFLOWS
 from tests import diagrams
 from tests.compatibility.surface import MODULES, PAYLOADS
-from tests.support import unique, waiting
+from tests.support import in_a_new_namespace, waiting
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -45,17 +43,8 @@ def _fences(page):
 @pytest.fixture
 def serve_on_the_shared_server(server, monkeypatch):
     """`serve` gets a new namespace in place of a new Temporal server, which would take most of an example's time."""
-
-    async def connect(address):
-        temporal = await Temporal.connect(address, namespace=unique())
-        request = RegisterNamespaceRequest(
-            namespace=temporal.namespace, workflow_execution_retention_period={"seconds": 86400}
-        )
-        await temporal.workflow_service.register_namespace(request)
-        return temporal
-
     monkeypatch.setattr(testing, "DevServer", lambda *_, **__: contextlib.nullcontext(server))
-    monkeypatch.setattr(testing, "Temporal", types.SimpleNamespace(connect=connect))
+    monkeypatch.setattr(testing, "Temporal", types.SimpleNamespace(connect=in_a_new_namespace))
 
 
 @pytest.mark.usefixtures("serve_on_the_shared_server")
@@ -67,6 +56,7 @@ async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a file may be rewritten within a second
     monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", (await in_a_new_namespace(server.address)).namespace)
     monkeypatch.setenv("SURECALL_HOME", str(tmp_path))
     for provider in ("OPENAI", "ANTHROPIC", "DEEPSEEK"):
         monkeypatch.setenv(f"{provider}_API_KEY", "not-a-key")

@@ -121,7 +121,11 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         runtime.windows.expect(messages)
     *history, message_id = [message.id for message in messages] or [""]
     run_id = run.id if request.kind == "undo" else ""
-    return Opened(settings=runtime.settings, message_id=message_id, run_id=run_id, inherited=inherited, history=history)
+    opened = Opened(
+        settings=runtime.settings, message_id=message_id, run_id=run_id, inherited=inherited, history=history
+    )
+    opened.store = runtime.guard.store_id
+    return opened
 
 
 async def close_run(runtime: Runtime, request: CloseRun) -> Closed:

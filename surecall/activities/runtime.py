@@ -32,6 +32,7 @@ from surecall.protocol.option_checks import seconds
 from surecall.protocol.runs import Budget, RunRef, RunSettings
 from surecall.routing import RouteQuery
 from surecall.store import journal, runs
+from surecall.store.behind import Guard
 from surecall.store.database import Store
 from surecall.store.executions import is_awaited
 from surecall.store.journal import RunClosed
@@ -62,6 +63,7 @@ class Runtime:
     ) -> None:
         self.watchdog = watchdog or Watchdog(store)
         self.agent, self.store, self.family = agent, store, family
+        self.guard = Guard(store)
         self.timezone = ZoneInfo(agent.timezone)
         self.limits = {api: as_rate_limit(limit) for api, limit in agent.rate_limits.items()}
         self.api_queues = weakref.WeakValueDictionary[str, asyncio.Lock]()

@@ -7,8 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from surecall._utils.text import fold
-from surecall.core.reservations import USER, Holder, Reservation
+from surecall.core.reservations import Holder, Reservation
 from surecall.core.write import FreeKey
 from surecall.guards.grounding import comparable
 from surecall.protocol.errors import SurecallError
@@ -74,10 +73,3 @@ def limits_used(
                 used > 0
             )
     return found
-
-
-def forget_user(connection: Connection, user: str) -> None:
-    """Their totals go on counting, under a hash alone."""
-    for row in connection.execute(select(limit_totals.c.scope, limit_totals.c.per)).all():
-        if USER in row.per and fold(row.per[USER]) == fold(user):
-            connection.execute(limit_totals.update().where(limit_totals.c.scope == row.scope).values(per={}))

@@ -1,7 +1,6 @@
 """Deleting ended runs. The store cannot know of a reset or a termination, so Temporal has the last word."""
 
 import asyncio
-import math
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Connection, select
 from temporalio.client import Client, WorkflowExecutionDescription
 
-from surecall._utils.text import fold
+from surecall.core.write import Prune
 from surecall.store import audit, ledger, runs, tables
+from surecall.store.database import insert_new
 from surecall.store.executions import describe, is_running, last_execution
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
@@ -43,26 +43,20 @@ class Pruner:
     dry_run: bool = False
     unknown_too: bool = False
 
-    def older_than(self, age: timedelta) -> AsyncIterator[Examined]:
-        moment = time.time() - age.total_seconds()
-        return self._delete(moment, tables.runs.c.started_at < moment, tables.runs.c.ended_at < moment)
-
-    async def of_user(self, user: str) -> AsyncIterator[Examined]:
-        async for examined in self._delete(math.inf, tables.runs.c.user.in_(await self.store.read(_spellings, user))):
-            yield examined
-
-    async def _delete(self, ended_before: float, *which: ColumnElement[bool]) -> AsyncIterator[Examined]:
+    async def older_than(self, age: timedelta) -> AsyncIterator[Examined]:
+        ended_before = time.time() - age.total_seconds()
+        which = tables.runs.c.started_at < ended_before, tables.runs.c.ended_at < ended_before
         after = ""
         while page := await self.store.read(_top_level_runs, after, *which):
-            for examined in await asyncio.gather(*(self._examine(run, ended_before) for run in page)):
+            for examined in await asyncio.gather(*(self.examine(run, ended_before) for run in page)):
                 transact = self.store.read if self.dry_run else self.store.write
                 is_kept = examined.finding == "pruned" and not await transact(
-                    delete_run, examined.run.id, dry_run=self.dry_run
+                    delete_run, examined.run.id, dry_run=self.dry_run, has_history=bool(examined.histories)
                 )
                 yield Examined(examined.run, "in_doubt", []) if is_kept else examined
             after = page[-1].id
 
-    async def _examine(self, run: StoredRun, ended_before: float) -> Examined:
+    async def examine(self, run: StoredRun, ended_before: float) -> Examined:
         found: list[WorkflowExecutionDescription | None] = []
         for member in await self.store.read(runs.family, run.id):
             found.append(await last_execution(self.temporal, *member.execution))
@@ -76,24 +70,22 @@ class Pruner:
         return Examined(run, finding, [each.id for each in (before_resume, *known) if each])
 
 
-def delete_run(connection: Connection, root_id: str, *, dry_run: bool = False) -> bool:
+def delete_run(connection: Connection, root_id: str, *, dry_run: bool = False, has_history: bool = True) -> bool:
     """Returns False, and deletes nothing, if one of its writes is not settled."""
-    if (is_settled := ledger.prune(connection, root_id, dry_run=dry_run)) and not dry_run:
-        runs.delete_family(connection, root_id)
-    return is_settled
+    if (found := ledger.settled_writes(connection, root_id, lock=not dry_run)) is None or dry_run:
+        return found is not None
+    for write in found:
+        ledger.apply(connection, write.id, Prune(arguments=ledger.whole_arguments(connection, write)))
+    for run in runs.family(connection, root_id) if has_history else ():
+        insert_new(connection, tables.pruned_runs, {"id": run.id, "agent": run.agent, "tenant": run.tenant})
+    runs.delete_family(connection, root_id)
+    return True
 
 
 def _top_level_runs(connection: Connection, after: str, *which: ColumnElement[bool]) -> list[StoredRun]:
     stored = tables.runs.c
     query = select(*runs.COLUMNS).where(stored.id == stored.root_id, stored.id > after, *which)
     return [StoredRun(*row) for row in connection.execute(query.order_by(stored.id).limit(_PAGE))]
-
-
-def _spellings(connection: Connection, user: str) -> list[str]:
-    """Names that differ only in letter case or width are one person, as they are in the console."""
-    return [
-        name for name in connection.execute(select(tables.runs.c.user).distinct()).scalars() if fold(name) == fold(user)
-    ]
 
 
 def _undo_workflow_ids(connection: Connection, run: StoredRun) -> set[str]:

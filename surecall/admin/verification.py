@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
+from surecall.admin.requests import first_request
+from surecall.protocol import records
 from surecall.protocol.payloads import Seal
 from surecall.protocol.reasons import Reason, reason
-from surecall.store import audit, executions, runs, sealed_rows
+from surecall.store import audit, behind, executions, runs, sealed_rows
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
@@ -21,6 +23,11 @@ class Finding:
     no_seal: Reason | None = None  # why none could be had
     changed: int = 0  # the first record that is not as it was written
     not_covered: list[int] = field(default_factory=list)  # records whose message or stored result no seal covers
+    is_erased: bool = False  # so its seal is the one that the erasure left
+
+
+def erasure_id(run_id: str) -> str:
+    return f"erased-{run_id}"
 
 
 async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) -> list[Finding]:
@@ -30,6 +37,7 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
     if run.root_id not in stored:
         findings[0].problem = reason("parent_removed")
     for finding in findings:
+        finding.is_erased = await store.read(audit.has, finding.run_id, records.Erased.kind)
         seals, children = await _seals_and_children(temporal, finding, stored.get(finding.run_id))
         known = {each.run_id for each in findings}
         findings += [Finding(*ids) for ids in children.items() if ids[0] not in known]
@@ -41,6 +49,9 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
             checked = await store.read(audit.verify, finding.run_id, seal)
             finding.records, finding.sealed = checked.records, max(finding.sealed, checked.sealed)
             finding.problem, finding.changed = finding.problem or checked.problem, checked.changed
+        is_short = finding.problem and finding.problem.code in ("records_cut", "records_rewritten")
+        if is_short and await store.read(behind.was_recovered, finding.run_id):
+            finding.problem, finding.sealed, finding.no_seal = None, 0, reason("records_lost")
         problem, finding.not_covered = await store.read(sealed_rows.check, finding.run_id)
         finding.problem = finding.problem or problem
     return findings
@@ -53,6 +64,10 @@ async def _seals_and_children(
     first = (finding.workflow_id, finding.run_id)
     last = run.execution if run else first
     execution = temporal and await executions.last_execution(temporal, *last)
+    if temporal and finding.is_erased and await executions.describe(temporal, erasure_id(finding.run_id)):
+        return [Seal(**(await first_request(temporal, erasure_id(finding.run_id)))[1])], {}
+    if finding.is_erased and execution:  # `forget` would have deleted it, and left a seal in its place
+        finding.problem = reason("erasure_unknown")
     if not temporal or not execution:
         finding.no_seal = reason("run_unknown_to_temporal") if temporal else reason("temporal_unreachable")
         return [], {}

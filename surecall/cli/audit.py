@@ -152,4 +152,5 @@ def _verdict(finding: verification.Finding) -> str:
         )
     later = " The others came after it, and are not covered." if finding.sealed < finding.records else ""
     older = " Its messages and stored results are from release 0.1, and are not covered." if finding.not_covered else ""
+    older += " Its words were erased, and the seal is from then." if finding.is_erased else ""
     return f"verified. The seal in Temporal vouches for {finding.sealed} of {finding.records} records.{later}{older}"

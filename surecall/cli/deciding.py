@@ -108,6 +108,14 @@ async def settle(
     await _decide(_prepare(call_id, verdict, by, roles, digest, reason, tenant), as_json)
 
 
+async def confirm(call_id: str, by: str, roles: Roles, reason: str, tenant: str) -> DecisionReply:
+    """Gives the verdict `happened` on the call as it stands now."""
+    with explained():
+        async with TenantStore.open(tenant) as store:
+            call = await store.read(pending.get, call_id)
+        return await _send(await _prepare(call_id, "happened", by, roles, call.digest if call else "", reason, tenant))
+
+
 async def _prepare(
     call_id: str,
     verdict: Verdict,

@@ -7,9 +7,11 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 import typer
+from temporalio.client import Client
 
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
+from surecall.admin.recovering import scope_with_new_agents
 from surecall.agent import Agent
 from surecall.cli.connection import connect, serving_workers
 from surecall.cli.output import AsJson, say_json, say_table
@@ -19,7 +21,8 @@ from surecall.console.site import provider_of
 from surecall.models import load_model
 from surecall.models.local import LocalModel
 from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
-from surecall.store import followers, runs
+from surecall.store import behind, followers, pauses, runs
+from surecall.store.database import Store
 from surecall.store.executions import is_open
 from surecall.store.tenants import TenantStore
 
@@ -55,6 +58,9 @@ async def doctor(
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         troubles = await store.read(followers.troubles, _LATE_SECONDS)
         found.append(store.location)
+    if temporal and results[-1][1]:
+        async with check("ledger") as found, Store() as whole:
+            found.append(await _compared(temporal, whole, [loaded.name] if loaded else []))
     if os.environ.get("SURECALL_OIDC_ISSUER", "").strip():
         async with check("sign-in") as found:
             found += [await provider.check()] if (provider := provider_of(read_settings())) else []
@@ -83,6 +89,19 @@ async def _cards(service: str, trouble: str | None) -> str:
     if trouble is not None:
         raise SurecallError(trouble or "cards wait to be posted: is a console running, with these same settings?")
     return works
+
+
+async def _compared(temporal: Client, store: Store, served: list[str]) -> str:
+    if marks := await store.read(pauses.for_being_behind):
+        raise SurecallError(behind.explained(marks[0].reason))
+    found = await behind.compare(temporal, store, await scope_with_new_agents(temporal, store, served, _OPEN_RUNS))
+    if found.lacks:
+        raise SurecallError(behind.explained(found.lacks))
+    if found.unreadable:
+        raise SurecallError(f"the history of run {found.unreadable[0]} cannot be read: check SURECALL_CODEC")
+    paused = sorted({each.agent for each in await store.read(pauses.current)})
+    state = "it has Temporal's latest runs" if found.listed else "Temporal has no run of its agents to compare it with"
+    return state + (f"; writes of {', '.join(paused)} are paused: see `surecall pauses`" if paused else "")
 
 
 async def _models(agent: Agent | None) -> list[str]:

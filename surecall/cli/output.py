@@ -3,7 +3,7 @@
 import json
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, TextIO
 
@@ -25,6 +25,13 @@ def say_lines(lines: Iterable[str], to: TextIO | None = None) -> None:
         say(line, to)
 
 
+def say_lists(lists: Mapping[str, Sequence[str]]) -> None:
+    """Each list under its title, unless it is empty."""
+    for title, lines in lists.items():
+        if lines:
+            say_lines([title, *(f"  {line}" for line in lines)])
+
+
 def note(*lines: str) -> None:
     say_lines(lines, sys.stderr)
 
@@ -39,7 +46,20 @@ def local_time(seconds: float) -> str:
 
 
 def say_json(value: Any) -> None:
-    say(json.dumps(value, ensure_ascii=not sys.stdout.encoding.lower().startswith("utf")))
+    say(_as_json(value))
+
+
+async def say_json_array(items: AsyncIterable[Any]) -> None:
+    """An item to a line, so that an array of any length takes little memory."""
+    before = "["
+    async for item in items:
+        print(before + plain(_as_json(item)), end="")
+        before = ",\n"
+    say("[]" if before == "[" else "]")
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=not sys.stdout.encoding.lower().startswith("utf"))
 
 
 def say_table(*rows: Sequence[str]) -> None:

@@ -8,13 +8,17 @@ from typing import Annotated, get_args
 import typer
 
 from surecall._utils.text import fold
-from surecall.admin import keys_and_limits, pruning
+from surecall.admin import pruning
+from surecall.admin.forgetting import Forgetting, subject_of
 from surecall.cli.connection import connect
-from surecall.cli.options import age
-from surecall.cli.output import AsJson, local_time, note, say, say_json, say_lines
+from surecall.cli.options import Operator, age
+from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json, say_lists
 from surecall.cli.tenants import AllTenants, Tenant, flag, mention_other_tenants, place, scope
+from surecall.cli.terminal import login_name
 from surecall.protocol.errors import SurecallError
-from surecall.store import accounts, deferrals
+from surecall.protocol.ledger import Erasure
+from surecall.store import deferrals
+from surecall.store.erasing import Subject
 from surecall.store.tenants import TenantStore
 
 _IF_UNKNOWN = "If TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE are right, add --unknown-too."
@@ -33,7 +37,7 @@ async def prune(
     all_tenants: AllTenants = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete old runs from the store, with their transcripts, results and audit. An open run is never deleted."""
+    """Delete old runs that have ended, with their transcripts and audit. Their writes stay, with their amounts."""
     old, temporal, counts = age("--older-than", older_than), await connect(), Counter[pruning.Finding]()
     async with TenantStore.open(scope(tenant, all_tenants)) as store:
         await mention_other_tenants(store.tenant)
@@ -57,53 +61,53 @@ async def prune(
 
 
 async def forget(
-    user: Annotated[str, typer.Option(help="As services give it in a run's `user`.")],
+    user: Annotated[str, typer.Option(help="As services give it in a run's `user`.")] = "",
+    mentioning: Annotated[str, typer.Option(help="A name, an address or an id, in whoever's run it stands.")] = "",
+    by: Operator = "",
     tenant: Tenant = "",
     all_tenants: AllTenants = False,
     dry_run: DryRun = False,
     unknown_too: UnknownToo = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete a user's ended runs from the store, list those still open, and say what remains elsewhere."""
-    if not fold(user):
+    """Erase what was said in ended runs, from the store and Temporal. Their writes stay, with their amounts.
+
+    Exits with 3 if a run or a history could not be erased yet.
+    """
+    if user and not fold(user):
         raise SurecallError("--user is empty: name the user. Runs with no user are deleted by `surecall prune`")
-    temporal = await connect()
-    async with TenantStore.open(scope(tenant, all_tenants)) as store:
-        await mention_other_tenants(store.tenant)
-        examined = [each async for each in pruning.Pruner(temporal, store, dry_run, unknown_too).of_user(user)]
-        if not dry_run:
-            await store.write(keys_and_limits.forget_user, user)
-        people = [person for person, _ in await store.read(accounts.everyone) if fold(person.name) == fold(user)]
-    ids = {
-        finding: [each.run.workflow_id for each in examined if each.finding == finding]
-        for finding in get_args(pruning.Finding)
-    }
-    histories = [name for each in examined if each.finding == "pruned" for name in each.histories]
+    subject, within, temporal = subject_of(user, mentioning), scope(tenant, all_tenants), await connect()
+    async with TenantStore.open(within) as store:
+        await mention_other_tenants(within)
+        done = await Forgetting(temporal, store, subject, by or login_name(), dry_run, unknown_too).run()
+    left = [*done.open, *done.in_doubt, *done.unknown]
     if as_json:
-        kept = {
-            **{name: ids[name] for name in ("open", "in_doubt", "unknown")},
-            "in_temporal": histories,
-            "has_account": bool(people),
-        }
-        return say_json({"dry_run": dry_run, "deleted": ids["pruned"], **kept})
-    verb = "Would delete" if dry_run else "Deleted"
-    say(f"{verb} {len(ids['pruned'])} of {len(examined)} runs of {user} in {place(store)}.")
-    lists = {
-        "They are:": ids["pruned"] if dry_run else [],
-        "These are still open. Cancel them or let them end, and then run this again:": ids["open"],
-        "These have a write that is not settled. Settle it, and then run this again:": ids["in_doubt"],
-        f"These have no recorded end, and Temporal does not know them. {_IF_UNKNOWN}": ids["unknown"],
-        (
-            "Temporal still holds these histories, with their requests, arguments and results, until the namespace's "
-            "retention passes or you run `temporal workflow delete -w ID`:"
-        ): histories,
-        "The user's console account remains. To delete it:": [
-            f"surecall accounts remove {shlex.quote(person.name)}{flag(person.tenant)}" for person in people
+        say_json(done.model_dump())
+    else:
+        runs = f"{len(done.deleted)} of {len(done.deleted) + len(left)} runs in {place(store)}"
+        say(f"{'Would erase' if dry_run else 'Erased'} the words of {runs}.")
+        say(f"Histories in Temporal to go with them: {done.histories}. Writes that stay: {done.writes_kept}.")
+        say_lists(_remaining(done, subject, tenant))
+    if (left or done.in_temporal) and not dry_run:
+        raise typer.Exit(UNFINISHED)
+
+
+def _remaining(done: Erasure, subject: Subject, tenant: str) -> dict[str, list[str]]:
+    name = shlex.quote(subject.text)
+    unsure = f"To erase them too, give --mentioning {name}" if subject.is_user else "It is part of a longer word there"
+    return {
+        "The runs are:": done.deleted if done.dry_run else [],
+        "These are still open. Cancel them or let them end, and then run this again:": done.open,
+        "These have a write that is not settled. Settle it, and then run this again:": done.in_doubt,
+        f"These have no recorded end, and Temporal does not know them. {_IF_UNKNOWN}": done.unknown,
+        "Temporal has taken the request to delete these, and still holds them:": []
+        if done.dry_run
+        else done.in_temporal,
+        f"These other runs mention {name}, and were left. {unsure}:": done.mentioned_in,
+        f"{name} is still in these tables: in a run that was left, as an approver or operator, or in an id:": [
+            f"{table}: {count} rows" for table, count in sorted(done.still_in.items())
         ],
+        "The console account remains. To delete it:": [f"surecall accounts remove {name}{flag(tenant)}"]
+        * done.has_account,
+        "Not reached:": done.not_reached,
     }
-    for title, lines in lists.items():
-        if lines:
-            say_lines([title, *(f"  {line}" for line in lines)])
-    if ids["pruned"] and not histories:
-        say("Temporal's namespace holds no history of the deleted runs.")
-    return say("Decisions that the user made on other people's runs stay in the audit of those runs.")

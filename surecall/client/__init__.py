@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import temporalio.client
@@ -12,11 +13,13 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from surecall._utils.text import digest
+from surecall.client.ledger import Writes, forget, read_writes
 from surecall.client.requests import payload, start
 from surecall.client.run import Attachments, Run, RunFailed
 from surecall.client.session import Session
 from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.ledger import Erasure
 from surecall.protocol.packing import fair_share
 from surecall.protocol.payloads import Completion, CompletionReply, ResumeRequest, RunRequest, ToolRequest, UndoRequest
 from surecall.protocol.sessions import SessionRequest
@@ -25,6 +28,8 @@ __all__ = ["Client", "Run", "RunFailed", "Session"]
 
 
 class Client:
+    _database_url: str | None = None
+
     def __init__(self, temporal: temporalio.client.Client, agent: str) -> None:
         self._temporal, self._agent = with_codec(temporal), agent
 
@@ -134,6 +139,35 @@ class Client:
             return CompletionReply(state="queued")
         except temporalio.client.WorkflowFailureError as failure:
             raise SurecallError(f"the completion was not taken: {getattr(failure.cause, 'message', failure)}") from None
+
+    def writes(
+        self,
+        *,
+        since: str | date = "",
+        until: str | date = "",
+        tool: str = "",
+        user: str = "",
+        state: str = "",
+        run: str = "",
+        tenant: str = "",
+        database_url: str | None = None,
+    ) -> Writes:
+        """The ledger's writes, oldest first, read from the store. A time with no zone is in UTC."""
+        given = {"since": since, "until": until, "tool": tool, "user": user, "state": state, "run": run}
+        return Writes(lambda: read_writes(tenant, database_url or self._database_url, **given))
+
+    async def forget(
+        self,
+        *,
+        user: str = "",
+        mentioning: str = "",
+        by: str = "",
+        tenant: str = "",
+        dry_run: bool = False,
+        database_url: str | None = None,
+    ) -> Erasure:
+        """Erases the words of a user's ended runs, or of those that mention a text, from the store and Temporal."""
+        return await forget(self._temporal, tenant, database_url or self._database_url, user, mentioning, by, dry_run)
 
     def run(self, id: str, *, tenant: str = "") -> Run:
         """Returns a run that was started earlier. Another tenant's behaves as if it did not exist."""

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from surecall._utils.text import digest
+from surecall._utils.mentions import Mention
+from surecall._utils.text import digest, dumps, structured
 from surecall.core import waits
+from surecall.core.amounts import only_amounts
 from surecall.core.machine import Transitions, Variant, by_type
-from surecall.core.reservations import Conflict, Reservation, Usage, conflicts
+from surecall.core.reservations import REPEAT_SECONDS, Conflict, Reservation, Usage, conflicts
 from surecall.core.waits import AwaitingCompletion, AwaitingVerdict
 from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult
+from surecall.protocol.ledger import ERASED
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import Decision, DecisionReply, Pending
 from surecall.protocol.reasons import Reason, reason
@@ -112,7 +115,7 @@ class Write(HistoryModel, frozen=True):
     key_number: int = 0
     caller: Caller | None = None  # the call that waits for its end
     barred: dict[str, int] = {}  # by a caller's name: up to which revision its attempts may not start
-    is_pruned: bool = False  # all that is left of it is what its keys and limits need
+    is_pruned: bool = False  # its words are gone, by pruning or by an erasure
 
     @property
     def id(self) -> str:
@@ -121,6 +124,11 @@ class Write(HistoryModel, frozen=True):
     @property
     def idempotency_key(self) -> str:
         return digest(self.id, self.key_number) if self.key_number else self.id
+
+    @property
+    def at(self) -> float:
+        """When it was last sent, or failing that when it was settled."""
+        return self.attempt.started_at or getattr(self.state, "at", 0)
 
     @property
     def held(self) -> list[Reservation]:
@@ -299,7 +307,12 @@ class FreeKey(Variant):
 
 
 class Prune(Variant):
-    pass
+    arguments: dict[str, Any] | None = None  # whole, where its call has them cut
+    mentions: list[str] = []  # these go too, even from an amount or a reference
+
+
+class Recover(Variant):
+    write: Write  # as Temporal's history has it
 
 
 class TimePassed(Variant):
@@ -597,17 +610,60 @@ def _free_key(write: Write, event: FreeKey, _: Usage, now: float) -> Step:
 
 
 @on(Prune, Prepared | Happened | Failed | Undone)
-def _prune(write: Write, *_: object) -> Write:
-    """A write that is not settled is never pruned."""
-    call, run, state = write.call, write.run, write.state
-    kept = [each.model_copy(update={"per": {}}) for each in write.held if each.kind not in ("lock", "repeat")]
+def _prune(write: Write, event: Prune, _: Usage, now: float) -> Write:
+    """The words go. What the accounts need stays, and what guards against a second write. It must be settled."""
+    call, run, state, mentions = write.call, write.run, write.state, list(map(Mention, event.mentions))
+
+    def is_erased(text: str) -> bool:
+        return any(each.is_in(text) for each in mentions)
+
+    if isinstance(state, Happened | Failed | Undone):
+        value = only_amounts(structured(state.result.text), is_erased)
+        text, is_json = (ERASED, False) if value == ERASED else (dumps(value), True)
+        result = CallResult(outcome=state.result.outcome, text=text, is_json=is_json, lost=state.result.lost)
+        state = state.model_copy(update={"result": result})
+    is_recent = getattr(state, "at", 0) > now - REPEAT_SECONDS
+    kept = (each for each in write.held if each.kind != "lock" and (each.kind != "repeat" or is_recent))
+    arguments = only_amounts(event.arguments or call.received, is_erased)
+    reference = write.attempt.reference
     return Write(
-        call=Call(id=call.id, tool=call.tool, effect=call.effect, write_id=write.id),
+        call=Call(
+            id=call.id, tool=call.tool, effect=call.effect, write_id=write.id, arguments=arguments, undoes=call.undoes
+        ),
         run=RunRef(id=run.id, root=run.root, tenant=run.tenant),
-        agent=write.agent,
-        state=Prepared() if isinstance(state, Prepared) else state.model_copy(update={"result": CallResult(lost=True)}),
-        reservations=kept,
+        state=Prepared() if isinstance(state, Prepared) else state,
+        attempt=Attempt(started_at=write.attempt.started_at, reference=ERASED if is_erased(reference) else reference),
+        reservations=[each.model_copy(update={"per": {}}) for each in kept],
+        **{name: getattr(write, name) for name in ("agent", "approved_by", "release", "key_number")},
         is_pruned=True,
+    )
+
+
+@on(Recover, Prepared | Unsettled, to=Deferred | InDoubt | Happened | Failed)
+@on(Recover, Happened | Failed | Undone)
+def _recover(write: Write, event: Recover, *_: object) -> Write | None:
+    """The history wins only where it knows more. The ledger may have moved on since, by a verdict or a completion."""
+    told, state = event.write, write.state
+    is_settled = isinstance(state, Happened | Failed | Undone)
+    if write.is_pruned or getattr(state, "cause", None) == _CONTRADICTED:
+        return None
+    if not write.attempt.token:  # its start is lost, and with that its reservations
+        return told.with_(state=state if is_settled else told.state, barred=write.barred)
+    match told.state:
+        case Deferred():
+            is_news = write.attempt.reference != told.attempt.reference
+        case InDoubt():
+            is_news = isinstance(state, Prepared) and write.attempt.token != told.attempt.token
+        case _:
+            is_news = True
+    if is_settled or not is_news:
+        return None
+    reservations = {each.resource: each for each in (*told.reservations, *write.reservations)}
+    return write.with_(
+        state=told.state,
+        attempt=told.attempt,
+        key_number=max(write.key_number, told.key_number),
+        reservations=list(reservations.values()),
     )
 
 

@@ -12,14 +12,19 @@ _EXACT = Context(prec=4 * _DIGITS)
 
 
 def as_amount(value: Any) -> Decimal | None:
-    """Converts a value to a decimal. Returns None unless it is a non-negative number that can be added exactly."""
+    number = signed_amount(value)
+    return number if number is not None and number >= 0 else None
+
+
+def signed_amount(value: Any) -> Decimal | None:
+    """Converts a value to a decimal. Returns None unless it is a number that can be added exactly."""
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal | str):
         return None
     try:
         number = Decimal(repr(value) if isinstance(value, float) else value)
     except InvalidOperation:
         return None
-    is_usable = number.is_finite() and number >= 0 and number.adjusted() < _DIGITS
+    is_usable = number.is_finite() and number.adjusted() < _DIGITS
     return number if is_usable and int(number.as_tuple().exponent) >= -_DIGITS else None
 
 

@@ -22,6 +22,7 @@ DYNAMIC_CONFIG = (
     "history.transferProcessorMaxPollRPS=10000",
     "system.enableActivityEagerExecution=true",
     "matching.enableFairness=true",  # tenants take turns
+    "history.transferProcessorEnsureCloseBeforeDelete=false",  # or else deleting a history takes half a minute
 )
 
 

@@ -57,6 +57,17 @@ class CallResult(HistoryModel):
         return self.cause or verbatim(self.text)
 
 
+class Receipt(HistoryModel):
+    """What the ledger had of a write when its call ended, so that a restored store can learn it from the history."""
+
+    write_id: str
+    state: str
+    token: str = ""
+    key_number: int = 0
+    reference: str = ""
+    until: float = 0
+
+
 class Settled(HistoryModel):
     message_id: str
     outcome: Outcome = "ok"
@@ -67,6 +78,7 @@ class Settled(HistoryModel):
     note: str = ""  # for a session's caller
     whole: str = ""  # for a direct call: the handle of a result that was cut
     is_listed: bool = False  # its write is left in doubt, and people have yet to be told
+    receipt: Receipt | None = None  # left out for a write that simply happened
 
 
 class RequestId(HistoryModel):
@@ -94,6 +106,8 @@ class Call(HistoryModel):
     digest: str = ""
     intent: str = ""  # a hash that the equal writes of one run and its child agents share
     write_id: str = ""
+    reserves: list[dict[str, Any]] = []  # its write's reservations, so that a restored store can get them back
+    reserves_more: bool = False  # some are left out: there are too many, or they stand for a secret
     step: list[int] = []  # the place of its reply in the run, after that of each call that handed the request down
     rule: ApprovalRule | None = None
     more_rules: list[ApprovalRule] = []  # each must be met

@@ -88,6 +88,7 @@ class Opened(HistoryModel):
     settings: RunSettings = Field(default_factory=RunSettings)
     message_id: str = ""
     run_id: str = ""  # of the run to undo
+    store: str = ""  # the id of the store, unless that is behind Temporal
     inherited: dict[str, Any] = {}  # the tenant and the context of the run to undo
     history: list[str] = []  # message ids
 

@@ -60,6 +60,20 @@ class Reopened(Record, kind="reopened"):
     """The run had recorded its end, and Temporal carried it on all the same."""
 
 
+class Recovered(Record, kind="recovered", kept="by"):
+    """The store had lost records of this run. What Temporal's history knew of its writes was entered again."""
+
+    by: str
+
+
+class Erased(Record, kind="erased", kept="by remains was_intact"):
+    """The words of all earlier records are gone. `remains` is a digest of their rows as the erasure left them."""
+
+    by: str
+    remains: str
+    was_intact: bool
+
+
 class Requested(Record, kind="requested", kept="action by"):
     action: str
     by: str

@@ -195,6 +195,14 @@ WORDINGS = {
         "This write was made, and has since been undone.", "这次写操作曾经执行，之后已被撤销。", "Tell the user."
     ),
     "no_undo": Wording("{tool} declares no undo.", "{tool} 没有声明撤销方式。"),
+    "record_lost": Wording(
+        "The store lost its record of this write, which may have been sent.",
+        "数据库丢失了这次写操作的记录，它可能已经发出。",
+    ),
+    "completion_recovered": Wording(
+        "Its completion was recovered from Temporal, without its content.", "完成通知已从 Temporal 恢复，但不含其内容。"
+    ),
+    "words_erased": Wording("Its arguments were erased.", "它的参数已被清除。"),
     "undo_stopped": Wording("The undo ended before it reached this write.", "撤销在处理到这次写操作之前已经结束。"),
     # The closing line of an answer
     "closing_line": Wording("[System note: {reasons}.]", "【系统提示：{reasons}。】"),
@@ -300,6 +308,12 @@ WORDINGS = {
     "click.no_reason": Wording("first write why you reject it.", "请先填写拒绝的理由。"),
     # Why an audit does not verify
     "record_changed": Wording("record {number} was changed or removed", "第 {number} 条记录被修改或删除"),
+    "records_lost": Wording(
+        "the store lost the sealed records, and was recovered", "数据库丢失了已封印的记录，之后做过恢复"
+    ),
+    "erasure_unknown": Wording(
+        "its words are gone, and Temporal knows of no erasure", "记录中的文字已消失，但 Temporal 中没有对应的清除"
+    ),
     "records_rewritten": Wording(
         "the records were rewritten: they do not match the run's seal", "记录被整体改写，与封印不符"
     ),

@@ -20,6 +20,14 @@ def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments
     return Arguments(**json.loads(body))
 
 
+def shown_arguments(connection: Connection, run_id: str, call: Call) -> Arguments:
+    """Only to be shown. A write that was recovered from Temporal has them masked and cut, as its history did."""
+    try:
+        return load_arguments(connection, run_id, call)
+    except RunNotFound:
+        return inline_arguments(call)
+
+
 def inline_arguments(call: Call) -> Arguments:
     if call.first_release is not None:
         return earlier_releases.arguments_of(call)

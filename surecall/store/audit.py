@@ -1,6 +1,6 @@
 """The audit: a run's journal, read record by record, and checked against its seal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,28 +70,45 @@ def decision(connection: Connection, run_id: str, decision_id: str) -> dict[str,
     return next((data for data in judged if data.get("accepted")), judged[-1] if judged else None)
 
 
+def has(connection: Connection, run_id: str, kind: str) -> bool:
+    return any(each.kind == kind for row in _rows(connection, run_id, text=f'"{kind}"') for each in _records_in(row))
+
+
 def sound_time(stored: object) -> float:
     """Returns a stored time, or 0 if it was tampered with and is not a valid time."""
     return stored if isinstance(stored, float) and 0 < stored < LATEST_TIME else 0.0
 
 
-def _is_intact(row: Any, previous: str) -> bool:
+def _holds(check: Callable[[Any, str], bool], row: Any, previous: str) -> bool:
     try:
-        return journal.is_intact(row, previous)
+        return check(row, previous)
     except _DAMAGE:
         return False
+
+
+def _accounts_for(row: Any, remains: str) -> bool:
+    """Whether the row records an erasure that left the rows before it as they are, and found them sound."""
+    erasures = (each.data for each in _records_in(row) if each.kind == "erased")
+    return any(each.get("remains") == remains and each.get("was_intact") for each in erasures)
 
 
 def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verification:
     """Checks a run's hash chain against `seal`, which comes from Temporal and so survives a rewritten database."""
     stored = connection.execute(select(tables.runs.c.audit_length).where(tables.runs.c.id == run_id)).scalar()
-    sealed, length, last = seal.records if seal else 0, 0, ""
+    sealed, length, last, remains, changed = seal.records if seal else 0, 0, "", "", 0
+    is_erased = has(connection, run_id, "erased")
     for row in _rows(connection, run_id):
         first = length + 1
-        if not _is_intact(row, last):
+        if _holds(journal.is_intact, row, last):
+            changed = 0 if changed and _accounts_for(row, remains) else changed
+        elif is_erased and _holds(journal.may_be_erased, row, last):
+            changed = changed or first
+        else:
             return Verification(first, sealed, reason("record_changed", number=first), first)
-        length, last = row.seq, row.hash
+        length, last, remains = row.seq, row.hash, journal.with_row(remains, row) if is_erased else ""
         if seal and first <= sealed <= length and (length, last) != (sealed, seal.hash):
             return Verification(length, sealed, reason("records_rewritten"))
+    if changed:
+        return Verification(changed, sealed, reason("record_changed", number=changed), changed)
     is_cut = length < max(sealed, 1 if stored is None else stored)
     return Verification(length, sealed, reason("records_cut", number=length) if is_cut else None)

@@ -18,7 +18,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
 from surecall._utils.settings import Settings
 from surecall.protocol.errors import SurecallError
-from surecall.store.tables import REVISION, VERSION_TABLE, metadata
+from surecall.store.tables import REVISION, TEXT_INDEX, VERSION_TABLE, metadata
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -37,6 +37,11 @@ _BEGIN = {  # by whether it is SQLite, and whether it writes. One that only read
     (True, False): "BEGIN",
     (False, True): f"BEGIN ISOLATION LEVEL READ COMMITTED; {_IDLE}; {_DURABLE}",
     (False, False): f"BEGIN ISOLATION LEVEL REPEATABLE READ; {_IDLE}",
+}
+_GENERATION = {  # by whether it is SQLite
+    True: "PRAGMA schema_version",
+    False: "SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), oid, "
+    "pg_relation_filenode('surecall_writes')) FROM pg_database WHERE datname = current_database()",
 }
 _SKIPPED: dict[URL, float] = {}  # the seconds by which a test has moved a store's clock on
 _SQLITE_OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY")
@@ -124,6 +129,18 @@ class Store:
     def write_now(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Tries one transaction once, on the caller's thread. It needs no event loop, and skips `on_audit`."""
         return self._transact(lambda connection: work(connection, *args, **kwargs), writes=True)[0]
+
+    async def wipe_deleted(self) -> None:
+        """SQLite keeps what was deleted in its text index and its log. PostgreSQL's vacuum needs no prompting."""
+
+        def wipe() -> None:
+            with self._engine.connect() as connection:
+                connection.exec_driver_sql(f"INSERT INTO {TEXT_INDEX}({TEXT_INDEX}) VALUES ('optimize')")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        if self._sqlite:
+            with unless_outage():
+                await asyncio.get_running_loop().run_in_executor(self._threads, wipe)
 
     def skip_time(self, seconds: float) -> None:
         """For tests. It holds for every `Store` of this process that has the same database."""
@@ -252,6 +269,11 @@ def clock(connection: Connection) -> float:
     return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()) + skipped
 
 
+def generation(connection: Connection) -> str:
+    """Changes with every restore and failover, even one that breaks no connection. So does some upkeep."""
+    return str(connection.exec_driver_sql(_GENERATION[connection.dialect.name == "sqlite"]).scalar_one())
+
+
 def serialize_on(connection: Connection, names: Iterable[str]) -> None:
     """Takes an advisory lock for each of these hashes.
 
@@ -280,6 +302,7 @@ def _sqlite_engine(url: URL) -> Engine:
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA synchronous=FULL")  # a claim must survive a power cut
+        connection.execute("PRAGMA secure_delete=ON")  # erased words must not stay in the file's free pages
 
     return engine
 

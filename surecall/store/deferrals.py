@@ -65,6 +65,11 @@ def is_of_a_read(connection: Connection, tenant: str, reference: str) -> bool:
     )
 
 
+def is_awaited(connection: Connection, completion: Completion) -> bool:
+    same = (deferrals.c.reference == completion.reference, deferrals.c.tenant == completion.tenant)
+    return connection.execute(select(deferrals.c.id).where(*same).limit(1)).first() is not None
+
+
 def get(connection: Connection, id: str) -> StoredDeferral | None:
     return _first(connection, deferrals.c.id == id)
 
@@ -92,15 +97,15 @@ def delete_of_family(connection: Connection, root_id: str) -> None:
     """Deletes a run's deferrals, and those of their completions that no other run waits for."""
     own = connection.execute(deferrals.delete().where(deferrals.c.root_id == root_id).returning(*deferrals.c)).all()
     for row in own:
-        _delete_unmatched(connection, completions.c.reference == row.reference, completions.c.tenant == row.tenant)
+        delete_unless_awaited(connection, completions.c.reference == row.reference, completions.c.tenant == row.tenant)
 
 
 def delete_unmatched(connection: Connection, before: float) -> None:
     """Deletes old completions whose reference no call ever returned."""
-    _delete_unmatched(connection, completions.c.at < before)
+    delete_unless_awaited(connection, completions.c.at < before)
 
 
-def _delete_unmatched(connection: Connection, *which: ColumnElement[bool]) -> None:
+def delete_unless_awaited(connection: Connection, *which: ColumnElement[bool]) -> None:
     unmatched = select(completions.c.reference, completions.c.tenant).where(*which)
     for reference, tenant in connection.execute(unmatched).all():
         waiters = select(deferrals.c.id).where(deferrals.c.reference == reference, deferrals.c.tenant == tenant)

@@ -32,6 +32,8 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
 PAGE = 25
 MOST_COUNTED = 200
 CURSOR = r"^(\d{1,12}(\.\d{1,20})?-\w{1,64})?$"
+_MEMBER = runs.alias("member")
+_ROOTS = select(_MEMBER.c.root_id).join_from(recipients, _MEMBER, _MEMBER.c.id == recipients.c.run_id)
 
 
 @dataclass(frozen=True)
@@ -103,14 +105,14 @@ def of_run(connection: Connection, run_id: str) -> list[Waiting]:
 
 
 def was_asked(connection: Connection, person: Person, root_id: str) -> bool:
-    return connection.execute(_asked_in(person, root_id).limit(1)).first() is not None
-
-
-def _asked_in(person: Person, root_id: str) -> Select[str]:
-    member = runs.alias("member")
-    query = select(recipients.c.call_id).join(member, member.c.id == recipients.c.run_id)
     # IS TRUE keeps the planner off the recipient's index.
-    return query.where(member.c.root_id == root_id, or_(*_recipients(person)).is_(True))
+    asked = _ROOTS.where(_MEMBER.c.root_id == root_id, or_(*_recipients(person)).is_(True))
+    return connection.execute(asked.limit(1)).first() is not None
+
+
+def roots_asked(person: Person) -> Select[str]:
+    """The top-level runs in which this person was asked about a call."""
+    return _ROOTS.where(or_(*_recipients(person)))
 
 
 def _by_index(table: Table, person: Person) -> list[ColumnElement[bool]]:

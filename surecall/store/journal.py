@@ -135,11 +135,40 @@ def entries_in(row: Any) -> list[Entry]:
     if not row.words_digest:  # an earlier release wrote one record to a row, and did not split it
         kind, call_id, tool = map(str, data)
         return [Entry(row.at, kind, call_id, tool, dict(json.loads(row.words or "{}")))]
-    words = json.loads(row.words)[1:] if row.words else [{}] * len(data)
+    if not row.words:  # they were erased
+        return [Entry(at, str(kind), str(id), str(tool), _kept(kind, kept)) for at, kind, id, tool, kept in data]
     return [
         Entry(at, str(kind), str(call_id), str(tool), {**kept, **said})
-        for (at, kind, call_id, tool, kept), said in zip(data, words, strict=True)
+        for (at, kind, call_id, tool, kept), said in zip(data, json.loads(row.words)[1:], strict=True)
     ]
+
+
+def _kept(kind: str, data: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if name in KEPT.get(kind, ())}
+
+
+def erase_words(connection: Connection, run_id: str) -> str:
+    """Returns the digest of the rows as they now are, for the `Erased` record that must follow.
+
+    An earlier release's row was hashed with its words. So from now on, only that digest vouches for it.
+    """
+    connection.execute(_LOCKED_END, {"run": run_id})
+    remains, of_run = "", journal.c.run_id == run_id
+    connection.execute(journal.update().where(of_run, journal.c.words_digest != "").values(words=""))
+    for row in connection.execute(select(journal).where(of_run, journal.c.words_digest == "")).all():
+        try:
+            (entry,) = entries_in(row)
+            kept = _kept(entry.kind, entry.data)
+        except (ValueError, TypeError, LookupError):
+            kept = {}
+        connection.execute(journal.update().where(of_run, journal.c.seq == row.seq).values(words=dumps(kept)))
+    for row in connection.execute(select(journal).where(of_run).order_by(journal.c.seq)):
+        remains = with_row(remains, row)
+    return remains
+
+
+def with_row(remains: str, row: Any) -> str:
+    return digest_of(dumps([remains, row.seq, row.at, row.data, row.words, row.words_digest, row.hash]))
 
 
 def digest_of(content: str | bytes) -> str:
@@ -154,5 +183,13 @@ def is_intact(row: Any, previous: str) -> bool:
     if not row.words_digest:
         header = dumps([previous, row.run_id, row.seq, row.at, *json.loads(row.data)])
         return bool(row.hash == digest_of(f"{header}\n{row.words}"))
-    has_own_words = digest_of(row.words) == row.words_digest
-    return bool(has_own_words and row.hash == link(previous, row.run_id, row.seq, row.at, row.data, row.words_digest))
+    return digest_of(row.words) == row.words_digest and _is_linked(row, previous)
+
+
+def may_be_erased(row: Any, previous: str) -> bool:
+    """Whether a row that is not intact is as an erasure leaves it. Only a later `Erased` record makes that sound."""
+    return not row.words_digest or (not row.words and _is_linked(row, previous))
+
+
+def _is_linked(row: Any, previous: str) -> bool:
+    return bool(row.hash == link(previous, row.run_id, row.seq, row.at, row.data, row.words_digest))

@@ -1,10 +1,11 @@
 """The ledger of writes. `apply` is the only function that changes one."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, exists, select, tuple_
+from sqlalchemy import Connection, Select, bindparam, exists, func, select, tuple_
 
 from surecall.core import write as rules
 from surecall.core.machine import Variant
@@ -13,6 +14,7 @@ from surecall.core.write import Step, Write, as_of, write_step
 from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Decision, DecisionReply
 from surecall.store import audit, journal, pauses, pending, reservations
+from surecall.store.arguments import shown_arguments
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import runs, writes
 
@@ -62,7 +64,7 @@ def apply(connection: Connection, write: Write | str, event: Variant, now: float
         if stored is None and not insert_new(connection, writes, row_of(after)):
             return apply(connection, id, event, now)  # another transaction has entered it meanwhile
         reservations.move(connection, stored, after, usage, now)
-        if after.is_pruned and not after.held:
+        if after.is_pruned and isinstance(after.state, rules.Prepared) and not after.held:
             connection.execute(_DELETE, {"wanted": id})
         elif stored is not None:
             connection.execute(_UPDATE, {**row_of(after), "wanted": id})
@@ -105,6 +107,18 @@ def _is_paused(connection: Connection, agent: str, start: rules.Start) -> bool:
     return bool(is_paused)
 
 
+def state_of(write: Write) -> str:
+    return "accepted" if getattr(write.state, "accepted", None) else _NAMES[type(write.state)]
+
+
+def whole_arguments(connection: Connection, write: Write) -> dict[str, Any]:
+    """What its tool got, with secrets masked. Its call has them cut if they are large."""
+    if not write.call.stored:
+        return write.call.received
+    stored = shown_arguments(connection, write.run.id, write.call)
+    return stored.masked_runs_as or stored.masked
+
+
 def row_of(write: Write) -> dict[str, Any]:
     """The columns beside `body` are only there to find it by."""
     call, run, state = write.call, write.run, write.state
@@ -119,9 +133,9 @@ def row_of(write: Write) -> dict[str, Any]:
         "tenant": run.tenant,
         "user": run.user,
         "agent": write.agent,
-        "state": "accepted" if getattr(state, "accepted", None) else _NAMES[type(state)],
+        "state": state_of(write),
         "has_caller": write.caller is not None,
-        "started_at": write.attempt.started_at,
+        "started_at": write.at,
         "settled_at": getattr(state, "at", 0),
         "expires_at": write.expires_at,
         "due_at": _due_at(write),
@@ -191,12 +205,23 @@ def due(connection: Connection, after: str, most: int) -> list[Write]:
     return _load(connection, select(found.c.body).order_by(found.c.id + "").limit(most))
 
 
-def prune(connection: Connection, root_id: str, *, dry_run: bool = False) -> bool:
-    """Prunes a run's writes, unless one of them is not settled."""
-    query = select(writes.c.id, writes.c.state).where(writes.c.root_id == root_id).order_by(writes.c.id)
-    found = connection.execute(query if dry_run else query.with_for_update()).all()
-    if any(row.state in UNSETTLED for row in found):
-        return False
-    for row in () if dry_run else found:
-        apply(connection, row.id, rules.Prune())
-    return True
+def doubts_by_agent(connection: Connection, now: float) -> dict[str, tuple[int, float]]:
+    """How many writes are in doubt, and when the first of them was sent."""
+    is_in_doubt = (writes.c.state == "in_doubt") | (writes.c.expires_at <= now)
+    query = select(writes.c.agent, func.count(), func.min(writes.c.started_at)).group_by(writes.c.agent)
+    rows = connection.execute(query.where(writes.c.state.in_(UNSETTLED), is_in_doubt))
+    return {agent: (count, at) for agent, count, at in rows}
+
+
+def oldest_unsettled(connection: Connection) -> float:
+    query = select(func.min(writes.c.started_at)).where(writes.c.state.in_(UNSETTLED))
+    return connection.execute(query).scalar() or math.inf
+
+
+def settled_writes(connection: Connection, root_id: str, *, lock: bool = True) -> list[Write] | None:
+    """All the writes of a run, or None if one of them is not settled."""
+    query = select(writes.c.state, writes.c.body).where(writes.c.root_id == root_id).order_by(writes.c.id)
+    found = connection.execute(query.with_for_update() if lock else query).all()
+    return (
+        None if any(row.state in UNSETTLED for row in found) else [Write.model_validate_json(it.body) for it in found]
+    )

@@ -4,15 +4,21 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
 
+from surecall.protocol.errors import SurecallError
 from surecall.store.database import clock, insert_new
 from surecall.store.tables import pauses
 
+BEHIND = "(store behind Temporal)"  # the operator of a pause that covers everything, until `surecall recover`
+_IS_BEHIND = pauses.c.operator == BEHIND
 _COVERING = select(pauses).where(
-    pauses.c.agent.in_(bindparam("paused_agents", expanding=True)),
-    pauses.c.tool.in_(["", bindparam("paused_tool", type_=pauses.c.tool.type)]),
-    pauses.c.all_tenants | (pauses.c.tenant == bindparam("paused_tenant")),
+    _IS_BEHIND
+    | and_(
+        pauses.c.agent.in_(bindparam("paused_agents", expanding=True)),
+        pauses.c.tool.in_(["", bindparam("paused_tool", type_=pauses.c.tool.type)]),
+        pauses.c.all_tenants | (pauses.c.tenant == bindparam("paused_tenant")),
+    )
 )
 IS_PAUSED = _COVERING.exists()  # for the statement that starts a write, with the values of `covering`
 
@@ -40,8 +46,21 @@ def pause(connection: Connection, wanted: Pause) -> bool:
 
 def unpause(connection: Connection, wanted: Pause) -> bool:
     """Lifts the pause of exactly this scope. False if there was none."""
-    same = (pauses.c[name] == value for name, value in _scope(wanted).items())
-    return connection.execute(pauses.delete().where(*same)).rowcount > 0
+    if connection.execute(select(pauses).where(*_same(wanted), _IS_BEHIND)).first():
+        raise SurecallError("the store is behind Temporal, so this pause stays: run `surecall recover` first")
+    return connection.execute(pauses.delete().where(*_same(wanted))).rowcount > 0
+
+
+def replace(connection: Connection, wanted: Pause) -> None:
+    """Pauses, or else takes over the pause of the same scope."""
+    if not pause(connection, wanted):
+        taken_over = {"operator": wanted.operator, "reason": wanted.reason, "at": clock(connection)}
+        is_another = pauses.c.operator != wanted.operator
+        connection.execute(pauses.update().where(*_same(wanted), is_another).values(taken_over))
+
+
+def for_being_behind(connection: Connection) -> list[Pause]:
+    return [each for each in current(connection) if each.operator == BEHIND]
 
 
 def current(connection: Connection) -> list[Pause]:
@@ -58,6 +77,10 @@ def covering(agents: Collection[str], tool: str, tenant: str) -> dict[str, Any]:
 
 def is_paused(connection: Connection, scope: dict[str, Any]) -> bool:
     return connection.execute(_COVERING.limit(1), scope).first() is not None
+
+
+def _same(wanted: Pause) -> list[ColumnElement[bool]]:
+    return [pauses.c[name] == value for name, value in _scope(wanted).items()]
 
 
 def _scope(wanted: Pause) -> dict[str, Any]:

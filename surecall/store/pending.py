@@ -16,7 +16,7 @@ from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Pending, Waiting
 from surecall.protocol.runs import RunRef
 from surecall.store import followers, recipients, runs, transcript
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import shown_arguments
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
 
@@ -24,7 +24,7 @@ _OF_A_CALL = pending.c.execution != ""
 
 
 def describe(connection: Connection, item: Pending, run: RunRef, call: Call, agent: str, **more: Any) -> Waiting:
-    arguments = load_arguments(connection, run.id, call)
+    arguments = shown_arguments(connection, run.id, call)
     return Waiting(
         **{**dict(item), "arguments": arguments.masked, "runs_as": arguments.masked_runs_as},
         run_id=run.id,

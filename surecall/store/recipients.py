@@ -70,3 +70,10 @@ def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str
 
 def release(connection: Connection, call_ids: Collection[str]) -> None:
     connection.execute(recipients.update().where(recipients.c.call_id.in_(call_ids)).values(waits=False))
+
+
+def forget_users(connection: Connection, run_ids: Collection[str]) -> None:
+    """Those who were asked by their role can still read the run."""
+    of_runs = recipients.c.run_id.in_(run_ids)
+    connection.execute(recipients.delete().where(of_runs, recipients.c.recipient.startswith(of_user(""))))
+    connection.execute(recipients.update().where(of_runs).values(barred=""))

@@ -72,6 +72,10 @@ def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, req
         reopen(connection, run.id)
 
 
+def backdate(connection: Connection, run_id: str, started_at: float) -> None:
+    connection.execute(_UPDATE, {"run": run_id, "started_at": started_at})
+
+
 def end(connection: Connection, run_id: str, status: str, execution: str) -> None:
     connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time(), "closed_by": execution})
 
@@ -175,16 +179,25 @@ def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str
     connection.execute(_UPDATE, {"run": run_id, "request": scrub(get(connection, run_id).request, secrets)})
 
 
-def delete_family(connection: Connection, root_id: str) -> None:
-    """Only after `ledger.prune` has agreed."""
+def delete_words(connection: Connection, root_id: str, spared: Collection[str] = ()) -> None:
+    """Deletes what a run has beside its row, its journal and its recipients, but for the `spared` artifacts."""
     deferrals.delete_of_family(connection, root_id)
     members = select(runs.c.id).where(runs.c.root_id == root_id)
-    connection.execute(tables.followers.delete().where(tables.followers.c.run_id.in_(members)))
-    for table in (tables.entries, tables.artifacts, tables.journal, tables.pending, tables.recipients, tables.drafts):
-        connection.execute(table.delete().where(table.c.run_id.in_(members)))
+    for table in (tables.entries, tables.artifacts, tables.pending, tables.drafts, tables.followers):
+        others = [table.c.id.not_in(spared)] if table is tables.artifacts else []
+        connection.execute(table.delete().where(table.c.run_id.in_(members), *others))
     connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer
-    for table in (tables.messages, tables.search, tables.calls, runs):
+    for table in (tables.messages, tables.search, tables.calls):
         connection.execute(table.delete().where(table.c.root_id == root_id))
+
+
+def delete_family(connection: Connection, root_id: str) -> None:
+    """Only once its writes are pruned."""
+    delete_words(connection, root_id)
+    members = select(runs.c.id).where(runs.c.root_id == root_id)
+    for table in (tables.journal, tables.recipients):
+        connection.execute(table.delete().where(table.c.run_id.in_(members)))
+    connection.execute(runs.delete().where(runs.c.root_id == root_id))
 
 
 def context(connection: Connection, run_id: str) -> dict[str, Any]:

@@ -30,6 +30,7 @@ def check(connection: Connection, run_id: str) -> tuple[Reason | None, list[int]
     problems = [
         reason("run_field_changed", field=name) for name, value in recorded.items() if getattr(row, name) != value
     ]
+    records = records[max((each.seq for each in records if each.kind == "erased"), default=0) :]
     problems += _changed_contents(connection, run_id, row.salt, records)
     return next(iter(problems), None), [each.seq for each in records if _lacks_a_digest(each)]
 

@@ -14,6 +14,7 @@ from surecall._utils.text import fold
 from surecall.protocol.payloads import ErrorType, RunStatus
 from surecall.store import readers, recipients, terms
 from surecall.store.accounts import Person
+from surecall.store.audit import LATEST_TIME
 from surecall.store.inbox import Text
 from surecall.store.indexing import position
 from surecall.store.runs import COLUMNS, StoredRun
@@ -24,30 +25,14 @@ from surecall.store.timeline import CANCELLED, did_not_succeed
 OUTCOMES = ("ok", *get_args(ErrorType), CANCELLED)
 STATUSES = ("open", *get_args(RunStatus), "failed")
 
+_END_OF_TIME = LATEST_TIME - 1
 _NEWEST = 500  # PostgreSQL's text index has no order, so common words are looked for among these first
 _FTS = table(TEXT_INDEX, column("rowid"))
 
 
-class Filters(BaseModel):
-    """A run must meet all that are given. `agent`, `tool` and `outcome` describe one of its calls together."""
-
-    q: Text = Field(default="", description="Words and ids in the messages and the arguments. All must be there.")
-    agent: Text = ""
-    user: Text = ""
-    tool: Text = ""
-    outcome: Text = Field(default="", description="Of a call, such as ok or rejected.")
-    status: Text = Field(default="", description="Of the run, as it last recorded it.")
-    approver: Text = Field(default="", description="Someone whose decision counted.")
+class Period(BaseModel):
     since: Text = Field(default="", description="The earliest start: a date, or a date and time, in ISO 8601.")
     until: Text = Field(default="", description="The latest start. A date includes its whole day.")
-
-    @field_validator("outcome", "status")
-    @classmethod
-    def _is_known(cls, text: str, info: ValidationInfo) -> str:
-        known = OUTCOMES if info.field_name == "outcome" else STATUSES
-        if fold(text) not in ("", *known):
-            raise ValueError(f"choose one of {', '.join(known)}")
-        return fold(text)
 
     @field_validator("since", "until")
     @classmethod
@@ -59,6 +44,31 @@ class Filters(BaseModel):
         if not is_sound:
             raise ValueError("write a date such as 2027-01-31")
         return text
+
+    def bounds(self, zone: tzinfo) -> tuple[float, float]:
+        """Its first moment, and the first after it. A time with no zone is in `zone`."""
+        first = _moment(self.since, zone) if self.since else 0
+        return first, _moment(self.until, zone, is_end=True) if self.until else _END_OF_TIME
+
+
+class Filters(Period):
+    """A run must meet all that are given. `agent`, `tool` and `outcome` describe one of its calls together."""
+
+    q: Text = Field(default="", description="Words and ids in the messages and the arguments. All must be there.")
+    agent: Text = ""
+    user: Text = ""
+    tool: Text = ""
+    outcome: Text = Field(default="", description="Of a call, such as ok or rejected.")
+    status: Text = Field(default="", description="Of the run, as it last recorded it.")
+    approver: Text = Field(default="", description="Someone whose decision counted.")
+
+    @field_validator("outcome", "status")
+    @classmethod
+    def _is_known(cls, text: str, info: ValidationInfo) -> str:
+        known = OUTCOMES if info.field_name == "outcome" else STATUSES
+        if fold(text) not in ("", *known):
+            raise ValueError(f"choose one of {', '.join(known)}")
+        return fold(text)
 
 
 @dataclass(frozen=True)
@@ -88,8 +98,8 @@ def find(
     if reader and not readers.is_auditor(reader):
         by_role = (term("reader", "", recipient) for recipient in recipients.of_roles(reader.roles))
         groups.append([term("reader", reader.tenant, recipients.of_user(reader.name)), *by_role])
-    first = _position(filters.since, zone) if filters.since else 0
-    end = min(_position(filters.until, zone, is_end=True) if filters.until else 2**62, before or 2**62)
+    first, end = map(position, filters.bounds(zone))
+    end = min(end, before or end)
     look = _in_sqlite if connection.dialect.name == "sqlite" else _in_postgres
     places = look(connection, groups, first, end, limit + 1)
     query = select(*COLUMNS).where(runs.c.id.in_([root_id for _, root_id in places[:limit]]))
@@ -98,12 +108,12 @@ def find(
     return Found(found, places[limit - 1][0] if len(places) > limit else None)
 
 
-def _position(text: str, zone: tzinfo, *, is_end: bool = False) -> int:
+def _moment(text: str, zone: tzinfo, *, is_end: bool = False) -> float:
     try:
         moment = datetime.combine(date.fromisoformat(text) + timedelta(days=is_end), time())
     except ValueError:
         moment = datetime.fromisoformat(text)
-    return position((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()) or 1
+    return min((moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp(), _END_OF_TIME)
 
 
 def _in_sqlite(connection: Connection, groups: list[list[str]], first: int, end: int, limit: int) -> list[Any]:

@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "surecall_version"
 
 
@@ -139,7 +139,14 @@ artifacts = _table("artifacts", "id", indexes=(("run_id",),), id=Text, run_id=Te
 writes = _table(
     "writes",
     "id",
-    indexes=(("root_id", "intent"), ("state", "root_id"), ("fingerprint", "settled_at"), ("call_id",), ("due_at",)),
+    indexes=(
+        ("root_id", "intent"),
+        ("state", "root_id"),
+        ("fingerprint", "settled_at"),
+        ("call_id",),
+        ("due_at",),
+        ("started_at", "id"),
+    ),
     id=Text,
     intent=Text,
     fingerprint=Text,
@@ -186,6 +193,11 @@ limit_totals = _table(
     within=Double,  # 0 for no window
     tenant=Label,
 )
+
+# Each run's history names the store that it was opened in. See `behind.py`.
+identity = _table("identity", "id", id=Text)
+# Runs that were pruned while Temporal still had their history, and must not be taken for lost.
+pruned_runs = _table("pruned_runs", "id", id=Text, agent=Text, tenant=Label)
 
 freed_keys = _table(
     "freed_keys", "name", "at", name=Text, at=Double, call_id=Text, operator=Label, reason=Label, tenant=Label

@@ -30,6 +30,7 @@ T = TypeVar("T")
 
 # A table with no `tenant` column belongs to the tenant of the row that one of these columns names.
 _OWNERS = {"run_id": tables.runs, "account": tables.accounts}
+EVERY_TENANT = "every_tenant"  # the execution option of a statement whose rows nobody is shown
 
 
 class Unscoped(Exception):
@@ -64,6 +65,9 @@ class TenantStore:
     async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._store.write(lambda connection: work(self._scope(connection), *args, **kwargs))
 
+    async def wipe_deleted(self) -> None:
+        await self._store.wipe_deleted()
+
     def _scope(self, connection: Connection) -> Connection:
         """Restricts a connection to the tenant.
 
@@ -74,7 +78,7 @@ class TenantStore:
 
         @event.listens_for(connection, "before_execute", retval=True)
         def restrict(_: Connection, statement: Any, many: Any, values: Any, options: Any) -> tuple[Any, Any, Any]:
-            return _restricted(statement, tenant), many, values
+            return statement if options.get(EVERY_TENANT) else _restricted(statement, tenant), many, values
 
         return connection.execution_options(tenant=tenant)
 

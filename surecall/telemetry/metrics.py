@@ -15,7 +15,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.models.types import Reply
-from surecall.store.database import Store
+from surecall.store import ledger, pauses
+from surecall.store.database import Store, clock
 from surecall.store.tables import pending
 from surecall.telemetry.events import Event
 
@@ -23,6 +24,11 @@ logger = logging.getLogger("surecall")
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _STORE_SECONDS = 3
+_LEDGER = {
+    "writes_in_doubt": "Writes of which nobody knows whether they happened",
+    "oldest_write_in_doubt_seconds": "How long ago the oldest of them was sent",
+    "store_behind": "1 while the store is behind Temporal, and so makes no write",
+}
 
 
 class Metrics:
@@ -116,13 +122,19 @@ class _Waiting(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         found: dict[str, dict[str, tuple[int, float]]] = {}
+        ledger_gauges = [GaugeMetricFamily(f"surecall_{name}", it, labels=["agent"]) for name, it in _LEDGER.items()]
         for loop, store, agents in list(self._sources):
-            reading = asyncio.run_coroutine_threadsafe(store.read(_waiting, list(agents)), loop)
+            reading = asyncio.run_coroutine_threadsafe(store.read(_figures, list(agents)), loop)
             try:
-                found |= reading.result(_STORE_SECONDS)
+                waiting, of_ledger = reading.result(_STORE_SECONDS)
             except (TimeoutError, SQLAlchemyError):  # report nothing, since zero would be false
                 reading.cancel()
                 logger.warning("the database did not answer, so the metrics of waiting calls are missing")
+                continue
+            for agent in waiting.keys() - found.keys():
+                for gauge, value in zip(ledger_gauges, of_ledger[agent], strict=True):
+                    gauge.add_metric([agent], value)
+            found |= waiting
         calls = GaugeMetricFamily("surecall_waiting_decisions", "Calls that wait for a person", labels=["agent"])
         oldest = GaugeMetricFamily(
             "surecall_oldest_waiting_seconds", "How long the oldest call has waited", labels=["agent"]
@@ -133,7 +145,14 @@ class _Waiting(Collector):
             oldest.add_metric([agent], max(kinds[kind][1] for kind in DECISION_KINDS))
             for kind, (count, _) in kinds.items():
                 every.add_metric([agent, kind], count)
-        yield from (calls, oldest, every)
+        yield from (calls, oldest, every, *ledger_gauges)
+
+
+def _figures(connection: Connection, agents: list[str]) -> tuple[Any, dict[str, tuple[float, float, bool]]]:
+    now, is_behind = clock(connection), bool(pauses.for_being_behind(connection))
+    doubts = ledger.doubts_by_agent(connection, now)
+    figures = {agent: doubts.get(agent, (0, now)) for agent in agents}
+    return _waiting(connection, agents), {agent: (count, now - at, is_behind) for agent, (count, at) in figures.items()}
 
 
 def _waiting(connection: Connection, agents: list[str]) -> dict[str, dict[str, tuple[int, float]]]:

@@ -27,6 +27,8 @@ _PRELOADED = [
     "deciding",
     "audit",
     "prune",
+    "reconcile",
+    "recover",
     "doctor",
     "keys_and_limits",
     "pausing",

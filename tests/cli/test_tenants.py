@@ -20,6 +20,7 @@ WITHOUT_A_TENANT = {
     "worker": "serves every tenant",
     "console": "takes the tenant from each login",
     "migrate": "changes the tables, which all tenants share",
+    "recover": "mends the whole store, which all tenants share",
     "doctor": "prints only agents' names",
 }
 NOT_WALKED = dict.fromkeys(("pause", "unpause", "pauses"), "covers all tenants by default; see test_operations") | {
@@ -58,7 +59,9 @@ def attempts(agent, ended, open_run, approval, doubt, done, question, reference)
         "run": [((agent, "hello", "--id", ended), 1), ((agent, "hello", "--id", open_run, "--detach"), 1)],
         "chat": [((agent,), 0)],
         "prune": [(("--older-than", "0s"), 0)],
-        "forget": [(("--user", "li"), 0)],
+        "forget": [(("--user", "li"), 0), (("--mentioning", "A1"), 0)],
+        "writes": [((), 0), (("--run", ended, "--csv"), 0)],
+        "reconcile": [(("bank.csv", "--tool", "ship", "--match", "Parcel=arguments.parcel", "--settle"), 3)],
         "accounts list": [((), 0)],
         "accounts token": [(("wang",), 1)],
         "accounts roles": [(("wang", "--role", "admin"), 1)],
@@ -107,6 +110,7 @@ async def test_a_member_of_another_tenant_finds_nothing_and_changes_nothing(plac
     ids = (ended.id, approving.id, approval.call_id, doubt.call_id, credited, question.call_id, "W1")
     await place.run("accounts", "add", "wang", "--role", "finance", "--role", private, "--tenant", owner)
     assert private in (await place.run("approvals", "--tenant", owner)).out
+    (place.folder / "bank.csv").write_text("Parcel\nlost\n", encoding="utf-8")
     before = contents(place)
 
     for name, tries in attempts(place.name, *ids).items():

@@ -16,14 +16,14 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from surecall import RunResult, earlier_releases
 from surecall.activities.window import Windows
 from surecall.core.call import Progress, Tries
-from surecall.store import accounts, audit, pending, runs, tables
+from surecall.store import accounts, audit, erasing, pending, runs, sealed_rows, tables
 from surecall.store.database import Store
 from surecall.store.tenants import TenantStore
 from surecall.workflows.served import WORKFLOWS
 from tests.compatibility import agents, sandboxed
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
-from tests.support import on_both_databases, outcomes
+from tests.support import in_a_new_namespace, on_both_databases, outcomes
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/api.txt"))
 HISTORIES = [path for release in RELEASES for path in sorted(release.glob("histories/*.json"))]
@@ -31,6 +31,11 @@ REMOVED = ("surecall free-call",)  # each has its upgrade step in the changelog
 NO_LONGER_READ = ("once", "doubt", "any_tenant")
 STRICTER = {"activity surecall.find_resumable input.tenant defaults to null"}  # it is now the default tenant
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+@pytest.fixture
+async def temporal(server):
+    return await in_a_new_namespace(server.address)
 
 
 def test_there_are_releases_to_check():
@@ -155,3 +160,25 @@ async def test_the_migrations_make_the_tables_that_the_code_uses(store):
         return compare_metadata(context, tables.metadata)
 
     assert await store.read(differences) == []
+
+
+@each_release
+async def test_a_recorded_run_loses_its_words_and_still_verifies(release, database_url):
+    recorded = json.loads((release / "database.json").read_text(encoding="utf-8"))
+    result, old = RunResult(**recorded["result"]), Store(database_url)
+    await old.write(_restore, recorded)
+    await old.close()
+    async with Store(database_url, migrate=True) as store:
+        before = await store.read(audit.records, result.run_id)
+        members = dict.fromkeys((each.id for each in await store.read(runs.family, result.run_id)), True)
+        await store.write(erasing.erase_run, result.run_id, erasing.Subject("x", is_user=True), "dpo", members)
+        *after, _ = await store.read(audit.records, result.run_id)
+        assert [(each.kind, each.data.get("outcome")) for each in after] == [
+            (each.kind, each.data.get("outcome")) for each in before
+        ]
+        assert result.answer in repr(before) and result.answer not in repr(after) and "arguments" not in repr(after)
+        assert (await store.read(audit.verify, result.run_id, result.seal)).problem is None
+        assert await store.read(sealed_rows.check, result.run_id) == (None, [])
+        changed = tables.journal.update().where(tables.journal.c.seq == 2).values(at=1.0)
+        await store.write(lambda connection: connection.execute(changed))
+        assert (await store.read(audit.verify, result.run_id, result.seal)).problem

@@ -119,6 +119,7 @@ async def pages(shop, serve, visitor, open_agent):
         "run": f"/runs/{done.id}",
         "session": f"/runs/{session.id}",
         "result": re.search(r'href="(/results/[^"]+)"', (await li.get(f"/runs/{done.id}")).text)[1],
+        "writes": "/writes",
         "tools": "/tools",
         "controls": "/controls",
         "new-chat": "/chat",

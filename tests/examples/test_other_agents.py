@@ -9,10 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from temporalio.client import Client as Temporal
 
 from surecall import Agent
 from surecall.admin.loading import load_agent
 from surecall.local.process import usable_port
+from surecall.local.temporal import DevServer
 from surecall.testing import ScriptedModel, call
 from tests.cli.commands import program
 from tests.node import installed
@@ -33,6 +35,18 @@ def proposing(tool, **arguments):
         return f"I was told: {last.get('content') or last['output']}"
 
     return Provider(turn, repeat=True)
+
+
+@pytest.fixture
+async def server(tmp_path):
+    """Each example's agent is `shop`, in the default namespace, and has a store of its own."""
+    async with DevServer(tmp_path / "temporal", ui=False) as server:
+        yield server
+
+
+@pytest.fixture
+async def temporal(server):
+    return await Temporal.connect(server.address)
 
 
 @pytest.fixture

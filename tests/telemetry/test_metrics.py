@@ -1,11 +1,16 @@
+import re
+from pathlib import Path
+
 import httpx
 import psutil
 import pytest
+import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from surecall import Deferred, Key, Limit, ToolError, tool
 from surecall.local.process import usable_port
 from surecall.models import AssistantMessage, Reply
+from surecall.store import behind
 from surecall.testing import call
 from tests.support import eventually, on_both_databases, scripted, waiting
 
@@ -128,3 +133,22 @@ async def test_a_deferred_call_is_no_waiting_decision_and_a_resume_is_counted(po
     await (await client.resume(run.id)).wait()
     after = await scrape(port)
     assert (after["completions_total", "ok", "wire"], after["resumes_total",]) == (1, 1)
+
+
+@on_both_databases
+async def test_writes_in_doubt_and_a_store_that_is_behind(port, serve, store):
+    @tool(effect="write")
+    def pay() -> str:
+        """Pay."""
+        raise KeyError("id")
+
+    client = await serve(scripted([pay]))
+    names = [("writes_in_doubt",), ("oldest_write_in_doubt_seconds",), ("store_behind",)]
+    assert list(map((await scrape(port)).get, names)) == [0, 0, 0]
+    await (await client.call_tool("pay")).wait()
+    await store.write(behind.stop_writes, ["another"], "a run")
+    store.skip_time(3600)
+    assert list(map((await scrape(port)).get, names)) == [1, pytest.approx(3630, abs=30), 1]
+    alerts = yaml.safe_load((Path(__file__).parents[2] / "deploy/alerts.yml").read_text(encoding="utf-8"))
+    watched = [re.search(r"surecall_(\w+)", rule["expr"]).groups() for rule in alerts["groups"][0]["rules"]]
+    assert watched == names

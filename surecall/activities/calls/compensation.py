@@ -37,8 +37,11 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
     found = await runtime.store.read(ledger.to_undo, request.run.root_id, request.before, 1)
     if (write := next(iter(found), None)) is None:
         return UndoStep()
-    step, made = UndoStep(position=(write.attempt.started_at, write.id)), write.call
+    step, made = UndoStep(position=(write.at, write.id)), write.call
     if made.undoes:
+        return step
+    if write.is_pruned:
+        step.impossible = _left(write, reason("words_erased"))
         return step
     owner = runtime.family.get(write.agent)
     tool = owner.find(f"{made.tool}.undo", undo=True) if owner else None

@@ -11,7 +11,7 @@ from surecall.core.call import Unrecorded
 from surecall.core.reservations import reference_reservation
 from surecall.core.write import Caller, Write
 from surecall.protocol import records
-from surecall.protocol.calls import Call, CallResult, Settled
+from surecall.protocol.calls import Call, CallResult, Receipt, Settled
 from surecall.protocol.deferred import Deferred
 from surecall.protocol.messages import Finding, Noted, RecordLate
 from surecall.protocol.reasons import reason
@@ -57,7 +57,13 @@ def end_call(
         result, repeat_of = known, "" if known.outcome == "outcome_unknown" else write.call.id
     settled = record_result(work, call, result, duration=duration, repeat_of=repeat_of)
     settled.is_listed = getattr(write.state, "then", "") == "end" and write.call.id == call.id
+    settled.receipt = receipt_of(write, ledger.state_of(write))
     return settled
+
+
+def receipt_of(write: Write, state: str) -> Receipt:
+    attempt = write.attempt.model_dump(include={"token", "reference"})
+    return Receipt(write_id=write.id, state=state, key_number=write.key_number, until=write.expires_at, **attempt)
 
 
 async def record_late(

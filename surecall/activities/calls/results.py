@@ -29,7 +29,7 @@ def caller_of(call: Call) -> Caller:
 def new_write(runtime: Runtime, run: RunRef, call: Call) -> Write:
     """The ledger keeps neither the run's context, which may be secret, nor what the approvers saw of other writes."""
     return Write(
-        call=call.model_copy(update={"details": ApprovalDetails()}),
+        call=call.model_copy(update={"details": ApprovalDetails(), "reserves": []}),
         run=run.model_copy(update={"context": {}, "agents": call.agents or run.agents}),
         agent=call.agent or runtime.agent.name,
     )

@@ -31,6 +31,7 @@ from surecall.protocol.messages import InDoubt, RetryLater, RunCall, Waits
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.reasons import Reason, reason
 from surecall.store import deferrals, executions, ledger
+from surecall.store.behind import CannotTell
 from surecall.store.database import clock, is_outage, new_id, patience, unless_outage
 from surecall.tools.declaration import bind_hook
 from surecall.tools.invoking import Ended, invoke
@@ -164,6 +165,9 @@ class WriteAttempt(Attempt):
             return await self.ask_again()
         except MustWait:
             return self._later(0.2, throttled=True, cause="busy")
+        except CannotTell:
+            await self._take_back_start()
+            return self._later(1, throttled=True, cause="paused")
         except _NotStarted as refused:
             return await self._not_started(refused.step)
         except DBAPIError as error:
@@ -211,7 +215,7 @@ class WriteAttempt(Attempt):
             replaces=self._start.attempt.token if self._start else self._replaces,
             is_renewal=self._start is not None,
         )
-        if not (step := await self.store.write(ledger.apply, new, start)).is_accepted:
+        if not (step := await self.runtime.guard.write(ledger.apply, new, start)).is_accepted:
             raise _NotStarted(step)
         self._start = step.write
         watchdog.hold_lease(new.id, self._token, self.call.timeout + _LONGEST_OVERRUN)
@@ -262,6 +266,8 @@ class WriteAttempt(Attempt):
         assert not isinstance(outcome, Waits)
         unrecorded = self._unrecorded(outcome)
         settled = outcome.record(self.work, self.call, self.seconds) if isinstance(outcome, Returned) else None
+        if settled and self._start and self._start.key_number:
+            settled.receipt = outcomes.receipt_of(self._start, "happened")
         reference = outcome.reference if isinstance(outcome, Deferred) else ""
 
         def store(connection: Connection) -> None:

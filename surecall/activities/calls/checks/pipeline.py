@@ -35,6 +35,7 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Stage, ...]]] = 
     (conflicts.take_locks, ("last_check",)),
     (policy.ask_policies, (*_NEW, "review")),
     (reserving.reserve_limits, (*_NEW, "review")),
+    (reserving.list_in_history, _PLANNING),
     (conflicts.require_room, _NEW),
     (rules.run_validate_hook, _NEW),
     (rules.find_approvers, (*_NEW, "review")),

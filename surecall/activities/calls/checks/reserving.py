@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from surecall._utils.text import clip, digest, dumps, fold
+from surecall._utils.text import clip, digest, dumps, fold, size
 from surecall.activities.calls.checks.candidate import Candidate, rule_of
 from surecall.core.reservations import REPEAT_SECONDS, USER, Reservation, key_resource, repeat_resource
 from surecall.guards.amounts import as_amount, total
@@ -101,6 +101,20 @@ async def _shares(candidate: Candidate, limit: Limit, also_per: dict[str, Any]) 
         )
         for resource, per in scopes.items()
     ]
+
+
+async def list_in_history(candidate: Candidate) -> None:
+    """A resource is an unsalted hash, from which a secret could be guessed. So none that stands for one is listed."""
+    call, stored, key = candidate.call, candidate.arguments.stored, candidate.tool.policy.key
+    room, call.reserves = candidate.checking.room, []
+    for each in sorted(candidate.reservations, key=lambda each: each.kind != "limit"):
+        paths = {"key": key.parameters if key else (), "limit": each.per}.get(each.kind, stored.input)
+        is_public = not stored.secrets or all(value_at(stored.masked, it) == value_at(stored.input, it) for it in paths)
+        listed = each.model_dump(mode="json", exclude_defaults=True, exclude={"approval", "ignores"})
+        if is_public and (room := room - size(listed)) >= 0:
+            call.reserves.append(listed)
+        elif each.kind != "lock":
+            call.reserves_more = True
 
 
 def _window(within: Duration | None) -> float | None:
