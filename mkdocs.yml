@@ -52,6 +52,7 @@ nav:
           - grounding.md
           - operations.md
           - undo.md
+          - batches.md
       - Runs:
           - runs.md
           - conversations.md

@@ -21,7 +21,7 @@ from surecall.protocol.option_checks import Duration, require_count, require_num
 from surecall.protocol.payloads import RunEnded, Waiting
 from surecall.routing import Router
 from surecall.routing.types import USUAL_TOOLS
-from surecall.tools.declaration import AnyTool, Tool, ToolMethod, ToolSource
+from surecall.tools.declaration import AnyTool, BatchTool, Tool, ToolMethod, ToolSource
 from surecall.tools.delegation import Delegate
 from surecall.tools.options import Approval
 from surecall.tools.parameter_paths import require_consistent_limits
@@ -74,6 +74,9 @@ class Agent:
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
 
     def __post_init__(self) -> None:
+        named = {item.name for item in self.tools if isinstance(item, Tool)}
+        if implied := [each.item for each in self.tools if isinstance(each, BatchTool) and each.item.name not in named]:
+            object.__setattr__(self, "tools", [*self.tools, *implied])
         try:
             self._require_sound_tools()
             self._require_sound_settings()

@@ -2,11 +2,15 @@
 
 from surecall.protocol.ledger import Erasure, WriteRecord
 from surecall.protocol.payloads import (
+    BatchDetails,
+    BatchItem,
+    BatchRequest,
     CallRecord,
     Completion,
     CompletionReply,
     Decision,
     DecisionReply,
+    MoreItems,
     OutputPage,
     OutputRequest,
     Pending,
@@ -24,6 +28,9 @@ from surecall.protocol.payloads import (
 from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, SessionRequest, ToolPage
 
 __all__ = [
+    "BatchDetails",
+    "BatchItem",
+    "BatchRequest",
     "CallRecord",
     "CallReply",
     "Completion",
@@ -32,6 +39,7 @@ __all__ = [
     "DecisionReply",
     "Erasure",
     "ListedTool",
+    "MoreItems",
     "OutputPage",
     "OutputRequest",
     "Pending",

@@ -8,11 +8,12 @@ from sqlalchemy import Connection
 from temporalio import activity
 
 from surecall._utils.text import abridged, digest, dumps
+from surecall.activities.batches.editing import edit_batch
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.compensation import find_ended_run, not_reached
 from surecall.activities.calls.outcomes import end_call
-from surecall.activities.calls.planning import local_call_id, plan, plan_edit, with_new_facts
-from surecall.activities.calls.report import settle_child, with_writes
+from surecall.activities.calls.planning import local_call_id, not_a_plain_tool, plan, plan_edit, with_new_facts
+from surecall.activities.calls.report import settle_child, with_items, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, caller_of, new_write, record_result
 from surecall.activities.first_results import find_first
 from surecall.activities.runtime import Runtime, once
@@ -48,7 +49,7 @@ from surecall.store import deferrals, earlier_runs, journal, ledger, pending, ru
 from surecall.store.arguments import load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
-from surecall.tools.delegation import Delegate
+from surecall.tools.schema.parameters import ItemsParameters
 
 _PAGE_BYTES = 250_000
 
@@ -92,7 +93,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         if is_new_request and (first := find_first(connection, request, _workflow_id(), agent)):
             return first
         work, text, parent = UnitOfWork(run, agent, once()), request.message, request.parent
-        if parent is not None:
+        if parent is not None and request.kind == "agent":
             text = load_arguments(connection, parent.run.id, parent.call).input["request"]
         if request.is_reset or parent:
             runs.get(connection, run.id if request.is_reset else run.root_id)  # if pruned, it would not know its writes
@@ -141,7 +142,7 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
         closed = Closed(**dict(journal.seal(connection, run.id)))
         if request.kind != "undo":  # the ledger also has the writes that it undid, which are not its own
             runs.end(connection, run.id, request.status, execution)
-            closed = with_writes(connection, run, closed)
+            closed = (with_items if request.kind == "batch" else with_writes)(connection, run, closed)
         closed.not_reached = not_reached(connection, request.unfinished_undo) if request.unfinished_undo else []
         return closed
 
@@ -169,6 +170,8 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         if call and request.pending:
             tool = runtime.family.get(call.agent, runtime).find(call.tool)
             parameters = tool.parameters.schema if tool else {}
+            if call.details.batch and (tool := runtime.find(call.details.batch.tool)):
+                parameters = ItemsParameters(tool.parameters).schema
             waiting = pending.describe(
                 connection, request.pending, run, call, runtime.agent.name, parameters=parameters
             )
@@ -236,9 +239,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
 async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
     """Checks a direct call. Its values need no grounding, since no model made them."""
-    work, refusal = UnitOfWork(request.run, runtime.agent.name, once()), None
-    if isinstance(runtime.find(request.tool), Delegate):
-        refusal = Refusal("unknown_tool", f"{request.tool} is an agent: start an AgentRun of it instead.")
+    work, refusal = UnitOfWork(request.run, runtime.agent.name, once()), not_a_plain_tool(runtime.find(request.tool))
     call = await plan(
         Checking(runtime, work), "direct", request.tool, dumps(request.arguments), refusal, id=local_call_id()
     )
@@ -247,6 +248,8 @@ async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
 
 
 async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
+    if request.call.batch:
+        return await edit_batch(runtime, request)
     work = UnitOfWork(request.run, runtime.agent.name, once())
     checking = Checking(runtime, work)
     before = await runtime.store.read(load_arguments, request.run.id, request.call)

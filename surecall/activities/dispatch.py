@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
 from surecall.activities import bookkeeping, resuming, sessions
+from surecall.activities.batches import checking, running
 from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt
 from surecall.activities.calls.compensation import plan_undo
@@ -24,7 +25,7 @@ from surecall.activities.runtime import Runtime, activity_error
 from surecall.core.call import AttemptOutcome
 from surecall.earlier_releases import unpack
 from surecall.guards.secrets import scrub_credentials
-from surecall.protocol import messages
+from surecall.protocol import batches, messages
 from surecall.protocol.errors import MISCONFIGURED, STORE_UNAVAILABLE, SurecallError, UnreadablePayload
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Completion, Decision, OutputRequest, ResumeRequest
@@ -38,6 +39,8 @@ _TRIES_ELSEWHERE = 3  # for a run that this worker cannot find, since another ma
 
 
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
+    if request.call.batch and not request.call.item:
+        return await running.release(runtime, request)
     return await run_keeping_original((WriteAttempt if request.call.writes else Attempt)(runtime, request))
 
 
@@ -65,6 +68,10 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     ResumeRequest: resuming.find_resumable,
     messages.Reopen: resuming.reopen,
     Decision: bookkeeping.take_verdict,
+    batches.StoreItems: checking.store_items,
+    batches.CheckItems: checking.check_items,
+    batches.NextItems: running.next_items,
+    batches.EndItems: running.end_items,
 }
 _HANDLERS = {messages.ACTIVITY_NAMES[kind]: (kind, handler) for kind, handler in _BY_REQUEST.items()}
 

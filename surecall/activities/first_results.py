@@ -5,13 +5,14 @@ import json
 from sqlalchemy import Connection
 
 from surecall._utils.text import clip
-from surecall.activities.calls.report import with_writes
+from surecall.activities.batches.running import report_on
+from surecall.activities.calls.report import with_items, with_writes
 from surecall.protocol.errors import IdConflict
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import FirstResult, OpenRun
 from surecall.protocol.payloads import CallRecord, Seal, Usage
 from surecall.protocol.runs import RunRef
-from surecall.store import audit, earlier_runs, runs, transcript
+from surecall.store import audit, batches, earlier_runs, journal, runs, transcript
 from surecall.store.runs import StoredRun
 from surecall.store.timeline import CallRecords, calls_in
 from surecall.tools.shaping import preview
@@ -38,6 +39,10 @@ def find_first(connection: Connection, request: OpenRun, workflow_id: str, agent
 
 def result_of(connection: Connection, run: StoredRun) -> FirstResult:
     """Of a run that has ended. Its writes are as the ledger has them now."""
+    if batches.get(connection, run.id):
+        closed = with_items(connection, RunRef(id=run.id), journal.seal(connection, run.id))
+        first = FirstResult(run_id=run.id, status=run.status, reason="", usage=Usage(), closed=closed)
+        return first.model_copy(update={"batch": report_on(connection, run.id)})
     own = audit.records(connection, run.id)
     undo = next((each.seq for each in own if each.kind == "started" and each.data.get("type") == "undo"), None)
     own = [each for each in own if undo is None or each.seq < undo]

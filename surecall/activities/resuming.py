@@ -15,8 +15,9 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.messages import Opened, Reopen, Resumable
 from surecall.protocol.payloads import ResumeRequest
 from surecall.protocol.signals import CHECKPOINT_QUERY
-from surecall.store import runs
-from surecall.store.executions import is_running, last_execution
+from surecall.store import batches, runs
+from surecall.store.executions import is_open, is_running, last_execution
+from surecall.store.runs import StoredRun
 from surecall.store.unit_of_work import UnitOfWork
 
 _LOST = CallResult(outcome="outcome_unknown", text="The run failed before this call's end was stored. It may have run.")
@@ -28,12 +29,16 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
     run = await find_top_run(runtime, name, request.tenant, "resume")
     if run.agent != runtime.agent.name:
         raise SurecallError(f"run {name} belongs to the agent {run.agent}: resume it on that task queue")
+    if await runtime.store.read(batches.get, run.id):
+        return await _find_batch(runtime, run)
     if (execution := await last_execution(temporal, *run.execution)) is None:
         raise SurecallError(f"Temporal no longer has the history of run {name}, so it cannot be resumed")
     if is_running(execution):
         raise SurecallError(f"run {name} is still open" + (f", resumed as {run.resumed_as}" if run.resumed_as else ""))
     if execution.workflow_type == "ToolRun":
         raise SurecallError(f"run {name} is one direct call, with no loop to carry on: make the call again")
+    if execution.workflow_type == "BatchRun":
+        raise SurecallError(f"the store no longer has the items of the batch {name}")
     if execution.workflow_type == "ToolSession":
         raise SurecallError(f"run {name} is a session, whose loop is its caller's: open it again")
     if run.is_undone:
@@ -49,6 +54,21 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
     if state.get("undo_position"):
         raise SurecallError(f"run {name} undid its writes when it failed: start a new run")
     return Resumable(state=state, is_current=True, execution=run.resumed_run)
+
+
+async def _find_batch(runtime: Runtime, run: StoredRun) -> Resumable:
+    """The store has all that a batch needs, so it can go on however it ended."""
+    if await is_open(activity.client(), run):
+        raise SurecallError(f"the batch {run.workflow_id} is still open")
+    stored, context = await runtime.store.read(batches.get, run.id), await runtime.store.read(runs.context, run.id)
+    assert stored is not None
+    if await runtime.store.read(batches.count, run.id) < stored.total:
+        raise SurecallError(f"not all items of the batch {run.workflow_id} arrived: start it again, with another id")
+    state = {"run": stored.run.model_copy(update={"context": context}).plain()}
+    was_cancelled = run.status in ("cancelled", "open")  # the latter if it was terminated
+    return Resumable(
+        state=state, is_current=True, execution=run.resumed_run, batch=stored.batch, was_cancelled=was_cancelled
+    )
 
 
 async def reopen(runtime: Runtime, request: Reopen) -> Opened:

@@ -37,7 +37,7 @@ from surecall.store.database import Store
 from surecall.store.executions import is_awaited
 from surecall.store.journal import RunClosed
 from surecall.tools.compensation import undo_tool
-from surecall.tools.declaration import AnyTool
+from surecall.tools.declaration import AnyTool, BatchTool
 from surecall.tools.delegation import Delegate
 
 if TYPE_CHECKING:
@@ -183,9 +183,8 @@ class Runtime:
         return {agent.name: agent.policy for agent in lineage if agent.policy}
 
     def permitted(self, run: RunRef) -> list[str]:
-        return [
-            name for name, tool in self.tools.items() if not forbidden(name, tool.policy.effect, tool.policy.roles, run)
-        ]
+        policies = {name: (it.item if isinstance(it, BatchTool) else it).policy for name, it in self.tools.items()}
+        return [name for name, policy in policies.items() if not forbidden(name, policy.effect, policy.roles, run)]
 
     async def _find_tools(self, run: RunRef, query: str) -> list[AnyTool]:
         names = self.permitted(run)

@@ -14,7 +14,7 @@ from surecall.protocol.messages import CheckProposal, ListTools, Replayed
 from surecall.protocol.sessions import CallReply, ListedTool, ToolPage
 from surecall.store import ledger, transcript
 from surecall.store.unit_of_work import UnitOfWork
-from surecall.tools.delegation import Delegate
+from surecall.tools.declaration import ChildRunTool
 from surecall.tools.listing import mcp_fields
 from surecall.tools.schema.parameters import Parameters, SchemaParameters
 
@@ -63,7 +63,7 @@ async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
                 name=tool.name,
                 description=schema.description,
                 parameters=dict(schema.parameters),
-                effect="write" if isinstance(tool, Delegate) else policy.effect,  # a child agent may write
+                effect="write" if isinstance(tool, ChildRunTool) else policy.effect,  # a child run may write
                 idempotent=bool(policy.idempotent),
                 as_written=_as_written(tool.parameters),
                 mcp=mcp_fields(tool),

@@ -23,6 +23,7 @@ COMMANDS = {
     "manifest": ("manifest:manifest", "Print what Slack or DingTalk needs to show cards."),
     "run": ("running:run", "Start a request, and show its steps."),
     "chat": ("running:chat", "Talk with an agent."),
+    "batch": ("batch:batch", "Call a tool for each row of a file, under one approval."),
     "runs": ("listing:runs", "List the latest runs."),
     "approvals": ("listing:approvals", "List the calls that wait for a person."),
     "approve": ("deciding:approve", "Let a waiting call run, as it is or edited."),

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import ValidationError
@@ -13,10 +14,11 @@ from sqlalchemy import Connection
 from temporalio.client import Client
 
 from surecall._utils.text import dumps
+from surecall.admin.batches import find_batch
 from surecall.admin.sweeping import WriteSweep
 from surecall.cli.connection import connect, explained, pollers, with_local_server
 from surecall.cli.editing import edited
-from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
+from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json, say_lines
 from surecall.cli.questions import described, if_queued
 from surecall.cli.tenants import Tenant, not_found
 from surecall.cli.terminal import is_attended, login_name, yes_or_no
@@ -26,7 +28,7 @@ from surecall.guards.secrets import MASK
 from surecall.protocol.errors import NotSent, SurecallError
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
 from surecall.protocol.reasons import reason as because
-from surecall.store import inbox, ledger, pending, runs
+from surecall.store import batches, inbox, ledger, pending, runs
 from surecall.store.executions import describe, is_running
 from surecall.store.tenants import TenantStore
 from surecall.tools.schema.masking import has_secrets
@@ -62,6 +64,7 @@ async def approve(
     call_id: CallId,
     assignments: Assignments = None,
     removals: Removals = None,
+    drop: Annotated[str, typer.Option(metavar="N,N", help="Leave these items out of a batch.")] = "",
     by: By = "",
     roles: Roles = None,
     digest: Digest = "",
@@ -73,7 +76,7 @@ async def approve(
 
     Exits with 0 if the decision is counted, 3 if it is queued, and 1 if it was refused or not sent.
     """
-    await _decide(_prepare(call_id, "approve", by, roles, digest, reason, tenant, assignments, removals), as_json)
+    await _decide(_prepare(call_id, "approve", by, roles, digest, reason, tenant, assignments, removals, drop), as_json)
 
 
 @with_local_server()
@@ -97,6 +100,9 @@ async def settle(
         Literal["happened", "not_happened"],
         typer.Argument(help="If its call still waits, not_happened runs it once more."),
     ],
+    items: Annotated[
+        str, typer.Option(metavar="N,N|all", help="These items of a batch, given in place of a call.")
+    ] = "",
     reason: Reason = "",
     by: By = "",
     roles: Roles = None,
@@ -105,6 +111,10 @@ async def settle(
     as_json: AsJson = False,
 ) -> None:
     """Say whether a write of unknown outcome happened, also after its run has ended. Look in the other system first."""
+    if items:
+        fields = {"verdict": verdict, "by": by or login_name(), "roles": roles, "reason": reason, "tenant": tenant}
+        await _settle_items(call_id, items, fields, as_json)
+        return
     await _decide(_prepare(call_id, verdict, by, roles, digest, reason, tenant), as_json)
 
 
@@ -114,6 +124,33 @@ async def confirm(call_id: str, by: str, roles: Roles, reason: str, tenant: str)
         async with TenantStore.open(tenant) as store:
             call = await store.read(pending.get, call_id)
         return await _send(await _prepare(call_id, "happened", by, roles, call.digest if call else "", reason, tenant))
+
+
+async def _settle_items(name: str, items: str, fields: dict[str, Any], as_json: bool) -> None:
+    async with TenantStore.open(fields["tenant"]) as store:
+        in_doubt = await store.read(batches.in_doubt, (await find_batch(store, name)).id)
+        numbers = list(in_doubt) if items.strip().lower() == "all" else _numbers("--items", items)
+        if others := [number for number in numbers if number not in in_doubt]:
+            raise SurecallError(f"item {others[0]} is not in doubt, so nothing was settled")
+        replies = {}
+        for number in numbers:
+            decision = Decision(call_id=in_doubt[number], **fields)
+            reply = await store.write(ledger.settle_write, decision)
+            replies[number] = reply or DecisionReply.refused(because("not_waiting"))
+    if as_json:
+        say_json([{"item": number, **reply.model_dump()} for number, reply in replies.items()])
+    else:
+        say_lines(
+            [f"Item {number}: {it.detail or it.reason}" for number, it in replies.items()] or ["No item is in doubt."]
+        )
+    if refused := sum(not reply.accepted for reply in replies.values()):
+        raise SurecallError(f"the verdict did not count for {refused} of {len(replies)} items")
+
+
+def _numbers(option: str, text: str) -> list[int]:
+    if not re.fullmatch(r"\s*\d{1,9}([\s,，]+\d{1,9})*\s*", text):
+        raise SurecallError(f"{option} takes the numbers of items, such as 3,7")
+    return list(dict.fromkeys(map(int, re.findall(r"\d+", text))))
 
 
 async def _prepare(
@@ -126,6 +163,7 @@ async def _prepare(
     tenant: str,
     assignments: Assignments = None,
     removals: Removals = None,
+    drop: str = "",
 ) -> _Prepared:
     """While a call is open, its run judges the decision, since the store may be out of date."""
     temporal, call_id, arguments = await connect(), call_id.strip(), None
@@ -146,6 +184,10 @@ async def _prepare(
         if digest and digest != call.digest:
             raise SurecallError("the call has changed since this digest was taken: look at it again")
         arguments = edited(call, assignments or (), removals or ())
+    if drop:
+        if arguments or not (call and call.batch):
+            raise SurecallError("--drop is for a batch that waits, and goes without --set and --unset")
+        arguments = {"drop": _numbers("--drop", drop)}
     fields = {"by": by or login_name(), "roles": roles, "reason": reason, "arguments": arguments, "tenant": tenant}
     try:
         decision = Decision.model_validate({"call_id": call_id, "verdict": verdict, "digest": digest, **fields})
@@ -242,6 +284,8 @@ def _report(
 def _in_words(call: Waiting | None, decision: Decision) -> str:
     if call is None or decision.digest != call.digest:
         return f"{decision.verdict} {decision.call_id}"
+    if call.batch:
+        return f"{decision.verdict} {call.tool}" + (f": {call.detail}" if decision.arguments is None else ", as edited")
     arguments = call.arguments if decision.arguments is None else decision.arguments
     shown = {
         name: MASK if value != call.arguments.get(name) and _may_hold_a_secret(call, name) else value

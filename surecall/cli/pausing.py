@@ -3,7 +3,7 @@
 import dataclasses
 import shlex
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from sqlalchemy import Connection, select
@@ -17,8 +17,13 @@ from surecall.store import pauses as stored
 from surecall.store.database import Store
 from surecall.store.pauses import Pause
 from surecall.store.tables import runs, writes
+from surecall.store.tenants import TenantStore
+
+if TYPE_CHECKING:
+    from surecall.client import Run
 
 Tool = Annotated[str, typer.Option(help="Only this tool. Left out, all that write.")]
+OneBatch = Annotated[str, typer.Option(help="Only this batch, by its id. This needs Temporal.")]
 OneTenant = Annotated[
     str | None, typer.Option(callback=checked, help="Only this tenant, or '' for the default one. Left out, all.")
 ]
@@ -30,8 +35,13 @@ async def pause(
     tenant: OneTenant = None,
     reason: Annotated[str, typer.Option(help="For whoever finds the pause.")] = "",
     by: Operator = "",
+    batch: OneBatch = "",
 ) -> None:
     """Stop an agent's writes. Once this returns, no new one begins. Reads, and writes that have begun, go on."""
+    if batch:
+        await (await _batch(batch, tenant)).pause()
+        say(f"Asked the batch {batch} to pause. Items that have begun will finish.")
+        return
     wanted = Pause(await _name(agent), tool.strip(), tenant, by or login_name(), reason)
     async with Store() as store:
         is_new = await store.write(stored.pause, wanted)
@@ -41,8 +51,12 @@ async def pause(
             note(f"warning: this store has no {stranger}. Check the spelling, and SURECALL_DATABASE_URL.")
 
 
-async def unpause(agent: AgentName, tool: Tool = "", tenant: OneTenant = None) -> None:
+async def unpause(agent: AgentName, tool: Tool = "", tenant: OneTenant = None, batch: OneBatch = "") -> None:
     """Lift the pause that was made with the same options. Exits with 3 if another one is in the way."""
+    if batch:
+        await (await _batch(batch, tenant)).unpause()
+        say(f"Asked the batch {batch} to go on.")
+        return
     wanted = Pause(await _name(agent), tool.strip(), tenant)
     async with Store() as store:
         was_paused = await store.write(stored.unpause, wanted)
@@ -66,6 +80,16 @@ async def pauses(tenant: OneTenant = None, as_json: AsJson = False) -> None:
         say_table(("AGENT", "TOOL", "TENANT", "SINCE", "BY", "REASON"), *map(_as_cells, found))
     else:
         say(f"Nothing is paused in {store.location}.")
+
+
+async def _batch(name: str, tenant: str | None) -> "Run":
+    """The run that a batch is in now, which after a resume is another."""
+    from surecall.admin.batches import find_batch
+    from surecall.cli.connection import connect
+    from surecall.client import Run
+
+    async with TenantStore.open(tenant or "") as store:
+        return Run(await connect(), (await find_batch(store, name)).execution[0])
 
 
 async def _name(agent: str) -> str:

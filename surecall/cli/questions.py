@@ -2,7 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+from surecall._utils.settings import Settings
 from surecall._utils.text import dumps
 from surecall.cli.output import local_time, note
 from surecall.cli.tenants import flag
@@ -11,8 +13,10 @@ from surecall.client import Run
 from surecall.core.voting import unentitled_to
 from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.payloads import DecisionReply, Pending, Verdict, Waiting
+from surecall.protocol.payloads import BatchDetails, DecisionReply, Pending, Verdict, Waiting
 from surecall.workflows import ui_details
+
+_MOST_ITEMS = 30  # of a batch. More are for the console's table
 
 
 def described(item: Pending) -> Iterator[str]:
@@ -25,7 +29,9 @@ def described(item: Pending) -> Iterator[str]:
         yield f"  Run {item.workflow_id}, for {item.user or 'an unnamed user'}{tenant}: {dumps(item.request)}"
     if item.kind == "question":
         yield from (f"    | {line}" for line in item.question.splitlines())
-    for name, value in item.arguments.items() if item.kind != "question" else ():
+    if item.batch:
+        yield from _items(item.batch, item.arguments["items"])
+    for name, value in item.arguments.items() if item.kind != "question" and not item.batch else ():
         yield f"    {name} = {dumps(value)}" + (f"  (from {origins[name]})" if name in origins else "")
     if item.runs_as is not None:
         yield "  The tool gets:"
@@ -48,6 +54,19 @@ def described(item: Pending) -> Iterator[str]:
         yield f"  Votes needed: {item.quorum}{role}. So far: {', '.join(item.votes) or 'none'}."
     if item.expires_at:
         yield f"  Expires at {local_time(item.expires_at.timestamp())}."
+
+
+def _items(batch: BatchDetails, items: list[Any] | str) -> Iterator[str]:
+    is_short = isinstance(items, list) and len(items) <= _MOST_ITEMS
+    yield from (f"    {dumps(each)}" for each in (items if is_short else ()))
+    for title, group in (
+        ("Largest", () if is_short else batch.largest),
+        ("Repeat", batch.repeats),
+        ("Refused", batch.refused),
+    ):
+        yield from (f"  {title}: item {each.number} {dumps(each.arguments)} {each.detail}".rstrip() for each in group)
+    if not is_short:
+        yield f"  All its items: {Settings().console_address}/batches/{batch.id}"
 
 
 def _briefing(item: Pending) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import temporalio.client
 from pydantic_core import to_jsonable_python
@@ -13,6 +13,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
 from surecall._utils.text import digest
+from surecall.client import batches
 from surecall.client.ledger import Writes, forget, read_writes
 from surecall.client.requests import payload, start
 from surecall.client.run import Attachments, Run, RunFailed
@@ -21,8 +22,20 @@ from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.ledger import Erasure
 from surecall.protocol.packing import fair_share
-from surecall.protocol.payloads import Completion, CompletionReply, ResumeRequest, RunRequest, ToolRequest, UndoRequest
+from surecall.protocol.payloads import (
+    BatchRequest,
+    Completion,
+    CompletionReply,
+    MoreItems,
+    ResumeRequest,
+    RunRequest,
+    ToolRequest,
+    UndoRequest,
+)
 from surecall.protocol.sessions import SessionRequest
+
+if TYPE_CHECKING:
+    from surecall.tools.options import Approval
 
 __all__ = ["Client", "Run", "RunFailed", "Session"]
 
@@ -75,6 +88,35 @@ class Client:
         request = payload(ToolRequest, tool=tool, arguments=to_jsonable_python(arguments), **who)
         return await self._start("ToolRun", request, id, tool, tenant)
 
+    async def call_many(
+        self,
+        tool: str,
+        items: Iterable[Mapping[str, Any]],
+        *,
+        id: str | None = None,
+        approval: "Approval | Mapping[str, Any] | None" = None,
+        user: str = "",
+        roles: Sequence[str] = (),
+        tenant: str = "",
+        context: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+    ) -> Run:
+        """Calls one tool for each item, under one approval. The result's `counts` says how the items ended.
+
+        `approval` is needed beside any that the items need themselves.
+        """
+        if approval is not None and not isinstance(approval, Mapping):
+            approval = {**vars(approval), **approval.in_seconds()}
+        parts = batches.in_parts(items)
+        who = {"user": user, "roles": roles, "tenant": tenant, "context": context, "dry_run": dry_run}
+        total, first = sum(map(len, parts.values())), parts.pop(0)
+        rest = {"total": total, "digest": digest(list(parts.values()))} if parts else {}
+        request = payload(BatchRequest, tool=tool, items=first, approval=approval, **rest, **who)
+        more = {offset: payload(MoreItems, offset=offset, items=part) for offset, part in parts.items()}
+        run = await self._start("BatchRun", request, id, f"{total:,} × {tool}", tenant)
+        await batches.send_parts(self._temporal, run.id, more)
+        return run
+
     async def session(
         self,
         id: str | None = None,
@@ -112,9 +154,14 @@ class Client:
         return await self._start("UndoRun", request, f"undo-{id}", f"undo {id}", tenant or "")
 
     async def resume(self, id: str, *, tenant: str = "", by: str = "") -> Run:
-        """Carries on a run that failed or reached a limit. Asked again, it gives the same run, unless that failed."""
-        request = payload(ResumeRequest, run=id, tenant=tenant, by=by)
-        return await self._start("ResumeRun", request, f"resume-{id}", f"resume {id}", tenant or "")
+        """Carries on a run that failed or reached a limit. Asked again, it gives the same run, unless that failed.
+
+        For a batch, it runs the items that failed or never ran, and may be asked again once that has ended.
+        """
+        request, name = payload(ResumeRequest, run=id, tenant=tenant, by=by), f"resume-{id}"
+        again = await batches.was_a_batch(self._temporal, name)
+        await start(self._temporal, self._agent, "ResumeRun", request, name, f"resume {id}", tenant, again=again)
+        return Run(self._temporal, name)
 
     async def complete(
         self, reference: str, result: Any = None, *, error: str = "", tenant: str = "", wait: float = 5

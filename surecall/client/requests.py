@@ -26,12 +26,20 @@ _REUSE = {
 
 
 async def start(
-    temporal: temporalio.client.Client, agent: str, workflow: str, request: RawValue, id: str, title: str, tenant: str
+    temporal: temporalio.client.Client,
+    agent: str,
+    workflow: str,
+    request: RawValue,
+    id: str,
+    title: str,
+    tenant: str,
+    *,
+    again: bool = False,
 ) -> None:
     """Starts a workflow.
 
     If one already has this id, that is accepted as long as it was started with the same request. Once Temporal has
-    forgotten the id, the worker makes that check.
+    forgotten the id, the worker makes that check. With `again`, one that has ended does not count.
     """
     asked, reuse = json.loads(request.payload.data), _REUSE.get(workflow, WorkflowIDReusePolicy.REJECT_DUPLICATE)
     options: dict[str, Any] = {"id": id, "task_queue": agent, "static_summary": summary(title)}
@@ -42,7 +50,7 @@ async def start(
         await begin(id_reuse_policy=reuse)
         return
     is_refused = await refusal_of(temporal, id) is not None
-    if is_refused or (workflow == "ToolSession" and not is_running(await describe(temporal, id))):
+    if is_refused or ((again or workflow == "ToolSession") and not is_running(await describe(temporal, id))):
         if not is_refused:
             await require_same_owner(temporal, id, workflow, agent, asked)
         with contextlib.suppress(WorkflowAlreadyStartedError):

@@ -22,6 +22,7 @@ from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import (
     Attachment,
+    BatchItem,
     Decision,
     DecisionReply,
     OutputRequest,
@@ -32,6 +33,7 @@ from surecall.protocol.payloads import (
     Status,
     Verdict,
 )
+from surecall.protocol.signals import PAUSE_SIGNAL, UNPAUSE_SIGNAL
 
 if TYPE_CHECKING:
     from surecall.admin.following import Event
@@ -163,6 +165,24 @@ class Run:
         """Ends a conversation once all its messages have been answered."""
         async with self._checked():
             await self._handle.signal("close")
+
+    async def pause(self) -> None:
+        """Keeps a batch from starting further items. Those that have begun finish."""
+        async with self._checked():
+            await self._handle.signal(PAUSE_SIGNAL)
+
+    async def unpause(self) -> None:
+        async with self._checked():
+            await self._handle.signal(UNPAUSE_SIGNAL)
+
+    async def items(self, *, database_url: str | None = None) -> AsyncIterator[BatchItem]:
+        """Yields all the items of a batch, with their outcomes as they are known now. They come from the store."""
+        from surecall.admin.batches import items_of
+
+        async for item in items_of(
+            self.id, await self.tenant() if self._tenant is None else self._tenant, database_url
+        ):
+            yield item
 
     async def cancel(self) -> None:
         async with self._checked():

@@ -181,5 +181,5 @@ class Session(Run):
     async def _pending_now(self, call_id: str) -> Pending | None:
         """The call may have been approved or edited during the wait."""
         with contextlib.suppress(SurecallError, RPCError):
-            return next((item for item in (await self.status()).pending if item.call_id == call_id), None)
+            return next((item for item in (await self.status()).pending if item.is_for(call_id)), None)
         return None

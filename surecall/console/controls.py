@@ -85,7 +85,7 @@ async def act_on_run(visit: SignedIn, run_id: str, action: Literal["cancel", "re
         # In a tenant, a staff member's name may be someone else's. With no user, an admin confirms the undo's calls.
         user = person.name if person.tenant == run.tenant else ""
         if not user:
-            await _record(visit, run, "undo")
+            await record_request(visit, run, "undo")
         await _unless_refused(await client.undo(run.id, user=user, roles=person.roles, tenant=run.tenant))
     return redirect(f"/runs/{run.id}", action)
 
@@ -95,7 +95,7 @@ async def cancel(visit: Visit, run: StoredRun) -> None:
     _require_top(run)
     if not await executions.is_open(visit.site.temporal, run):
         raise HTTPException(409, HAS_ENDED)
-    await _record(visit, run, "cancel")
+    await record_request(visit, run, "cancel")
     await Run(visit.site.temporal, run.execution[0]).cancel()
 
 
@@ -104,7 +104,7 @@ def _require_top(run: StoredRun) -> None:
         raise HTTPException(409, NOT_THE_TOP)
 
 
-async def _record(visit: Visit, run: StoredRun, action: str) -> None:
+async def record_request(visit: Visit, run: StoredRun, action: str) -> None:
     """Before the request, so that the seal which follows it covers who asked."""
     await visit.store.write(journal.add, run.id, records.Requested(action=action, by=visit.person.name), time.time())
 

@@ -72,7 +72,7 @@ async def decide_several(visit: SignedIn, chosen: Annotated[Chosen, Form()], bac
         try:
             call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
             choice = Choice(verdict=chosen.verdict, digest=digest, reason=chosen.reason)
-            return call_id, call, await _decide(visit, call, choice)
+            return call_id, call, await send_decision(visit, call, choice)
         except HTTPException as refusal:
             return call_id, call, DecisionOutcome.of(refusal)
 
@@ -89,7 +89,7 @@ async def call_page(visit: SignedIn, call_id: PathId, queued: Word = "", digest:
 async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()], back: str = "/") -> Response:
     try:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
-        sent = await _decide(visit, call, choice)
+        sent = await send_decision(visit, call, choice)
     except HTTPException as refusal:
         return await _show(visit, call_id, refusal.status_code, sent=DecisionOutcome.of(refusal), reason=choice.reason)
     return redirect(sent.source) if sent.source else redirect(back, str(sent.detail))
@@ -119,7 +119,7 @@ async def edit(visit: SignedIn, call_id: PathId, back: str = "/") -> Response:
     if (arguments := form.read(typed)) is not None:
         try:
             choice = Choice(verdict="approve", digest=call.digest, reason=reason, arguments=arguments)
-            sent = await _decide(visit, call, choice)
+            sent = await send_decision(visit, call, choice)
         except ValidationError as problem:
             sent = DecisionOutcome("refused", invalid_fields(problem), status=422)
         except HTTPException as refusal:
@@ -145,7 +145,7 @@ def _form(call: Waiting) -> EditForm:
     return EditForm(call.arguments, call.parameters)
 
 
-async def _decide(visit: Visit, call: Waiting, choice: Choice) -> DecisionOutcome:
+async def send_decision(visit: Visit, call: Waiting, choice: Choice) -> DecisionOutcome:
     decision_id = secrets.token_hex(8)
     reply = await deciding.decide(visit, call, choice, id=decision_id, wait=_WAIT_SECONDS)
     if reply.accepted:

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -101,6 +102,7 @@ def _environment(language: str) -> jinja2.Environment:
         visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold
     )
     environment.filters.update(time=_time, duration=_duration, seconds_left=_seconds_left, amount=plain_number)
+    environment.filters["grouped"] = lambda number: f"{Decimal(plain_number(Decimal(number))):,f}"
     return environment
 
 

@@ -16,12 +16,12 @@ from surecall._utils.text import fold
 from surecall.admin.verification import Finding, verify
 from surecall.console.access import SignedIn, Visit, readable_run
 from surecall.console.deciding import NOT_FOUND
-from surecall.console.rendering import render
+from surecall.console.rendering import redirect, render
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.payloads import Usage
 from surecall.protocol.runs import SESSION_TITLE
-from surecall.store import audit, executions, inbox, runs
+from surecall.store import audit, batches, executions, inbox, runs
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
@@ -85,6 +85,8 @@ async def run_page(
 ) -> Response:
     """By run id or workflow id. `call` picks the page that has it, and `tool` and `outcome` list the calls that fit."""
     run = await readable(visit, name)
+    if not visit.request.query_params and await visit.store.read(batches.get, run.id) is not None:
+        return redirect(f"/batches/{run.id}")
     story = await visit.store.read(_story, run)
     places = (place for place, step in enumerate(story.steps) if call in _anchors(step))
     page, pages = next((place // _STEPS_A_PAGE + 1 for place in places), page), _page_count(story.steps)

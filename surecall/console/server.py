@@ -21,6 +21,7 @@ from surecall.codec.connection import with_codec
 from surecall.console import (
     Console,
     api,
+    batch_pages,
     chat_pages,
     codec_endpoint,
     controls,
@@ -48,6 +49,7 @@ from surecall.store.tenants import TenantStore
 ROUTERS = (
     api.router,
     run_list.api,
+    batch_pages.api,
     run_api.router,
     ledger.router,
     codec_endpoint.router,
@@ -55,6 +57,7 @@ ROUTERS = (
     inbox_pages.router,
     run_list.router,
     run_pages.router,
+    batch_pages.router,
     result_pages.router,
     controls.router,
     chat_pages.router,

@@ -415,7 +415,8 @@ def _back_off(progress: Progress, later: messages.RetryLater, now: datetime) -> 
     tries = progress.tries
     if tries.paused > _LONGEST_PAUSE:
         return _end(progress, CallResult.because("paused", reason("paused", tool=progress.call.tool)))
-    if tries.throttled > _LONGEST_THROTTLE or tries.waits > _MOST_WAITS:
+    longest = _LONGEST_PAUSE if progress.call.item and not later.cause else _LONGEST_THROTTLE  # a batch may take days
+    if tries.throttled > longest or tries.waits > _MOST_WAITS:
         blocked = CallResult.because("unavailable", reason("blocked_too_long"))
         return _end(progress, blocked if later.cause else CallResult.because("rate_limited", reason("no_slot")))
     running = progress.state

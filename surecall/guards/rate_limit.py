@@ -1,5 +1,6 @@
 """Declaring a rate limit."""
 
+import copy
 import re
 from typing import Literal
 
@@ -36,6 +37,13 @@ class RateLimit:
             if not found or found[3].lower() not in _PERIODS:
                 raise DeclarationError(f'{rate!r} is not a rate: write it like "10/s", "20/min", "1/5s" or "500/h"')
             self.calls, self.period = int(found[1]), int(found[2] or 1) * _PERIODS[found[3].lower()]
+
+    def for_batches(self) -> "RateLimit":
+        """Leaves a fifth to other calls, so that a conversation does not queue behind a batch."""
+        share = copy.copy(self)
+        share.calls = self.calls and max(1, self.calls * 4 // 5)
+        share.in_flight = self.in_flight and max(1, self.in_flight * 4 // 5)
+        return share
 
 
 def as_rate_limit(limit: str | RateLimit) -> RateLimit:

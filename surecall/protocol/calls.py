@@ -23,6 +23,10 @@ class ApprovalRule(HistoryModel):
     escalate_after: float | None = None
     escalate_to: list[str] = []
 
+    def for_user(self, user: str) -> Self:
+        """With no approvers, it asks for the user's own confirmation."""
+        return self if self.approvers else self.model_copy(update={"confirmer": user})
+
 
 class Vote(HistoryModel):
     by: str
@@ -72,6 +76,7 @@ class Settled(HistoryModel):
     message_id: str
     outcome: Outcome = "ok"
     result: Any = None  # as cut for the model; for a failure, the error message
+    cause: Reason | None = None  # of the failure of a batch's item, whose page is in its reader's language
     loaded: list[str] = []  # the tools that search_tools found
     repeat_of: str = ""
     effect: Effect | None = None  # set if this worker declares another effect than the call has
@@ -130,6 +135,9 @@ class Call(HistoryModel):
     undoes: str = ""  # the id of the write that this call takes back
     agent: str = ""  # whose tool it is, where that is not the run's own agent
     agents: list[str] = []  # for an undo: the agents that the write was made for
+    item_tool: str = ""  # the tool of which this call hands a batch to a child run
+    batch: str = ""  # the id of the batch that it is an item of, or that it stands for
+    item: int = 0  # its number there, from 1
     request_id: RequestId | None = None
     settled: Settled | None = None  # set if the checks have already ended the call
 
@@ -149,6 +157,10 @@ class Call(HistoryModel):
     @property
     def rules(self) -> list[ApprovalRule]:
         return [self.rule, *self.more_rules] if self.rule else []
+
+    def with_rules(self, rules: list[ApprovalRule]) -> Self:
+        rules = list({rule.model_dump_json(): rule for rule in rules}.values())
+        return self.model_copy(update={"rule": next(iter(rules), None), "more_rules": rules[1:]})
 
     @property
     def received(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from surecall.protocol.batches import Batch, BatchReport, CheckItems, EndItems, NextItems, StoreItems
 from surecall.protocol.calls import Call, CallResult, Grant, RequestId
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import (
@@ -39,11 +40,12 @@ class Parent(HistoryModel):
 
     run: RunRef
     workflow_id: str
-    request: RunRequest
+    request: RunRequest  # for a batch, whose items are the arguments of `call`, it only says who asks
     call: Call
     budget: Budget
     asked_at: int
     agent: str = ""
+    is_turnless: bool = False
 
 
 class OpenRun(HistoryModel):
@@ -81,6 +83,7 @@ class FirstResult(HistoryModel):
     answer: str = ""
     output: Any = None
     output_handle: str = ""
+    batch: BatchReport | None = None
 
 
 class Opened(HistoryModel):
@@ -344,6 +347,8 @@ class Resumable(HistoryModel):
     state: dict[str, Any]  # as the run ended
     is_current: bool = False  # its fields have today's names
     execution: str = ""  # the resumed execution that it ended in, if any
+    batch: Batch | None = None
+    was_cancelled: bool = False
 
 
 class Reopen(HistoryModel):
@@ -357,6 +362,7 @@ class Reopen(HistoryModel):
 class PlanUndo(HistoryModel):
     run: RunRef
     before: tuple[float, str] | None = None  # how far back in the ledger the undo has come
+    undone_batches: list[str] = []
 
 
 class UndoStep(HistoryModel):
@@ -365,6 +371,7 @@ class UndoStep(HistoryModel):
     position: tuple[float, str] | None = None
     call: Call | None = None
     impossible: CallRecord | None = None
+    batch: Batch | None = None  # undoes the whole batch that the write is an item of
 
 
 class CloseRun(HistoryModel):
@@ -400,4 +407,8 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     ResumeRequest: "surecall.find_resumable",
     Reopen: "surecall.reopen",
     Decision: "surecall.settle_write",
+    StoreItems: "surecall.store_items",
+    CheckItems: "surecall.check_items",
+    NextItems: "surecall.next_items",
+    EndItems: "surecall.end_items",
 }

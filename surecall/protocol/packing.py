@@ -61,6 +61,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def fair_share(tenant: str) -> Priority:
+def fair_share(tenant: str, *, is_bulk: bool = False) -> Priority:
     """Returns the priority with which Temporal serves tenants in turn. A fairness key may have at most 64 bytes."""
-    return Priority(fairness_key=hashlib.sha256(tenant.encode()).hexdigest()[:16] if tenant else None)
+    key = hashlib.sha256(tenant.encode()).hexdigest()[:16] if tenant else None
+    return Priority(priority_key=4 if is_bulk else None, fairness_key=key)  # the default is 3, and goes first

@@ -9,7 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from pydantic_core import to_json
 
 from surecall.protocol.attachments import Attachment as Attachment
-from surecall.protocol.limits import MAX_ATTACHMENTS, MAX_CONTEXT_BYTES, MAX_HISTORY_LINES, MAX_RESULT_BYTES
+from surecall.protocol.limits import (
+    MAX_ATTACHMENTS,
+    MAX_BATCH_ITEMS,
+    MAX_CONTEXT_BYTES,
+    MAX_HISTORY_LINES,
+    MAX_RESULT_BYTES,
+)
 from surecall.protocol.reasons import Reason, invalid_fields
 
 Effect = Literal["read", "write", "dangerous"]
@@ -110,6 +116,45 @@ class ToolRequest(Caller):
     tool: Name
     arguments: dict[str, Any] = {}
     tenant: Tenant = ""
+
+
+Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class BatchApproval(Incoming):
+    """Who must release a batch, beside those whom its items need. The fields are those of `Approval`."""
+
+    approvers: Roles = []
+    quorum: int = Field(default=1, ge=1, le=100)
+    expires: Seconds | None = None
+    remind: Seconds | None = None
+    escalate_after: Seconds | None = None
+    escalate_to: Roles = []
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.quorum > 1 and not self.approvers:
+            raise ValueError("a quorum needs approvers to count")
+        return self
+
+
+class BatchRequest(Caller):
+    """Starts `BatchRun`."""
+
+    tool: Name
+    items: list[dict[str, Any]] = Field(max_length=MAX_BATCH_ITEMS)
+    approval: BatchApproval | None = None
+    tenant: Tenant = ""
+    read_only: bool = False
+    total: int = Field(default=0, ge=0, le=MAX_BATCH_ITEMS)  # if more items follow, in `items` signals
+    digest: Annotated[str, StringConstraints(max_length=64)] = ""  # of those, to tell a retry from another batch
+
+
+class MoreItems(Incoming):
+    """The signal `items`, for a batch that is too large for one request."""
+
+    offset: int = Field(ge=0)  # how many items come before these
+    items: list[dict[str, Any]]
 
 
 class UndoRequest(Caller):
@@ -225,6 +270,40 @@ class LimitUse(BaseModel):
     amount: Decimal
 
 
+class BatchItem(BaseModel):
+    number: int  # its place in the request, from 1
+    arguments: dict[str, Any]  # with secrets masked
+    outcome: str = ""  # empty until it has ended
+    detail: str = ""  # its result, why it has none, or what is unusual about it
+    cause: Reason | None = None  # what `detail` is made of, where that is Surecall's own
+    call_id: str = ""
+    runs_as: dict[str, Any] | None = None
+    preview: str | dict[str, Any] | None = None
+    previous_preview: str | dict[str, Any] | None = None
+
+
+class BatchDetails(BaseModel):
+    """A batch in brief. Each list has only its first few items."""
+
+    id: str
+    tool: str  # of the items
+    count: int = 0  # the items that will run
+    totals: dict[str, Decimal] = {}  # of those items, for each parameter that is an amount
+    largest: list[BatchItem] = []
+    refused_count: int = 0
+    refused: list[BatchItem] = []
+    repeat_count: int = 0  # the items that are like an earlier write, or like another item
+    repeats: list[BatchItem] = []
+    dropped_count: int = 0
+    causes: list[Reason] = []  # why items are put to people, where that needs saying
+
+
+class BatchProgress(BaseModel):
+    total: int
+    counts: dict[str, int] = {}  # of the items that have ended, by outcome
+    is_paused: bool = False
+
+
 class ApprovalDetails(BaseModel):
     """What an approver is told beside the arguments."""
 
@@ -232,6 +311,7 @@ class ApprovalDetails(BaseModel):
     previous_preview: str | dict[str, Any] | None = None  # what people approved, before the facts changed
     earlier: EarlierWrite | None = None
     limits: list[LimitUse] = []
+    batch: BatchDetails | None = None
     detail: str = ""
     cause: Reason | None = None  # what `detail` is made of
 
@@ -257,6 +337,10 @@ class Pending(ApprovalDetails):
     question: str = ""  # set for a `question`
     escalated: bool = False
 
+    def is_for(self, call_id: str) -> bool:
+        """Whether it is that call, or waits in the child run that the call started."""
+        return call_id == self.call_id or (bool(call_id) and f"-{call_id}-" in self.workflow_id)
+
 
 class Status(BaseModel):
     state: State
@@ -264,6 +348,7 @@ class Status(BaseModel):
     turns: int = 0  # how many turns have been answered
     answer: str = ""  # the answer of the last turn
     waiting_for: list[str] = []  # in words, what holds the run up beside `pending`
+    batch: BatchProgress | None = None
 
 
 class CallRecord(BaseModel):
@@ -328,6 +413,8 @@ class RunReport(BaseModel):
     note: str = ""  # if a list is cut: how much it lacks, and where that is
     run_id: str = ""  # the run's id in the store, whose audit has every call and the whole answer
     seal: Seal | None = None
+    counts: dict[str, int] = {}  # of a batch's items, by outcome
+    batch: BatchDetails | None = None
 
 
 class RunResult(RunReport):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import Effect
 
-RunKind = Literal["agent", "tool", "undo", "session"]
+RunKind = Literal["agent", "tool", "undo", "session", "batch"]
 SESSION_TITLE = "tool session"  # stands where another run has its first message
 
 

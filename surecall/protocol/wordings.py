@@ -306,6 +306,48 @@ WORDINGS = {
     ),
     "click.lapsed": Wording("first sign in again, at {url}", "请先重新登录：{url}"),
     "click.no_reason": Wording("first write why you reject it.", "请先填写拒绝的理由。"),
+    # Batches
+    "batch_items": Wording("{count} × {tool}{totals}.", "{count} 项 {tool}{totals}。"),
+    "batch_totals": Wording(", in all {totals}", "，合计 {totals}"),
+    "batch_refused": Wording("Refused: {count}.", "另有 {count} 项未通过检查。"),
+    "batch_repeats": Wording("Repeats: {count}.", "其中 {count} 项疑似重复。"),
+    "batch_would_not_run": Wording("This is a dry run. No item would run.", "这是试运行。没有可执行的项。"),
+    "batch_would_run": Wording("This is a dry run. It would run.", "这是试运行。正式运行时会直接执行。"),
+    "batch_would_wait": Wording(
+        "This is a dry run. It would wait for approval by {people}.", "这是试运行。正式运行时需要 {people} 批准。"
+    ),
+    "batch_failing": Wording(
+        "Stopped, because most of the latest items failed. Mend the cause, then resume the batch.",
+        "最近的大多数项都失败了，批次已停止。请排除原因后继续运行。",
+    ),
+    "batch_incomplete": Wording(
+        "Only {stored} of the batch's {total} items arrived, so none ran.",
+        "批次的 {total} 项中只收到 {stored} 项，因此均未执行。",
+    ),
+    "item_not_run": Wording("The batch stopped before this item ran.", "批次在执行这一项之前已停止。"),
+    "item_dropped": Wording("{name} dropped this item, so it did not run.", "{name} 剔除了这一项，未执行。"),
+    "item_duplicate": Wording(
+        "Item {number} is the same operation, so this one does not run.", "与第 {number} 项是同一操作，因此不执行。"
+    ),
+    "item_alike": Wording("Item {number} has the same arguments.", "与第 {number} 项的参数相同。"),
+    "item_ran_before": Wording("The same write already happened, at {time}.", "同样的写操作已于 {time} 执行过。"),
+    "item_beyond": Wording('It goes beyond the limit "{name}".', "这一项超出限额“{name}”。"),
+    "item_over_limit": Wording(
+        'The items before it use up the limit "{name}". It runs only if some of those fail or are dropped.',
+        "前面的项已用完限额“{name}”。只有其中一些失败或被剔除，这一项才会执行。",
+    ),
+    "items_only": Wording(
+        "give either `items`, or the numbers of the items to `drop`", "请给出 items，或在 drop 中给出要剔除的项的序号"
+    ),
+    "no_such_item": Wording("item {number} does not wait for this decision", "第 {number} 项不在这次审批之中"),
+    "items_added": Wording("an edit may drop or change items, but not add any", "修改可以剔除或更改各项，但不能新增"),
+    "items_unmatched": Wording(
+        "it is not clear which items were changed: drop items in one edit, and change them in another",
+        "无法确定更改的是哪些项，请分两次分别剔除和更改",
+    ),
+    "item_fixed": Wording("it can be dropped, but not changed", "只能剔除，不能更改"),
+    "no_items_left": Wording("no item would be left: reject the batch instead", "剔除后没有可执行的项，请直接拒绝"),
+    "item": Wording("item {number}: {why}", "第 {number} 项：{why}"),
     # Why an audit does not verify
     "record_changed": Wording("record {number} was changed or removed", "第 {number} 条记录被修改或删除"),
     "records_lost": Wording(

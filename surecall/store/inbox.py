@@ -99,8 +99,8 @@ def run_of_call(connection: Connection, call_id: str) -> str | None:
     return connection.execute(select(recipients.c.run_id).where(recipients.c.call_id == call_id).limit(1)).scalar()
 
 
-def of_run(connection: Connection, run_id: str) -> list[Waiting]:
-    query = select(pending.c.body).where(pending.c.run_id == run_id)
+def of_run(connection: Connection, run_id: str, kinds: Collection[str] = ()) -> list[Waiting]:
+    query = select(pending.c.body).where(pending.c.run_id == run_id, *([pending.c.wait.in_(kinds)] if kinds else []))
     return [Waiting(**body) for body in connection.execute(query).scalars()]
 
 

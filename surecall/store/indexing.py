@@ -83,7 +83,15 @@ def _count_left(connection: Connection) -> int:
 
 def _read_batch(connection: Connection) -> list[_Entry]:
     table = tables.runs
-    changed = select(table.c.root_id).where(~table.c.is_indexed).order_by(table.c.started_at.desc()).limit(_BATCH)
+    # Reading a large batch anew in each round would never end. It is found by its words once it is over.
+    is_batch = select(tables.batches.c.id).where(tables.batches.c.id == table.c.id).exists()
+    is_large_batch = (table.c.status == "open") & (table.c.audit_length > _MOST_COUNTED) & is_batch
+    changed = (
+        select(table.c.root_id)
+        .where(~table.c.is_indexed, ~is_large_batch)
+        .order_by(table.c.started_at.desc())
+        .limit(_BATCH)
+    )
     roots = sorted(set(connection.execute(changed).scalars()))
     return [entry for root_id in roots if (entry := _read(connection, root_id))]
 
@@ -171,7 +179,7 @@ def _values(value: Any) -> Iterator[str]:
 def _call_rows(family: Family) -> Iterator[dict[str, Any]]:
     for member in family.members:
         records = family.records[member.id]
-        is_direct = kind_of_run(records) == "tool"
+        is_direct = kind_of_run(records) in ("tool", "batch") and member.id == member.root_id
         for call in calls_in(records):
             if call.outcome:
                 yield {

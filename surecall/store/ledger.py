@@ -37,7 +37,7 @@ _IN_FAMILY = writes.c.root_id == bindparam("root")
 _RELATED = _BODIES.where(
     (writes.c.id == bindparam("wanted"))
     | (_IN_FAMILY & writes.c.intent.in_([bindparam(f"intent_{number}") for number in range(3)]))
-    | (_IN_FAMILY & (writes.c.state == "in_doubt"))
+    | (_IN_FAMILY & (writes.c.state == "in_doubt") & (writes.c.run_id != bindparam("batch")))
 )
 _OF_FAMILY = _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
 _MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED)
@@ -166,10 +166,13 @@ def of_call(connection: Connection, call_id: str) -> Write | None:
 
 
 def related(connection: Connection, root_id: str, call: Call, *intents: str) -> list[Write]:
-    """A call's own write, the equal ones of its run and child agents, and all of theirs that are in doubt."""
+    """A call's own write, the equal ones of its run and child agents, and all of theirs that are in doubt.
+
+    The other items of its own batch are left out: none of them is a second try at another.
+    """
     padded = [*filter(None, intents), *[call.intent] * 3]
     wanted = {f"intent_{number}": padded[number] for number in range(2)} | {"intent_2": call.intent}
-    return _load(connection, _RELATED, {"wanted": call.write_id, "root": root_id, **wanted})
+    return _load(connection, _RELATED, {"wanted": call.write_id, "root": root_id, "batch": call.batch, **wanted})
 
 
 def all_of(connection: Connection, root_id: str, since: float = 0) -> list[Write]:
@@ -190,10 +193,13 @@ def latest_alike(connection: Connection, fingerprint: str, seconds: float, other
     return next((each for each in _load(connection, query) if isinstance(each.state, rules.Happened)), None)
 
 
-def to_undo(connection: Connection, root_id: str, before: tuple[float, str] | None, most: int) -> list[Write]:
+def to_undo(
+    connection: Connection, root_id: str, before: tuple[float, str] | None, most: int, skipped_runs: Sequence[str] = ()
+) -> list[Write]:
     """Walks back through the writes that happened or may have, from the last to start: that never moves."""
     position = (writes.c.started_at, writes.c.id)
     query = _BODIES.where(writes.c.root_id == root_id, writes.c.state.in_(["happened", *UNSETTLED]))
+    query = query.where(writes.c.run_id.not_in(skipped_runs))
     query = query if before is None else query.where(tuple_(*position) < before)
     return _load(connection, query.order_by(*(column.desc() for column in position)).limit(most))
 

@@ -186,6 +186,8 @@ def delete_words(connection: Connection, root_id: str, spared: Collection[str] =
     for table in (tables.entries, tables.artifacts, tables.pending, tables.drafts, tables.followers):
         others = [table.c.id.not_in(spared)] if table is tables.artifacts else []
         connection.execute(table.delete().where(table.c.run_id.in_(members), *others))
+    for table in (tables.batches, tables.batch_items):
+        connection.execute(table.delete().where(table.c.run_id.in_(members)))
     connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer
     for table in (tables.messages, tables.search, tables.calls):
         connection.execute(table.delete().where(table.c.root_id == root_id))

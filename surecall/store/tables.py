@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "surecall_version"
 
 
@@ -198,6 +198,29 @@ limit_totals = _table(
 identity = _table("identity", "id", id=Text)
 # Runs that were pruned while Temporal still had their history, and must not be taken for lost.
 pruned_runs = _table("pruned_runs", "id", id=Text, agent=Text, tenant=Label)
+
+# A batch, and its items: see `batches.py`.
+batches = _table("batches", "id", indexes=(("run_id",),), id=Text, run_id=Text, body=Text, tenant=Label)
+batch_items = _table(
+    "batch_items",
+    "batch_id",
+    "number",
+    indexes=(("stage", "batch_id", "rank", "number"), ("run_id",)),
+    batch_id=Text,
+    number=Integer,
+    run_id=Text,
+    stage=Text,
+    rank=Integer,
+    write_id=Text,
+    digest=Text,
+    approval=Text,
+    outcome=Text,
+    flag=Text,
+    size=Double,
+    shown=Label,
+    body=Text,
+    tenant=Label,
+)
 
 freed_keys = _table(
     "freed_keys", "name", "at", name=Text, at=Double, call_id=Text, operator=Label, reason=Label, tenant=Label

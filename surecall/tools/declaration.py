@@ -15,6 +15,7 @@ from typing import (
     Any,
     Concatenate,
     Generic,
+    NoReturn,
     ParamSpec,
     Self,
     TypeVar,
@@ -34,7 +35,7 @@ from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.models.types import ToolSchema
 from surecall.protocol.context import ToolContext
 from surecall.protocol.deferred import Deferred
-from surecall.protocol.errors import DeclarationError
+from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
 from surecall.tools.docstrings import split_docstring
@@ -42,6 +43,7 @@ from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
 from surecall.tools.parameter_paths import named_parameters, require_parameters_exist
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
+    ItemsParameters,
     Parameters,
     SchemaParameters,
     SignatureParameters,
@@ -108,6 +110,11 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<tool {self.name}: {self.policy.effect}>"
+
+    def as_batch(self, *, name: str | None = None) -> "AnyTool":
+        """The tool `NAME_many(items)`, with which a model makes many calls of this one under one approval."""
+        with naming(self.name):
+            return BatchTool(self, name or f"{self.name}_many")
 
     @staticmethod
     def from_schema(
@@ -186,6 +193,38 @@ class Tool(Generic[P, R]):
 
 
 AnyTool = Tool[..., Any]
+
+
+class ChildRunTool(Tool[..., Any]):
+    """Runs as a child workflow. It needs no approval or ledger of its own: the child's calls pass every guard."""
+
+    share = 1.0  # of what is left of the run's budget
+
+    def __init__(self, name: str, description: str, parameters: Parameters, policy: ToolPolicy) -> None:
+        super().__init__(_never_called, name, description, parameters, policy, _never_called)
+
+    def as_batch(self, *, name: str | None = None) -> AnyTool:
+        raise DeclarationError(f"{self.name} is an agent or a batch already: only a plain tool has as_batch()")
+
+
+def _never_called(*_: Any) -> NoReturn:
+    raise SurecallError("this tool runs as a child workflow: start a run with surecall.Client")
+
+
+class BatchTool(ChildRunTool):
+    def __init__(self, item: AnyTool, name: str) -> None:
+        own = item.policy
+        description = f"Make many {item.name} calls at once, one for each item. Use for more than a few.\n"
+        policy = ToolPolicy("read", roles=own.roles, trusted=own.trusted is True, routing=own.routing)
+        super().__init__(name, description + item.description, ItemsParameters(item.parameters), policy)
+        self.item = item
+
+    @property
+    def card(self) -> ToolCard:
+        return dataclasses.replace(self.item.card, name=self.name, description=self.description)
+
+    def _effect_in_words(self) -> str:
+        return f"{self.item._effect_in_words()} Each item has an outcome of its own, and one approval covers all."
 
 
 class ToolSource(ABC):

@@ -1,9 +1,9 @@
 """An agent as another agent's tool."""
 
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, TypeVar
 
-from surecall.protocol.errors import DeclarationError, SurecallError
-from surecall.tools.declaration import Tool
+from surecall.protocol.errors import DeclarationError
+from surecall.tools.declaration import ChildRunTool
 from surecall.tools.options import ToolPolicy
 from surecall.tools.schema.parameters import SchemaParameters
 
@@ -22,18 +22,12 @@ _PARAMETERS = {
 }
 
 
-def _never_called(*_: Any) -> NoReturn:
-    raise SurecallError("an agent runs as a child workflow: start a run with surecall.Client")
-
-
-class Delegate(Tool[..., Any], Generic[AgentT]):
-    """Needs no approval or ledger of its own: each of the child's calls passes every guard."""
-
+class Delegate(ChildRunTool, Generic[AgentT]):
     def __init__(self, agent: AgentT, name: str, description: str, share: float) -> None:
         if not 0 < share <= 1:
             raise DeclarationError(f"share={share!r}: give a fraction above 0, up to 1")
         policy = ToolPolicy("read", trusted=False)  # its answer is a model's words
-        super().__init__(_never_called, name, description, SchemaParameters(_PARAMETERS, {}), policy, _never_called)
+        super().__init__(name, description, SchemaParameters(_PARAMETERS, {}), policy)
         self.agent = agent
         self.share = share
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from surecall._utils.text import size
-from surecall.tools.declaration import AnyTool
-from surecall.tools.delegation import Delegate
+from surecall.tools.declaration import AnyTool, ChildRunTool
 from surecall.tools.schema.parameters import SignatureParameters
 
 _MOST_BYTES = 100_000  # of one field, since a page of tools must fit in a payload
@@ -15,7 +14,7 @@ def mcp_fields(tool: AnyTool) -> dict[str, Any]:
     policy, parameters = tool.policy, tool.parameters
     fields = {name: value for name, value in (tool.as_listed or {}).items() if size(value) <= _MOST_BYTES}
     own = fields.get("annotations", {})
-    reads = policy.effect == "read" and not isinstance(tool, Delegate)
+    reads = policy.effect == "read" and not isinstance(tool, ChildRunTool)
     # To MCP, idempotent means that the same arguments do no more. With a key, only the same call does.
     has_no_key = tool.as_listed is not None or (isinstance(parameters, SignatureParameters) and not parameters.context)
     fields["annotations"] = own | {

@@ -20,6 +20,7 @@ from surecall.protocol.messages import (
     Unusable,
 )
 from surecall.protocol.payloads import RunRequest, Say, SaySignal
+from surecall.protocol.runs import RunKind
 from surecall.workflows import loop, outages
 from surecall.workflows.base import BaseRun, Request
 from surecall.workflows.parsing import NOTHING
@@ -30,7 +31,7 @@ _MOST_QUEUED = 1000
 
 
 class AgentLoop(BaseRun[Request]):
-    kind = "agent"
+    kind: RunKind = "agent"
 
     async def work(self) -> Ending:
         state = self.state

@@ -13,10 +13,11 @@ from temporalio.exceptions import ActivityError, ApplicationError
 
 from surecall._utils.text import abridged, clip, digest, request_marks
 from surecall.protocol import records
+from surecall.protocol.batches import BatchState
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.messages import Closed, CloseRun, Note, Noted, Opened, OpenRun, PlanUndo, TellEnd, UndoStep
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, Decision, DecisionReply, Incoming, SaySignal, State
+from surecall.protocol.payloads import HAPPENED, BatchRequest, Decision, DecisionReply, Incoming, SaySignal, State
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunKind, RunRef, principal_of
 from surecall.protocol.signals import (
@@ -29,9 +30,11 @@ from surecall.protocol.signals import (
     DECISION_QUERY,
     DECISION_UPDATE,
     OPEN_CALLS_QUERY,
+    PAUSE_SIGNAL,
     SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
     STATUS_QUERY,
+    UNPAUSE_SIGNAL,
     WRITE_ENDED_SIGNAL,
     Answer,
     ChildDecisions,
@@ -41,6 +44,7 @@ from surecall.protocol.signals import (
 )
 from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
+from surecall.workflows.batches import undo_batch
 from surecall.workflows.call_execution import CallExecution
 from surecall.workflows.decisions import Decisions
 from surecall.workflows.first_result import AlreadyRun
@@ -144,9 +148,13 @@ class BaseRun(Generic[Request]):
 
     async def _open(self, raw: RawValue) -> None:
         parent = self.state.parent
-        request = parse_request(self.request_type, pack(parent.request) if parent else raw)
         if not (parent or self._is_reset):
             refuse_unencrypted(raw, self.scheduler.changes)
+        if parent and (tool := parent.call.item_tool):
+            raw = pack(BatchRequest(tool=tool, items=[], **principal_of(parent.request)))
+        elif parent:
+            raw = pack(parent.request)
+        request = parse_request(self.request_type, raw)
         self.state.run = self.state.run.model_copy(update=principal_of(request))
         self.state.marks = {} if parent else request_marks(request.model_dump(mode="json", exclude_defaults=True))
         try:
@@ -196,8 +204,8 @@ class BaseRun(Generic[Request]):
             self.state.records.add(record_of(each, self.state.settings))
         return calls
 
-    async def execute_call(self, each: OpenCall) -> None:
-        execution = CallExecution(self.scheduler, self.approvals, self.decisions, each)
+    async def execute_call(self, each: OpenCall, kind: type[CallExecution] = CallExecution) -> None:
+        execution = kind(self.scheduler, self.approvals, self.decisions, each)
         try:
             await execution.run()
         except ActivityError as error:
@@ -208,20 +216,29 @@ class BaseRun(Generic[Request]):
         """Undoes the writes one at a time, from the last to the first."""
         state = self.state
         while True:
+            if state.batch:
+                await undo_batch(self)
             for each in await self.run_calls():
                 if (record := record_of(each, self.state.settings)).outcome not in HAPPENED:
                     state.records.add_not_undone(record)
             if self.scheduler.stopping:
                 return
             await self.continue_as_new_if_due()
-            step = await self.scheduler.local(PlanUndo(run=state.run, before=state.undo_position), UndoStep)
+            step = await self.scheduler.local(self._undo_so_far, UndoStep)
             if step.position is None:
                 state.is_undone = True
                 return
+            if step.batch:
+                state.batch = BatchState(batch=step.batch)
+                continue
             state.undo_position = step.position
             state.propose([step.call] if step.call else [])
             if step.impossible:
                 state.records.add_not_undone(step.impossible)
+
+    @property
+    def _undo_so_far(self) -> PlanUndo:
+        return PlanUndo(run=self.state.run, before=self.state.undo_position, undone_batches=self.state.undone_batches)
 
     @property
     def can_continue_as_new(self) -> bool:
@@ -250,7 +267,7 @@ class BaseRun(Generic[Request]):
             run, usage = state.run, state.usage
             with contextlib.suppress(ActivityError):  # the result matters more than its seal
                 closing = CloseRun(run=run, status=ending.status, usage=usage, reason=ending.reason, kind=self.kind)
-                closing.unfinished_undo = PlanUndo(run=run, before=state.undo_position) if has_unfinished_undo else None
+                closing.unfinished_undo = self._undo_so_far if has_unfinished_undo else None
                 state.seal = await self.scheduler.local(closing, Closed)
             await workflow.wait_condition(workflow.all_handlers_finished)
         for record in not_reached(state) if has_unfinished_undo else ():
@@ -339,6 +356,9 @@ class BaseRun(Generic[Request]):
             await self.approvals.announce({each.decision.id: reply for each, reply in zip(batch, replies, strict=True)})
         elif name == SKIP_TIME_SIGNAL and self.state.settings.skips_time:
             self.state.skipped += parse(SkipTime, payloads).duration
+        elif name in (PAUSE_SIGNAL, UNPAUSE_SIGNAL) and self.state.batch:
+            self.state.batch.is_paused = name == PAUSE_SIGNAL
+            await self.approvals.audit(records.Signal(name=name, accepted=True, refusal=""))
         elif name == WRITE_ENDED_SIGNAL:
             await self.approvals.hear_of_end(parse(WriteEnded, payloads))
         else:

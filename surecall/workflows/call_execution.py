@@ -43,8 +43,12 @@ class CallExecution:
                         await scheduler.local(late, Noted)
                     case machine.Ending():
                         approvals.step(each, machine.Recorded(settled=await self._settle(command)))
-        if each.settled.is_listed:
+        if self._is_left_in_doubt(each.settled):
             approvals.notify(each)
+
+    def _is_left_in_doubt(self, settled: Settled) -> bool:
+        """Whether people have yet to be told so."""
+        return settled.is_listed
 
     def _is_held(self) -> bool:
         each, calls = self._each, self._scheduler.state.open_calls

@@ -31,6 +31,10 @@ class Child:
         self._outbox: list[Forwarded] = []
         self._sending = asyncio.Lock()
 
+    @property
+    def has_news(self) -> bool:
+        return self._number > 0
+
     def hear(self, news: ChildPending) -> None:
         self._replies |= news.replies
         self.calls |= {item.call_id for item in news.pending}

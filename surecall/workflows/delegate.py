@@ -1,11 +1,11 @@
-"""Handing a request to another agent, as a child workflow."""
+"""Handing a request to another agent, or a model's batch to its own, as a child workflow."""
 
 from temporalio import workflow
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
 from surecall._utils.markup import summary
-from surecall._utils.text import clip
+from surecall._utils.text import clip, dumps
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.messages import Parent
 from surecall.protocol.packing import fair_share, pack, unpack
@@ -38,7 +38,7 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
     parent = _inheritance(state, call)
     try:
         handle = await workflow.start_child_workflow(
-            "AgentRun",
+            "BatchRun" if call.item_tool else "AgentRun",
             pack(Checkpoint(carried=RunState(run=state.run, parent=parent))),
             id=child_id,
             task_queue=call.delegate,
@@ -51,10 +51,11 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
     except FailureError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:
             _absorb(state, RunReport.model_validate(error.cause.details[0]))
-        return CallResult(
-            outcome="failed", text=f"The agent {call.delegate} could not go on: {clip(cause_of(error), 1000)}"
-        )
+        child = "The batch" if call.item_tool else f"The agent {call.delegate}"
+        return CallResult(outcome="failed", text=f"{child} could not go on: {clip(cause_of(error), 1000)}")
     _absorb(state, result)
+    if call.item_tool:
+        return _of_batch(result)
     missing = [write for write in result.failed_writes if write.outcome not in HAPPENED]
     failed = ", ".join(f"{write.tool} ({write.outcome})" for write in missing[:20])
     failed += f", and {len(missing) - 20} more" if len(missing) > 20 else ""
@@ -65,14 +66,24 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
     )
 
 
+def _of_batch(result: RunResult) -> CallResult:
+    """It is `ok` if any item is. Otherwise it ends as its first item did."""
+    output = result.output | ({} if result.status == "completed" else {"stopped": result.answer})
+    if result.status == "completed" and result.counts.keys() & HAPPENED:
+        return CallResult(text=dumps(output), is_json=True)
+    outcome = next((each.outcome for each in result.calls if each.outcome not in HAPPENED), "failed")
+    return CallResult(outcome=outcome, text=dumps(output))
+
+
 def _inheritance(state: RunState, call: Call) -> Parent:
-    run, message = state.run, str(call.arguments["request"])
+    run, message = state.run, call.tool if call.item_tool else str(call.arguments["request"])
     claimed = sum(each.call.share for each in state.open_calls)  # children of one reply share what is left
     # A session has no turn, and no budget of its own to use up.
     return Parent(
         run=run,
         workflow_id=workflow.info().workflow_id,
         request=RunRequest(message=message, **principal_of(run)),
+        is_turnless=state.session.turnless,
         call=call,
         agent=workflow.info().task_queue,
         budget=budget.share(

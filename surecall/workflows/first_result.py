@@ -2,6 +2,7 @@
 
 from surecall.protocol.messages import FirstResult
 from surecall.protocol.runs import RunRef
+from surecall.workflows.batches import take_report
 from surecall.workflows.state import Ending, RunState
 
 
@@ -12,4 +13,6 @@ class AlreadyRun(Exception):
         for record in first.calls:
             state.records.add(record)
         state.records.failed_writes, state.records.omitted = first.failed_writes, first.calls_omitted
+        if first.batch:
+            take_report(state, first.batch)
         self.ending = Ending.model_validate({"status": first.status, "reason": first.reason})

@@ -30,7 +30,8 @@ def conclude(state: RunState, ending: Ending) -> RawValue:
             )
         )
     answer = f"{ending.reason} {ui_details.what_was_done(state, report.writes)}"
-    return _within_limit(RunResult(**dict(report), status=ending.status, answer=answer))
+    output = state.output if state.batch else None
+    return _within_limit(RunResult(**dict(report), status=ending.status, answer=answer, output=output))
 
 
 def for_hooks(state: RunState, ending: Ending, workflow_id: str, agent: str) -> RunEnded:
@@ -60,6 +61,8 @@ def _report(state: RunState) -> RunReport:
         writes_omitted=omitted,
         not_undone=records.not_undone,
         run_id=state.run.id,
+        counts=records.counts,
+        batch=records.batch,
         seal=closed and Seal(records=closed.records, hash=closed.hash),
     )
 

@@ -6,12 +6,14 @@ from temporalio import workflow
 from temporalio.common import RawValue
 
 from surecall.earlier_releases import upgraded
+from surecall.protocol.batches import BatchState
 from surecall.protocol.messages import Opened, Reopen, Resumable
 from surecall.protocol.payloads import ResumeRequest
 from surecall.workflows import budget
 from surecall.workflows.agent_run import AgentLoop
+from surecall.workflows.batches import run_batch
 from surecall.workflows.parsing import NOTHING
-from surecall.workflows.state import RunState, Turn
+from surecall.workflows.state import Ending, RunState, Turn
 
 
 @workflow.defn(name="ResumeRun", sandboxed=False)
@@ -27,6 +29,12 @@ class ResumeRun(AgentLoop[ResumeRequest]):
     @workflow.run
     async def run(self, request: RawValue = NOTHING) -> RawValue:
         return await self.execute(request)
+
+    async def work(self) -> Ending:
+        if self.state.batch is None:
+            return await super().work()
+        self.kind = "batch"
+        return await run_batch(self)
 
     async def begin(self, request: ResumeRequest) -> None:
         found = await self.scheduler.remote(request, Resumable, 120, can_stop=False)
@@ -46,5 +54,8 @@ class ResumeRun(AgentLoop[ResumeRequest]):
         state.settings.budget = budget.renewed(opened.settings.budget, state.usage)
         seconds = state.settings.budget.seconds
         state.deadline = workflow.now() + timedelta(seconds=seconds) if seconds else None
+        if found.batch:
+            state.batch = BatchState(batch=found.batch, phase="checking")
+            state.batch.renews, state.deadline = "cancelled" if found.was_cancelled else "failed", None
         if turn := state.turn:
             state.turn = Turn(**turn.model_dump(include={"asked_at", "tool_choice", "routed", "offered"}))

@@ -169,7 +169,7 @@ class Scheduler:
             result_type=RawValue,
             start_to_close_timeout=timedelta(seconds=seconds),
             heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
-            priority=fair_share(self.state.run.tenant),
+            priority=fair_share(self.state.run.tenant, is_bulk=self.state.batch is not None),
             **{"retry_policy": PATIENT, **options},
         )
 

@@ -8,11 +8,12 @@ from pydantic import Field
 
 from surecall._utils.text import clip, size
 from surecall.core.call import Ended, Progress
+from surecall.protocol.batches import BatchState
 from surecall.protocol.calls import Call, Settled
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed, Parent
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import CallRecord, DecisionReply, RunStatus, Usage
+from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, RunStatus, Usage
 from surecall.protocol.runs import RunRef, RunSettings
 
 
@@ -86,6 +87,8 @@ class Records(HistoryModel):
     writes_omitted: int = 0  # that happened, and are in neither `calls` nor `child_writes`
     bytes: int = 0
     succeeded: dict[str, int] = {}
+    counts: dict[str, int] = {}  # of a batch's items
+    batch: BatchDetails | None = None
 
     def add(self, record: CallRecord) -> None:
         if record.outcome == "ok":
@@ -175,6 +178,8 @@ class RunState(HistoryModel):
     undoing: bool = False
     is_undone: bool = False  # the undo has reached the first write
     undo_position: tuple[float, str] | None = None
+    undone_batches: list[str] = []
+    batch: BatchState | None = None
 
     def propose(self, calls: Sequence[Call]) -> None:
         self.open_calls = list(map(OpenCall.of, calls))

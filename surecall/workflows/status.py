@@ -1,7 +1,7 @@
 """What the query `status` says."""
 
 from surecall.core.waits import DECISION_KINDS
-from surecall.protocol.payloads import Pending, State, Status
+from surecall.protocol.payloads import BatchProgress, Pending, State, Status
 from surecall.workflows.scheduler import Scheduler
 
 
@@ -9,7 +9,10 @@ def status_of(scheduler: Scheduler, pending: list[Pending], phase: State) -> Sta
     state = scheduler.state
     if pending:
         phase = "awaiting_decision" if any(item.kind in DECISION_KINDS for item in pending) else "waiting"
-    return Status(state=phase, pending=pending, turns=state.turns, answer=state.answer, waiting_for=causes(scheduler))
+    status = Status(state=phase, pending=pending, turns=state.turns, answer=state.answer, waiting_for=causes(scheduler))
+    if batch := state.batch:
+        status.batch = BatchProgress(total=batch.total, counts=batch.counts, is_paused=batch.is_paused)
+    return status
 
 
 def causes(scheduler: Scheduler) -> list[str]:
@@ -24,5 +27,6 @@ def causes(scheduler: Scheduler) -> list[str]:
         for each in state.open_calls
         if (cause := each.progress.waiting_for)
     ]
+    found += ["the end of the batch's pause"] if state.batch and state.batch.is_paused else []
     found += [cause for child in scheduler.children.values() for cause in child.waiting_for]
     return list(dict.fromkeys(found))

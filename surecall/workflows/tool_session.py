@@ -170,7 +170,7 @@ class ToolSession(BaseRun[SessionRequest]):
         if each.settled is None:
             each.was_detached = True
             ids = (each.call.id, each.call.equal_to)
-            pending = next((item for item in self.approvals.pending if item.call_id in ids), None)
+            pending = next((item for item in self.approvals.pending if any(map(item.is_for, ids))), None)
             return CallReply(call_id=each.call.id, outcome="waiting", pending=pending)
         reply = each.call.reply(each.settled)
         reply.needs_receipt = self.state.session.turnless and turnless.needs_receipt(each)
@@ -179,7 +179,10 @@ class ToolSession(BaseRun[SessionRequest]):
     def _waits(self, each: OpenCall) -> bool:
         call, state = each.call, each.progress.state
         is_shown = each.progress.wait and not self.approvals.lock.locked()
-        waits = isinstance(state, BackingOff | Sleeping) or call.equal_to or call.delegate or is_shown
+        is_child_at_work = call.delegate and (
+            not call.item_tool or any(call.id in id and child.has_news for id, child in self.scheduler.children.items())
+        )
+        waits = isinstance(state, BackingOff | Sleeping) or call.equal_to or is_child_at_work or is_shown
         return bool(waits) or self.scheduler.history_is_full
 
     async def _find_or_plan(self, wanted: SessionCall) -> OpenCall | CallReply:

@@ -80,6 +80,8 @@ def _bullets(lines: Sequence[str]) -> str:
 
 
 def what_was_done(state: RunState, writes: Sequence[CallRecord] = ()) -> str:
+    if counts := state.records.counts:
+        return f"Items: {', '.join(f'{count:,} {outcome}' for outcome, count in counts.items())}."
     records, own = state.records, {each.call_id for each in state.records.calls}
     others = Counter(each.tool for each in writes if each.call_id not in own and not records.omitted)
     done = ", ".join(f"{tool} ×{count}" for tool, count in list((Counter(records.succeeded) + others).items())[:50])

@@ -97,6 +97,11 @@ async def pages(shop, serve, visitor, open_agent):
     )
     _, external = await shop.ask("pay_supplier", invoice="INV-88")
     await shop.ask("ship", user="", order_id="ORD1057")
+    refunds = [
+        {"order_id": f"ORD{2000 + number % 5}", "amount": 40 * number, "reason": "Outage"} for number in range(7)
+    ]
+    batch = await shop.listed(await client.call_many("refund", refunds, user="bob"))
+    shipped = await (await client.call_many("ship", [{"order_id": "ORD1"}, {"order_id": "ORD2"}])).wait()
     session = await client.session(user="li", turnless=True)
     await session.call("list_orders")
 
@@ -113,6 +118,8 @@ async def pages(shop, serve, visitor, open_agent):
         "edit": f"/calls/{waiting.call_id}/edit",
         "settled": f"/calls/{settled.call_id}",
         "external": f"/calls/{external.call_id}",
+        "batch": f"/batches/{batch.batch.id}",
+        "batch-in-doubt": f"/batches/{shipped.run_id}?to=outcome_unknown",
         "history": "/decided",
         "runs": "/runs",
         "search": "/runs?q=teapot&tool=refund",

@@ -128,7 +128,8 @@ class Attempt:
         call, run = self.call, self.run_ref
         if (tool := self.runtime.find(call.tool, undo=bool(call.undoes))) is None:
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
-        self.tool, self.limiter = tool, RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant)
+        self.tool = tool
+        self.limiter = RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant, is_item=call.item > 0)
         arguments = await self.store.read(load_arguments, run.id, call) if call.stored else inline_arguments(call)
         self.secrets = arguments.secrets
         hide_in_logs(self.secrets)

@@ -12,13 +12,14 @@ from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.planning import local_call_id, plan_compensation
 from surecall.activities.runtime import Runtime, once
 from surecall.core.write import Failed, Happened, Write
+from surecall.protocol.batches import Batch
 from surecall.protocol.calls import Call
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_FAILED_WRITES
 from surecall.protocol.messages import PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord
 from surecall.protocol.reasons import Reason, reason
-from surecall.store import ledger, transcript
+from surecall.store import batches, ledger, transcript
 from surecall.store.arguments import load_arguments
 from surecall.store.executions import is_open
 from surecall.store.runs import StoredRun
@@ -34,35 +35,42 @@ async def find_ended_run(runtime: Runtime, name: str, tenant: str) -> StoredRun:
 
 
 async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
-    found = await runtime.store.read(ledger.to_undo, request.run.root_id, request.before, 1)
+    run = request.run
+    found = await runtime.store.read(ledger.to_undo, run.root_id, request.before, 1, request.undone_batches)
     if (write := next(iter(found), None)) is None:
         return UndoStep()
     step, made = UndoStep(position=(write.at, write.id)), write.call
-    if made.undoes:
-        return step
-    if write.is_pruned:
-        step.impossible = _left(write, reason("words_erased"))
-        return step
-    owner = runtime.family.get(write.agent)
-    tool = owner.find(f"{made.tool}.undo", undo=True) if owner else None
-    if not isinstance(write.state, Happened) or owner is None or tool is None:
-        step.impossible = _left(write, reason("no_undo", tool=made.tool))
-        return step
-    call = Call(id="", tool=tool.name, effect=tool.policy.effect, intent=digest("undo", write.id), undoes=write.id)
-    call.agent, call.agents, call.arguments = write.agent, write.run.agents, made.arguments
-    # An undo that failed may be asked for again. One that is in doubt stays the same write.
-    related = await runtime.store.read(ledger.related, request.run.root_id, call)
-    call.write_id = digest(call.intent, sum(isinstance(each.state, Failed) for each in related))
-    call.id, step.call = local_call_id(call.write_id), call
-    work = UnitOfWork(request.run.model_copy(update={"agents": call.agents}), runtime.agent.name, once())
-    arguments = await runtime.store.read(load_arguments, write.run.id, made)
-    await plan_compensation(Checking(owner, work), call, tool, arguments)
-    await runtime.store.write(work.save)
+    if made.item and (stored := await runtime.store.read(batches.get, write.run.id)):
+        id = f"u_{digest(activity.info().workflow_run_id, write.run.id)[:16]}"
+        step.batch = Batch(id=id, tool=f"{stored.batch.tool}.undo", undoes=write.run.id)
+    elif not made.undoes:
+        work = UnitOfWork(run.model_copy(update={"agents": write.run.agents}), runtime.agent.name, once())
+        planned = await undo_of(Checking(runtime, work), write)
+        step.call, step.impossible = (planned, None) if isinstance(planned, Call) else (None, planned)
+        await runtime.store.write(work.save)
     return step
 
 
+async def undo_of(checking: Checking, write: Write) -> Call | CallRecord:
+    """Returns the call that takes a write back, or else the record of why there is none."""
+    store, made, owner = checking.runtime.store, write.call, checking.runtime.family.get(write.agent)
+    tool = owner.find(f"{made.tool}.undo", undo=True) if owner else None
+    if write.is_pruned:
+        return _left(write, reason("words_erased"))
+    if not isinstance(write.state, Happened) or owner is None or tool is None:
+        return _left(write, reason("no_undo", tool=made.tool))
+    call = Call(id="", tool=tool.name, effect=tool.policy.effect, intent=digest("undo", write.id), undoes=write.id)
+    call.agent, call.agents, call.arguments = write.agent, write.run.agents, made.arguments
+    # An undo that failed may be asked for again. One that is in doubt stays the same write.
+    related = await store.read(ledger.related, write.run.root_id, call.model_copy(update={"batch": made.batch}))
+    call.write_id = digest(call.intent, sum(isinstance(each.state, Failed) for each in related))
+    call.id, checking.runtime = local_call_id(call.write_id), owner
+    await plan_compensation(checking, call, tool, await store.read(load_arguments, write.run.id, made))
+    return call
+
+
 def not_reached(connection: Connection, undo: PlanUndo) -> list[CallRecord]:
-    writes = ledger.to_undo(connection, undo.run.root_id, undo.before, MAX_FAILED_WRITES)
+    writes = ledger.to_undo(connection, undo.run.root_id, undo.before, MAX_FAILED_WRITES, undo.undone_batches)
     return [_left(each, reason("undo_stopped")) for each in writes if not each.call.undoes]
 
 

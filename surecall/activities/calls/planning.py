@@ -17,7 +17,7 @@ from surecall.protocol.arguments import Arguments
 from surecall.protocol.calls import Call
 from surecall.store.database import new_id
 from surecall.tools.arguments import json_object
-from surecall.tools.declaration import AnyTool
+from surecall.tools.declaration import AnyTool, BatchTool, ChildRunTool
 from surecall.tools.edits import edited_input
 from surecall.tools.schema.masking import Masks, secrets_in
 from surecall.tools.shaping import preview
@@ -45,7 +45,7 @@ async def plan(
         request_id=checking.request_id,
         write_id=checking.write_id if tool and tool.policy.effect != "read" else "",
     )
-    proposal = _showable(checking, tool, text)
+    proposal = showable(checking, tool, text)
     checking.work.record(records.Proposed(arguments=proposal, effect=call.effect), call)
     call.arguments = preview(proposal, checking.room) if isinstance(proposal, dict) else {}
     if refusal or tool is None:
@@ -78,7 +78,7 @@ async def plan_edit(checking: Checking, original: Call, before: Arguments, argum
         raise Refusal("unknown_tool", f"{original.tool} cannot be edited")
     arguments = edited_input(original, before, arguments, tool.parameters.schema)
     checking.secrets.update(before.secrets)
-    _showable(checking, tool, dumps(arguments))
+    showable(checking, tool, dumps(arguments))
     call = Call(id=original.id, tool=tool.name, effect=tool.policy.effect, edited=True)
     call.direct, call.revision, call.request_id = original.direct, original.revision, original.request_id
     checking.write_id = original.write_id if original.request_id else ""
@@ -128,7 +128,7 @@ def _refuse(checking: Checking, call: Call, refusal: Refusal) -> None:
     call.settled = record_result(checking.work, call, result)
 
 
-def _showable(checking: Checking, tool: AnyTool | None, text: str) -> dict[str, Any] | str:
+def showable(checking: Checking, tool: AnyTool | None, text: str) -> dict[str, Any] | str:
     """Masks a proposal for display before any check. If its secrets cannot be located, all of it is masked."""
     arguments = json_object(text)
     if tool is None and any(other.has_secrets for other in checking.runtime.tools.values()):
@@ -143,6 +143,15 @@ def _showable(checking: Checking, tool: AnyTool | None, text: str) -> dict[str, 
         return dict(Masks(tool.parameters.schema, named=False).hide(arguments, checking.secrets))
     shown: dict[str, Any] | str = scrub(clip(text, 10_000) if arguments is None else arguments, checking.secrets)
     return shown
+
+
+def not_a_plain_tool(tool: AnyTool | None) -> Refusal | None:
+    """Code that names a tool cannot name one that is a run of its own."""
+    if not isinstance(tool, ChildRunTool):
+        return None
+    if isinstance(tool, BatchTool):
+        return Refusal("unknown_tool", f"{tool.name} is for models: start a BatchRun of {tool.item.name} instead.")
+    return Refusal("unknown_tool", f"{tool.name} is an agent: start an AgentRun of it instead.")
 
 
 def _unknown(checking: Checking, name: str) -> Refusal:

@@ -15,14 +15,20 @@ _EARLY_RETURN = 2.0  # that timer is set this much early, since a busy server fi
 _LONGEST_OVERRUN = 300  # past its timeout, a function that never returns stops counting as in flight
 _HEAD_START = 0.15  # seconds to get ready before the slot opens
 _POLL_SECONDS = 0.03
+_ITEM_AHEAD = 0.3  # a batch books no slot further ahead, since other calls would have to wait behind it
 
 
 class RateLimiter:
     """Takes one attempt through its API's limits. Call `wait`, get ready, call `open`, and finally call `leave`."""
 
-    def __init__(self, runtime: Runtime, api: str | None, timeout: float, tenant: str) -> None:
+    def __init__(
+        self, runtime: Runtime, api: str | None, timeout: float, tenant: str, *, is_item: bool = False
+    ) -> None:
         self._runtime, self._store, self._api, self._timeout = runtime, runtime.store, api or "", timeout
         self._limit = runtime.limits.get(self._api)
+        self._furthest = _ITEM_AHEAD if is_item else math.inf
+        if self._limit and is_item:
+            self._limit = self._limit.for_batches()
         if self._limit and self._limit.per:
             self._api = dumps([self._api, tenant])
         self._id = new_id("s")
@@ -77,7 +83,8 @@ class RateLimiter:
         async with self._runtime.api_queues.setdefault(self._api, asyncio.Lock()):
             while True:
                 left = self._give_up - time.monotonic()
-                slot = await self._store.write(rates.reserve, self._api, limit, rates.Wanted(self._id, lead, left))
+                wanted = rates.Wanted(self._id, lead, min(left, self._furthest))
+                slot = await self._store.write(rates.reserve, self._api, limit, wanted)
                 if slot != rates.Busy(None) or left <= 0:
                     return slot
                 await asyncio.sleep(_POLL_SECONDS)

@@ -3,23 +3,36 @@
 from sqlalchemy import Connection
 
 from surecall._utils.text import clip, dumps
-from surecall.core.write import Happened, Undone, Unsettled
+from surecall.core.write import Happened, Undone, Unsettled, Write
 from surecall.protocol.calls import Call
 from surecall.protocol.limits import INLINE_WRITE_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed
 from surecall.protocol.payloads import CallRecord, Seal
 from surecall.protocol.runs import RunRef
-from surecall.store import ledger
+from surecall.store import batches, ledger
 from surecall.tools.shaping import preview
 
 _IN_DOUBT = "It is not known whether this write happened."
 _NAMED_TO_THE_MODEL = 20
+_MOST_LOADED = 1500
 
 
 def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
+    return _with(ledger.of_family(connection, run.root_id, run.via), seal)
+
+
+def with_items(connection: Connection, run: RunRef, seal: Seal) -> Closed:
+    """A batch may have far more writes than are worth loading. Its own report has those in doubt."""
+    first, count = batches.happened(connection, run.id, _MOST_LOADED)
+    closed = _with(first, seal)
+    closed.writes_omitted += count - len(first)
+    return closed
+
+
+def _with(found: list[Write], seal: Seal) -> Closed:
     writes: list[CallRecord] = []
     in_doubt, omitted, used = [], 0, 0
-    for write in ledger.of_family(connection, run.root_id, run.via):
+    for write in found:
         if not isinstance(state := write.state, Happened | Undone):
             in_doubt.append(write.call.record("outcome_unknown", _IN_DOUBT))
             in_doubt[-1].arguments = preview(in_doubt[-1].arguments, 200)

@@ -63,6 +63,7 @@ def record_result(
     value = json.loads(result.text) if result.is_json else result.text
     whole = result.handle if call.direct else ""
     settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
+    settled.cause = result.cause if call.batch else None
     if call.request_id:
         settled.note = note
         if ends_call and (call.request_id.key or call.writes or call.delegate or call.rule):  # else it is made again

@@ -49,6 +49,13 @@ else if (keptForm) {
   }
 }
 
+// A batch's bar says how many items are ticked, on this page and on others.
+document.addEventListener("change", ({ target }) => {
+  const line = target.name === "tick" && document.querySelector("[data-some]");
+  const count = line && new FormData(target.form).getAll("tick").length;
+  if (line) line.textContent = count ? line.dataset.some.replace("#", count) : line.dataset.none;
+});
+
 // A second click would be told that it came too late.
 document.addEventListener("submit", (event) => {
   if (event.target.matches(".held")) event.preventDefault();
@@ -72,7 +79,9 @@ function hold(card) {
 }
 
 function copyContent(shown, fresh) {
+  if (fresh?.dataset.key && fresh.dataset.key === shown.dataset.key) return; // so that an open question stays open
   if (fresh && shown.innerHTML !== fresh.innerHTML) {
+    if (fresh.dataset.key) shown.dataset.key = fresh.dataset.key;
     shown.className = fresh.className;
     shown.replaceChildren(...fresh.childNodes);
   }
@@ -124,6 +133,7 @@ async function refresh(source) {
   if (response.redirected || [403, 404].includes(response.status)) return list && location.assign(list.dataset.gone ?? source);
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!list !== !page.getElementById("calls") && page.getElementById("items")) return location.assign(source); // a batch has begun or ceased to wait
   localize(page);
   const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 160;
   if (chat) mergeChat(chat, page.getElementById("chat"));

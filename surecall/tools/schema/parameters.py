@@ -19,6 +19,7 @@ from surecall.guards.parameter_guards import AnyGuard, Grounded
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError
+from surecall.protocol.limits import MAX_PROPOSED_ITEMS
 from surecall.protocol.reasons import invalid_fields
 from surecall.tools.schema.annotations import Meanings, Unit
 from surecall.tools.schema.guarded_values import NamedGuards, declared_guards, guarded_values
@@ -151,6 +152,27 @@ def _annotation(parameter: inspect.Parameter, hints: Mapping[str, Any], note: st
     if default is not parameter.empty:
         extras.append(default if isinstance(default, FieldInfo) else Field(default=default))
     return Annotated[(base, *extras)] if extras else base
+
+
+class ItemsParameters(Parameters):
+    """A list of another tool's arguments. Each item is validated and guarded later, as a call of that tool."""
+
+    runs_user_code = False
+
+    def __init__(self, item: Parameters) -> None:
+        inner = {key: value for key, value in item.schema.items() if key != "$defs"}
+        items = {"type": "array", "items": inner, "minItems": 1, "maxItems": MAX_PROPOSED_ITEMS}
+        self.schema = {"type": "object", "properties": {"items": items}, "required": ["items"]}
+        self.schema |= {"additionalProperties": False} | {key: item.schema[key] for key in item.schema.keys() - inner}
+        self.declared_guards = []
+
+    def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
+        if not 0 < len(arguments.get("items", ())) <= MAX_PROPOSED_ITEMS:
+            raise Refusal("invalid_arguments", f"items: give from 1 to {MAX_PROPOSED_ITEMS:,} of them.")
+        return arguments
+
+    def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
+        return iter(())
 
 
 class SchemaParameters(Parameters):

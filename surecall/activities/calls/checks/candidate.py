@@ -43,6 +43,11 @@ class Checking:
     open_writes: list[Call] = field(default_factory=list)
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
+    batch: str = ""  # with the number of the item that is being checked, and the approval that its request asks for
+    item: int = 0
+    rule: ApprovalRule | None = None
+    steps: dict[float, list[tuple[float, list[int]]]] = field(default_factory=dict)  # see `repeats._steps_since`
+    latest: "Candidate | None" = None
     request_id: RequestId | None = None  # this and the rest are a session's
     write_id: str = ""
     edited_to: str = ""  # the intent of an equal proposal after an approver edited it
@@ -80,7 +85,11 @@ class Candidate:
 
     def __post_init__(self) -> None:
         self.runtime, self.run = self.checking.runtime, self.checking.work.run
-        self.store = self.runtime.store
+        self.store, self.checking.latest = self.runtime.store, self
+        if self.checking.item:
+            self.call.batch, self.call.item = self.checking.batch, self.checking.item
+        if self.checking.rule:
+            self.ask("batch", self.checking.rule)
 
     def ask(self, name: str, rule: ApprovalRule | None = None, why: Reason | None = None) -> None:
         """Puts the call to people: those of the `rule`, or else its usual approvers, or else the user.

@@ -122,7 +122,7 @@ def _over_limit(limit: Reservation, usage: Usage) -> Reason:
 async def refuse_if_paused(candidate: Candidate) -> None:
     """Refuses a paused write before anyone is asked about it. Others are stopped at their start."""
     call, run = candidate.call, candidate.run
-    if call.writes and (candidate.needs_people or run.dry_run) and not candidate.original:
+    if call.writes and (candidate.needs_people or run.dry_run or call.item) and not candidate.original:
         scope = pauses.covering([*run.agents, candidate.runtime.agent.name], call.tool, run.tenant)
         if await candidate.store.read(pauses.is_paused, scope):
             raise Refusal("paused", reason("paused", tool=call.tool))

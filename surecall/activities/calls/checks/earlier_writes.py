@@ -39,7 +39,8 @@ async def refusal(candidate: Candidate, conflict: Conflict, found: list[Conflict
 
 
 async def show_earlier_write(candidate: Candidate) -> None:
-    if candidate.call.writes and candidate.needs_people and not candidate.call.undoes:
+    call = candidate.call  # an item is shown to people if any item of its batch needs them
+    if call.writes and (candidate.needs_people or call.item) and not call.undoes:
         candidate.details.earlier = await candidate.store.read(_earlier, candidate)
 
 

@@ -7,6 +7,7 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.option_checks import seconds
 from surecall.store import runs
+from surecall.tools.declaration import BatchTool
 from surecall.tools.delegation import Delegate
 from surecall.tools.shaping import preview
 
@@ -20,7 +21,8 @@ def _digest(candidate: Candidate, salt: str) -> str:
     call, arguments = candidate.call, candidate.arguments
     if call.first_release is not None:
         return earlier_releases.digest_of(call, candidate.run.root_id, salt, arguments.normalised)
-    return digest(call.id, salt, candidate.tool.name, arguments.stored.input, arguments.exact)
+    name = f"{call.batch}:{call.item}" if call.item else call.id  # an item's approval also holds when it is run again
+    return digest(name, salt, candidate.tool.name, arguments.stored.input, arguments.exact)
 
 
 async def identify(candidate: Candidate) -> None:
@@ -41,10 +43,13 @@ async def identify(candidate: Candidate) -> None:
         work.artifact(call.stored, body.encode())
     if isinstance(tool, Delegate):
         call.delegate, call.share = tool.agent.name, tool.share
+    elif isinstance(tool, BatchTool):
+        call.delegate, call.share, call.item_tool = runtime.agent.name, tool.share, tool.item.name
     if not call.undoes and (call.writes or call.stored or call.delegate):  # an undo has an intent of its own
         call.owner = runtime.owner_of(tool.name, run)
         call.step = candidate.original.step if candidate.original else [*run.step, candidate.checking.step]
         scope = [run.root_id, salt, f"{call.owner}/{tool.name}" if call.owner else tool.name]
+        scope += [str(call.item)] if call.item and call.direct else []  # as if each were a run of its own
         candidate.exact_intent = digest(*scope, arguments.normalised)
         call.intent = candidate.exact_intent if policy.repeatable else digest(*scope, arguments.compared)
     candidate.digest = _digest(candidate, salt)

@@ -1,5 +1,7 @@
 """Which write a call is: one that its turn has made already, or a new one."""
 
+import math
+
 from surecall._utils.text import clip, digest, dumps
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.calls.checks.spellings import relation
@@ -69,9 +71,17 @@ async def _repeated(candidate: Candidate, started: list[Write]) -> Write | None:
     if not same or same[-1].call.step >= call.step:  # as after a reset
         return next((each for each in same if each.call.step >= call.step), None)
     last = same[-1]
-    since = await candidate.store.read(ledger.of_family, candidate.run.root_id, since=last.attempt.started_at)
-    has_gap = any(last.call.step < each.call.step < call.step for each in since)
+    has_gap = any(last.call.step < step < call.step for step in await _steps_since(candidate, last.attempt.started_at))
     return None if has_gap and not isinstance(last.state, InDoubt) else last
+
+
+async def _steps_since(candidate: Candidate, moment: float) -> list[list[int]]:
+    """Of the run's writes that started since then. What is read serves the calls that are checked with this one."""
+    read = candidate.checking.steps
+    if moment < min(read, default=math.inf):
+        found = await candidate.store.read(ledger.of_family, candidate.run.root_id, since=moment)
+        read[moment] = [(each.attempt.started_at, each.call.step) for each in found]
+    return [step for at, step in read[min(read)] if at >= moment]
 
 
 def _repeat(candidate: Candidate, earlier: Write) -> None:

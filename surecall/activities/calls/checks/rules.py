@@ -57,14 +57,12 @@ async def require_approval(candidate: Candidate) -> None:
 def put_to_people(candidate: Candidate, call: Call) -> None:
     """Gives a call the approvals that its checks ask for, and what the approvers are told."""
     user, original = candidate.run.user, candidate.original
-    rules = list({rule.model_dump_json(): rule for rule in candidate.rules}.values()) or (
-        original.rules if original else []
-    )
-    rules = [rule if rule.approvers else rule.model_copy(update={"confirmer": user}) for rule in rules]
+    rules = list({rule.model_dump_json(): rule for rule in candidate.rules}.values()) or (original or call).rules
+    rules = [rule.for_user(user) for rule in rules]
     call.rule, call.more_rules = next(iter(rules), None), rules[1:]
     call.digest = call.digest or (candidate.digest if rules else "")
     call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
-    call.details = candidate.details if rules else ApprovalDetails()
+    call.details = candidate.details if rules or call.item else ApprovalDetails()
 
 
 async def stop_dry_run(candidate: Candidate) -> None:
