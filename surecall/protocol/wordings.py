@@ -254,6 +254,8 @@ WORDINGS = {
     ),
     "card.warning": Wording("⚠ {why}", "⚠ {why}"),
     "card.argument": Wording("• {name}: {value}", "• {name}：{value}"),
+    "card.item": Wording("⚠ Item {number}, {value}: {why}", "⚠ 第 {number} 项，{value}：{why}"),
+    "card.see_items": Wording("Open it to see what becomes of each item.", "各项的结果请打开查看。"),
     "card.not_given": Wording("not given", "未提供"),
     "card.runs_as": Wording("{given} (the tool gets {value})", "{given}（工具收到 {value}）"),
     "card.same_key": Wording("⚠ This operation already happened, at {time}.", "⚠ 这项操作已于 {time} 执行过。"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from surecall.core.waits import DECISION_KINDS
-from surecall.protocol.payloads import HAPPENED, Ending, Waiting
+from surecall.protocol.payloads import HAPPENED, ApprovalDetails, Ending, Waiting
 from surecall.store import inbox, pending, recipients
 from surecall.store.followers import Follower
 from surecall.store.timeline import CallRecords
@@ -44,7 +44,8 @@ def standing(connection: Connection, follower: Follower) -> Standing | None:
     names = (str(each.data.get("by")) for each in records.decisions if verdict and each.data.get("verdict") == verdict)
     call.votes = list(dict.fromkeys(names))
     if edit := records.last("edited"):  # the last edit may have been approved at once, and so never have waited
-        call.arguments, call.runs_as = edit.get("arguments", {}), edit.get("runs_as")
+        changed = {"arguments": edit.get("arguments", {}), "runs_as": edit.get("runs_as"), "digest_required": True}
+        return Standing(call.model_copy(update={**dict(ApprovalDetails()), **changed, "batch": call.batch}), records)
     return found
 
 

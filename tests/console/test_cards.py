@@ -10,9 +10,10 @@ from surecall import Approval, DeclarationError, Key, Limit, OutcomeUnknown, Sur
 from surecall.admin import telling
 from surecall.console import messengers, running
 from surecall.console.messengers import clicks, dingtalk, slack
-from surecall.store import accounts, audit, followers, provided_accounts, tables
+from surecall.store import accounts, audit, followers, pending, provided_accounts, tables
 from surecall.store.tenants import TenantStore
 from surecall.testing import call
+from tests.batches.bank import FINANCE, Bank, items
 from tests.console.shop import decide
 from tests.standins.messengers import LOST, THROTTLED, DingTalk, Slack
 from tests.support import eventually, on_both_databases, outcomes, scripted
@@ -164,6 +165,32 @@ async def test_a_call_that_only_its_user_confirms_is_shown_to_them_alone(serve, 
     await client.call_tool("move", {"address": "2 Oak Road"}, user="bob")
     shared = await chat.card("the confirmation of bob", 1)
     assert (shared.place, shared.buttons, "Oak" in shared.text) == ("C1", [], False)
+
+
+@on_both_services
+async def test_a_batch_is_one_card(serve, chat, console, member):
+    bank = Bank(approval=FINANCE, key=Key("customer"), limits=[Limit("credits", most=100, sum="amount")])
+    client, li = await serve(bank.agent(notify=[chat.notifier("C1")])), await member("li", "finance")
+    run = await client.call_many("credit", [*items(10, 20, 30), {"customer": "c1", "amount": 5}], user="ops")
+    card = await chat.card("3 × credit, in all amount 60. Refused: 1.")
+    for words in ("⚠ Item 4, ", '• {"customer": "c2", "amount": 20}', "This adds 60."):
+        assert words in card.text
+    assert "is approved" in await chat.press(card, li, "Approve")
+    assert (await run.wait()).counts == {"ok": 3, "duplicate": 1}
+    final = await chat.card("Approved by li.\nOpen it to see")
+    assert (len(chat.cards), "3 × credit" in final.text, "has run" in final.text) == (1, True, False)
+
+
+@pytest.mark.parametrize("length", [5000, 50_000], ids=["too long for the card", "too long for the pending call"])
+async def test_a_large_batch_shows_its_totals_and_no_buttons(serve, chat, console, store, visitor, length):
+    client = await serve(Bank(approval=FINANCE).agent(notify=[chat.notifier("C1")]))
+    await client.call_many("credit", [{"customer": each * length, "amount": 10} for each in "abc"], user="ops")
+    card = await chat.card("3 × credit, in all amount 30.")
+    (asked,) = await store.read(pending.oldest, 5)
+    assert (card.buttons, card.links) == ([], [f"{console.url}/batches/{asked.batch.id}"])
+    await decide(await visitor("li", "finance"), asked, arguments={"drop": [2]})
+    final = await chat.card("Approved by li.")
+    assert '"dropped": [2]' in final.text and "amount 30" not in final.text
 
 
 async def test_each_tenant_has_its_own_cards_and_people(shop, chat, console, member):

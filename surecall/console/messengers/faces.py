@@ -24,7 +24,7 @@ from surecall.store.standing import Standing, standing
 from surecall.store.timeline import CANCELLED, cause_in
 
 _FOLLOW_SECONDS = 7 * 86400  # for the outcome of a call that was approved
-_MOST_STATUS_LINES = 8
+_MOST_LINES = 6  # of each part of a brief card, which must always fit
 _OUTCOMES = {
     **dict.fromkeys(HAPPENED, "card.ran"),
     "accepted": "card.submitted",
@@ -55,7 +55,7 @@ def faces_of(connection: Connection, card: Follower, url: str) -> Faces | None:
 
     title = as_line(call.tool) if call.ending else word(call.kind, tool=call.tool)
     title = word(card.notice, title=title) if card.notice != "new" and not call.ending else title
-    links = [(word("open"), f"{url}/calls/{call.call_id}")]
+    links = [(word("open"), f"{url}/batches/{call.batch.id}" if call.batch else f"{url}/calls/{call.call_id}")]
     if card.is_replaced:
         replaced = Face(as_line(call.tool), [], [word("replaced")], links)
         return Faces(replaced, replaced, call, None)
@@ -63,7 +63,7 @@ def faces_of(connection: Connection, card: Follower, url: str) -> Faces | None:
     left = call.expires_at.timestamp() - now if call.expires_at else None
     is_open = not call.ending and (left is None or left > 0)
     status = [*(_ending(found) if call.ending else _votes(call, is_open)), *_queued(connection, card, found)]
-    brief = Face(title, said(*_summary(call)), [clip(each, 200) for each in said(*status[:_MOST_STATUS_LINES])], links)
+    brief = Face(title, said(*_summary(call)), [clip(each, 150) for each in said(*status[:_MOST_LINES])], links)
     again_in = left if is_open else _next_look(found, now)
     is_direct = card.place.startswith(DIRECT)
     if recipients.is_for_its_user(call) and not is_direct:
@@ -72,15 +72,19 @@ def faces_of(connection: Connection, card: Follower, url: str) -> Faces | None:
     shown = card_of(connection, Person.model_construct(name=call.user, roles=[], tenant=call.tenant), call)
     shown.earlier = shown.earlier if is_direct else call.earlier
     whole = replace(brief, lines=[*brief.lines, *said(*_details(shown))], status=said(*status))
+    totals = said(*_batch(call), *_limits(call)) if call.batch else []
+    brief = replace(brief, lines=[*brief.lines, *(clip(each, 150) for each in totals[:_MOST_LINES]), word("too_large")])
+    if call.batch and not call.ending and not isinstance(call.arguments["items"], list):
+        return Faces(brief, brief, call, again_in)
     if is_open:
         turn = sum(bool(each.data.get("accepted")) for each in found.records.of("decision"))
         no = "run_again" if call.kind == "unknown_outcome" and not call.has_ended else f"{call.kind}.no"
         whole = replace(whole, yes=word(f"{call.kind}.yes"), no=word(no))
         whole = replace(whole, value=f"{card.id}.{call.digest}.{call.kind}.{turn}")
     if is_open and call.kind == "approval":
-        edit = [(word("edit"), f"{url}/calls/{call.call_id}/edit")] if call.parameters else []
+        edit = [(word("edit"), f"{url}/calls/{call.call_id}/edit")] if call.parameters and not call.batch else []
         whole = replace(whole, why=word("why"), links=[*edit, *links])
-    return Faces(whole, replace(brief, lines=[*brief.lines, word("too_large")]), call, again_in)
+    return Faces(whole, brief, call, again_in)
 
 
 def _next_look(found: Standing, now: float) -> float | None:
@@ -111,23 +115,44 @@ def _details(call: Card) -> Iterator[Reason]:
         yield from (reason("card.preview_of", name=name, text=_json(value)) for name, value in call.preview.items())
     elif call.preview is not None:
         yield reason("card.preview", text=call.preview)
-    if call.detail and not call.ending:
+    if call.detail and not (call.ending or call.batch):
         yield reason("card.warning", why=call.cause or call.detail)
+    yield from (*_batch(call), *_items(call)) if call.batch else _arguments(call)
+    if earlier := call.earlier:
+        yield reason(f"card.same_{earlier.same}", time=_time(earlier.at))
+        yield from [reason("card.earlier_arguments", text=_json(earlier.arguments))] * (earlier.arguments is not None)
+        yield from [reason("earlier_result", result=_json(earlier.result))] * bool(earlier.result)
+    yield from _limits(call)
+    for edit in call.edits:
+        yield reason("card.edited", name=edit.by, before=_json(edit.before), after=_json(edit.after))
+
+
+def _arguments(call: Waiting) -> Iterator[Reason]:
     for name in {**call.arguments, **(call.runs_as or {})}:
         given = _json(call.arguments[name]) if name in call.arguments else reason("card.not_given")
         if call.runs_as and name in call.runs_as and _json(call.runs_as[name]) != given:
             given = reason("card.runs_as", given=given, value=_json(call.runs_as[name]))
         yield reason("card.argument", name=name, value=given)
-    if earlier := call.earlier:
-        yield reason(f"card.same_{earlier.same}", time=_time(earlier.at))
-        yield from [reason("card.earlier_arguments", text=_json(earlier.arguments))] * (earlier.arguments is not None)
-        yield from [reason("earlier_result", result=_json(earlier.result))] * bool(earlier.result)
+
+
+def _batch(call: Waiting) -> Iterator[Reason]:
+    """Its count and totals, which are its `cause`, and the first of the items that are refused or are repeats."""
+    if call.batch and call.cause:
+        yield call.cause
+        for item in (*call.batch.refused[:3], *call.batch.repeats[:3]):
+            yield reason("card.item", number=item.number, value=_json(item.arguments), why=item.cause or item.detail)
+
+
+def _items(call: Waiting) -> Iterator[Reason]:
+    for item in () if call.ending or isinstance(items := call.arguments["items"], str) else items:
+        yield reason("verbatim", text=f"• {_json(item)}")
+
+
+def _limits(call: Waiting) -> Iterator[Reason]:
     for use in call.limits:
         figures = {name: plain_number(getattr(use, name)) for name in ("used", "most", "amount")}
         limit, over = reason("card.limit", name=use.name, **figures), use.used + use.amount - use.most
         yield limit.and_also(reason("card.over_by", amount=plain_number(over)) if over > 0 else None)
-    for edit in call.edits:
-        yield reason("card.edited", name=edit.by, before=_json(edit.before), after=_json(edit.after))
 
 
 def _votes(call: Waiting, is_open: bool) -> Iterator[Reason]:
@@ -150,7 +175,9 @@ def _ending(found: Standing) -> Iterator[Reason]:
     yield reason(f"card.{call.ending}_by", names=", ".join(call.votes)) if call.votes else reason(f"card.{call.ending}")
     if call.ending == "rejected" and (why := found.records.decisions[-1].data.get("reason")):
         yield reason("given_reason", reason=_json(clip(why, 300)))
-    if found.outcome and (call.ending == "approved" or (call.ending == "not_happened" and not call.has_ended)):
+    if call.batch:  # its own call ends when its items are released, and says nothing of how they fare
+        yield from [reason("card.see_items")] * (call.ending == "approved")
+    elif found.outcome and (call.ending == "approved" or (call.ending == "not_happened" and not call.has_ended)):
         yield reason(_OUTCOMES.get(found.outcome, "card.failed"))
 
 
