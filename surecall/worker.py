@@ -77,9 +77,11 @@ class Worker:
             workers, guard = [], Guard(store, self._temporal, list(family))
             await guard.check()
             await cleanup.enter_async_context(in_background(guard.run_forever()))
+            # The Temporal in memory brings a worker of its own.
+            sdk_worker = getattr(self._temporal.service_client, "worker", temporalio.worker.Worker)
             for name, runtime in family.items():
                 runtime.guard = guard
-                worker = temporalio.worker.Worker(
+                worker = sdk_worker(
                     self._temporal,
                     task_queue=name,
                     workflows=WORKFLOWS,

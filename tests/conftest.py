@@ -44,8 +44,13 @@ async def server(tmp_path_factory, isolated):
 
 
 @pytest.fixture(scope="session")
-async def temporal(server):
+async def real_temporal(server):
     return await temporalio.client.Client.connect(server.address)
+
+
+@pytest.fixture(scope="session")
+def temporal(real_temporal):
+    return real_temporal
 
 
 @pytest.fixture(scope="session")

@@ -99,17 +99,18 @@ class Watchdog:
     def drop_lease(self, token: str) -> None:
         self._leases.pop(token, None)
 
+    def due_leases(self) -> dict[str, str]:
+        now = time.monotonic()
+        return {key: token for token, (key, began, until) in self._leases.copy().items() if began + 1 < now < until}
+
     def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
         renewal: Future[None] | None = None
         renewed_at, blamed = 0.0, None
         while not self._stop.wait(_LOOK_SECONDS) and not loop.is_closed():
             now, asked_at = time.monotonic(), self._asked_at
-            if now - renewed_at >= _RENEW_SECONDS and (renewal is None or renewal.done()):
-                due = {
-                    key: token for token, (key, began, until) in self._leases.copy().items() if began + 1 < now < until
-                }
-                if due:
-                    renewed_at, renewal = now, self._renewer.submit(self._renew, due)
+            is_time = now - renewed_at >= _RENEW_SECONDS and (renewal is None or renewal.done())
+            if is_time and (due := self.due_leases()):
+                renewed_at, renewal = now, self._renewer.submit(self._renew, due)
             if asked_at is None:
                 self._asked_at = now
                 loop.call_soon_threadsafe(self._answer)
