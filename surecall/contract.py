@@ -26,6 +26,7 @@ from surecall.protocol.payloads import (
     Usage,
 )
 from surecall.protocol.sessions import CallReply, ListedTool, SessionCall, SessionRequest, ToolPage
+from surecall.protocol.updates import Update
 
 __all__ = [
     "BatchDetails",
@@ -55,6 +56,7 @@ __all__ = [
     "ToolPage",
     "ToolRequest",
     "UndoRequest",
+    "Update",
     "Usage",
     "WriteRecord",
 ]

@@ -52,6 +52,7 @@ from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.parameters import ItemsParameters
 
 _PAGE_BYTES = 250_000
+_STOPPED = "[The user stopped you here. Do not go on with that unless they ask again.]"
 
 
 def _workflow_id() -> str:
@@ -164,6 +165,8 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             noted.message_id = _store_message(
                 connection, work, request.message, request.attachments, answers=request.answers
             )
+        if request.kind == records.TurnStopped.kind:
+            noted.message_id = work.note(_STOPPED)
         if request.kind:
             secrets = load_arguments(connection, run.id, call).secrets if call else ()
             work.record_as(request.kind, scrub(request.data, secrets), call)
@@ -229,7 +232,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
         else:
             pending.remove(connection, [call.id])
         settled = settled or record_result(work, call, result, handle=handle, repeat_of=request.repeat_of)
-        if result.note == ANSWER_NOTE and not (call.direct or call.request_id):
+        if result.note.startswith(ANSWER_NOTE) and not (call.direct or call.request_id):
             settled.result = abridged(settled.result)
         work.save(connection)
         return settled

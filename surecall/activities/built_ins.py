@@ -9,6 +9,7 @@ from pydantic import Field
 from surecall._utils.text import clip
 from surecall.activities.context import CallContext, Derived
 from surecall.guards.grounding.trust import Trust
+from surecall.protocol.calls import WITHDRAW_TOOL
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import ToolError
 from surecall.protocol.runs import RunRef
@@ -79,4 +80,13 @@ def built_in_tools(store: Store, find_tools: FindTools) -> dict[str, AnyTool]:
         note = "[These tools can now be called.]" if found else ""
         return Derived(found, note=note, loaded=tuple(each.name for each in tools))
 
-    return {"read_result": read_result, "search_tools": search_tools}
+    @tool(effect="read")
+    async def withdraw_call(call_id: str) -> None:
+        """Take back a call that still waits, so that it never runs. Use when the user no longer wants it.
+
+        Args:
+            call_id: The id that you were told when the call began to wait.
+        """
+        raise ToolError("No call of this run can be withdrawn.")  # in a conversation, the workflow takes this call
+
+    return {"read_result": read_result, "search_tools": search_tools, WITHDRAW_TOOL: withdraw_call}

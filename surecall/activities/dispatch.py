@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from surecall.activities import bookkeeping, resuming, sessions
+from surecall.activities import bookkeeping, conversation, resuming, sessions
 from surecall.activities.batches import checking, running
 from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt
@@ -72,6 +72,8 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     batches.CheckItems: checking.check_items,
     batches.NextItems: running.next_items,
     batches.EndItems: running.end_items,
+    messages.SetAside: conversation.set_aside,
+    messages.FindResult: conversation.find_result,
 }
 _HANDLERS = {messages.ACTIVITY_NAMES[kind]: (kind, handler) for kind, handler in _BY_REQUEST.items()}
 

@@ -126,6 +126,13 @@ class Runtime:
     def children(self) -> list[Agent]:
         return [tool.agent for tool in self.tools.values() if isinstance(tool, Delegate)]
 
+    @functools.cached_property
+    def has_waits(self) -> bool:
+        """Whether its declarations say that a call may wait for people."""
+        policies = (tool.policy for tool in self.tools.values())
+        asks = any(each.effect == "dangerous" or each.approval for each in policies)
+        return asks or bool(self.agent.policy) or any(self.family[each.name].has_waits for each in self.children)
+
     @property
     def tool_names(self) -> set[str]:
         return {*self.tools, *self.built_ins, *self._undo_tools}
@@ -145,6 +152,7 @@ class Runtime:
             ),
             routes=self.router is not None,
             models=len(self.models),
+            hears_user=True,
             skips_time=self.skips_time,
             notifiers=len(agent.notify),
             end_hooks=len(agent.on_end),

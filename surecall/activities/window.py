@@ -11,16 +11,19 @@ from typing import Any
 from sqlalchemy import Connection
 
 from surecall._utils.language import is_chinese
+from surecall._utils.text import dumps
 from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.calls import ATTACHED_NOTE
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
-from surecall.protocol.payloads import tool_error_text
+from surecall.protocol.payloads import SUCCEEDED, tool_error_text
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.store.transcript import AttachedMessage, StoredMessage
 
 _REPEATING = "[You have made this same call before, with the same result. Do something else, or answer now.]"
+# As a JSON string, so that a tool's text cannot pass for the user's.
+_LATE_RESULT = "[This is not the user. The call {id} of {tool} has now ended. Tell the user. Its result: {result}]"
 _DETACHED = "[Its attachments were removed to save space.]"
 _ATTACHMENT_TOKENS = 1500  # about what providers count for an image, or for a page
 _LONG_ARGUMENTS = 2000
@@ -41,7 +44,7 @@ def _attachment_tokens(attachment: Attachment) -> int:
 
 
 def result_text(message: StoredMessage, repeating: bool) -> str:
-    if message.outcome != "ok":
+    if message.outcome not in SUCCEEDED:
         return tool_error_text(message.outcome, f"{message.text} {message.note}".strip())
     parts = (message.text if message.text.strip() else "(no output)", message.note, _REPEATING if repeating else "")
     return "\n\n".join(filter(None, parts))
@@ -111,6 +114,7 @@ class Window:
         self.ceiling: int | None = None  # learnt from a provider's refusal
         self.has_handles = False
         self.has_gaps = False
+        self.has_waited = False  # a call was set aside
         self.request = ""  # the last message, if a user wrote it and not a parent agent
         self.instructions: dict[int, str] = {}  # of the latest turn, where they come from a function
         self.secrets: set[str] = set()
@@ -148,16 +152,7 @@ class Window:
                 self.occurrences.clear()
                 self.request = message.text if message.trusted else ""
                 continue
-            step = self._steps[-1]
-            reply = step.messages[0]
-            assert isinstance(reply, AssistantMessage)
-            call = reply.calls[len(step.handles)]
-            if attachments and not step.attachments:
-                self._attached.append(step)
-            text = result_text(message, repeating)
-            step.messages.append(ToolMessage(call.id, call.name, text, message.outcome != "ok", attachments))
-            step.handles.append(message.id)
-            self.unanswered[message.call_id] = (message.tool, message.outcome)
+            self._add_result(message, attachments, repeating)
             self.has_handles |= "read_result(" in message.note
         if stored:
             self.tokens += self._steps[-1].measure()
@@ -166,6 +161,25 @@ class Window:
                 pass
         if correction:
             self._add(_Step([UserMessage(correction)]))
+
+    def _add_result(self, message: StoredMessage, attachments: tuple[Attachment, ...], repeating: bool) -> None:
+        """Each call of the last reply gets one result. What comes after those is told as a message."""
+        step, text = self._steps[-1], result_text(message, repeating)
+        reply = step.messages[0]
+        if message.role == "tool":
+            self.unanswered[message.call_id] = (message.tool, message.outcome)
+        self.has_waited |= message.role == "note"
+        if isinstance(reply, AssistantMessage) and len(step.handles) < len(reply.calls):
+            call, is_error = reply.calls[len(step.handles)], message.outcome not in SUCCEEDED
+            if attachments and not step.attachments:
+                self._attached.append(step)
+            step.messages.append(ToolMessage(call.id, call.name, text, is_error, attachments))
+            step.handles.append(message.id)
+            return
+        if message.role == "tool":
+            text = _LATE_RESULT.format(tool=message.tool, id=message.call_id, result=dumps(result_text(message, False)))
+        self._add(_Step([UserMessage(text, attachments)]))
+        self._attached += self._steps[-1:] if attachments else ()
 
     def add_reply(self, entry_id: str, body: dict[str, Any]) -> None:
         reply = body["reply"]
@@ -190,9 +204,7 @@ class Window:
         target = self._pinned_tokens + room * 3 // 4
         self.has_handles = True
         *old, last = [step for step in self._steps if not step.pinned]
-        if (
-            isinstance(last.messages[0], UserMessage) and old and old[-1].handles
-        ):  # a correction: the results before it are still unread
+        if isinstance(last.messages[0], UserMessage) and old and old[-1].handles:  # those results are still unread
             last = old.pop()
         recent, spared = 0, len(old)
         while spared and (recent := recent + old[spared - 1].tokens) < room // 8:
@@ -236,6 +248,8 @@ class Window:
         return True
 
     def _add(self, step: _Step) -> None:
+        if self._steps and self._steps[-1].handles:  # its results have come since it was measured
+            self.tokens += self._steps[-1].measure()
         self._steps.append(step)
         self.tokens += step.measure()
         self._pinned_tokens += step.tokens if step.pinned else 0

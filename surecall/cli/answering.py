@@ -15,6 +15,7 @@ from surecall.cli.output import UNFINISHED, AsJson, note, say, say_json
 from surecall.cli.tenants import Tenant, flag, not_found, place
 from surecall.client import Client, Run
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.protocol.reasons import reason
 from surecall.store import inbox, pending
 from surecall.store.tables import deferrals
@@ -50,7 +51,7 @@ async def answer(
                 note("The answer is queued in Temporal, and no worker has taken it yet. Do not send it again.")
                 raise typer.Exit(UNFINISHED)
             await asyncio.sleep(0.1)
-    if outcome != "ok":
+    if outcome not in SUCCEEDED:
         raise SurecallError(f"the answer did not count: the question had ended as {outcome}")
     say("The question is answered, and the run goes on.")
 

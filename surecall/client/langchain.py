@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from langchain_core.tools import BaseTool, ToolException
 
 from surecall._utils.text import digest
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.protocol.sessions import CallReply, ListedTool
 
 _TOOL_CALL_ID = ContextVar[str | None]("tool_call_id", default=None)
@@ -28,7 +29,7 @@ class SessionTool(BaseTool):
         reply = await self.make_call(
             self.name, arguments, id=digest(models_id, self.name, arguments) if models_id else ""
         )
-        if reply.outcome != "ok":
+        if reply.outcome not in SUCCEEDED:
             raise ToolException(reply.text)
         return reply.text
 

@@ -18,6 +18,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from surecall.admin.deciding import deliver, deliver_to_write
 from surecall.admin.requests import first_request
 from surecall.client.requests import payload
+from surecall.client.updates import Changes, draft_in, is_thinking
 from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import (
@@ -33,13 +34,15 @@ from surecall.protocol.payloads import (
     Status,
     Verdict,
 )
-from surecall.protocol.signals import PAUSE_SIGNAL, UNPAUSE_SIGNAL
+from surecall.protocol.signals import PAUSE_SIGNAL, STOP_SIGNAL, UNPAUSE_SIGNAL, UPDATES_QUERY
+from surecall.protocol.updates import Update, View
 
 if TYPE_CHECKING:
     from surecall.admin.following import Event
 
 Attachments = Sequence[Attachment | Mapping[str, Any]]
 
+_DRAFT_SECONDS = 0.05
 ANSWER_WITHIN = timedelta(seconds=15)  # shorter than the server's timeout, after which the SDK retries for ever
 # Temporal refuses a query with the last of these while the run's workflow task has timed out or failed.
 _UNANSWERED = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
@@ -149,10 +152,7 @@ class Run:
     async def say(
         self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = "", id: str = ""
     ) -> None:
-        """Answers the first waiting question, or the one with this `call_id`.
-
-        If none waits, it begins the next turn.
-        """
+        """Begins the next turn, or answers the question with this `call_id`. Messages with one `id` count once."""
         async with self._checked():
             await self._handle.signal(
                 "say",
@@ -187,6 +187,38 @@ class Run:
     async def cancel(self) -> None:
         async with self._checked():
             await self._handle.cancel()
+
+    async def stop(self) -> None:
+        """Stops the turn that is under way. The conversation stays open, and calls of earlier turns go on waiting."""
+        async with self._checked():
+            await self._handle.signal(STOP_SIGNAL)
+
+    async def updates(self, *, after_turn: int = 0) -> AsyncIterator[Update]:
+        """Yields what the run's own user may see, until the run ends. It leaves out the answers up to `after_turn`."""
+        changes, seen = Changes(after_turn), None
+        async with self._checked():
+            described = await self._handle.describe()
+        while True:
+            try:
+                with self._explained():
+                    if seen != (position := (described.run_id, described.history_length)):
+                        view = View.model_validate(await self._handle.query(UPDATES_QUERY, rpc_timeout=ANSWER_WITHIN))
+                        for update in changes.of_view(view):
+                            yield update
+                        seen = position
+                    if described.status != WorkflowExecutionStatus.RUNNING:
+                        break
+                    if changes.view.streams and is_thinking(described):
+                        draft = await draft_in(described, self._temporal.data_converter)
+                        for update in changes.of_draft(draft) if draft else ():
+                            yield update
+                        await asyncio.sleep(_DRAFT_SECONDS)
+                    else:
+                        await anext(self._workflow_tasks_after(described), None)
+                    described = await self._handle.describe()
+            except NoWorker:
+                await asyncio.sleep(1)
+        yield Update(kind="end", text=changes.view.ending)
 
     async def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
         """Yields the run's audit records from its start, and its text if it has `stream=True`.

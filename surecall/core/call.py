@@ -14,7 +14,7 @@ from surecall.core.machine import Transitions, Variant, by_type
 from surecall.core.voting import carries, unentitled
 from surecall.core.waits import AwaitingAnswer, AwaitingApproval, AwaitingCompletion, AwaitingVerdict, Wait
 from surecall.protocol import messages, records
-from surecall.protocol.calls import ANSWER_NOTE, Call, CallResult, Grant, Settled
+from surecall.protocol.calls import ANSWER_NOTE, MAYBE_ANSWER_NOTE, Call, CallResult, Grant, Settled
 from surecall.protocol.messages import Finding
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import Consequence, Decision, DecisionReply, Notice, Pending
@@ -91,6 +91,7 @@ class Ended(Variant):
 
 
 Active = Ready | Running | BackingOff
+Waiting = Wait | Sleeping | Following | Ready  # a call that stays `Ready` is held
 State = Active | Asking | Wait | Sleeping | Unrecorded | Following | Ending | Ended
 AttemptOutcome = Settled | messages.RetryLater | messages.InDoubt | messages.AskAgain | messages.Waits | Unrecorded
 
@@ -205,7 +206,8 @@ class WriteSettled(Variant):
 
 
 class Answered(Variant):
-    message_id: str
+    message_id: str  # empty if the message follows as one of its own
+    is_certain: bool = True
 
 
 class Recorded(Variant):
@@ -250,7 +252,7 @@ class RunAttempt:
 
 
 @dataclass(frozen=True)
-class RunChild:
+class RunInWorkflow:
     pass
 
 
@@ -281,7 +283,7 @@ class CheckEdit:
 
 
 # The states `Unrecorded` and `Ending` are also the commands to record them.
-Command = Show | Await | RunAttempt | RunChild | Unrecorded | Ending | Audit | Notify | Announce
+Command = Show | Await | RunAttempt | RunInWorkflow | Unrecorded | Ending | Audit | Notify | Announce
 DecisionCommand = Withdraw | CheckEdit | DecisionReply
 Step = tuple[Progress, list[Any]]
 
@@ -322,7 +324,7 @@ def _proceed_when_ready(progress: Progress, event: Proceed, context: Context) ->
         finding=state.finding,
         may_yield=bool(release) and tries.yields < _MOST_YIELDS,
     )
-    return progress, [RunChild() if call.delegate else RunAttempt(request)]
+    return progress, [RunInWorkflow() if call.delegate or call.withdraws else RunAttempt(request)]
 
 
 @on(Proceed, Running | Asking | BackingOff | Sleeping, to=Ending)
@@ -495,7 +497,11 @@ def _look_again(progress: Progress) -> Progress:
 
 @on(Answered, AwaitingAnswer, to=Ending)
 def _answered(progress: Progress, event: Answered, _: Context) -> Step:
-    return _end(progress, CallResult(note=ANSWER_NOTE), same_as=event.message_id)
+    if not event.message_id:
+        return _end(progress, CallResult.because("ok", reason("message_follows")))
+    return _end(
+        progress, CallResult(note=ANSWER_NOTE if event.is_certain else MAYBE_ANSWER_NOTE), same_as=event.message_id
+    )
 
 
 @on(TimeIsUp, BackingOff, to=Ready)
@@ -550,6 +556,8 @@ def _objection(progress: Progress, wait: Wait, event: Decided, context: Context)
     decision, pending, user = event.decision, context.shown(progress, wait), context.run.user
     if progress.wait is None:  # it was released in time, and whoever rejects it needs no digest
         pending.expires_at, pending.digest_required = None, pending.digest_required and decision.verdict != "reject"
+    if context.settings.hears_user and waits.is_withdrawal(decision, user):
+        pending.digest, pending.digest_required, pending.confirmer = decision.digest, False, decision.by
     refusal = waits.objection(decision, pending, user, event.arrived_at)
     if refusal and event.may_reopen and pending.digest != event.seen.digest and pending.kind == event.seen.kind:
         refusal = waits.objection(decision, event.seen, user, event.arrived_at)  # an edit came first, unknown to them
@@ -615,7 +623,10 @@ def _count(progress: Progress, decision: Decision, context: Context) -> tuple[Pr
             return progress.to(Ready(finding=finding), release=Release(poll=poll)), "retry"
         return progress.to(poll), follows
     if decision.verdict == "reject":
-        why = waits.with_given_reason(reason("rejected_by", name=decision.by), decision)
+        is_own = waits.is_withdrawal(decision, user) and any(rule.approvers for rule in call.rules)
+        why = waits.with_given_reason(
+            reason("withdrawn_by_user") if is_own else reason("rejected_by", name=decision.by), decision
+        )
         return _end(progress, CallResult.because("rejected", why))[0], "rejected"
     rules = waits.rules_of(call, poll, user)
     if all(unentitled(rule, decision.by, decision.roles, user) for rule in rules):

@@ -146,6 +146,15 @@ def overrules(kind: PendingKind, decision: Decision) -> bool:
     return decision.verdict in verdicts and (decision.verdict != DECISION_KINDS[kind].runs or is_edit)
 
 
+def user_name(starter: str) -> str:
+    return starter or "the user"
+
+
+def is_withdrawal(decision: Decision, starter: str) -> bool:
+    """The run's user may always reject their own call, whoever must approve it and however it has changed."""
+    return decision.verdict == "reject" and decision.arguments is None and fold(decision.by) == fold(user_name(starter))
+
+
 def objection(decision: Decision, pending: Pending | None, starter: str, now: datetime) -> Reason | None:
     """Returns the reason why a decision does not count, if it does not."""
     if pending is None:

@@ -14,7 +14,7 @@ from surecall.evaluation.cases import NO_CALL
 from surecall.evaluation.matching import JSON_NUMBER
 from surecall.guards.secrets import MASK
 from surecall.protocol.errors import SurecallError
-from surecall.protocol.payloads import tool_error_text
+from surecall.protocol.payloads import SUCCEEDED, tool_error_text
 from surecall.store import audit, runs, transcript
 
 
@@ -85,7 +85,7 @@ def _turns(records: list[audit.Record]) -> list[_Turn]:
             call.arguments = data["arguments"]
         elif call and record.kind == "returned" and data["outcome"] == "ok":
             call.result = structured(data["result"])
-        elif call and record.kind == "settled" and data["outcome"] != "ok":
+        elif call and record.kind == "settled" and data["outcome"] not in SUCCEEDED:
             call.outcome, call.result = data["outcome"], tool_error_text(data["outcome"], data["message"])
     return turns
 

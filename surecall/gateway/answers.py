@@ -9,6 +9,7 @@ from mcp import types
 from surecall._utils.settings import Settings
 from surecall.models.schemas import plain_name, with_plain_names
 from surecall.protocol.attachments import Attachment
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.protocol.sessions import CallReply, ListedTool
 
 _AGAIN = "Do not say that it is done. To get its result, make exactly the same call again: it will not run twice."
@@ -75,7 +76,7 @@ def no_reply(cause: str) -> types.CallToolResult:
 
 def _result(reply: CallReply, text: str, **more: str) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)]
-    return types.CallToolResult(content=content, is_error=reply.outcome != "ok", _meta=_facts(reply, **more))
+    return types.CallToolResult(content=content, is_error=reply.outcome not in SUCCEEDED, _meta=_facts(reply, **more))
 
 
 def _facts(reply: CallReply, **more: str) -> dict[str, Any]:

@@ -5,11 +5,13 @@ from typing import Any, Self
 from pydantic import Field
 
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import ApprovalDetails, CallRecord, Effect, Outcome
+from surecall.protocol.payloads import SUCCEEDED, ApprovalDetails, CallRecord, Effect, Outcome
 from surecall.protocol.reasons import Reason, verbatim
 from surecall.protocol.sessions import CallReply
 
 ANSWER_NOTE = "[These are the user's own words.]"
+MAYBE_ANSWER_NOTE = f"{ANSWER_NOTE} [They may answer your question, or be about something else.]"
+WITHDRAW_TOOL = "withdraw_call"
 ATTACHED_NOTE = "[The result has attachments.]"
 _MESSAGE_CHARS = 2000
 
@@ -130,6 +132,7 @@ class Call(HistoryModel):
     repeats: str = ""  # the earlier write that an edit has made it equal to
     equal_to: str = ""  # the id of an equal write earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to
+    withdraws: bool = False  # it is a call of the built-in tool, which the workflow carries out
     share: float = 0
     policies: list[str] = []  # the agents whose policies that agent's calls must pass
     undoes: str = ""  # the id of the write that this call takes back
@@ -144,7 +147,7 @@ class Call(HistoryModel):
     def reply(self, settled: Settled) -> CallReply:
         """Builds the reply for a session's caller."""
         reply = CallReply(call_id=self.id, outcome=settled.outcome, note=settled.note, repeat_of=settled.repeat_of)
-        if settled.outcome == "ok":
+        if settled.outcome in SUCCEEDED:
             reply.result, reply.attached = settled.result, settled.message_id if ATTACHED_NOTE in settled.note else ""
         else:
             reply.error = str(settled.result)

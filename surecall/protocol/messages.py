@@ -17,6 +17,7 @@ from surecall.protocol.payloads import (
     Notice,
     OutputRequest,
     Pending,
+    PendingKind,
     ResumeRequest,
     RunEnded,
     RunRequest,
@@ -108,6 +109,29 @@ class Offered(HistoryModel):
     usage: Usage = Field(default_factory=Usage)
 
 
+class WaitingCall(HistoryModel):
+    """A call that has been set aside, so that its conversation can go on."""
+
+    id: str
+    tool: str
+    arguments: Any = None
+    intent: str = ""  # of a write
+    kind: PendingKind | None = None
+    heard: list[str] = []  # the ids of the user's messages since
+    pending: list[str] = []  # the ids under which people see it: its own, or those of a child agent's calls
+
+
+class SetAside(HistoryModel):
+    run: RunRef
+    calls: list[WaitingCall]
+    again: bool = False  # one note reminds the model of them all
+
+
+class FindResult(HistoryModel):
+    run: RunRef
+    write_id: str
+
+
 class AskModel(HistoryModel):
     run: RunRef
     asked_at: int  # when the turn began
@@ -121,6 +145,9 @@ class AskModel(HistoryModel):
     calls_left: int | None = None
     stream: bool = False
     closes: Usage | None = None  # the usage so far, set if an answer would end the run
+    waiting: list[WaitingCall] = []
+    may_wait: bool = False  # the conversation goes on while calls wait
+    turn: int = 0  # which answer this would be
     attempts: int = 4  # how often to try a model that is unavailable
 
 
@@ -135,6 +162,7 @@ class ModelReply(HistoryModel):
     tokens: tuple[int, int] = (0, 0)
     cached_tokens: int = 0
     cost: float | None = None
+    said: dict[str, list[str]] = {}  # by the id of a waiting call: what its approvers are shown of the user's messages
 
     @property
     def usage(self) -> Usage:
@@ -328,6 +356,9 @@ class Note(HistoryModel):
 class Noted(HistoryModel):
     message_id: str = ""
     outdated: bool = False  # the write that people were to be asked about has ended meanwhile
+    message_ids: list[str] = []
+    record: CallRecord | None = None  # of a write that was settled after its call had ended
+    workflow_id: str = ""  # of the top run of such a write
     reply: DecisionReply | None = None  # the write's answer to the verdict
 
 
@@ -411,4 +442,6 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     CheckItems: "surecall.check_items",
     NextItems: "surecall.next_items",
     EndItems: "surecall.end_items",
+    SetAside: "surecall.set_aside",
+    FindResult: "surecall.find_result",
 }

@@ -37,8 +37,9 @@ ErrorType = Literal[
     "paused",
     "dry_run",
 ]
-Outcome = Literal["ok"] | ErrorType
-HAPPENED = ("ok", "invalid_result")  # the outcomes of a write that happened
+Outcome = Literal["ok", "accepted"] | ErrorType
+SUCCEEDED = ("ok", "accepted")
+HAPPENED = (*SUCCEEDED, "invalid_result")  # the outcomes of a write that happened, or is on its way
 State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "waiting", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
 PendingKind = Literal["approval", "unknown_outcome", "external", "question"]
@@ -93,9 +94,9 @@ class Say(Incoming):
 
 
 class SaySignal(Say):
-    """Answers a question if one waits, and otherwise begins the next turn."""
+    """Begins the next turn, or answers the question that it names."""
 
-    call_id: Annotated[str, StringConstraints(max_length=256)] = ""  # it may answer only this question
+    call_id: Annotated[str, StringConstraints(max_length=256)] = ""
     id: Annotated[str, StringConstraints(max_length=256)] = ""  # a message that is sent again with it counts once
 
 
@@ -336,6 +337,7 @@ class Pending(ApprovalDetails):
     reference: str = ""  # set for an `external` wait
     question: str = ""  # set for a `question`
     escalated: bool = False
+    said_since: list[str] = []  # the user's latest messages since it began to wait
 
     def is_for(self, call_id: str) -> bool:
         """Whether it is that call, or waits in the child run that the call started."""
@@ -368,7 +370,7 @@ class CallRecord(BaseModel):
 
     @property
     def is_failed_write(self) -> bool:
-        return self.outcome != "ok" and self.is_write
+        return self.outcome not in SUCCEEDED and self.is_write
 
 
 class Usage(BaseModel):

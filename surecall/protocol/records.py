@@ -56,6 +56,14 @@ class Resumed(Record, kind="resumed", kept="workflow_id by"):
     by: str
 
 
+class SetAside(Record, kind="set_aside"):
+    """The call still waited, and the conversation went on without its result."""
+
+
+class TurnStopped(Record, kind="turn_stopped"):
+    pass
+
+
 class Reopened(Record, kind="reopened"):
     """The run had recorded its end, and Temporal carried it on all the same."""
 

@@ -65,5 +65,6 @@ class RunSettings(HistoryModel):
     outage_timeout: float = 900
     notifiers: int = 0
     end_hooks: int = 0
+    hears_user: bool = False  # while calls wait. A run of an earlier release finishes without that
     skips_time: bool = False  # only under `surecall.testing.serve`
     writes: dict[str, Effect] = {}  # so that a worker that lacks one of these tools cannot hide a failed write

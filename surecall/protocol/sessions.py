@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, StringConstraints
 from pydantic_core import to_json
 
-from surecall.protocol.payloads import Caller, Effect, Incoming, Name, Outcome, Pending, Tenant, tool_error_text
+from surecall.protocol.payloads import (
+    SUCCEEDED,
+    Caller,
+    Effect,
+    Incoming,
+    Name,
+    Outcome,
+    Pending,
+    Tenant,
+    tool_error_text,
+)
 
 
 class SessionRequest(Caller):
@@ -45,7 +55,7 @@ class CallReply(BaseModel):
             return (
                 "This call has not ended yet. Tell the user that it waits. The same call, made again, gets its result."
             )
-        if self.outcome != "ok":
+        if self.outcome not in SUCCEEDED:
             return tool_error_text(self.outcome, f"{self.error} {self.note}".strip())
         shown = self.result if isinstance(self.result, str) else to_json(self.result).decode()
         return "\n\n".join(filter(None, [shown if shown.strip() else "(no output)", self.note]))

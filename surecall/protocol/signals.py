@@ -13,6 +13,10 @@ CLOSE_SIGNAL = "close"
 ITEMS_SIGNAL = "items"
 PAUSE_SIGNAL = "pause"
 UNPAUSE_SIGNAL = "unpause"
+STOP_SIGNAL = "stop"
+UPDATES_QUERY = "updates"
+MAY_START_SIGNAL = "surecall.may_start"
+START_SIGNAL = "surecall.start"
 CHILD_PENDING_SIGNAL = "surecall.child_pending"
 CHILD_DECISIONS_SIGNAL = "surecall.child_decisions"
 WRITE_ENDED_SIGNAL = "surecall.write_ended"
@@ -45,6 +49,13 @@ class ChildDecisions(HistoryModel):
     decisions: list[Forwarded]
 
 
+class MayStart(HistoryModel):
+    """A child agent asks whether an approved write may start. Its parent sends the same back once it may."""
+
+    workflow_id: str
+    number: int
+
+
 class SkipTime(HistoryModel):
     duration: timedelta
 
@@ -60,4 +71,5 @@ class Answer(HistoryModel):
     """The user's answer, on its way to the child agent that asked."""
 
     call_id: str
-    message_id: str
+    message_id: str  # empty if the message follows as one of its own
+    is_certain: bool = True  # the message named the question

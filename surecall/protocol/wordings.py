@@ -83,6 +83,50 @@ WORDINGS = {
         "The vote is counted, but people disagree. The call waits until one side has the quorum.",
         "这一票已计入，但意见不一致。调用会等到某一方达到法定人数。",
     ),
+    # While a call waits
+    "call_waits": Wording(
+        "This call has no result yet: it waits {why}. Its id is {id}.",
+        "这次调用还没有结果：正在等待{why}。它的编号是 {id}。",
+        "Do not make it again, or say that it is done. If the user takes it back, use withdraw_call.",
+    ),
+    "calls_still_wait": Wording(
+        "This is not the user. These calls still wait: {reasons}.", "以下调用仍在等待：{reasons}。"
+    ),
+    "waiting_call": Wording("{id}, {tool} {arguments}, {why}", "{id}，{tool} {arguments}，等待{why}"),
+    "waits_approval": Wording("for approval", "审批"),
+    "waits_unknown_outcome": Wording("for a person to find out whether it happened", "有人核实是否已执行"),
+    "waits_external": Wording("for the other service", "对方服务的结果"),
+    "waits_question": Wording("for the user's answer", "用户的回答"),
+    "waits_its_turn": Wording("to be run", "执行"),
+    "same_still_waits": Wording(
+        "The same call already waits, as {id}.", "同样的调用 {id} 已在等待。", "Tell the user so."
+    ),
+    "withdrawn": Wording("The call is withdrawn, and will never run.", "调用已撤回，不会再执行。"),
+    "agent_stopped": Wording(
+        "The agent is stopped. Its result says what it had done.", "智能体已停止，已完成的操作见其结果。"
+    ),
+    "not_withdrawn": Wording("It could not be withdrawn: {why}.", "未能撤回：{why}。", "Tell the user so."),
+    "withdrawn_by_user": Wording("The user took this call back, so it did not run.", "用户撤回了这次调用，未执行。"),
+    "was_withdrawn": Wording("the user has taken this call back", "用户已撤回这次调用"),
+    "message_follows": Wording(
+        "The user has written a message, which follows.",
+        "用户发来了一条消息，见下文。",
+        "It may answer your question, or be about something else.",
+    ),
+    # For the run's own user
+    "write_waiting": Wording("Your request has been passed on for approval.", "您的请求已提交审批。"),
+    "write_approved": Wording("Your request is approved.", "您的请求已获批准。"),
+    "write_accepted": Wording("Your request is on its way.", "您的请求已受理，正在处理。"),
+    "write_done": Wording("Your request is done.", "您的请求已完成。"),
+    "write_not_done": Wording("Your request was not carried out.", "您的请求未执行。"),
+    "write_unknown": Wording("It is not yet known whether your request went through.", "尚不确定您的请求是否已执行。"),
+    "confirm": Wording("Please confirm this.", "请确认。"),
+    "confirm_repeat": Wording(
+        "This has been done before. Please confirm that you want it again.",
+        "这项操作已经执行过，请确认是否再执行一次。",
+    ),
+    "turn_stopped": Wording("Stopped.", "已停止。"),
+    "run_cut_short": Wording("This conversation has ended before it was finished.", "本次对话尚未完成就已结束。"),
     # How a call ends without running
     "rejected_by": Wording("{name} rejected this call, so it did not run.", "{name} 拒绝了这次调用，未执行。"),
     "rejected_before": Wording(

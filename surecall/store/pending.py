@@ -44,10 +44,18 @@ def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
         "body": waiting.model_dump(mode="json"),
     }
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
+        if not waiting.said_since and (before := get(connection, waiting.call_id)):  # a child agent does not know it
+            row["body"]["said_since"] = before.said_since
         connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
     recipients.ask(connection, waiting, waiting.run_id, waiting.user)
     version = {"digest": waiting.digest} if waiting.kind in DECISION_KINDS else {}
     followers.mark_due(connection, [waiting.call_id], **version)
+
+
+def show_said(connection: Connection, call_id: str, said: list[str]) -> None:
+    own = pending.c.call_id == call_id
+    if body := connection.execute(select(pending.c.body).where(own).with_for_update()).scalar():
+        connection.execute(pending.update().where(own), {"body": {**body, "said_since": said}})
 
 
 def follow_write(connection: Connection, before: Write | None, write: Write) -> None:

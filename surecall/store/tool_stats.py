@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, case, func, literal_column, select
 
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.store import tables
 from surecall.store.timeline import CANCELLED
 
@@ -64,4 +65,4 @@ def since(connection: Connection, moment: float) -> list[ToolStats]:
 def _group(outcome: str, is_direct: bool) -> str:
     if outcome in _MISTAKES and not is_direct:
         return "mistake"
-    return "ok" if outcome == "ok" else "refused" if outcome in _HELD_BACK else "error"
+    return "ok" if outcome in SUCCEEDED else "refused" if outcome in _HELD_BACK else "error"

@@ -52,6 +52,10 @@ class UnitOfWork:
         is_users = line.role == "user"
         return self._message(self.new_id("m"), line.role, "", "", None, "ok", line.text, HISTORY_NOTE, is_users, 0)
 
+    def note(self, text: str, tool: str = "") -> str:
+        """Stores what Surecall tells the model. With a `tool`, it stands in for the result of the next call."""
+        return self._message(self.new_id("n"), "note", "", tool, None, "ok", text, "", False, 0)
+
     def result(
         self, handle: str, call: Call, outcome: Outcome, text: str, note: str, trust: Any, seconds: float
     ) -> None:

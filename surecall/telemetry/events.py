@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from surecall.protocol.payloads import SUCCEEDED
+
 UNKNOWN_TOOL = "(unknown)"
 
 
@@ -22,7 +24,7 @@ class Event:
 def failed_stage(settled: Event, batch: Sequence[Event]) -> str:
     """The kind of the audit record that tells why a call did not succeed; empty if it did."""
     outcome = settled.data["outcome"]
-    if outcome == "ok":
+    if outcome in SUCCEEDED:
         return ""
     if any(e.kind == "validated" and e.call_id == settled.call_id and e.data["outcome"] != "ok" for e in batch):
         return "validated"

@@ -11,6 +11,7 @@ from temporalio.api.common.v1 import Payload
 
 from surecall.models.facts import opentelemetry_provider
 from surecall.models.types import Reply
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.telemetry import content
 from surecall.telemetry.events import Event, failed_stage
 from surecall.telemetry.headers import RunTrace
@@ -135,7 +136,7 @@ class StepSpans:
         if repeat_of := event.data.get("repeat_of"):
             span.set_attribute("surecall.repeat_of", repeat_of)
         self._set_content(span, "gen_ai.tool.call.result", event.data.get("result"))
-        if outcome != "ok":
+        if outcome not in SUCCEEDED:
             span.set_attribute("surecall.stage", stage)
             self._fail(span, outcome, event.data.get("message"))
 

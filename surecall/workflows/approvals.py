@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 from datetime import timedelta
 
 from temporalio import workflow
@@ -39,8 +40,17 @@ class Approvals:
         )
 
     def step(self, each: OpenCall, event: Variant) -> list[machine.Command | machine.DecisionCommand]:
-        each.progress, commands = machine.call_step(each.progress, event, self.context)
+        each.progress, commands = machine.call_step(each.progress, event, self._context_of(each))
         return commands
+
+    def _context_of(self, each: OpenCall) -> machine.Context:
+        return dataclasses.replace(self.context, is_stopping=True) if each.is_stopped else self.context
+
+    def stop_calls(self, calls: list[OpenCall]) -> None:
+        """As when the run stops: a write that has begun still finishes."""
+        for each in calls:
+            each.is_stopped = True
+        self._scheduler.stop_work_of({each.call.id for each in calls})
 
     async def handle(self, each: OpenCall, event: Variant) -> None:
         """For an event whose commands only tell others."""
@@ -60,11 +70,12 @@ class Approvals:
 
     @property
     def pending(self) -> list[Pending]:
-        own = [item for each in self._state.open_calls if (item := self.shown(each))]
-        return [*own, *(item for child in self._scheduler.children.values() for item in child.pending)]
+        calls, children = {each.call.id: each for each in self._state.open_calls}, self._scheduler.children.values()
+        own = [item for each in calls.values() if (item := self.shown(each))]
+        return own + [_with_said(item, calls[child.call_id]) for child in children for item in child.pending]
 
     def shown(self, each: OpenCall) -> Pending | None:
-        return self.context.shown(each.progress, wait) if (wait := each.progress.wait) else None
+        return _with_said(self.context.shown(each.progress, wait), each) if (wait := each.progress.wait) else None
 
     async def audit(
         self, record: Record | None, each: OpenCall | None = None, verdict: Decision | None = None
@@ -91,7 +102,7 @@ class Approvals:
         """Brings the user's answer to the call that asked, in this run or in a child agent."""
         for each in self._state.open_calls:
             if each.call.id == answer.call_id:
-                self.step(each, machine.Answered(message_id=answer.message_id))
+                self.step(each, machine.Answered(message_id=answer.message_id, is_certain=answer.is_certain))
         for child in list(self._scheduler.children.values()):
             if answer.call_id in child.calls:
                 await child.pass_answer(answer)
@@ -131,3 +142,7 @@ class Approvals:
         started = [asyncio.create_task(send(index)) for index in range(self._state.settings.notifiers)]
         self._notifications = [task for task in self._notifications if not task.done()] + started
         self.last_notices += started if isinstance(state, machine.Ended) else []
+
+
+def _with_said(item: Pending, each: OpenCall) -> Pending:
+    return item.model_copy(update={"said_since": each.said_since}) if each.said_since else item

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -17,7 +17,16 @@ from surecall.protocol.batches import BatchState
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.messages import Closed, CloseRun, Note, Noted, Opened, OpenRun, PlanUndo, TellEnd, UndoStep
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, BatchRequest, Decision, DecisionReply, Incoming, SaySignal, State
+from surecall.protocol.payloads import (
+    HAPPENED,
+    BatchRequest,
+    Decision,
+    DecisionReply,
+    Incoming,
+    Pending,
+    SaySignal,
+    State,
+)
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunKind, RunRef, principal_of
 from surecall.protocol.signals import (
@@ -29,16 +38,20 @@ from surecall.protocol.signals import (
     DECIDE_SIGNAL,
     DECISION_QUERY,
     DECISION_UPDATE,
+    MAY_START_SIGNAL,
     OPEN_CALLS_QUERY,
     PAUSE_SIGNAL,
     SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
+    START_SIGNAL,
     STATUS_QUERY,
     UNPAUSE_SIGNAL,
+    UPDATES_QUERY,
     WRITE_ENDED_SIGNAL,
     Answer,
     ChildDecisions,
     ChildPending,
+    MayStart,
     SkipTime,
     WriteEnded,
 )
@@ -46,6 +59,8 @@ from surecall.workflows import budget, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.batches import undo_batch
 from surecall.workflows.call_execution import CallExecution
+from surecall.workflows.conversation import Conversation
+from surecall.workflows.customer_view import view_of
 from surecall.workflows.decisions import Decisions
 from surecall.workflows.first_result import AlreadyRun
 from surecall.workflows.parsing import NOTHING, Malformed, checkpoint_in, parse, parse_request, refuse_unencrypted
@@ -86,6 +101,8 @@ class BaseRun(Generic[Request]):
         self.scheduler = Scheduler(self.state)
         self.approvals = Approvals(self.scheduler)
         self.decisions = Decisions(self.scheduler, self.approvals)
+        self.conversation = Conversation(self.scheduler)
+        self._executions: dict[str, asyncio.Task[None]] = {}  # by call id
         self._decide_signals = itertools.count(1)
         self._refused_ids: set[str] = set()
         self.phase: State = "thinking"
@@ -100,8 +117,15 @@ class BaseRun(Generic[Request]):
         await self.approvals.audit(records.Signal(name=clip(name, 200), accepted=False, refusal="no such signal"))
 
     async def take_message(self, say: SaySignal) -> str | None:
-        """Takes a message that answers no question. Returns the reason if it is refused."""
-        return "no question is waiting"
+        """Takes a message that names no question. Returns the reason if it is refused."""
+        question = self.approvals.open_question()
+        return await self.answer(question, say) if question else "no question is waiting"
+
+    async def answer(self, question: Pending, say: SaySignal) -> str | None:
+        message_id, is_certain = await self.store_message(say, question.call_id), bool(say.call_id)
+        is_certain |= not self.state.settings.hears_user
+        await self.approvals.deliver(Answer(call_id=question.call_id, message_id=message_id, is_certain=is_certain))
+        return None
 
     async def store_message(self, say: SaySignal, answers: str = "") -> str:
         note = Note(run=self.state.run, answers=answers, message=say.message, attachments=say.attachments)
@@ -133,6 +157,11 @@ class BaseRun(Generic[Request]):
             except ActivityError as error:
                 state.ending = self.scheduler.stopping or Ending(status="failed", reason=cause_of(error))
             clock.cancel()
+        if any(each.is_set_aside for each in state.open_calls):
+            self.scheduler.stop(state.ending)
+            self.start_calls()
+            await workflow.wait_condition(lambda: all(each.settled for each in state.open_calls))
+            state.results = self.conversation.take_results()
         if state.undo_on_failure and state.ending.status in ("failed", "cancelled") and not state.undoing:
             self.scheduler.stopping, state.undoing = None, True
         if state.undoing:
@@ -187,25 +216,41 @@ class BaseRun(Generic[Request]):
             await self.scheduler.wait(lambda: False, self.state.deadline, "time budget")
             self.scheduler.stop(budget.limit(self.state, "seconds", self.state.settings.budget.seconds))
 
-    async def run_calls(self) -> list[OpenCall]:
-        """Runs the open calls in parallel, and returns them once they have ended."""
-        self.phase, calls = "running_tools", self.state.open_calls
-        executions = [asyncio.create_task(self.execute_call(each)) for each in calls if each.settled is None]
-        while not all(execution.done() for execution in executions):
-            await workflow.wait_condition(
-                lambda: all(execution.done() for execution in executions) or self.can_continue_as_new
-            )
+    def start_calls(self) -> None:
+        """Not inside an update's task, where each of their journal records would need a remote activity."""
+        calls = {each.call.id: each for each in self.state.open_calls}
+        self._executions = {
+            id: self._executions.get(id) or asyncio.create_task(self.execute_call(each)) for id, each in calls.items()
+        }
+
+    async def run_calls(self, until: Callable[[], bool] = lambda: False) -> list[OpenCall]:
+        """Runs a step's calls in parallel, and returns them once they have ended, or `until` holds."""
+        self.phase, calls = "running_tools", self.state.step_calls
+        self.start_calls()
+        executions = [self._executions[each.call.id] for each in calls if not each.settled]
+
+        def is_over() -> bool:
+            return all(execution.done() for execution in executions) or until()
+
+        while executions:  # `until` is first asked once each call has come as far as it can
+            await workflow.wait_condition(lambda: is_over() or self.can_continue_as_new)
             if self.can_continue_as_new:
                 self.continue_as_new()
+            if is_over():
+                break
         for execution in executions:
-            execution.result()
-        self.state.open_calls = []
+            if execution.done():
+                execution.result()
+        self.state.open_calls = [each for each in self.state.open_calls if each.is_set_aside or not each.settled]
         for each in calls:
-            self.state.records.add(record_of(each, self.state.settings))
+            if each.settled:
+                self.state.records.add(record_of(each, self.state.settings))
         return calls
 
     async def execute_call(self, each: OpenCall, kind: type[CallExecution] = CallExecution) -> None:
-        execution = kind(self.scheduler, self.approvals, self.decisions, each)
+        if each.settled:
+            return
+        execution = kind(self.scheduler, self.approvals, self.decisions, self.conversation, each)
         try:
             await execution.run()
         except ActivityError as error:
@@ -290,6 +335,10 @@ class BaseRun(Generic[Request]):
     def status(self) -> RawValue:
         return pack(status_of(self.scheduler, self.approvals.pending, self.phase))
 
+    @workflow.query(name=UPDATES_QUERY, description="What the run's own user may see of it")
+    def updates(self) -> RawValue:
+        return pack(view_of(self.state, self.approvals.pending))
+
     @workflow.query(name=OPEN_CALLS_QUERY, description="The ids of the calls that have yet to end")
     def open_calls(self) -> list[str]:
         return [each.call.id for each in self.state.open_calls if each.settled is None]
@@ -338,8 +387,13 @@ class BaseRun(Generic[Request]):
                 self.state.keep_open = False
                 await self.approvals.audit(records.Signal(name=name, accepted=True, refusal=""))
         elif name == SAY_SIGNAL:
+            self.conversation.arriving += (is_heard := self.kind == "agent" and self.state.keep_open)
             async with self.approvals.lock:  # in the order of their arrival
-                if refusal := await self._say(payloads):
+                try:
+                    refusal = await self._say(payloads)
+                finally:
+                    self.conversation.arriving -= is_heard
+                if refusal:
                     await self.approvals.audit(records.Signal(name=name, accepted=False, refusal=refusal))
         elif name == ANSWER_SIGNAL:
             async with self.approvals.lock:
@@ -360,7 +414,13 @@ class BaseRun(Generic[Request]):
             self.state.batch.is_paused = name == PAUSE_SIGNAL
             await self.approvals.audit(records.Signal(name=name, accepted=True, refusal=""))
         elif name == WRITE_ENDED_SIGNAL:
-            await self.approvals.hear_of_end(parse(WriteEnded, payloads))
+            await self.approvals.hear_of_end(ended := parse(WriteEnded, payloads))
+            if ended.key and self.kind == "agent":
+                await self.conversation.hear_of_completion(ended.key)
+        elif name == MAY_START_SIGNAL:
+            await self.conversation.answer_child(parse(MayStart, payloads))
+        elif name == START_SIGNAL:
+            self.conversation.hear_parent(parse(MayStart, payloads))
         else:
             return False
         return True
@@ -375,9 +435,9 @@ class BaseRun(Generic[Request]):
             id in self._refused_ids and not self.scheduler.changes.apply("refusals-use-no-id")
         ):
             return "a message with this id was taken before"
-        if question := self.approvals.open_question(say.call_id):
-            message_id, refusal = await self.store_message(say, question.call_id), None
-            await self.approvals.deliver(Answer(call_id=question.call_id, message_id=message_id))
+        question = self.approvals.open_question(say.call_id)
+        if question and (say.call_id or not self.state.settings.hears_user):
+            refusal = await self.answer(question, say)
         else:
             refusal = "no question with this id is waiting" if say.call_id else await self.take_message(say)
         if id and refusal:

@@ -112,6 +112,11 @@ class _ItemExecution(CallExecution):
     def _is_held(self) -> bool:
         return self._batch.is_paused or super()._is_held()
 
+    @property
+    def _must_ask_parent(self) -> bool:
+        """The batch is one write to its user, so only its first items ask."""
+        return super()._must_ask_parent and not self._conversation.allowed
+
     async def _show(self) -> None:
         each, batch, state = self._each, self._batch, self._each.progress.state
         assert isinstance(state, machine.Asking)

@@ -39,7 +39,7 @@ def limit(state: RunState, which: str, amount: float | None = None) -> Ending:
 
 def reached(state: RunState, turn: Turn) -> Ending | None:
     """Checks the budgets before a step. A run that has made exactly its allowed number of calls may still answer."""
-    budget, usage = state.settings.budget, state.usage
+    budget, usage = state.settings.budget, state.counted_usage
     if budget.cost is not None and usage.is_unpriced:
         return limit(state, "unpriced", budget.cost)
     for which, used, most in (

@@ -1,6 +1,7 @@
 """Carrying out the commands of `call_step`, until a call has ended."""
 
-from datetime import timedelta
+from collections.abc import Callable
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
@@ -12,22 +13,32 @@ from surecall.protocol.errors import MISCONFIGURED
 from surecall.protocol.messages import CALL_SLACK_SECONDS, Noted, RecordLate, RunCall, Settle
 from surecall.workflows import ui_details
 from surecall.workflows.approvals import Approvals
+from surecall.workflows.conversation import Conversation
 from surecall.workflows.decisions import Decisions
 from surecall.workflows.delegate import delegate
 from surecall.workflows.scheduler import Scheduler, cause_of
 from surecall.workflows.state import Ending, OpenCall
+from surecall.workflows.withdrawing import withdraw
 
 _FORWARDING_TIME = timedelta(seconds=5)
 
 
 class CallExecution:
-    def __init__(self, scheduler: Scheduler, approvals: Approvals, decisions: Decisions, each: OpenCall) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        approvals: Approvals,
+        decisions: Decisions,
+        conversation: Conversation,
+        each: OpenCall,
+    ) -> None:
+        self._conversation, self._may_start = conversation, False
         self._scheduler, self._approvals, self._decisions, self._each = scheduler, approvals, decisions, each
 
     async def run(self) -> None:
         scheduler, approvals, each = self._scheduler, self._approvals, self._each
         while each.settled is None:
-            for command in approvals.step(each, machine.Proceed(is_held=self._is_held())):
+            for command in approvals.step(each, machine.Proceed(is_held=self._is_held() or self._must_ask_parent)):
                 match command:
                     case machine.Show():
                         await self._show()
@@ -35,8 +46,11 @@ class CallExecution:
                         await self._wait(command)
                     case machine.RunAttempt(request=request):
                         await self._attempt(request)
-                    case machine.RunChild():
-                        result = await delegate(scheduler, approvals, each.call)
+                    case machine.RunInWorkflow():
+                        if each.call.withdraws:
+                            result = await withdraw(scheduler, approvals, self._decisions, each.call)
+                        else:
+                            result = await delegate(scheduler, approvals, each.call)
                         approvals.step(each, machine.ChildEnded(result=result))
                     case machine.Unrecorded():
                         late = RecordLate(run=scheduler.state.run, call=each.call, outcome=command.plain())
@@ -56,7 +70,19 @@ class CallExecution:
             other.progress.has_turn and other.call.tool == each.call.tool and other is not each and not other.settled
             for other in calls
         )
-        return is_behind or self._decisions.objections[each.call.id] > 0 or self._scheduler.history_is_full
+        is_unread = self._is_approved_write and self._conversation.holds(each)
+        return is_behind or is_unread or self._decisions.objections[each.call.id] > 0 or self._scheduler.history_is_full
+
+    @property
+    def _is_approved_write(self) -> bool:
+        return self._each.progress.grant is not None and self._each.call.writes
+
+    @property
+    def _must_ask_parent(self) -> bool:
+        return self._is_approved_write and self._conversation.must_ask_parent and not self._may_start
+
+    async def _until(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
+        await self._scheduler.wait(lambda: condition() or self._each.is_stopped, until, why)
 
     async def _show(self) -> None:
         approvals, each = self._approvals, self._each
@@ -79,9 +105,12 @@ class CallExecution:
             await workflow.wait_condition(lambda: leader.settled is not None)
             self._approvals.step(each, machine.LeaderEnded(call_id=leader.call.id, settled=leader.settled))
         elif isinstance(state, machine.Ready):
-            await scheduler.wait(lambda: each.progress.state is not state or not self._is_held(), None, "")
+            await self._until(lambda: each.progress.state is not state or not self._is_held(), None, "")
+            if self._must_ask_parent:
+                await self._conversation.ask_parent(lambda: each.progress.state is not state)
+                self._may_start = each.progress.state is state
         else:
-            await scheduler.wait(lambda: each.progress.state is not state, command.until, f"{each.call.tool} waits")
+            await self._until(lambda: each.progress.state is not state, command.until, f"{each.call.tool} waits")
             if each.progress.state is state:
                 self._approvals.step(each, machine.TimeIsUp())
 
@@ -92,7 +121,7 @@ class CallExecution:
             return each.progress.wait_id != wait_id
 
         why = f"{each.call.tool} {'reminds' if command.is_notice else 'expires'}"
-        await scheduler.wait(has_changed, command.until, why)
+        await self._until(has_changed, command.until, why)
         expires = isinstance(each.progress.state, machine.Poll) and not (
             has_changed() or command.is_notice or scheduler.stopping
         )
@@ -108,13 +137,14 @@ class CallExecution:
 
     async def _attempt(self, request: RunCall) -> None:
         scheduler, call, objections = self._scheduler, request.call, self._decisions.objections
-        cancellation = workflow.ActivityCancellationType
+        cancellation, self._may_start = workflow.ActivityCancellationType, False
         try:
             outcome: machine.AttemptOutcome = await scheduler.remote(
                 request,
                 machine.AttemptOutcome,
                 call.timeout + call.hook_seconds + CALL_SLACK_SECONDS,
                 name=call.tool,
+                owner=call.id,
                 summary=ui_details.call_summary(call.arguments),
                 task_queue=call.agent or None,
                 retry_policy=RetryPolicy(

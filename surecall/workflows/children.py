@@ -19,8 +19,9 @@ from surecall.protocol.signals import (
 
 
 class Child:
-    def __init__(self, workflow_id: str) -> None:
-        self.workflow_id = workflow_id
+    def __init__(self, workflow_id: str, call_id: str) -> None:
+        self.workflow_id, self.call_id = workflow_id, call_id
+        self.is_held = 0  # how many of its approved writes wait for a message to be read
         self.pending: list[Pending] = []
         self.waiting_for: list[str] = []
         self.calls: set[str] = set()  # every call that has waited, since its approval can still be withdrawn

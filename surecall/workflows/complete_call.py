@@ -24,10 +24,11 @@ class CompleteCall:
         scheduler = Scheduler(RunState(run=RunRef(id="", tenant=completion.tenant)))
         stored = await scheduler.remote(completion, CompletionStored, 120)
         for waiter in stored.deferrals:  # also on a repeat, in case the first was terminated
-            await scheduler.remote(waiter, Noted, 120, task_queue=waiter.agent)
-            with contextlib.suppress(FailureError):  # its run has ended, and the ledger is settled all the same
-                handle = workflow.get_external_workflow_handle(waiter.workflow_id)
-                await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(key=waiter.key)))
+            noted = await scheduler.remote(waiter, Noted, 120, task_queue=waiter.agent)
+            for workflow_id in dict.fromkeys(filter(None, [waiter.workflow_id, noted.workflow_id])):
+                with contextlib.suppress(FailureError):  # its run has ended, and the ledger is settled all the same
+                    handle = workflow.get_external_workflow_handle(workflow_id)
+                    await handle.signal(WRITE_ENDED_SIGNAL, pack(WriteEnded(key=waiter.key)))
         if not stored.is_new:
             return pack(CompletionReply(state="conflict" if stored.is_conflict else "repeated"))
         return pack(CompletionReply(state="delivered" if stored.deferrals else "stored"))

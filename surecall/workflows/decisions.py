@@ -51,6 +51,10 @@ class Decisions:
         else:
             reply = await self._take(decision, arrived, signal_number, child)
         self._unjudged.discard(id)
+        if reply.accepted and waits.is_withdrawal(decision, state.run.user):
+            state.withdrawn = [*state.withdrawn, decision.call_id][-_KEPT_REPLIES:]
+        elif reply.cause and reply.cause.code == "not_waiting" and decision.call_id in state.withdrawn:
+            reply = DecisionReply.refused(reason("was_withdrawn"))
         if id and id not in state.replies:
             is_long = len(reply.reason) > _KEPT_CHARS
             state.replies[id] = reply.model_copy(

@@ -23,7 +23,7 @@ _ANSWER_CHARS = 12_000
 async def delegate(scheduler: Scheduler, approvals: Approvals, call: Call) -> CallResult:
     info = workflow.info()
     child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a new id after a reset
-    scheduler.children[child_id] = Child(child_id)
+    scheduler.children[child_id] = Child(child_id, call.id)
     scheduler.busy += 1
     # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.
     result = await _run_child(scheduler, call, child_id)
@@ -47,7 +47,7 @@ async def _run_child(scheduler: Scheduler, call: Call, child_id: str) -> CallRes
             priority=fair_share(state.run.tenant),
             static_summary=summary(parent.request.message),
         )
-        result: RunResult = unpack(RunResult, await scheduler.until_stopped(handle))
+        result: RunResult = unpack(RunResult, await scheduler.until_stopped(handle, call.id))
     except FailureError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:
             _absorb(state, RunReport.model_validate(error.cause.details[0]))
@@ -77,7 +77,7 @@ def _of_batch(result: RunResult) -> CallResult:
 
 def _inheritance(state: RunState, call: Call) -> Parent:
     run, message = state.run, call.tool if call.item_tool else str(call.arguments["request"])
-    claimed = sum(each.call.share for each in state.open_calls)  # children of one reply share what is left
+    claimed = sum(each.call.share for each in state.step_calls)  # children of one reply share what is left
     # A session has no turn, and no budget of its own to use up.
     return Parent(
         run=run,
@@ -87,7 +87,7 @@ def _inheritance(state: RunState, call: Call) -> Parent:
         call=call,
         agent=workflow.info().task_queue,
         budget=budget.share(
-            state.settings.budget, state.usage if state.turn else Usage(), call.share / max(claimed, 1)
+            state.settings.budget, state.counted_usage if state.turn else Usage(), call.share / max(claimed, 1)
         ),
         asked_at=state.turn.asked_at if state.turn else int(workflow.now().timestamp()),
     )

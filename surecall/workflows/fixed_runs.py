@@ -7,7 +7,7 @@ from surecall._utils.text import dumps
 from surecall.protocol.calls import Call
 from surecall.protocol.messages import CheckDirect
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import OutputPage, OutputRequest, ToolRequest, UndoRequest
+from surecall.protocol.payloads import SUCCEEDED, OutputPage, OutputRequest, ToolRequest, UndoRequest
 from surecall.protocol.runs import RunRef
 from surecall.workflows import ui_details
 from surecall.workflows.base import BaseRun
@@ -39,7 +39,7 @@ class ToolRun(BaseRun[ToolRequest]):
         result = each.settled.result
         self.state.answer = result if isinstance(result, str) else dumps(result)
         self.state.output_handle = each.settled.whole
-        self.state.output = result if each.settled.outcome == "ok" and not each.settled.whole else None
+        self.state.output = result if each.settled.outcome in SUCCEEDED and not each.settled.whole else None
         return self.scheduler.stopping or Ending(status="completed")
 
 

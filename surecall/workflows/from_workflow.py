@@ -7,6 +7,8 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from surecall.protocol.payloads import SUCCEEDED
+
 _MOST_PAGES = 40  # of 250 KB each. They are stored in the caller's history, which may hold 50 MB
 
 
@@ -35,7 +37,7 @@ async def call_tool(
         static_summary=tool,
     )
     (call,) = result["calls"]
-    if call["outcome"] != "ok":
+    if call["outcome"] not in SUCCEEDED:
         raise ApplicationError(f"{tool}: {call['error']}", type=call["outcome"], non_retryable=True)
     if not (handle := result.get("output_handle")):
         return result["output"]

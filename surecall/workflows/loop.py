@@ -15,13 +15,39 @@ from surecall.protocol.messages import (
 from surecall.workflows import budget
 from surecall.workflows.state import Ending, OpenCall, Queued, RunState, Turn
 
+_KEPT_ANSWERS, _KEPT_CHARS = 20, 50_000
 
-def begin_turn(state: RunState, message: Queued) -> Turn:
+
+def begin_turn(state: RunState, message: Queued, before: Sequence[str] = ()) -> Turn:
+    """A turn may begin before the last was answered, so `new_messages` may hold that one's results."""
     if state.parent is None:
-        state.run.turn = state.turns + 1
+        state.run.turn = max(state.turns, state.run.turn if state.last_step or state.new_messages else 0) + 1
     state.turn = Turn(asked_at=state.parent.asked_at if state.parent else message.at, tool_choice=message.tool_choice)
-    state.new_messages, state.chinese, state.idle_until = [*message.history, message.message_id], message.chinese, None
+    state.new_messages += [*before, *message.history, message.message_id]
+    state.chinese, state.idle_until = message.chinese, None
+    _renew_steps(state)
     return state.turn
+
+
+def begin_follow_up(state: RunState, results: Sequence[str], at: int) -> None:
+    """The model answers again, since a call that had been set aside has ended."""
+    offered = state.offered if state.settings.routes else None
+    state.turn = state.turn or Turn(asked_at=at, has_message=False, routed=True, offered=offered)
+    state.new_messages, state.idle_until = [*state.new_messages, *results], None
+    if not state.turn.has_message:
+        _renew_steps(state)
+
+
+def _renew_steps(state: RunState) -> None:
+    if state.settings.hears_user and state.run.is_conversation:
+        state.steps_before = state.usage.steps
+
+
+def end_turn(state: RunState, answer: str) -> None:
+    state.turn, state.turns, state.answer = None, state.turns + 1, answer
+    state.answers = [*state.answers, answer][-_KEPT_ANSWERS:]
+    while len(state.answers) > 1 and sum(map(len, state.answers)) > _KEPT_CHARS:
+        del state.answers[0]
 
 
 def next_step(state: RunState, turn: Turn) -> Ending | Route | AskModel:
@@ -42,7 +68,9 @@ def next_step(state: RunState, turn: Turn) -> Ending | Route | AskModel:
         repeating=turn.stale >= 2,
         calls_left=None if most_calls is None else most_calls - state.usage.tool_calls,
         stream=state.stream,
-        closes=None if state.keep_open or state.queued else state.usage,
+        closes=None if state.keep_open or state.queued or state.open_calls or state.results else state.usage,
+        may_wait=state.settings.hears_user and state.run.is_conversation and state.parent is None,
+        turn=state.turns + 1 if state.stream else 0,
     )
     if turn.outage and turn.outage.tries:  # during an outage, each model is tried once a round
         request.attempts = 1
@@ -57,6 +85,8 @@ def take_offer(state: RunState, turn: Turn, offered: Offered) -> None:
 def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusable) -> Ending | None:
     """An answer ends the turn, and proposals become the run's open calls."""
     state.usage.add(reply.usage)
+    for each in state.open_calls:
+        each.said_since = reply.said.get(each.call.id, each.said_since)
     if isinstance(reply, Unusable):
         if reply.refused:
             return fall_back(state, turn, reply.problem)
@@ -71,7 +101,8 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
     if isinstance(reply, Answered):
         state.seal, state.offered = reply.seal, turn.offered or []
         state.records.mark_made_good(reply.made_good)
-        state.turn, state.turns, state.answer, state.output = None, state.turns + 1, reply.answer, reply.output
+        state.output = reply.output
+        end_turn(state, reply.answer)
     else:
         turn.tool_choice = "none" if turn.tool_choice == "none" else "auto"  # a forced choice lasts one step
         state.propose(reply.calls)

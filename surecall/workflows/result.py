@@ -6,7 +6,7 @@ from temporalio.exceptions import ApplicationError
 from surecall._utils.text import clip
 from surecall.protocol.errors import RUN_FAILED
 from surecall.protocol.packing import pack
-from surecall.protocol.payloads import HAPPENED, CallRecord, RunEnded, RunReport, RunResult, Seal
+from surecall.protocol.payloads import HAPPENED, SUCCEEDED, CallRecord, RunEnded, RunReport, RunResult, Seal
 from surecall.protocol.runs import RunSettings
 from surecall.workflows import ui_details
 from surecall.workflows.state import Ending, OpenCall, RunState
@@ -81,7 +81,7 @@ def not_reached(state: RunState) -> list[CallRecord]:
 def record_of(each: OpenCall, settings: RunSettings) -> CallRecord:
     call, settled = each.call, each.settled
     assert settled is not None
-    record = call.record(settled.outcome, "" if settled.outcome == "ok" else clip(str(settled.result), 500))
+    record = call.record(settled.outcome, "" if settled.outcome in SUCCEEDED else clip(str(settled.result), 500))
     record.effect, record.repeat_of = settled.effect or call.effect or settings.writes.get(call.tool), settled.repeat_of
     return record
 

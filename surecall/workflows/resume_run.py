@@ -51,11 +51,13 @@ class ResumeRun(AgentLoop[ResumeRequest]):
                 setattr(state, name, value)
         state.new_messages = [message_id or next(stand_ins) for message_id in state.new_messages]
         state.settings = opened.settings
-        state.settings.budget = budget.renewed(opened.settings.budget, state.usage)
+        state.settings.budget = budget.renewed(opened.settings.budget, state.counted_usage)
         seconds = state.settings.budget.seconds
         state.deadline = workflow.now() + timedelta(seconds=seconds) if seconds else None
         if found.batch:
             state.batch = BatchState(batch=found.batch, phase="checking")
             state.batch.renews, state.deadline = "cancelled" if found.was_cancelled else "failed", None
         if turn := state.turn:
-            state.turn = Turn(**turn.model_dump(include={"asked_at", "tool_choice", "routed", "offered"}))
+            state.turn = Turn(
+                **turn.model_dump(include={"asked_at", "has_message", "tool_choice", "routed", "offered"})
+            )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, TypeVar
@@ -38,7 +38,8 @@ class Scheduler:
         self.busy = 0  # activities and children under way
         self.attached = 0  # updates that wait for a call's end, which continue-as-new would cut off
         self.children: dict[str, Child] = {}
-        self._stoppable: list[asyncio.Task[Any]] = []
+        self._stoppable: dict[asyncio.Task[Any], str] = {}  # each with its owner: a call's id, or the turn
+        self._stopped: set[asyncio.Task[Any]] = set()
         self._ids = itertools.count()
         self.workflow_id, self.changes = workflow.info().workflow_id, Changes()
         self.store_errors: dict[object, str] = {}  # one for each activity that waits for the store
@@ -48,6 +49,14 @@ class Scheduler:
             self.stopping = ending
             for handle in self._stoppable:
                 handle.cancel()
+
+    def stop_work_of(self, owners: Collection[str]) -> None:
+        for handle in (handle for handle, owner in self._stoppable.items() if owner in owners):
+            self._stopped.add(handle)
+            handle.cancel()
+
+    def child_of(self, call_id: str) -> Child | None:
+        return next((child for child in self.children.values() if child.call_id == call_id), None)
 
     @property
     def history_is_full(self) -> bool:
@@ -88,6 +97,7 @@ class Scheduler:
         name: str = "",
         *,
         can_stop: bool = True,
+        owner: str = "",
         **options: Any,
     ) -> T:
         """Runs an activity. If a worker without the codec takes it, it has not run, and is scheduled again."""
@@ -95,7 +105,7 @@ class Scheduler:
 
         def run() -> Awaitable[RawValue]:
             handle = self._start_remote(request, seconds, name, **options)
-            return self.until_stopped(handle) if can_stop else self._count(handle)
+            return self.until_stopped(handle, owner) if can_stop else self._count(handle)
 
         while True:
             try:
@@ -125,19 +135,20 @@ class Scheduler:
             await self._count(workflow.sleep(pause, summary="the store is unavailable"))
         raise AssertionError("the count has no end")
 
-    async def until_stopped(self, handle: "asyncio.Task[T]") -> T:
-        self._stoppable.append(handle)
+    async def until_stopped(self, handle: "asyncio.Task[T]", owner: str = "") -> T:
+        self._stoppable[handle] = owner
         if self.stopping:
             asyncio.get_running_loop().call_soon(handle.cancel)
         try:
             return await self._count(handle)
         except asyncio.CancelledError as cause:
-            if not (self.stopping and handle.cancelled()):
+            if not ((self.stopping or handle in self._stopped) and handle.cancelled()):
                 raise
             # It was cancelled in the very workflow task that scheduled it, so it never ran.
             raise _activity_error("The run was stopped.", "") from cause
         finally:
-            self._stoppable.remove(handle)
+            del self._stoppable[handle]
+            self._stopped.discard(handle)
 
     async def wait(self, condition: Callable[[], object], until: datetime | None, why: str) -> None:
         """Waits until the condition holds, the run is stopping, or `until` has come."""

@@ -13,14 +13,21 @@ from surecall.protocol.calls import Call, Settled
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed, Parent
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, RunStatus, Usage
+from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, Outcome, RunStatus, Usage
 from surecall.protocol.runs import RunRef, RunSettings
+
+_LATEST_WRITES = 50
 
 
 class OpenCall(HistoryModel):
     """Holds a call's progress, which each step replaces."""
 
     progress: Progress
+    is_set_aside: bool = False  # the conversation has gone on without its result
+    heard: list[str] = []  # the ids of the user's messages since
+    said_since: list[str] = []  # the same, as approvers see them
+    is_stopped: bool = False  # with its turn, or by `withdraw_call`
+    is_withdrawn: bool = False  # by the model, which need not be told of its end
     was_detached: bool = False  # a session's caller was told that it waits
     is_delivered: bool = False
 
@@ -58,6 +65,9 @@ class Outage(HistoryModel):
 class Turn(HistoryModel):
     asked_at: int
     tool_choice: str = "auto"
+    has_message: bool = True  # or else the end of a call began it
+    is_stopped: bool = False
+    is_interrupted: bool = False  # a message came while its question waited
     routed: bool = False
     offered: list[str] | None = None
     model: int = 0
@@ -89,8 +99,27 @@ class Records(HistoryModel):
     succeeded: dict[str, int] = {}
     counts: dict[str, int] = {}  # of a batch's items
     batch: BatchDetails | None = None
+    latest: dict[str, tuple[str, Outcome]] = {}  # the tool and outcome of the last writes, by call id
+
+    def _note(self, record: CallRecord) -> None:
+        if (
+            record.is_write
+            and not record.repeat_of
+            and self.latest.get(record.call_id, ("", "accepted"))[1] == "accepted"
+        ):
+            self.latest = dict(
+                [*self.latest.items(), (record.call_id, (record.tool, record.outcome))][-_LATEST_WRITES:]
+            )
+
+    def settle_later(self, record: CallRecord) -> None:
+        """For a write whose call had ended without its result."""
+        self.latest.pop(record.call_id, None)
+        self._note(record)
+        if record.is_failed_write and record.call_id not in {each.call_id for each in self.failed_writes}:
+            self.add_failed_write(record)
 
     def add(self, record: CallRecord) -> None:
+        self._note(record)
         if record.outcome == "ok":
             self.succeeded[record.tool] = self.succeeded.get(record.tool, 0) + 1
         if record.is_failed_write:
@@ -106,6 +135,7 @@ class Records(HistoryModel):
             self.writes_omitted += record.is_write and not record.repeat_of
 
     def add_failed_write(self, record: CallRecord) -> None:
+        self._note(record)
         self.failed_writes.append(_brief(record, len(self.failed_writes)))
 
     def mark_made_good(self, call_ids: Sequence[str]) -> None:
@@ -113,6 +143,7 @@ class Records(HistoryModel):
             record.made_good |= record.call_id in call_ids
 
     def add_child_write(self, record: CallRecord) -> None:
+        self._note(record)
         if len(self.child_writes) < MAX_FAILED_WRITES:
             self.child_writes.append(_brief(record, len(self.child_writes)))
         else:
@@ -156,11 +187,15 @@ class RunState(HistoryModel):
     last_step: str = ""
     new_messages: list[str] = []
     queued: list[Queued] = []
+    results: list[str] = []  # the ids of messages that tell of writes which were settled after their call
+    completed: dict[str, Outcome] = {}  # what was last told of each such write
+    steps_before: int = 0  # of earlier turns, which do not count towards a conversation's `max_steps`
     turn: Turn | None = None
     offered: list[str] = []  # the tools that the last turn ended with
     turns: int = 0
     idle_until: datetime | None = None
     answer: str = ""
+    answers: list[str] = []  # the latest, for a follower who has fallen behind
     output: Any = None
     open_calls: list[OpenCall] = []
     records: Records = Field(default_factory=Records)
@@ -170,6 +205,7 @@ class RunState(HistoryModel):
     output_handle: str = ""
     replies: dict[str, DecisionReply] = {}  # the latest, by the decision's id
     refused: dict[str, str] = {}  # a digest of each of those decisions that was refused
+    withdrawn: list[str] = []  # the ids of the latest calls that the user took back
     announcements: int = 0  # how many updates have been sent to the parent
     skipped: timedelta = timedelta(0)  # the time that a test has skipped
     said: list[str] = []  # digests of the latest messages' ids
@@ -182,8 +218,17 @@ class RunState(HistoryModel):
     batch: BatchState | None = None
 
     def propose(self, calls: Sequence[Call]) -> None:
-        self.open_calls = list(map(OpenCall.of, calls))
+        self.open_calls = [*(each for each in self.open_calls if each.is_set_aside), *map(OpenCall.of, calls)]
         self.usage.tool_calls += len(calls)
+
+    @property
+    def step_calls(self) -> list[OpenCall]:
+        """Those that the run needs the results of before it goes on."""
+        return [each for each in self.open_calls if not each.is_set_aside]
+
+    @property
+    def counted_usage(self) -> Usage:
+        return self.usage.model_copy(update={"steps": self.usage.steps - self.steps_before})
 
 
 class Checkpoint(HistoryModel):

@@ -42,7 +42,6 @@ class ToolSession(BaseRun[SessionRequest]):
     def __init__(self, request: RawValue = NOTHING) -> None:
         super().__init__(request)
         self._planning = asyncio.Lock()  # so that each call is compared with all that came before it
-        self._executions: dict[str, asyncio.Task[None]] = {}
         self._timer: asyncio.Task[None] | None = None
         self._updates = 0
         self._is_working = False
@@ -60,7 +59,7 @@ class ToolSession(BaseRun[SessionRequest]):
         state, scheduler = self.state, self.scheduler
         self._is_working = True
         while True:
-            self._start_calls()
+            self.start_calls()
             self._put_ended_calls_away()
             if self.can_continue_as_new:
                 self.continue_as_new()
@@ -96,12 +95,6 @@ class ToolSession(BaseRun[SessionRequest]):
     def _needs_attention(self) -> bool:
         is_new = any(each.call.id not in self._executions for each in self.state.open_calls)
         return is_new or bool(self._ended_calls()) or self.can_continue_as_new
-
-    def _start_calls(self) -> None:
-        """Starts the new calls. Inside the update's task, each of their audit records would need a remote activity."""
-        for each in self.state.open_calls:
-            if each.call.id not in self._executions:
-                self._executions[each.call.id] = asyncio.create_task(self.execute_call(each))
 
     def _ended_calls(self) -> list[OpenCall]:
         """Returns the calls that can be closed.
@@ -234,6 +227,8 @@ class ToolSession(BaseRun[SessionRequest]):
 
     async def take_message(self, say: SaySignal) -> str | None:
         state = self.state
+        if self.approvals.open_question():
+            return await super().take_message(say)
         if not state.keep_open or state.ending:
             return "the session is closed"
         await self.store_message(say)

@@ -9,6 +9,7 @@ plays the last turn for ever. Every body is kept in `requests`, and the reason f
 """
 
 import json
+import re
 import threading
 import uuid
 from dataclasses import dataclass, field
@@ -75,7 +76,9 @@ def stream(*events):
 
 
 class Provider:
-    def __init__(self, *turns, dialect="openai", repeat=False):
+    def __init__(self, *turns, dialect="openai", repeat=False, pace=lambda: None):
+        """`pace` is called before each event of a stream is sent, and may block."""
+        self.pace = pace
         self.dialect, self.model = dialect, MODELS[dialect]
         self.requests, self.headers, self.refusals = [], [], []
         self._turns, self._repeat = list(turns), repeat
@@ -245,7 +248,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         try:
             self.end_headers()
-            self.wfile.write(content)
+            for event in re.findall(rb"(?s).*?\n\n|.+", content):
+                self.server.provider.pace()
+                self.wfile.write(event)
         except ConnectionError:  # the client gave up first
             self.close_connection = True
 

@@ -25,7 +25,7 @@ async def test_the_answer_is_the_users_own_words_and_is_kept_out_of_the_audit(se
     assert (item.kind, item.question) == ("question", "Is it ORD8?")
     assert not (await run.decide(item.call_id, "approve", by="li")).accepted
     await run.say("Not this one", call_id="c_other")
-    await run.say("No, ORD7, to the card 4111-secret")
+    await run.say("No, ORD7, to the card 4111-secret", call_id=item.call_id)
     result = await run.wait()
     assert outcomes(result) == ["ok", "ungrounded", "ok"]
     assert told(agent.model)[0].startswith("No, ORD7")

@@ -11,18 +11,20 @@ def said(agent):
 
 
 async def test_a_message_in_the_middle_of_a_turn_is_the_next_turn_and_close_waits_for_it(serve):
-    @tool(effect="dangerous")
-    def pay() -> str:
+    gate = asyncio.Event()
+
+    @tool(effect="write")
+    async def pay() -> str:
         """Pay."""
+        await gate.wait()
         return "paid"
 
     agent = scripted([pay], call("pay"), "one", "two", "three")
     run = await (await serve(agent)).start("first", keep_open=True)
-    item = await waiting(run)
     await run.say("second")
     await run.say("第三")
     await run.close()
-    await run.decide(item.call_id, "approve", by="li")
+    gate.set()
     result = await run.wait()
     assert (result.status, result.answer, said(agent)) == ("completed", "three", ["first", "second", "第三"])
 

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import Connection
 from temporalio import activity
 
-from surecall._utils.text import digest
+from surecall._utils.text import clip, digest
 from surecall.activities.calls.results import failure_of
 from surecall.activities.calls.returned import Returned, shape_result
 from surecall.activities.runtime import Runtime
@@ -20,7 +20,7 @@ from surecall.protocol.messages import CompletionStored, Deferral, Noted, RunCal
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import Completion, Name
 from surecall.protocol.runs import RunRef
-from surecall.store import deferrals, ledger
+from surecall.store import deferrals, ledger, runs
 from surecall.store.arguments import load_arguments
 from surecall.store.deferrals import StoredDeferral
 from surecall.store.unit_of_work import UnitOfWork
@@ -29,16 +29,22 @@ _REFERENCE: TypeAdapter[str] = TypeAdapter(Name)
 
 
 def usable(deferred: Deferred, call: Call) -> Deferred | CallResult:
+    if deferred.meanwhile and not (call.writes and isinstance(deferred.meanwhile, str)):
+        return CallResult(
+            outcome="failed", text=f"{call.tool} must be a write to give Deferred a text for `meanwhile`."
+        )
     try:
-        return Deferred(_REFERENCE.validate_python(deferred.reference), seconds("timeout", deferred.timeout))
+        reference = _REFERENCE.validate_python(deferred.reference)
+        return Deferred(reference, seconds("timeout", deferred.timeout), clip(deferred.meanwhile or "", 2000))
     except (ValidationError, DeclarationError):
         text = f"{call.tool} must give Deferred a text of 1 to 256 characters, and a timeout above zero."
         return CallResult(outcome="failed", text=text)
 
 
 def event_of(deferred: Deferred, token: str, secrets: list[str]) -> events.Defer:
+    accepted = CallResult(outcome="accepted", text=scrub(deferred.meanwhile, secrets)) if deferred.meanwhile else None
     timeout = seconds("timeout", deferred.timeout)
-    return events.Defer(token=token, seconds=timeout, reference=scrub(deferred.reference, secrets))
+    return events.Defer(token=token, seconds=timeout, reference=scrub(deferred.reference, secrets), accepted=accepted)
 
 
 def waiter(key: str, agent: str, attempt: str, reference: str) -> Deferral:
@@ -80,7 +86,15 @@ async def store_completion(runtime: Runtime, completion: Completion) -> Completi
 
 async def apply_completion(runtime: Runtime, waiter: Deferral) -> Noted:
     await _apply(runtime, await runtime.store.read(deferrals.get, waiter.id))
-    return Noted()
+    return Noted(workflow_id=await runtime.store.read(_top_workflow, waiter.key))
+
+
+def _top_workflow(connection: Connection, write_id: str) -> str:
+    """The conversation may be that of a parent agent, or may have been resumed under another id."""
+    write = ledger.get(connection, write_id)
+    return (
+        runs.get(connection, write.run.root_id).execution[0] if write and not (write.caller or write.is_pruned) else ""
+    )
 
 
 async def apply_latest(runtime: Runtime, write_id: str) -> bool:

@@ -3,11 +3,11 @@
 from sqlalchemy import Connection
 
 from surecall._utils.text import clip, dumps
-from surecall.core.write import Happened, Undone, Unsettled, Write
+from surecall.core.write import Undone, Unsettled, Write
 from surecall.protocol.calls import Call
 from surecall.protocol.limits import INLINE_WRITE_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed
-from surecall.protocol.payloads import CallRecord, Seal
+from surecall.protocol.payloads import SUCCEEDED, CallRecord, Seal
 from surecall.protocol.runs import RunRef
 from surecall.store import batches, ledger
 from surecall.tools.shaping import preview
@@ -33,14 +33,13 @@ def _with(found: list[Write], seal: Seal) -> Closed:
     writes: list[CallRecord] = []
     in_doubt, omitted, used = [], 0, 0
     for write in found:
-        if not isinstance(state := write.state, Happened | Undone):
+        if (known := write.known) is None or known.outcome == "outcome_unknown":
             in_doubt.append(write.call.record("outcome_unknown", _IN_DOUBT))
             in_doubt[-1].arguments = preview(in_doubt[-1].arguments, 200)
             continue
-        record = write.call.record(
-            state.result.outcome, "" if state.result.outcome == "ok" else clip(state.result.text, 300)
-        )
-        record.undone = isinstance(state, Undone)
+        result = write.state.result if isinstance(write.state, Undone) else known
+        record = write.call.record(result.outcome, "" if result.outcome in SUCCEEDED else clip(result.text, 300))
+        record.undone = isinstance(write.state, Undone)
         if used > INLINE_WRITE_BYTES // 2:
             record.arguments = {}
         used += len(record.model_dump_json().encode())
@@ -62,7 +61,7 @@ def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
     happened: list[str] = []
     unknown: list[str] = []
     for write in ledger.of_family(connection, run.root_id, [*run.via, call.id]):
-        if is_unsettled := isinstance(write.state, Unsettled):
+        if is_unsettled := isinstance(write.state, Unsettled) and not getattr(write.state, "accepted", None):
             ledger.end_caller(connection, write)
         (unknown if is_unsettled else happened).append(f"{write.call.tool} {dumps(preview(write.call.received, 400))}")
     lists = (("did happen, so do not repeat them", happened), ("may have happened, so do not try them again", unknown))

@@ -11,7 +11,7 @@ from surecall.core.write import Caller, Write
 from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult, Settled
 from surecall.protocol.messages import Replayed
-from surecall.protocol.payloads import ApprovalDetails
+from surecall.protocol.payloads import SUCCEEDED, ApprovalDetails
 from surecall.protocol.runs import RunRef
 from surecall.store.unit_of_work import UnitOfWork
 
@@ -73,4 +73,4 @@ def record_result(
 
 
 def failure_of(result: CallResult) -> dict[str, Any]:
-    return {} if result.outcome == "ok" else {"message": result.text, "cause": result.cause}
+    return {} if result.outcome in SUCCEEDED else {"message": result.text, "cause": result.cause}

@@ -15,6 +15,7 @@ from surecall._utils.text import abridged, clip, encodable
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import plan
 from surecall.activities.calls.report import with_writes
+from surecall.activities.conversation import show_to_approvers
 from surecall.activities.model import replies
 from surecall.activities.model.answering import RefusedAnswer, final_answer
 from surecall.activities.model.instructions import instructions_for
@@ -28,7 +29,7 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.models.types import AssistantMessage, ModelError, ModelRequest, Reply, ToolSchema
 from surecall.protocol import records
-from surecall.protocol.calls import ANSWER_NOTE, Call
+from surecall.protocol.calls import ANSWER_NOTE, WITHDRAW_TOOL, Call
 from surecall.protocol.errors import MODEL_FAILED, SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, INLINE_ARGUMENT_BYTES, INLINE_REPLY_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import (
@@ -68,7 +69,7 @@ class _Step:
         self._model = runtime.model(request.model)
         if isinstance(runtime.agent.instructions, str):
             self._instructions = runtime.agent.instructions
-        self._work = self._new_work()
+        self._work, self._said = self._new_work(), dict[str, list[str]]()
 
     def _new_work(self) -> UnitOfWork:
         return UnitOfWork(self._run, self._runtime.agent.name, execution=activity.info().workflow_run_id or "")
@@ -101,13 +102,14 @@ class _Step:
             runtime, self._work, room, window.request, {*window.secrets}, occurrences=window.occurrences.copy()
         )
         checking.step, checking.deadline = window.depth + 1, time.monotonic() + CHECKS_SECONDS
+        checking.waiting = self._request.waiting
         self._log_reply(reply)
         calls = await self._plan(checking, reply)
         self._window.secrets, found = checking.secrets, checking.secrets - self._window.secrets
         self._work.hide(found)
         message = replies.sendable(reply.message, calls, keep_arguments=not replies.blanket_refusal(reply, True))
         last_step, _ = await self._save(message, secrets=sorted(found), repeatable=checking.repeatable)
-        return Proposed(last_step=last_step, calls=calls, **dict(billed))
+        return Proposed(last_step=last_step, calls=calls, **{**dict(billed), "said": self._said})
 
     async def _load(self) -> None:
         request = self._request
@@ -143,6 +145,13 @@ class _Step:
         tools = [runtime.tools[name].schema for name in self._own_tools]
         if self._request.offered is not None and usual_tools(agent) > 1:
             tools.insert(0, runtime.built_ins["search_tools"].schema)
+        # From the first step where that can be foreseen, since a new tool costs the prompt's cached start.
+        if (
+            self._request.may_wait
+            and (runtime.has_waits or self._window.has_waited)
+            and WITHDRAW_TOOL not in runtime.tools
+        ):
+            tools.insert(0, runtime.built_ins[WITHDRAW_TOOL].schema)
         if self._window.has_handles:
             tools.append(runtime.built_ins["read_result"].schema)
         forced = None if choice in ("auto", "none", "required") else choice
@@ -172,7 +181,10 @@ class _Step:
 
     async def _ask(self) -> tuple[ModelRequest, Reply]:
         for squeezes_left in range(_SQUEEZES, -1, -1):
-            asked, self._chunks = self._model_request(), ChunkWriter(self._runtime.store, self._run.id)
+            asked, self._chunks = (
+                self._model_request(),
+                ChunkWriter(self._runtime.store, self._run.id, self._request.turn),
+            )
             is_held_back = self._window.secrets or self._runtime.agent.check_answer
             try:
                 # A secret could be split across pieces. And a server may fail only at streaming.
@@ -206,6 +218,8 @@ class _Step:
             elif raw.name == FINAL_ANSWER and self._runtime.agent.output:
                 refusal = blanket or Refusal("invalid_arguments", f"Call {FINAL_ANSWER} alone, once all else is done.")
             calls.append(await plan(checking, "proposal", raw.name, raw.arguments, refusal))
+            is_built_in = raw.name == WITHDRAW_TOOL and raw.name not in self._runtime.tools
+            calls[-1].withdraws = is_built_in and self._request.may_wait
             if settled := calls[-1].settled:
                 settled.result = abridged(settled.result)
         return calls
@@ -228,6 +242,7 @@ class _Step:
         if len(text.encode()) > INLINE_ANSWER_BYTES:
             start = text.encode()[: INLINE_ANSWER_BYTES // 2].decode(errors="ignore")
             text = f"{start}… [cut from {len(text)} characters; the audit has the whole answer]{ending}"
+        billed.said = self._said
         return Answered(last_step=last_step, answer=text, output=output, seal=seal, made_good=made_good, **dict(billed))
 
     def _log_reply(self, reply: Reply, **changes: Any) -> None:
@@ -262,6 +277,8 @@ class _Step:
         def save(connection: Connection) -> Closed | None:
             if secrets := more.get("secrets"):
                 runs.hide_in_request(connection, self._run.id, secrets)
+            if request.waiting:
+                self._said = show_to_approvers(connection, self._run.id, request.waiting, window.secrets)
             self._work.save(connection)
             if not closes:
                 return None

@@ -1,16 +1,28 @@
-"""Passing a reply's text to followers through the store, so that none of it enters Temporal's history."""
+"""Passing a reply's text to followers through the store, and to its user in a heartbeat.
 
+Neither enters Temporal's history.
+"""
+
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
+from temporalio.service import RPCError
+
+from surecall.protocol.updates import Draft
 from surecall.store import stream_chunks
 from surecall.store.database import Store, new_id
 
 _EVERY_SECONDS = 0.1
+_MOST_CHARS = 30_000
 
 
 class ChunkWriter:
-    def __init__(self, store: Store, run_id: str) -> None:
+    def __init__(self, store: Store, run_id: str, turn: int) -> None:
+        self._turn = turn
         self._store, self._run_id, self._attempt = store, run_id, new_id("d")
         self._text, self._flushed = "", 0.0
         self._sent: list[str] = []
@@ -25,7 +37,7 @@ class ChunkWriter:
     async def end_with(self, whole: str) -> None:
         """Sends what followers lack of the answer. If they got other text, a new attempt replaces that."""
         if not whole.startswith(sent := "".join(self._sent)):
-            self._attempt, sent = new_id("d"), ""
+            self._attempt, self._sent, sent = new_id("d"), [], ""
         self._text = whole[len(sent) :]
         await self._flush()
 
@@ -39,4 +51,17 @@ class ChunkWriter:
         if text:
             await self._store.write(stream_chunks.add, self._run_id, self._attempt, text)
             self._sent.append(text)
+            await self._beat()
         self._flushed = time.monotonic()
+
+    async def _beat(self) -> None:
+        """`activity.heartbeat` would send at most one a second."""
+        draft = Draft(attempt=self._attempt, text="".join(self._sent), turn=self._turn)
+        if self._turn and len(draft.text) <= _MOST_CHARS:
+            handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
+            try:
+                await handle.heartbeat(draft.model_dump(), rpc_timeout=timedelta(seconds=2))
+            except AsyncActivityCancelledError:
+                raise asyncio.CancelledError from None
+            except RPCError:
+                pass  # the answer itself brings the text

@@ -15,6 +15,7 @@ from surecall.protocol.arguments import Arguments
 from surecall.protocol.calls import ApprovalRule, Call, Grant, RequestId
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
+from surecall.protocol.messages import WaitingCall
 from surecall.protocol.payloads import ApprovalDetails
 from surecall.protocol.reasons import Reason
 from surecall.store.unit_of_work import UnitOfWork
@@ -41,6 +42,7 @@ class Checking:
     step: int = 0  # the place of the reply in its run
     deadline: float = math.inf  # for all the user's functions together, on the monotonic clock
     open_writes: list[Call] = field(default_factory=list)
+    waiting: list[WaitingCall] = field(default_factory=list)  # from earlier turns
     occurrences: Counter[str] = field(default_factory=Counter)  # of this turn's repeatable writes
     repeatable: list[str] = field(default_factory=list)
     batch: str = ""  # with the number of the item that is being checked, and the approval that its request asks for

@@ -31,6 +31,9 @@ async def _equal_writes(candidate: Candidate) -> list[Write]:
 
 
 async def refuse_what_was_refused(candidate: Candidate) -> None:
+    for each in candidate.checking.waiting if not candidate.tool.policy.repeatable else ():
+        if each.intent and each.intent == candidate.call.intent:
+            raise Refusal("duplicate", reason("same_still_waits", id=each.id))
     for write in await _equal_writes(candidate) if candidate.call.writes else ():
         if getattr(write.state, "is_rejected", False) and _is_of_this_turn(candidate, write):
             raise Refusal("rejected", reason("rejected_before"))

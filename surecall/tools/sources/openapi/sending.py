@@ -5,8 +5,10 @@ import base64
 import functools
 import json
 import time
+import uuid
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
 
@@ -18,6 +20,7 @@ from surecall._utils.retry_after import retry_after
 from surecall._utils.text import clip, dumps, structured
 from surecall.guards.secrets import scrub
 from surecall.protocol.attachments import media_type_of
+from surecall.protocol.deferred import Deferred
 from surecall.protocol.errors import OutcomeUnknown, ToolError
 from surecall.protocol.limits import HOOK_SECONDS, MAX_RESULT_BYTES
 from surecall.tools.faults import may_have_happened
@@ -153,8 +156,11 @@ def _result(response: httpx2.Response, body: bytes, operation: Operation, secret
         raise _failure(response, scrub(text[: 2 * _ERROR_CHARS], secrets))
     if len(body) > MAX_RESULT_BYTES:
         return body
+    place = scrub(response.headers.get("location", ""), secrets)
+    if response.status_code == 202 and place and response.request.method not in ("GET", "HEAD"):
+        told = f"It is accepted, and not done yet. Its state is at {place}. {scrub(text, secrets)}"
+        return Deferred(f"{clip(place, 200)}#{uuid.uuid4().hex[:8]}", timedelta(days=30), meanwhile=told.strip())
     if not text.strip():
-        place = scrub(response.headers.get("location", ""), secrets)
         return {"status": response.status_code, "location": place} if place else NO_OUTPUT
     if _is_from_elsewhere(kind, text, operation):
         raise OutcomeUnknown(f"The API answered HTTP {response.status_code}, but not with what its document promises.")
