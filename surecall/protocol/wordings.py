@@ -282,6 +282,7 @@ WORDINGS = {
     "card.unknown_outcome.no": Wording("It did not happen", "未生效"),
     "card.run_again": Wording("It did not happen: run it again", "未生效，再次执行"),
     "card.why": Wording("Why do you reject it? The assistant is told.", "拒绝的理由是什么？助手会得知。"),
+    "card.said_since": Wording("The user has since said: {text}", "用户随后又说：{text}"),
     "card.edit": Wording("Edit", "修改"),
     "card.open": Wording("Open in Surecall", "在 Surecall 中打开"),
     "card.replaced": Wording("There is a newer card for this call.", "这次调用已有更新的卡片。"),

@@ -109,6 +109,7 @@ def _summary(call: Waiting) -> Iterator[Reason]:
 def _details(call: Card) -> Iterator[Reason]:
     if call.request not in ("", call.tool, SESSION_TITLE):
         yield reason("card.request", text=_json(call.request))
+    yield from (reason("card.said_since", text=_json(text)) for text in call.said_since[-3:])
     if call.previous_preview is not None:
         yield reason("card.previous_preview", text=_json(call.previous_preview))
     if isinstance(call.preview, dict):
