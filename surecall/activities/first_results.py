@@ -25,6 +25,8 @@ def find_first(connection: Connection, request: OpenRun, workflow_id: str, agent
     first = runs.latest_of_workflow(connection, workflow_id)
     if first is None or first.id == request.run.id:
         return None
+    if request.kind == "session" and first.tenant == request.run.tenant and audit.has(connection, first.id, "erased"):
+        return None  # it has no user and no words any more
     earlier_runs.require_same_owner(connection, first, request.run, agent, request.kind)
     if request.kind == "session":
         return None

@@ -147,8 +147,8 @@ class Forgetting:
     async def _finish(self, store: TenantStore, hits: list[Hit]) -> None:
         left = Counter[str]()
         for hit in hits:
-            if not hit.run_id:
-                await store.write(erasing.erase_row, hit)
+            if not hit.run_id or hit.table is tables.writes:
+                await store.write(erasing.erase_row, hit, self.subject)
             left[hit.table.name] += await store.read(erasing.still_has, hit, self.subject)
         self._done.still_in = dict(+left)
         await store.wipe_deleted()

@@ -31,7 +31,6 @@ _PAGE = 25  # runs that are asked about at once
 class Examined:
     run: StoredRun
     finding: Finding
-    histories: list[str]  # the workflow ids that Temporal still holds: the run's, its child agents' and its undos'
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,9 @@ class Pruner:
             for examined in await asyncio.gather(*(self.examine(run, ended_before) for run in page)):
                 transact = self.store.read if self.dry_run else self.store.write
                 is_kept = examined.finding == "pruned" and not await transact(
-                    delete_run, examined.run.id, dry_run=self.dry_run, has_history=bool(examined.histories)
+                    delete_run, examined.run.id, dry_run=self.dry_run
                 )
-                yield Examined(examined.run, "in_doubt", []) if is_kept else examined
+                yield Examined(examined.run, "in_doubt") if is_kept else examined
             after = page[-1].id
 
     async def examine(self, run: StoredRun, ended_before: float) -> Examined:
@@ -61,22 +60,21 @@ class Pruner:
         for member in await self.store.read(runs.family, run.id):
             found.append(await last_execution(self.temporal, *member.execution))
             if found[-1] is None and member.status == "open" and not self.unknown_too:
-                return Examined(run, "unknown", [])
+                return Examined(run, "unknown")
         found += [await describe(self.temporal, name) for name in await self.store.read(_undo_workflow_ids, run)]
         known = [each for each in found if each]
         is_recent = any(each.close_time and each.close_time.timestamp() >= ended_before for each in known)
         finding: Finding = "open" if any(map(is_running, known)) else "recent" if is_recent else "pruned"
-        before_resume = await describe(self.temporal, run.workflow_id) if run.resumed_as else None
-        return Examined(run, finding, [each.id for each in (before_resume, *known) if each])
+        return Examined(run, finding)
 
 
-def delete_run(connection: Connection, root_id: str, *, dry_run: bool = False, has_history: bool = True) -> bool:
+def delete_run(connection: Connection, root_id: str, *, dry_run: bool = False) -> bool:
     """Returns False, and deletes nothing, if one of its writes is not settled."""
     if (found := ledger.settled_writes(connection, root_id, lock=not dry_run)) is None or dry_run:
         return found is not None
     for write in found:
         ledger.apply(connection, write.id, Prune(arguments=ledger.whole_arguments(connection, write)))
-    for run in runs.family(connection, root_id) if has_history else ():
+    for run in runs.family(connection, root_id):
         insert_new(connection, tables.pruned_runs, {"id": run.id, "agent": run.agent, "tenant": run.tenant})
     runs.delete_family(connection, root_id)
     return True

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import sqlite3
+import time
 import unicodedata
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +25,8 @@ _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计"
 _DECORATED = re.compile(
     r"(?P<sign>[-(]?)\s*(?:[A-Z]{0,3}[$€£¥₹]|[A-Z]{3} )?\s*(?P<number>.*?)\s*(?:[$€£¥₹元]|\b[A-Z]{3})?(?P<after>[-)]?)"
 )
-_DAY = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)(?!\d)")
+_DATES = ("%Y/%m/%d", "%Y年%m月%d日", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y")
+_TIME_OF_DAY = re.compile(r",? \d\d?:\d\d.*")
 _PAIRED_FIRST = ("happened", "undone", "deferred", "running", "in_doubt", "failed")
 
 
@@ -146,11 +148,16 @@ class Reconciliation:
 
     def _day(self, cell: str) -> str:
         with contextlib.suppress(ValueError):
-            if (moment := datetime.fromisoformat(cell)).tzinfo:
-                return self._as_text(moment)
-        if found := _DAY.match(cell):
-            return date(*map(int, found.groups())).isoformat()
-        raise ValueError(f"{clip(cell, 40)!r} does not tell its day from its month. Write a date such as 2027-01-31")
+            moment = datetime.fromisoformat(cell)
+            return self._as_text(moment if moment.tzinfo else moment.replace(tzinfo=self._zone))
+        days = set[str]()
+        for form in _DATES:
+            with contextlib.suppress(ValueError):
+                days.add(date(*time.strptime(_TIME_OF_DAY.sub("", cell), form)[:3]).isoformat())
+        if len(days) == 1:
+            return days.pop()
+        cause = f"could be {' or '.join(sorted(days))}" if days else "is not a date"
+        raise ValueError(f"{clip(cell, 40)!r} {cause}. Write a date such as 2027-01-31")
 
     def _keyed(self, numbered: tuple[int, _Side]) -> tuple[str, str]:
         """What has no value to match by matches nothing."""

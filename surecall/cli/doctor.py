@@ -13,7 +13,7 @@ from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
 from surecall.admin.recovering import scope_with_new_agents
 from surecall.agent import Agent
-from surecall.cli.connection import connect, serving_workers
+from surecall.cli.connection import connect, explained, serving_workers
 from surecall.cli.output import AsJson, say_json, say_table
 from surecall.console import messengers
 from surecall.console.settings import read_settings
@@ -60,7 +60,8 @@ async def doctor(
         found.append(store.location)
     if temporal and results[-1][1]:
         async with check("ledger") as found, Store() as whole:
-            found.append(await _compared(temporal, whole, [loaded.name] if loaded else []))
+            with explained():
+                found.append(await _compared(temporal, whole, [loaded.name] if loaded else []))
     if os.environ.get("SURECALL_OIDC_ISSUER", "").strip():
         async with check("sign-in") as found:
             found += [await provider.check()] if (provider := provider_of(read_settings())) else []

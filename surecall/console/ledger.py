@@ -15,7 +15,7 @@ from surecall.console.forms import zone_named
 from surecall.console.rendering import render
 from surecall.protocol.ledger import Erasure, WriteRecord, known_field
 from surecall.protocol.payloads import Incoming, Tenant
-from surecall.store import pauses, write_records
+from surecall.store import pauses, runs, write_records
 from surecall.store.inbox import CURSOR, Text
 from surecall.store.recipients import ADMIN
 from surecall.store.write_records import AMOUNT, STATES, Total, Totals
@@ -122,5 +122,6 @@ async def writes_page(visit: SignedIn, wanted: Annotated[Shown, Query()]) -> Res
                 break
     shown: dict[str, Any] = {"totals": totals, "too_many": _MOST_ADDED_UP * (count > _MOST_ADDED_UP), "states": STATES}
     shown["is_behind"] = await visit.site.all_tenants.read(pauses.for_being_behind)
+    shown["stored"] = await visit.store.read(runs.not_pruned, [each.run_id for each in found.writes])
     filters = wanted.model_dump(exclude={"after", "sum"}, exclude_defaults=True)
     return render(visit.request, "writes.html", found=found, wanted=wanted, filters=filters, **shown)

@@ -23,7 +23,7 @@ _FIELD = re.compile(r"[^\W\d]\w{0,63}")
 
 
 def only_amounts(value: Any, is_erased: Callable[[str], bool], name: str = "") -> Any:
-    """What `is_erased` goes in any case, be it a number or the name of a field."""
+    """What `is_erased` goes, be it a number or a field's name, unless it is an amount by its name."""
     if isinstance(value, list):
         return [only_amounts(item, is_erased, name) for item in value]
     if isinstance(value, dict):
@@ -33,13 +33,15 @@ def only_amounts(value: Any, is_erased: Callable[[str], bool], name: str = "") -
             )
             for place, (key, item) in enumerate(value.items(), 1)
         }
-    return value if value is None or (_is_kept(value, name) and not is_erased(str(value))) else ERASED
+    return value if value is None or _is_kept(value, name, is_erased) else ERASED
 
 
-def _is_kept(value: Any, name: str) -> bool:
+def _is_kept(value: Any, name: str, is_erased: Callable[[str], bool]) -> bool:
     if _CURRENCY.search(name) and re.fullmatch("[A-Za-z]{3}", str(value)):
         return True
     if not (number := _NUMBER.fullmatch(str(value))) or _IDENTIFIER.search(name):
         return False
     is_number = not isinstance(value, str) or bool(number["fraction"])
-    return bool(_AMOUNT.search(name)) or (is_number and abs(float(value)) < _LARGEST_UNNAMED)
+    return bool(_AMOUNT.search(name)) or (
+        is_number and abs(float(value)) < _LARGEST_UNNAMED and not is_erased(str(value))
+    )

@@ -308,7 +308,7 @@ class FreeKey(Variant):
 
 class Prune(Variant):
     arguments: dict[str, Any] | None = None  # whole, where its call has them cut
-    mentions: list[str] = []  # these go too, even from an amount or a reference
+    mentions: list[str] = []  # these go too, even from a reference
 
 
 class Recover(Variant):

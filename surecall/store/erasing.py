@@ -114,11 +114,14 @@ def still_has(connection: Connection, hit: Hit, subject: Subject) -> bool:
     return any(subject.may_be_in("\n".join(row.values())) for _, row in rows)
 
 
-def erase_row(connection: Connection, hit: Hit) -> None:
-    """For the rows that belong to no run. A limit's total goes on counting, under its hash alone."""
+def erase_row(connection: Connection, hit: Hit, subject: Subject) -> None:
+    """For the rows that outlive their run. A limit's total goes on counting, under its hash alone."""
     is_it = tuple_(*hit.table.primary_key) == hit.key
     if hit.table is tables.completions:
         deferrals.delete_unless_awaited(connection, is_it)
+    elif hit.table is tables.writes and hit.is_certain:
+        if (write := ledger.get(connection, hit.key[0])) and write.is_pruned:
+            ledger.apply(connection, write.id, Prune(mentions=[subject.text]))
     elif hit.table is tables.limit_totals:
         connection.execute(hit.table.update().where(is_it).values(per={}))
     elif hit.table is tables.freed_keys:

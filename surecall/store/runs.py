@@ -128,6 +128,10 @@ def latest_of_workflow(connection: Connection, workflow_id: str) -> StoredRun | 
     return StoredRun(*row) if row else None
 
 
+def not_pruned(connection: Connection, ids: Collection[str]) -> set[str]:
+    return set(connection.execute(select(runs.c.id).where(runs.c.id.in_(ids))).scalars())
+
+
 def family(connection: Connection, root_id: str) -> list[StoredRun]:
     """Returns a run and all its child agents' runs."""
     query = select(*COLUMNS).where(runs.c.root_id == root_id).order_by(runs.c.started_at)

@@ -196,7 +196,7 @@ limit_totals = _table(
 
 # Each run's history names the store that it was opened in. See `behind.py`.
 identity = _table("identity", "id", id=Text)
-# Runs that were pruned while Temporal still had their history, and must not be taken for lost.
+# Temporal may still have the histories of these, and they must not be taken for lost.
 pruned_runs = _table("pruned_runs", "id", id=Text, agent=Text, tenant=Label)
 
 # A batch, and its items: see `batches.py`.

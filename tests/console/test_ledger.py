@@ -79,3 +79,4 @@ async def test_an_admin_erases_within_their_tenant_and_the_run_can_still_be_read
         page = await li.get(path)
         assert page.status_code == 200 and not re.search(r"\b(eva|A1|None)\b", page.text, re.IGNORECASE), path
     assert "The audit verifies" in page.text and "erased the words" in page.text
+    assert "Undo its writes" not in (await admin.get(path)).text

@@ -129,6 +129,22 @@ async def test_it_erases_only_where_the_text_is_meant_and_says_what_it_left(bank
             await client.forget(**wrong)
 
 
+async def test_what_outlives_a_run_loses_the_text_too_and_a_session_can_begin_anew(bank, serve, store, dump):
+    client, eva = await serve(bank.agent()), unique("eva")
+    await client.complete(f"to-{eva}", {})
+    wire = await client.call_tool("wire", {"reference": f"to-{eva}"})
+    await store.write(pruning.delete_run, (await wire.wait()).run_id)
+    await client.complete("never awaited", {"to": eva})
+    session = await client.session(id := unique(), user=eva)
+    await session.call("voucher", {"text": "thanks"}, id="c1")
+    await session.close()
+    await session.wait()
+    assert (await client.forget(mentioning=eva)).still_in == {} and eva not in await dump()
+    assert [each.reference for each in await client.writes()] == ["[erased]", ""]
+    again = await client.session(id, user=eva)
+    assert (await again.call("voucher", {"text": "thanks"}, id="c1")).outcome == "ok" and bank.paid.count("thanks") == 1
+
+
 async def test_words_that_go_in_any_other_way_show_as_tampering(bank, serve, store, temporal):
     client = await serve(bank.agent())
     blanked, forged, laundered, later = ids = [

@@ -89,8 +89,8 @@ async def test_a_file_agrees_however_it_was_saved(reconcile, text):
 
 async def test_it_matches_by_an_amount_and_a_day_and_passes_over_what_was_erased(reconcile):
     by = {"match": (AMOUNT, Pair("Day", "at")), "compare": (ORDER,)}
-    text = "Amount;Day;Order\n5,00;2027/1/31;a\n6;2027-02-01T07:30:00+08:00;b"
-    assert await reconcile(text, write("A", 5), write("[erased]", 6), **by) == []
+    text = "Amount;Day;Order\n5,00;2027/1/31;a\n6;2027-02-01T07:30:00+08:00;b\n7;31.01.2027 9:05;c"
+    assert await reconcile(text, write("A", 5), write("[erased]", 6), write("C", 7), **by) == []
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ async def test_it_matches_by_an_amount_and_a_day_and_passes_over_what_was_erased
     [
         ("Order;Amount\nA;1.234", {}, "row 2, column Amount: 1.234 could be 1234 or 1.234"),
         ("Order,Amount\nA,1,234.50", {}, "row 2: it has more cells"),
-        ("Order,Day\nA,01/02/2027", {"compare": [Pair("Day", "at")]}, "does not tell its day from its month"),
+        ("Order,Day\nA,01/02/2027", {"compare": [Pair("Day", "at")]}, "could be 2027-01-02 or 2027-02-01"),
         ("Order,Sum\nA,1", {"compare": [Pair("Sum", "arguments.amuont")]}, "no write has a value in arguments.amuont"),
         ("Order,Amount" + "\nA,1" * 1001, {}, "tells one write from another"),
     ],

@@ -4,11 +4,12 @@ import asyncio
 from datetime import timedelta
 from decimal import Decimal
 
+import httpx
 import pytest
 from pydantic import SecretStr
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall import Agent, Client, Key, SurecallError, Worker, tool
+from surecall import Agent, Client, Key, SurecallError, ToolContext, Worker, tool
 from surecall.admin import keys_and_limits, verification
 from surecall.admin.pruning import Pruner
 from surecall.admin.recovering import recover
@@ -162,6 +163,34 @@ async def test_a_write_that_was_under_way_comes_back_in_doubt_with_its_key(bank,
         bank.gate.set()
         await eventually(lambda: client.writes(state="happened"))
     assert bank.paid == ["ann"]
+
+
+async def test_a_write_that_waited_for_a_verdict_comes_back_under_the_key_that_it_was_sent_with(
+    bank, worker, store, temporal, backup
+):
+    @tool(effect="write")
+    def pay(ctx: ToolContext, to: str) -> str:
+        """Pay."""
+        keys.append(ctx.idempotency_key)
+        if to == "unsure" or len(keys) == 1:
+            httpx.Response(500, request=httpx.Request("POST", "http://bank.invalid")).raise_for_status()
+        return "paid"
+
+    keys = []
+    async with worker(bank.agent(more=[pay])) as client:
+        restore = await backup()
+        again = await client.call_tool("pay", {"to": "again"})
+        await again.decide((await waiting(again)).call_id, "not_happened", by="li")
+        await again.wait()
+        await waiting(await client.call_tool("pay", {"to": "unsure"}))
+    await listed(temporal, bank.name, 1, running=1)
+    await restore()
+    await recovered(temporal, store)
+    assert [(it.state, it.idempotency_key) for it in await client.writes()] == [
+        ("happened", keys[1]),
+        ("in_doubt", keys[2]),
+    ]
+    assert keys[0] != keys[1] and [each.kind for each in await store.read(pending.oldest, 9)] == ["unknown_outcome"]
 
 
 async def test_a_key_on_a_secret_is_not_in_the_history_and_is_reported(serve, store, temporal, backup):

@@ -101,8 +101,16 @@ async def test_pruning_leaves_the_accounts_and_no_words(bank, serve, store):
 
 
 def test_amounts_are_told_from_other_numbers():
-    kept = {"amount": "12", "totalCents": 123456789, "金额": 8, "rate": "0.5", "days": 3, "currency": "EUR", "x": None}
+    kept = {
+        "amount": "4711",
+        "totalCents": 123456789,
+        "金额": 8,
+        "rate": "0.5",
+        "days": 3,
+        "currency": "EUR",
+        "x": None,
+    }
     gone = {"phone": 5551234, "customerId": 7, "zip": "10115", "born": 19900101, "订单号": 7, "note": "5", "paid": True}
-    gone |= {"account_number": 12, "lat": 52.5, "currency_note": "ask eva", "fee": 4711}
+    gone |= {"account_number": 12, "lat": 52.5, "currency_note": "ask eva", "other": 4711}
     erased = only_amounts({**kept, "lines": [gone], "shares": {"eva@example.com": 1}}, lambda text: text == "4711")
     assert erased == {**kept, "lines": [dict.fromkeys(gone, "[erased]")], "shares": {"[erased] 1": 1}}
