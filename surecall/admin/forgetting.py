@@ -103,11 +103,11 @@ class Forgetting:
             await Pruner(self.temporal, store, unknown_too=self.unknown_too).examine(run, math.inf),
             self._done,
         )
-        found = await store.read(ledger.settled_writes, run.id, lock=False)
-        if examined.finding != "pruned" or found is None:
+        settled = await store.read(ledger.settled_writes, run.id, lock=False)
+        if examined.finding != "pruned" or settled is None:
             {"open": done.open, "unknown": done.unknown}.get(examined.finding, done.in_doubt).append(run.workflow_id)
             return
-        members = await store.read(runs.family, run.id)
+        found, members = list(settled), await store.read(runs.family, run.id)
         names = {name for each in found for name in (each.call.id, f"{run.tenant}:{each.attempt.reference}")}
         names |= {each.id for each in members} | await store.read(_references, run)
         places = {each.place for each in others if each.names & names} | await store.read(_places, run.id)

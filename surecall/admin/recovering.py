@@ -1,6 +1,7 @@
 """Entering in a store that is behind what Temporal's histories know of its lost runs and writes."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -90,8 +91,9 @@ async def _suspects(temporal: Client, store: Store, scope: Scope, trusted_until:
     async for execution in histories.executions(temporal, scope.agents, [*RUNS, *SEQUELS]):
         (ended if 0 < execution.closed_at < trusted_until else found).append(execution)
         if len(ended) == _AT_ONCE:
-            found, ended = found + await store.read(behind.not_recorded, ended), []
-    return sorted(found + await store.read(behind.not_recorded, ended))
+            found += itertools.chain(*await store.read(behind.not_recorded, ended))
+            ended.clear()
+    return sorted(itertools.chain(found, *await store.read(behind.not_recorded, ended)))
 
 
 async def _pause_if_behind(

@@ -49,7 +49,11 @@ class Actor:
         if self.person.all_tenants:
             return found
         own = [each for each in found if each.tenant == self.person.tenant]
-        return own + [Pause(each.agent, each.tool, at=each.at) for each in found if each.tenant is None]
+        return own + [
+            Pause(each.agent, each.tool, operator=pauses.BEHIND if each.operator == pauses.BEHIND else "", at=each.at)
+            for each in found
+            if each.tenant is None
+        ]
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,7 @@ async def forget(visit: SignedIn, wanted: Forget, wait: Wait = 45) -> Erasure:
     person, subject = visit.person, subject_of(wanted.user, wanted.mentioning)
     if (tenant := wanted.tenant or person.tenant) != person.tenant and not person.all_tenants:
         raise HTTPException(403, OTHER_TENANT)
-    store = visit.site.all_tenants.within(tenant)
+    store = visit.store.within(tenant)
     return await Forgetting(visit.site.temporal, store, subject, person.name, wanted.dry_run, wait=wait).run()
 
 
@@ -121,7 +121,7 @@ async def writes_page(visit: SignedIn, wanted: Annotated[Shown, Query()]) -> Res
             if (count := count + len(page)) > _MOST_ADDED_UP:
                 break
     shown: dict[str, Any] = {"totals": totals, "too_many": _MOST_ADDED_UP * (count > _MOST_ADDED_UP), "states": STATES}
-    shown["is_behind"] = await visit.site.all_tenants.read(pauses.for_being_behind)
+    shown["is_behind"] = any(each.operator == pauses.BEHIND for each in await visit.pauses())
     shown["stored"] = await visit.store.read(runs.not_pruned, [each.run_id for each in found.writes])
     filters = wanted.model_dump(exclude={"after", "sum"}, exclude_defaults=True)
     return render(visit.request, "writes.html", found=found, wanted=wanted, filters=filters, **shown)

@@ -30,7 +30,8 @@ T = TypeVar("T")
 CURE = "If it is the wrong store, mend SURECALL_DATABASE_URL. If it was restored, run `surecall recover`"
 _LISTED = 1000  # of the runs that ended last
 _READ = 8  # histories, of each sort
-_CHECK_SECONDS = 10  # within a tool activity's slack
+_WAIT_SECONDS = 8  # for a check, within a tool activity's slack
+_CHECK_SECONDS = 180
 _PAUSE_SECONDS = 5
 _RECHECK_SECONDS = 300
 
@@ -66,8 +67,11 @@ def is_in_use(connection: Connection) -> bool:
     return any(connection.execute(select(each.c.id).limit(1)).first() for each in (tables.identity, tables.runs))
 
 
-async def compare(temporal: Client, store: Store, scope: Scope) -> Comparison:
-    """Looks for Temporal's latest runs in the store. It makes two listings, and reads a few histories."""
+async def compare(temporal: Client, store: Store, scope: Scope, *, is_routine: bool = False) -> Comparison:
+    """Looks for Temporal's latest runs in the store. It makes two listings, and reads a few histories.
+
+    A routine check, of a database that is still the same, reads only those of runs that the store has never heard of.
+    """
 
     async def latest(which: str, most: int) -> list[Execution]:
         return [each async for each in histories.executions(temporal, scope.agents, [*RUNS, *SEQUELS], which, most)]
@@ -78,8 +82,9 @@ async def compare(temporal: Client, store: Store, scope: Scope) -> Comparison:
         latest("ExecutionStatus = 'Running'", _READ), latest("ExecutionStatus != 'Running'", _LISTED)
     )
     found = Comparison(len(running) + len(ended))
-    unexplained = await store.read(not_recorded, ended)
-    for execution in dict.fromkeys([*unexplained[:_READ], *ended[:_READ], *running]):
+    strangers, unended = await store.read(not_recorded, [*running, *ended])
+    more = [] if is_routine else [*running, *unended[: len(running) + _READ], *ended[:_READ]]
+    for execution in dict.fromkeys([*strangers[: 2 * _READ], *more]):
         if history := await read_history(temporal, execution, found.unreadable):
             found.lacks = await store.read(shortfall, history, scope)
             if found.lacks:
@@ -98,14 +103,16 @@ async def read_history(temporal: Client, execution: Execution, unreadable: list[
     return None
 
 
-def not_recorded(connection: Connection, ended: Sequence[Execution]) -> list[Execution]:
-    """Those whose end the store does not have. First come the runs that it has never heard of."""
+def not_recorded(connection: Connection, listed: Sequence[Execution]) -> tuple[list[Execution], list[Execution]]:
+    """Those whose end the store does not have: the runs that it has never heard of, and the others."""
     stored = select(tables.runs.c.workflow_id, tables.runs.c.closed_by)
-    rows = connection.execute(stored.where(tables.runs.c.workflow_id.in_([each.workflow_id for each in ended]))).all()
-    pruned = select(tables.pruned_runs.c.id).where(tables.pruned_runs.c.id.in_([each.id for each in ended]))
+    rows = connection.execute(stored.where(tables.runs.c.workflow_id.in_([each.workflow_id for each in listed]))).all()
+    pruned = select(tables.pruned_runs.c.id).where(tables.pruned_runs.c.id.in_([each.id for each in listed]))
     explained, names = {*connection.execute(pruned).scalars(), *(row[1] for row in rows)}, {row[0] for row in rows}
-    left = (each for each in ended if each.id not in explained)
-    return sorted(left, key=lambda each: each.workflow_id in names or each.type in SEQUELS)
+    strangers, others = list[Execution](), list[Execution]()
+    for each in (each for each in listed if each.id not in explained):
+        (others if each.workflow_id in names or each.type in SEQUELS else strangers).append(each)
+    return strangers, others
 
 
 def length_of(connection: Connection, run_id: str) -> int | None:
@@ -159,7 +166,8 @@ class Guard:
         self._store, self._temporal, self._served = store, temporal, served
         self.store_id = ""  # for the histories of new runs. Empty while it is behind, so that they alarm no other store
         self._cleared = self._seen = ""  # generations: for writes, and as last compared
-        self._compared_at, self._lock, self._was_failing = -math.inf, asyncio.Lock(), False
+        self._compared_at, self._was_failing = -math.inf, False
+        self._checking: asyncio.Task[None] | None = None
 
     async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """A transaction that runs only in a database that has been compared."""
@@ -176,20 +184,29 @@ class Guard:
         return await self._store.write(guarded)
 
     async def check(self, *, for_a_write: bool = False) -> None:
-        """If it cannot compare, it says so in the log, and writes wait."""
+        """A check that takes long goes on by itself. Until one has succeeded, writes wait."""
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(self._try_to_check(for_a_write))
+        await asyncio.wait([self._checking], timeout=_WAIT_SECONDS)
+
+    async def run_forever(self) -> None:
         try:
-            async with asyncio.timeout(_CHECK_SECONDS), self._lock:
+            while True:
+                await asyncio.sleep(_PAUSE_SECONDS)
+                await self.check()
+        finally:
+            if self._checking:
+                self._checking.cancel()
+
+    async def _try_to_check(self, for_a_write: bool) -> None:
+        try:
+            async with asyncio.timeout(_CHECK_SECONDS):
                 await self._check(for_a_write)
             self._was_failing = False
         except Exception as error:  # Temporal or the database is away
             if not self._was_failing:
                 _log.warning("The store cannot be compared with Temporal just now: %r", error)
             self._was_failing = True
-
-    async def run_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            await self.check()
 
     async def _check(self, for_a_write: bool) -> None:
         assert self._temporal is not None
@@ -200,7 +217,9 @@ class Guard:
             return
         found, id = Comparison(1, lacks), id or await self._store.write(_new_identity)
         try:
-            found = found if lacks else await compare(self._temporal, self._store, await self._scope())
+            if not lacks:
+                scope = await self._store.read(scope_of, self._served)
+                found = await compare(self._temporal, self._store, scope, is_routine=current == self._cleared)
         except RPCError as error:
             if error.status != RPCStatusCode.UNIMPLEMENTED:  # Temporal's time-skipping test server lists nothing
                 raise
@@ -210,9 +229,6 @@ class Guard:
         self.store_id, self._seen, self._compared_at = "" if found.lacks else id, current, time.monotonic()
         if found.listed or for_a_write:  # two hosts that start before the first run both find nothing amiss
             self._cleared = current
-
-    async def _scope(self) -> Scope:
-        return await self._store.read(scope_of, self._served)
 
 
 def _state(connection: Connection) -> tuple[str, str, list[pauses.Pause]]:

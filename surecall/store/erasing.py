@@ -18,7 +18,19 @@ from surecall.protocol.payloads import Seal
 from surecall.store import deferrals, journal, ledger, recipients, runs, tables
 from surecall.store.tenants import TenantStore
 
-_WORDS = {"user", "workflow_id", "request", "context", "text", "note", "arguments", "body", "words", "reference"}
+_WORDS = {
+    "user",
+    "workflow_id",
+    "request",
+    "context",
+    "text",
+    "note",
+    "arguments",
+    "body",
+    "words",
+    "reference",
+    "shown",
+}
 _SEARCHED = [
     table
     for table in tables.metadata.sorted_tables
@@ -134,11 +146,10 @@ def erase_run(
     """Returns the new seal of the run and of each child. If a write is not settled, it changes nothing."""
     if (found := ledger.settled_writes(connection, root_id)) is None:
         return None
-    # The items of a batch have nothing to do with each other, unlike the writes of a conversation.
-    spared, is_batch = set[str](), sum(each.call.direct for each in found) > 1
+    spared = set[str]()
     for write in found:
         arguments = ledger.whole_arguments(connection, write)
-        if is_batch and not subject.is_in_write(write, arguments):
+        if write.call.item and not subject.is_in_write(write, arguments):  # a batch's other items are not about them
             spared.add(write.call.stored)
             continue
         ledger.apply(connection, write.id, Prune(arguments=arguments, mentions=[subject.text]))

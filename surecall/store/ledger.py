@@ -1,7 +1,7 @@
 """The ledger of writes. `apply` is the only function that changes one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -224,10 +224,10 @@ def oldest_unsettled(connection: Connection) -> float:
     return connection.execute(query).scalar() or math.inf
 
 
-def settled_writes(connection: Connection, root_id: str, *, lock: bool = True) -> list[Write] | None:
-    """All the writes of a run, or None if one of them is not settled."""
+def settled_writes(connection: Connection, root_id: str, *, lock: bool = True) -> Iterator[Write] | None:
+    """All the writes of a run, or None if one of them is not settled. Each is parsed only when its turn comes."""
     query = select(writes.c.state, writes.c.body).where(writes.c.root_id == root_id).order_by(writes.c.id)
     found = connection.execute(query.with_for_update() if lock else query).all()
     return (
-        None if any(row.state in UNSETTLED for row in found) else [Write.model_validate_json(it.body) for it in found]
+        None if any(row.state in UNSETTLED for row in found) else (Write.model_validate_json(it.body) for it in found)
     )

@@ -187,10 +187,10 @@ def delete_words(connection: Connection, root_id: str, spared: Collection[str] =
     """Deletes what a run has beside its row, its journal and its recipients, but for the `spared` artifacts."""
     deferrals.delete_of_family(connection, root_id)
     members = select(runs.c.id).where(runs.c.root_id == root_id)
-    for table in (tables.entries, tables.artifacts, tables.pending, tables.drafts, tables.followers):
-        others = [table.c.id.not_in(spared)] if table is tables.artifacts else []
-        connection.execute(table.delete().where(table.c.run_id.in_(members), *others))
-    for table in (tables.batches, tables.batch_items):
+    stored = connection.execute(select(tables.artifacts.c.id).where(tables.artifacts.c.run_id.in_(members))).scalars()
+    if doomed := [{"doomed": id} for id in stored if id not in spared]:
+        connection.execute(tables.artifacts.delete().where(tables.artifacts.c.id == bindparam("doomed")), doomed)
+    for table in (tables.entries, tables.pending, tables.drafts, tables.followers, tables.batches, tables.batch_items):
         connection.execute(table.delete().where(table.c.run_id.in_(members)))
     connection.execute(runs.update().where(runs.c.root_id == root_id).values(is_indexed=False))  # waits for an indexer
     for table in (tables.messages, tables.search, tables.calls):

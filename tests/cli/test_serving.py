@@ -100,7 +100,14 @@ async def test_no_worker_and_no_run_left_for_a_later_one(place, temporal):
 
 async def test_doctor(shop, place):
     checks = (await shop.run("doctor", "shop:agent", "--json")).json
-    assert {check["check"] for check in checks if check["ok"]} == {"agent", "temporal", "store", "model", "worker"}
+    assert {check["check"] for check in checks if check["ok"]} == {
+        "agent",
+        "temporal",
+        "store",
+        "ledger",
+        "model",
+        "worker",
+    }
     sick = await place.run("doctor", "shop:agent", code=1, OPENAI_API_KEY=None, OPENAI_BASE_URL=None)
     model, worker = [line for line in sick.out.splitlines() if line.startswith("FAILED")]
     assert "OPENAI_API_KEY" in model and "surecall worker" in worker

@@ -145,6 +145,18 @@ async def test_what_outlives_a_run_loses_the_text_too_and_a_session_can_begin_an
     assert (await again.call("voucher", {"text": "thanks"}, id="c1")).outcome == "ok" and bank.paid.count("thanks") == 1
 
 
+async def test_the_other_items_of_a_batch_keep_their_words_and_can_be_undone(bank, serve, dump):
+    client, eva = await serve(bank.agent()), unique("eva")
+    items = [{"customer": name, "amount": 1, "note": "n" * 20_000} for name in (eva, "bob")]
+    await (batch := await client.call_many("credit", items, user="ops")).wait()
+    assert (await client.forget(user=eva)).deleted == [batch.id] and eva not in await dump()
+    assert sorted((it.arguments["customer"], len(it.arguments["note"])) for it in await client.writes()) == [
+        ("[erased]", 8),
+        ("bob", 20_000),
+    ]
+    assert len((await (await client.undo(batch.id)).wait()).not_undone) == 1 and bank.paid[2:] == ["undo bob"]
+
+
 async def test_words_that_go_in_any_other_way_show_as_tampering(bank, serve, store, temporal):
     client = await serve(bank.agent())
     blanked, forged, laundered, later = ids = [

@@ -193,6 +193,17 @@ async def test_a_write_that_waited_for_a_verdict_comes_back_under_the_key_that_i
     assert keys[0] != keys[1] and [each.kind for each in await store.read(pending.oldest, 9)] == ["unknown_outcome"]
 
 
+async def test_the_items_of_a_lost_batch_come_back(bank, serve, store, temporal, backup):
+    client, items = await serve(bank.agent()), [{"customer": name, "amount": 1} for name in "abc"]
+    restore = await backup()
+    await (await client.call_many("credit", items[:2])).wait()
+    await listed(temporal, bank.name, 1)
+    await restore()
+    assert (await (await client.call_tool("credit", items[0])).wait()).calls[0].outcome == "paused"
+    assert len((await recovered(temporal, store)).writes) == 2
+    assert (await (await client.call_many("credit", items)).wait()).counts == {"duplicate": 2, "ok": 1}
+
+
 async def test_a_key_on_a_secret_is_not_in_the_history_and_is_reported(serve, store, temporal, backup):
     @tool(effect="write", key=Key("card"))
     def charge(card: SecretStr) -> str:
@@ -277,6 +288,17 @@ async def test_no_write_starts_while_the_store_cannot_be_compared(bank, serve, m
         await eventually(lambda: len(asked) > 4)
         assert bank.paid == []
     assert outcomes(await run.wait()) == ["ok"]
+
+
+async def test_a_check_that_outlasts_an_attempt_still_ends(bank, serve, monkeypatch):
+    async def slowly(*arguments, **options):
+        await asyncio.sleep(0.3)
+        return await compare(*arguments, **options)
+
+    compare = behind.compare
+    monkeypatch.setattr(behind, "compare", slowly)
+    monkeypatch.setattr(behind, "_WAIT_SECONDS", 0.01)
+    assert await called(await serve(bank.agent()), "credit", customer="ann", amount=1) == "ok"
 
 
 async def test_later_writes_ask_temporal_nothing(bank, serve, temporal, monkeypatch):

@@ -110,7 +110,8 @@ async def list_in_history(candidate: Candidate) -> None:
     for each in sorted(candidate.reservations, key=lambda each: each.kind != "limit"):
         paths = {"key": key.parameters if key else (), "limit": each.per}.get(each.kind, stored.input)
         is_public = not stored.secrets or all(value_at(stored.masked, it) == value_at(stored.input, it) for it in paths)
-        listed = each.model_dump(mode="json", exclude_defaults=True, exclude={"approval", "ignores"})
+        unneeded = {"approval", "ignores", *(["per"] if each.kind == "key" else [])}
+        listed = each.model_dump(mode="json", exclude_defaults=True, exclude=unneeded)
         if is_public and (room := room - size(listed)) >= 0:
             call.reserves.append(listed)
         elif each.kind != "lock":
