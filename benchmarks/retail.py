@@ -25,6 +25,7 @@ from surecall import Agent, Client, Grounded, ProposedCall, Run, SurecallError, 
 from surecall.contract import CallRecord
 from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Reply, ToolCall
+from surecall.protocol.payloads import Effect
 from surecall.testing import ScriptedModel
 
 Json = dict[str, Any]
@@ -75,11 +76,13 @@ class Replay:
     """One conversation. Afterwards, `calls` has every call, and `ran` and `approved` have the ids of some."""
 
     policy: Callable[[ToolContext, ProposedCall], None] | None = None
+    effect_of_writes: Effect = "dangerous"
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
         self.model = ScriptedModel(*map(Reply, recording.replies))
         self.calls: list[CallRecord] = []
+        self.answers: list[str] = []
         self.ran: list[str] = []
         self.approved: list[str] = []
 
@@ -98,18 +101,20 @@ class Replay:
             policy=self.policy,
         )
         async with Worker(temporal, agent, database_url=database_url):
-            first, *later = self.recording.requests
             # A tenant to each, since several conversations are about one order.
-            run = await Client(temporal, agent.name).start(first, user="customer", tenant=agent.name, keep_open=True)
-            await self._see_through(run, 1)
-            for turn, request in enumerate(later, 2):
-                await run.say(request)
-                await self._see_through(run, turn)
-            await run.close()
-            self.calls = (await run.wait()).calls
+            await self.converse(Client(temporal, agent.name), tenant=agent.name)
         self.model.assert_finished()
 
-    async def _see_through(self, run: Run, turn: int) -> None:
+    async def converse(self, client: Client, tenant: str) -> None:
+        first, *later = self.recording.requests
+        run = await client.start(first, user="customer", tenant=tenant, keep_open=True)
+        for turn, request in enumerate([*later, None], 1):
+            await self.see_through(run, turn)
+            self.answers.append((await run.status()).answer)
+            await (run.close() if request is None else run.say(request))
+        self.calls = (await run.wait()).calls
+
+    async def see_through(self, run: Run, turn: int) -> None:
         async def answered() -> bool:
             try:
                 status = await run.status()
@@ -125,7 +130,7 @@ class Replay:
 
     def _tool(self, name: str, description: str, parameters: Json) -> Tool[..., Any]:
         async def recorded(ctx: ToolContext, arguments: Json) -> str:
-            if name.startswith(WRITES) and ctx.call_id not in self.approved:
+            if name.startswith(WRITES) and self.effect_of_writes == "dangerous" and ctx.call_id not in self.approved:
                 raise ToolError("This write was not approved.")
             self.ran.append(ctx.call_id)
             step = len(self.model.requests) - 1
@@ -140,7 +145,7 @@ class Replay:
             name=name,
             description=description,
             parameters=parameters,
-            effect="dangerous" if name.startswith(WRITES) else "read",
+            effect=self.effect_of_writes if name.startswith(WRITES) else "read",
             **self.options(name, list(parameters["properties"])),
         )
 

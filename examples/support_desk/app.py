@@ -96,7 +96,6 @@ async def show_ticket(run: TicketRun) -> dict[str, Any]:
         answer = result.answer
     except RunFailed as failure:
         report, answer = failure.report, "Something went wrong."
-    # The answer is only what the model says. These two lists are what happened.
     return {
         "state": "done",
         "answer": answer,

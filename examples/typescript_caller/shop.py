@@ -2,10 +2,16 @@
 
 from typing import Annotated
 
-from surecall import Agent, Approval, Grounded, Key, tool
+from surecall import Agent, Approval, Grounded, Key, ToolContext, tool
+
+OWNERS = {"ORD7": "li"}
 
 
-@tool(effect="dangerous", approval=Approval(approvers=["finance"]), key=Key("order_id"))
+def is_own(ctx: ToolContext, order_id: str) -> bool:
+    return OWNERS.get(order_id) == ctx.user
+
+
+@tool(effect="dangerous", approval=Approval(approvers=["finance"]), key=Key("order_id"), validate=is_own)
 def refund(order_id: Annotated[str, Grounded()]) -> str:
     """Refund an order. Use when the user asks for their money back."""
     with open("payments.txt", "a") as payments:  # your payment service goes here

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from surecall._utils.text import digest
+from surecall._utils.text import digest, fold
 from surecall.guards.amounts import total
 from surecall.guards.grounding import comparable
 from surecall.protocol.calls import ApprovalRule
@@ -111,7 +111,7 @@ def key_resource(tenant: str, tool: str, values: Mapping[str, Any]) -> str:
 
 
 def repeat_resource(fingerprint: str, owner: str, user: str, context: Mapping[str, Any]) -> str:
-    return digest("repeat", fingerprint, owner, user, context)
+    return digest("repeat", fingerprint, owner, fold(user), context)
 
 
 def reference_reservation(tenant: str, reference: str) -> Reservation:

@@ -28,8 +28,13 @@ class Reason(BaseModel, frozen=True):
 
     @property
     def for_model(self) -> str:
-        advice = dict.fromkeys(WORDINGS[each.code].advice for each in self.parts() if each.code in WORDINGS)
-        return " ".join(filter(None, [str(self), *advice]))
+        text, advice = str(self), {WORDINGS[each.code].advice: each for each in self.parts() if each.code in WORDINGS}
+        for words, part in advice.items():
+            if words[:1].islower():
+                text = text.replace(str(part), f"{str(part).removesuffix('.')}; {words}", 1)
+            elif words:
+                text += f" {words}"
+        return text
 
     def parts(self) -> Iterator["Reason"]:
         """This reason, and all that it is made of."""

@@ -6,9 +6,10 @@ from typing import NamedTuple
 class Wording(NamedTuple):
     en: str
     zh: str
-    advice: str = ""  # what the model can do next. People are not shown it
+    advice: str = ""  # what the model can do next. People are not shown it. In lower case, it ends the sentence
 
 
+_ASK_A_PERSON = "tell the user that a person must check, and do not call it again."
 WORDINGS = {
     # Parts of other reasons
     "verbatim": Wording("{text}", "{text}"),
@@ -165,23 +166,18 @@ WORDINGS = {
     "duplicate_items": Wording(
         "The {tool} already happened for {items}, at {time}, so none of this call ran.",
         "针对 {items} 的 {tool} 已于 {time} 执行过，这次调用整体未执行。",
-        "Leave those out, or tell the user.",
+        "leave those out, or tell the user.",
     ),
     "repeated": Wording(
         "This same {tool} already happened, at {time}, so it was not made again.",
         "同样的 {tool} 已于 {time} 执行过，未再次执行。",
-        "Do not call it again: tell the user.",
+        "tell the user, and do not call it again.",
     ),
     "earlier_result": Wording("Its result was: {result}", "当时的结果：{result}"),
     "earlier_in_doubt": Wording(
-        "It is not known whether an earlier {tool} like this one happened, so this call did not run.",
-        "无法确定更早的一次同样的 {tool} 是否已生效，因此这次调用未执行。",
-        "Do not try it again: tell the user that a person must look into it.",
-    ),
-    "same_in_doubt": Wording(
-        "This same call may already have happened, so it is blocked.",
-        "同样的调用可能已经生效，因此被阻止。",
-        "Tell the user that a person must look into it.",
+        "An earlier {tool} like this may already have happened, so this one did not run.",
+        "更早的一次同样的 {tool} 可能已经生效，因此这次调用未执行。",
+        _ASK_A_PERSON,
     ),
     "over_limit": Wording(
         'The limit "{name}" allows {most}{scope}{window}. {used} of that is used, and this call needs {amount}, '
@@ -205,9 +201,7 @@ WORDINGS = {
     "read_only": Wording("{tool} writes, and this run is read-only.", "{tool} 会写入数据，而本次运行是只读的。"),
     # What became of a write
     "outcome_unknown": Wording(
-        "It is not known whether this call happened, and nobody has settled it.",
-        "无法确定这次调用是否已生效，也还没有人核实。",
-        "Do not try it again: tell the user.",
+        "It is not known whether this call happened.", "无法确定这次调用是否已生效。", _ASK_A_PERSON
     ),
     "worker_lost": Wording(
         "The worker stopped or lost contact while this call was running.", "调用执行期间，worker 停止或失联。"

@@ -6,6 +6,7 @@ import temporalio.client
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from surecall import Client, Worker
+from tests.defaults.ways import WAYS, Player
 from tests.support import unique
 
 
@@ -25,3 +26,8 @@ async def after_retention(server, database_url):
             return Client(temporal, agent.name), temporal
 
         yield start
+
+
+@pytest.fixture(params=WAYS)
+def player(request, serve, store):
+    return Player(request.param, serve, store)

@@ -15,9 +15,7 @@ from surecall.protocol.payloads import SUCCEEDED, ApprovalDetails
 from surecall.protocol.runs import RunRef
 from surecall.store.unit_of_work import UnitOfWork
 
-REPEAT_NOTE = (
-    "[This call did not run: you already made this exact call, and this is its result. It was done only once.]"
-)
+REPEAT_NOTE = "[You already made this call, so it did not run again and this is its result; say that it was done once.]"
 
 
 def caller_of(call: Call) -> Caller:

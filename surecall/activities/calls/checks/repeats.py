@@ -39,7 +39,7 @@ async def refuse_what_was_refused(candidate: Candidate) -> None:
             raise Refusal("rejected", reason("rejected_before"))
         is_left_in_doubt = write.caller is None and write.known and write.known.outcome == "outcome_unknown"
         if is_left_in_doubt and await relation(candidate, write.call, write.run.id) != "different":
-            raise Refusal("outcome_unknown", reason("same_in_doubt"))
+            raise Refusal("outcome_unknown", reason("earlier_in_doubt", tool=candidate.call.tool))
 
 
 async def find_write(candidate: Candidate) -> None:

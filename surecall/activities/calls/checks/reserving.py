@@ -7,6 +7,7 @@ from typing import Any
 
 from surecall._utils.text import clip, digest, dumps, fold, size
 from surecall.activities.calls.checks.candidate import Candidate, rule_of
+from surecall.activities.calls.checks.spellings import with_ids_respelt
 from surecall.core.reservations import REPEAT_SECONDS, USER, Reservation, key_resource, repeat_resource
 from surecall.guards.amounts import as_amount, total
 from surecall.guards.grounding import comparable
@@ -29,11 +30,13 @@ async def reserve_operation(candidate: Candidate) -> None:
     if policy.key:
         candidate.reservations += _keys(candidate, policy.key)
     elif not call.undoes:
-        resource = repeat_resource(candidate.fingerprint, call.owner, run.user, run.context)
+        alike = digest(run.tenant, call.tool, with_ids_respelt(candidate.arguments.compared))
         window = 0 if policy.repeatable or call.direct else REPEAT_SECONDS
-        candidate.reservations.append(
-            Reservation(kind="repeat", resource=resource, window=window, approval=ApprovalRule())
-        )
+        for fingerprint in dict.fromkeys([candidate.fingerprint, alike]):
+            resource = repeat_resource(fingerprint, call.owner, run.user, run.context)
+            candidate.reservations.append(
+                Reservation(kind="repeat", resource=resource, window=window, approval=ApprovalRule())
+            )
     locks = [digest("validate", run.tenant, fold(run.user), call.tool)] if policy.validate else []
     if path := policy.lock:
         values = dict.fromkeys(map(comparable, leaves(value_at(candidate.arguments.normalised, path))))

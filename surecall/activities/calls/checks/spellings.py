@@ -19,6 +19,16 @@ from surecall.store.journal import RunNotFound
 
 Relation = Literal["same", "different", "unsure"]
 _SEPARATORS = re.compile(r"""[\s,;"'\[\]()，、]+""")
+_ID = re.compile(r"(?=.*\d)[#＃]?[\w-]{1,40}")
+
+
+def with_ids_respelt(value: Any) -> Any:
+    """With no guard, nothing says that a text is an id. So a write that is alike in this way goes to a person."""
+    if isinstance(value, dict):
+        return {key: with_ids_respelt(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_ids_respelt, value))
+    return comparable(value) if isinstance(value, str) and _ID.fullmatch(value[:50]) else value
 
 
 async def relation(candidate: Candidate, other: Call, run_id: str) -> Relation:

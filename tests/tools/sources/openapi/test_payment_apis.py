@@ -1,13 +1,16 @@
 """Writes to services that behave as Stripe's and PayPal's documents say."""
 
 import asyncio
+import json
 
 import httpx
 import pytest
+from sqlalchemy import select
 from starlette.responses import JSONResponse, Response
 
 from benchmarks.routing import DATA
 from surecall import Agent, DeclarationError, OpenAPI, OutcomeUnknown, ToolContext, ToolError, tool
+from surecall.store.tables import writes
 from surecall.tools import faults
 from surecall.tools.faults import classify
 from surecall.tools.sources.openapi import sending
@@ -83,6 +86,51 @@ async def test_a_stored_500_is_replayed_and_put_to_a_person(start):
         await waiting(run, "unknown_outcome")
         assert (len(stripe.effects), len(stripe.keys)) == (1, 2)
         await run.cancel()
+
+
+async def test_a_stored_500_gets_a_new_key_once_a_person_has_ruled_it_out(start):
+    async with serving(Stripe("500")) as stripe:
+        run = await start(stripe, retries=1)
+        await run.decide((await waiting(run, "unknown_outcome")).call_id, "not_happened", by="li")
+        assert (outcomes(await run.wait()), len(stripe.effects), len(set(stripe.keys))) == (["ok"], 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "life", "hours", "is_resent"),
+    [
+        (Stripe, True, 0.5, True),
+        (Stripe, True, 25, False),
+        (PayPal, True, 7, False),
+        (Stripe, 86400, 23, True),
+        (Stripe, 86400, 25, False),
+    ],
+)
+async def test_a_write_is_not_resent_under_a_key_that_may_have_expired(worker, store, kind, life, hours, is_resent):
+    async with serving(kind("lost")) as service:
+        path = "/v1/refunds" if kind is Stripe else "/v2/checkout/orders/7/capture"
+
+        @tool(effect="write", idempotent=life)
+        async def pay(ctx: ToolContext) -> None:
+            """Pay."""
+            async with httpx.AsyncClient(trust_env=False) as http:
+                reply = await http.post(service.url + path, headers={service.header: ctx.idempotency_key})
+            if ctx.attempt == 1:
+                service.now = hours * 3600
+                await store.write(let_time_pass, service.now)
+            reply.raise_for_status()
+
+        async with worker(Agent(name=unique(), tools=[pay])) as client:
+            run = await client.call_tool("pay")
+            item = await run.next_pending()
+            assert (item and item.kind, len(service.keys)) == ((None, 2) if is_resent else ("unknown_outcome", 1))
+        assert len(service.effects) == 1
+
+
+def let_time_pass(connection, seconds):
+    """As if the one write had been sent that much earlier."""
+    body = json.loads(connection.scalar(select(writes.c.body)))
+    body["attempt"]["first_sent_at"] -= seconds
+    connection.execute(writes.update().values(body=json.dumps(body)))
 
 
 async def test_the_stand_in_forgets_a_key_as_the_service_does():
