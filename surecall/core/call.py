@@ -654,6 +654,8 @@ def _edit_checked(progress: Progress, event: EditChecked, context: Context) -> S
     is_changed, others = checked.digest != progress.call.digest, waits.without(poll.votes, decision.by)
     if not (is_changed or event.is_reopened) and others != poll.votes:
         return _refusing(progress, reason("already_voted", name=decision.by))
+    if is_changed and checked.has_unseen_write:
+        return _new_version(progress, checked, context), [Notify(), DecisionReply.counted("other_approvers")]
     unchanged = progress.to(poll.model_copy(update={"votes": others}))
     progress, follows = _count(_new_version(progress, checked, context) if is_changed else unchanged, decision, context)
     return progress, [*[Notify()] * is_changed, DecisionReply.counted(follows)]

@@ -129,6 +129,7 @@ class Call(HistoryModel):
     via: list[str] = []  # a copy of its run's `via`
     origins: dict[str, str] = {}
     edited: bool = False
+    has_unseen_write: bool = False  # the edit has made it like an earlier write, which its author was not shown
     repeats: str = ""  # the earlier write that an edit has made it equal to
     equal_to: str = ""  # the id of an equal write earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to

@@ -63,8 +63,8 @@ WORDINGS = {
         "The vote is counted. The call waits for more votes.", "这一票已计入，调用还在等待更多人投票。"
     ),
     "other_approvers": Wording(
-        "The edit is saved, but it is not a vote: the call now needs someone else's approval.",
-        "修改已保存，但不计为投票：调用现在需要其他人批准。",
+        "The edit is saved, but it is not a vote: the call waits for approval as it now is.",
+        "修改已保存，但不计为投票：修改后的调用仍在等待批准。",
     ),
     "repeat": Wording(
         "The edit makes the call a repeat of an earlier write, so it will not run again.",

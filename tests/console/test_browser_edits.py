@@ -88,7 +88,7 @@ async def test_an_edit_that_goes_to_other_approvers_says_so(shop, payment, tab, 
     late = await tab("wang", "finance", path=f"/calls/{call.call_id}/edit")
     await page.get_by_label("amount").fill("2000")
     await button(page, "Save and approve").click()
-    await expect(page.locator("#decision-outcome")).to_contain_text("someone else's approval")
+    await expect(page.locator("#decision-outcome")).to_contain_text("still waits for approval")
     await expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
     assert (await page.goto(f"/runs/{run.id}")).status == 200
 

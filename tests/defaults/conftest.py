@@ -29,5 +29,5 @@ async def after_retention(server, database_url):
 
 
 @pytest.fixture(params=WAYS)
-def player(request, serve, store):
-    return Player(request.param, serve, store)
+def player(request, worker, store):
+    return Player(request.param, worker, store)

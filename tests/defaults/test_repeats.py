@@ -58,6 +58,7 @@ async def test_a_repeat_after_the_users_thanks_needs_a_person(player, tools, sen
     assert sent == ["voucher"] and player.asked[0].earlier.arguments["what"] == "voucher"
 
 
+@pytest.mark.slow
 async def test_a_repeat_in_another_run_needs_a_person_if_it_is_the_same_users(player, tools, sent):
     others = [{"user": "li"}, {"user": "LI"}, {"user": "wang"}, {"tenant": "acme"}]
     assert [await player.play(tools(), [VOUCHER], **who) for who in others] == [["ok"], ["rejected"], ["ok"], ["ok"]]
@@ -70,6 +71,13 @@ async def test_with_nobody_there_to_ask_a_repeat_is_a_duplicate(player, tools, s
     assert await player.play(tools(), turn, keep_open=False) == ["ok", "ok", "duplicate"]
     assert await player.play(tools(), [send("boost")], keep_open=False) == ["duplicate"]
     assert (sent, player.asked) == (["eco", "boost"], [])
+
+
+@in_the_loop
+async def test_an_agent_does_not_repeat_as_a_child_what_it_did_by_itself(player, tools, sent):
+    assert await player.play(tools(), [VOUCHER]) == ["ok"]
+    player.way = "child"
+    assert await player.play(tools(), [VOUCHER]) == ["rejected"]
 
 
 @in_the_loop
@@ -206,19 +214,21 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("declared", ["nothing", "grounded", "key"])
 @pytest.mark.parametrize(("listed", "names", "ends"), SPELLINGS.values(), ids=SPELLINGS)
-async def test_spellings(serve, store, sent, declared, listed, names, ends):
+async def test_spellings(worker, store, sent, declared, listed, names, ends):
     @tool(effect="read")
     def files() -> list[dict]:
         """List the files."""
         return [{"id": each} for each in listed]
 
+    kind = Annotated[str, Grounded()] if declared == "grounded" else str
+
     @tool(effect="write", key=Key("id") if declared == "key" else None)
-    def delete(id: Annotated[str, Grounded()] if declared == "grounded" else str) -> None:
+    def delete(id: kind) -> None:
         """Delete a file."""
         sent.append(id)
 
     turn = [call("files"), *(call("delete", id=name) for name in names)]
-    got = (await Player("loop", serve, store).play([files, delete], turn))[1:]
+    got = (await Player("loop", worker, store).play([files, delete], turn))[1:]
     if declared != "grounded" and "repeat" in ends:
         ends = ["ok", "duplicate" if declared == "key" else "rejected"]
     assert got == ([*ends[:2], "duplicate"] if declared == "key" and len(ends) == 3 else ends)

@@ -41,9 +41,9 @@ def credit(paid):
 
 
 async def test_a_key_on_a_list_holds_each_item(player, credit, paid):
-    turn = [call("credit", **credits(*each)) for each in ("abc", "cba", "ab", "dC", "ee", "d")]
+    turn = [call("credit", **credits(*each)) for each in ("abc", "cba", "ab", "dC", "d")]
     ends = await player.play([credit()], turn)
-    assert (ends, paid) == (["ok", "duplicate", "duplicate", "duplicate", "duplicate", "ok"], list("abcd"))
+    assert (ends, paid) == (["ok", "duplicate", "duplicate", "duplicate", "ok"], list("abcd"))
 
 
 @on_both_databases

@@ -8,7 +8,7 @@ from surecall import Agent
 from surecall.gateway.server import Caller, Gateway
 from surecall.models import ToolMessage
 from surecall.store.tenants import TenantStore
-from surecall.testing import call
+from surecall.testing import ScriptedModel, call
 from tests.gateway.serving import outcome, over_http
 from tests.support import eventually, scripted, unique
 
@@ -19,33 +19,35 @@ MESSAGE = "Please see to ORD7."
 class Player:
     """A turn is a list of replies, and a reply is a call or a list of calls. Whatever waits gets the `verdict`."""
 
-    def __init__(self, way, serve, store):
-        self.way, self._serve, self._store = way, serve, store
+    def __init__(self, way, worker, store):
+        self.way, self._worker, self._store, self._name = way, worker, store, unique()
         self.asked, self.verdict = [], "reject"
 
     async def play(self, tools, *turns, user="li", tenant="", keep_open=True):
         """Returns each call's outcome, with `repeat` for one that got an earlier result."""
         turns = [[reply if isinstance(reply, list) else [reply] for reply in turn] for turn in turns]
         who = {"user": user, "tenant": tenant}
-        if self.way in ("loop", "child"):
-            return await self._as_agent(tools, turns, keep_open, who)
-        client = await self._serve(agent := Agent(name=unique(), tools=tools))
-        if self.way == "session":
-            return await self._as_session(await client.session(**who), turns, user)
-        return await self._through_gateway(Gateway(client, TenantStore(self._store, None), agent.name), turns, who)
-
-    async def _as_agent(self, tools, turns, keep_open, who):
-        agent = own = scripted(tools, *(reply for turn in turns for reply in (*turn, "Done.")))
+        model = ScriptedModel(*(reply for turn in turns for reply in (*turn, "Done.")))
+        agent = own = Agent(name=self._name, model=model, tools=tools)
         if self.way == "child":
             agent = scripted([own.as_tool("Helps.", name="clerk")], *[call("clerk", request="Go"), "Ok."] * len(turns))
-        run = await (await self._serve(agent)).start(MESSAGE, keep_open=keep_open, **who)
+        async with self._worker(agent) as client:
+            if self.way == "session":
+                return await self._as_session(await client.session(**who), turns, user)
+            if self.way == "gateway":
+                gateway = Gateway(client, TenantStore(self._store, None), unique())
+                return await self._through_gateway(gateway, turns, who)
+            return await self._as_agent(client, model, turns, keep_open, who)
+
+    async def _as_agent(self, client, model, turns, keep_open, who):
+        run = await client.start(MESSAGE, keep_open=keep_open, **who)
         for number in range(1, len(turns) + 1):
             async with self._deciding(run, who["user"]):
                 await eventually(lambda number=number: self._has_answered(run, number))
             if keep_open:
                 await (run.say("ok, great") if number < len(turns) else run.close())
         await run.wait()
-        messages = (each for request in own.model.requests for each in request.messages)
+        messages = (each for request in model.requests for each in request.messages)
         told = {each.call_id: each.text for each in messages if isinstance(each, ToolMessage)}
         return list(map(_outcome_told, told.values()))
 
@@ -65,7 +67,7 @@ class Player:
         ended = []
         async with over_http(gateway) as served:
             token = await served.token(who["user"], tenant=who["tenant"])
-            session = await gateway.session(Caller(who["user"], tenant=who["tenant"]))
+            session = await gateway.session(Caller(who["user"].lower(), tenant=who["tenant"]))
             for reply in (reply for turn in turns for reply in turn):
                 async with self._deciding(session, who["user"]):
                     ended += await asyncio.gather(

@@ -87,6 +87,7 @@ async def plan_edit(checking: Checking, original: Call, before: Arguments, argum
     if candidate.is_decided:
         return original
     put_to_people(candidate, call)
+    call.has_unseen_write = any(name.startswith(("again:", "doubt:")) for name in {*call.reasons} - {*original.reasons})
     checking.work.record(records.Edited(by=by, before=before.masked, **_shown(candidate)), call)
     return call
 

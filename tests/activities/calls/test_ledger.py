@@ -318,7 +318,7 @@ async def test_a_doubt_that_nobody_settles_blocks_the_same_call(start, repeatabl
     pay, attempts = payer(LOST, repeatable=repeatable)
     run, model = await start(pay, PAY, PAY, "All paid!", unknown_outcome_timeout=0.2)
     assert [each.outcome for each in (await run.wait()).failed_writes] == ["outcome_unknown"] * 2
-    assert ("blocked" in told(model)[1], len(attempts)) == (True, 1)
+    assert ("did not run" in told(model)[1], len(attempts)) == (True, 1)
 
 
 async def test_a_later_turn_cannot_repeat_a_write_in_doubt_until_someone_rules_it_out(start, store):

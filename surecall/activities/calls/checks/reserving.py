@@ -32,8 +32,10 @@ async def reserve_operation(candidate: Candidate) -> None:
     elif not call.undoes:
         alike = digest(run.tenant, call.tool, with_ids_respelt(candidate.arguments.compared))
         window = 0 if policy.repeatable or call.direct else REPEAT_SECONDS
-        for fingerprint in dict.fromkeys([candidate.fingerprint, alike]):
-            resource = repeat_resource(fingerprint, call.owner, run.user, run.context)
+        # An agent's tool has no owner while that agent is the top one, so the second names it in either place.
+        owner = call.owner or next(iter(run.agents), candidate.runtime.agent.name)
+        for scope in dict.fromkeys([(candidate.fingerprint, call.owner), (alike, owner)]):
+            resource = repeat_resource(*scope, run.user, run.context)
             candidate.reservations.append(
                 Reservation(kind="repeat", resource=resource, window=window, approval=ApprovalRule())
             )
