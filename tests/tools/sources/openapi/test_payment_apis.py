@@ -268,7 +268,10 @@ async def test_a_document_cannot_send_the_secret_elsewhere(tools_of):
 async def test_a_202_with_an_address_is_accepted_and_not_done(api, serve):
     api.answers = [Response(status_code=202, headers={"location": "/jobs/7"})]
     client = await serve(
-        Agent(name=unique(), tools=[OpenAPI("api", SHOP, base_url=api.url, options={"refund": {"name": "refund", "effect": "write"}})])
+        Agent(
+            name=unique(),
+            tools=[OpenAPI("api", SHOP, base_url=api.url, options={"refund": {"name": "refund", "effect": "write"}})],
+        )
     )
     result = await (await client.call_tool("refund", {"id": "7", "body": {}})).wait()
     assert (outcomes(result), result.failed_writes, "/jobs/7" in result.output) == (["accepted"], [], True)
