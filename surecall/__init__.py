@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from surecall.tools.declaration import Tool as Tool
     from surecall.tools.declaration import tool as tool
     from surecall.tools.options import Approval as Approval
+    from surecall.tools.options import ByAmount as ByAmount
     from surecall.tools.options import Example as Example
     from surecall.tools.options import Key as Key
     from surecall.tools.options import Limit as Limit
@@ -55,7 +56,7 @@ _EXPORTS = {
     "protocol.payloads": ("RunResult",),
     "routing": ("Router",),
     "tools.declaration": ("Tool", "tool"),
-    "tools.options": ("Approval", "Example", "Key", "Limit", "Routing", "Undo"),
+    "tools.options": ("Approval", "ByAmount", "Example", "Key", "Limit", "Routing", "Undo"),
     "tools.schema.annotations": ("Meanings", "Unit"),
     "tools.sources.langchain": ("from_langchain",),
     "tools.sources.mcp_servers": ("MCPServers",),

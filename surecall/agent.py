@@ -72,12 +72,15 @@ class Agent:
     notify: Sequence[Callable[[Waiting], Any]] = ()
     on_end: Sequence[Callable[[RunEnded], Any]] = ()
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
+    dry_run: bool = False  # makes a trial of every run
 
     def __post_init__(self) -> None:
         named = {item.name for item in self.tools if isinstance(item, Tool)}
         if implied := [each.item for each in self.tools if isinstance(each, BatchTool) and each.item.name not in named]:
             object.__setattr__(self, "tools", [*self.tools, *implied])
         try:
+            if not isinstance(self.dry_run, bool):  # such as the text "false" from the environment
+                raise DeclarationError(f"dry_run={self.dry_run!r}: give True or False")
             self._require_sound_tools()
             self._require_sound_settings()
         except DeclarationError as error:
@@ -161,6 +164,9 @@ async def open_tools(agent: Agent, origins: dict[str, object] | None = None) -> 
             if origins is not None:
                 origins |= {tool.name: getattr(item, "__wrapped__", item) for tool in opened}
         _require_distinct_names([tool.name for tool in tools])
+        for name, count in Counter(name for tool in tools for name in set(tool.policy.was or ())).items():
+            if count > 1:
+                raise DeclarationError(f"several tools say that they were {name}: only one can take over its calls")
         yield {tool.name: tool for tool in tools}
 
 

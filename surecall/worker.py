@@ -11,6 +11,7 @@ import temporalio.client
 import temporalio.worker
 
 from surecall.activities.calls.sources import require_sources_work
+from surecall.activities.deployment import Deployment
 from surecall.activities.dispatch import Activities
 from surecall.activities.notify import wants_ended
 from surecall.activities.runtime import Runtime
@@ -38,6 +39,25 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+class _NotEagerWhenBehind(temporalio.worker.Interceptor):
+    """Temporal would give an activity that this worker has handed back straight to this worker again."""
+
+    def __init__(self, deployments: list[Deployment]) -> None:
+        class Outbound(temporalio.worker.WorkflowOutboundInterceptor):
+            def start_activity(self, input: temporalio.worker.StartActivityInput) -> Any:
+                input.disable_eager_execution |= any(each.may_hand_back for each in deployments)  # is not replayed
+                return super().start_activity(input)
+
+        class Inbound(temporalio.worker.WorkflowInboundInterceptor):
+            def init(self, outbound: temporalio.worker.WorkflowOutboundInterceptor) -> None:
+                super().init(Outbound(outbound))
+
+        self._inbound = Inbound
+
+    def workflow_interceptor_class(self, input: Any) -> type[temporalio.worker.WorkflowInboundInterceptor]:
+        return self._inbound
+
+
 class Worker:
     """Serves an agent, and the agents that it has as tools, each on the task queue of its name.
 
@@ -60,7 +80,6 @@ class Worker:
             observer = Observer(self._database_url, tool_names)
             store = await cleanup.enter_async_context(observer.store())
             watchdog = cleanup.enter_context(Watchdog(store))
-            options = {**self._options, "interceptors": [*self._options.get("interceptors", ()), observer]}
             agents = [self._agent]
             for agent in agents:
                 if agent.name not in family:
@@ -74,11 +93,23 @@ class Worker:
             tools = [tool for runtime in family.values() for tool in runtime.tools.values()]
             require_sources_work(tools)
             require_consistent_limits((tool.name, tool.policy) for tool in tools)
-            workers, guard = [], Guard(store, self._temporal, list(family))
+            guard = Guard(store, self._temporal, list(family))
             await guard.check()
             await cleanup.enter_async_context(in_background(guard.run_forever()))
             # The Temporal in memory brings a worker of its own.
             sdk_worker = getattr(self._temporal.service_client, "worker", temporalio.worker.Worker)
+            deployments = [runtime.deployment for runtime in family.values()]
+            identity = self._options.get("identity") or self._temporal.identity
+            beats = await cleanup.enter_async_context(contextlib.AsyncExitStack())
+            for deployment in deployments:
+                await deployment.prepare()
+            for deployment in deployments:
+                await beats.enter_async_context(deployment.joined(identity))
+                await beats.enter_async_context(in_background(deployment.run_forever()))
+            await asyncio.gather(*(deployment.others_have_heard() for deployment in deployments))
+            cleanup.enter_context(observer.reporting(deployments))
+            interceptors = [*self._options.get("interceptors", ()), observer, _NotEagerWhenBehind(deployments)]
+            options, workers = {**self._options, "interceptors": interceptors}, []
             for name, runtime in family.items():
                 runtime.guard = guard
                 worker = sdk_worker(
@@ -97,6 +128,9 @@ class Worker:
                 await cleanup.enter_async_context(in_background(teller.run_forever()))
             # All at once, or a parent's queue would go on taking work while its child's drains.
             cleanup.push_async_callback(lambda: asyncio.gather(*(each.shutdown() for each in workers)))
+            cleanup.push_async_callback(
+                beats.aclose
+            )  # a worker that drains takes no calls, so it keeps no release current
             self._cleanup = cleanup.pop_all()
         return self
 

@@ -67,6 +67,8 @@ async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
         elif title:
             Path(title).write_text(text, encoding="utf-8")
             importlib.invalidate_caches()
+        if language == "console":
+            await _run_commands(text)
         if language == "python":
             module = types.ModuleType("__main__") if title else script
             monkeypatch.setitem(sys.modules, "__main__", module)
@@ -78,6 +80,17 @@ async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
                 for file in tmp_path.glob("*.py"):
                     sys.modules.pop(file.stem, None)
             printed = capsys.readouterr().out
+
+
+async def _run_commands(session):
+    """Each `$ surecall …` prints what follows it, up to a `…`."""
+    for command, wanted in re.findall(r"^\$ surecall (.*)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
+        process = await asyncio.create_subprocess_shell(
+            f"{shlex.quote(sys.executable)} -m surecall {command}", stdout=-1
+        )
+        printed = (await process.communicate())[0].decode()
+        assert process.returncode == (3 if command.startswith("diff") else 0)
+        assert printed.startswith(wanted.partition("…")[0]) if "…" in wanted else printed == wanted
 
 
 def _run(source, name, module):

@@ -82,6 +82,10 @@ def _store_message(
 async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     run, agent, undone = request.run, runtime.agent.name, None
     inherited: dict[str, Any] = {}
+    settings = runtime.settings
+    await runtime.deployment.look()
+    if trial := runtime.trial(run.model_copy(update={"dry_run": False})):
+        run, settings.trial = run.model_copy(update={"dry_run": True}), trial
     if request.kind == "undo":
         undone = await find_ended_run(runtime, run.id, run.tenant)
         context = await runtime.store.read(runs.context, undone.id)
@@ -123,9 +127,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         runtime.windows.expect(messages)
     *history, message_id = [message.id for message in messages] or [""]
     run_id = run.id if request.kind == "undo" else ""
-    opened = Opened(
-        settings=runtime.settings, message_id=message_id, run_id=run_id, inherited=inherited, history=history
-    )
+    opened = Opened(settings=settings, message_id=message_id, run_id=run_id, inherited=inherited, history=history)
     opened.store = runtime.guard.store_id
     return opened
 

@@ -26,7 +26,14 @@ from surecall.core.call import AttemptOutcome
 from surecall.earlier_releases import unpack
 from surecall.guards.secrets import scrub_credentials
 from surecall.protocol import batches, messages
-from surecall.protocol.errors import MISCONFIGURED, STORE_UNAVAILABLE, SurecallError, UnreadablePayload
+from surecall.protocol.errors import (
+    HANDED_BACK,
+    MISCONFIGURED,
+    STORE_UNAVAILABLE,
+    HandedBack,
+    SurecallError,
+    UnreadablePayload,
+)
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Completion, Decision, OutputRequest, ResumeRequest
 from surecall.store.database import cause_of, is_outage, patience
@@ -41,7 +48,13 @@ _TRIES_ELSEWHERE = 3  # for a run that this worker cannot find, since another ma
 async def call_tool(runtime: Runtime, request: messages.RunCall) -> AttemptOutcome:
     if request.call.batch and not request.call.item:
         return await running.release(runtime, request)
-    return await run_keeping_original((WriteAttempt if request.call.writes else Attempt)(runtime, request))
+    attempt = (WriteAttempt if request.call.writes else Attempt)(runtime, request)
+    try:
+        return await run_keeping_original(attempt)
+    except HandedBack as handed:
+        runtime.deployment.handed_back[handed.cause] += 1
+        wait = 0.05 if handed.cause == "release" else 1
+        return messages.RetryLater(seconds=wait, attempts_used=attempt.number - 1, throttled=True, cause=handed.cause)
 
 
 Handler = Callable[[Runtime, Any], Awaitable[BaseModel]]
@@ -94,6 +107,11 @@ class Activities:
                 return pack(await handler(self._runtime, unpack(kind, args[0])))
         except UnreadablePayload:  # another worker may have the codec
             raise
+        except HandedBack as handed:
+            self._runtime.deployment.handed_back[handed.cause] += 1
+            raise activity_error(
+                "No worker of the current release took it.", type=HANDED_BACK, non_retryable=True
+            ) from None
         except RunClosed:
             raise activity_error("The run has ended.", type=RunClosed.__name__, non_retryable=True) from None
         except SurecallError as error:

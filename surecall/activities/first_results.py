@@ -95,4 +95,5 @@ def _record(call: CallRecords, made_good: bool) -> CallRecord:
         error=clip(settled.get("message") or "", 500),
         repeat_of=settled.get("repeat_of") or "",
         made_good=made_good,
+        would=settled.get("would"),
     )

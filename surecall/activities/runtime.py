@@ -7,7 +7,7 @@ import functools
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from surecall._utils.settings import Settings
 from surecall.activities.built_ins import built_in_tools
 from surecall.activities.context import CallContext
+from surecall.activities.deployment import Deployment
 from surecall.activities.ended_calls import EndedCalls
 from surecall.activities.watchdog import Watchdog
 from surecall.activities.window import Windows, estimate_tokens
@@ -27,9 +28,10 @@ from surecall.guards.rate_limit import as_rate_limit
 from surecall.guards.secrets import scrub_credentials
 from surecall.models import Model, load_model
 from surecall.protocol import records
-from surecall.protocol.errors import DeclarationError, SurecallError
+from surecall.protocol.errors import DeclarationError, HandedBack, SurecallError
 from surecall.protocol.option_checks import seconds
 from surecall.protocol.runs import Budget, RunRef, RunSettings
+from surecall.releases.describing import Describer
 from surecall.routing import RouteQuery
 from surecall.store import journal, runs
 from surecall.store.behind import Guard
@@ -37,7 +39,7 @@ from surecall.store.database import Store
 from surecall.store.executions import is_awaited
 from surecall.store.journal import RunClosed
 from surecall.tools.compensation import undo_tool
-from surecall.tools.declaration import AnyTool, BatchTool
+from surecall.tools.declaration import AnyTool, BatchTool, Tool, ToolSource
 from surecall.tools.delegation import Delegate
 
 if TYPE_CHECKING:
@@ -75,6 +77,7 @@ class Runtime:
         self.router: CompiledRouter | None = None
         self.windows = Windows(store)
         self.ended_calls = EndedCalls(store)
+        self.describer = Describer()
         self._origins: dict[str, object] = {}
         self._undo_tools: dict[str, AnyTool] = {}
         self._schema_tokens: dict[str, int] = {}
@@ -100,6 +103,8 @@ class Runtime:
 
     async def open_tools(self, cleanup: contextlib.AsyncExitStack) -> None:
         """Opens all that is needed to check a call."""
+        # Its hooks are seen before the lifespan has changed anything, as `surecall describe` sees them.
+        self.describer.agent(self.agent, [each for each in self.agent.tools if isinstance(each, Tool)])
         await self._enter_lifespan(cleanup)
         self.tools = await cleanup.enter_async_context(open_tools(self.agent, self._origins))
         tools = self.tools.values()
@@ -133,6 +138,28 @@ class Runtime:
         asks = any(each.effect == "dangerous" or each.approval for each in policies)
         return asks or bool(self.agent.policy) or any(self.family[each.name].has_waits for each in self.children)
 
+    @functools.cached_property
+    def deployment(self) -> Deployment:
+        """Only once all the agents of the family are open."""
+        children = [self.family[each.name].deployment.description for each in self.children if each.name in self.family]
+        absent = [name for each in self.agent.tools if isinstance(each, ToolSource) for name in each.absent]
+        return Deployment(self.store, self.describer.agent(self.agent, self.tools.values(), children), absent)
+
+    def parents(self, run: RunRef) -> list["Runtime"]:
+        return [self.family[name] for name in run.agents if name in self.family]
+
+    async def require_current(self, run: RunRef, tool: str | None = None) -> None:
+        """Hands the work back, unless this worker has the current rules for the tool, or else for every tool."""
+        await self.deployment.require_current(tool)
+        for parent in (each.deployment for each in self.parents(run)):
+            if (await parent.look()).description.shared_rules != parent.description.shared_rules:
+                raise HandedBack
+
+    def trial(self, run: RunRef) -> str:
+        """The scope in which a run's writes count if they are only tried, and otherwise empty."""
+        scopes = (each.deployment.current.trial for each in (*self.parents(run), self))
+        return run.trial or next(filter(None, scopes), run.root_id if run.dry_run else "")
+
     @property
     def tool_names(self) -> set[str]:
         return {*self.tools, *self.built_ins, *self._undo_tools}
@@ -165,7 +192,18 @@ class Runtime:
         return self.models[min(index, len(self.models) - 1)]
 
     def find(self, name: str, *, undo: bool = False) -> AnyTool | None:
-        return self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name)
+        """A tool is also found by a name that it has in another release."""
+        if found := self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name):
+            return found
+        own = self.deployment.lineage.resolve(name.removesuffix(".undo") if undo else name, self.tools) or ""
+        return self._undo_tools.get(f"{own}.undo") if undo else self.tools.get(own)
+
+    def own_names(self, names: Iterable[str]) -> list[str]:
+        """Of those tools that this release still has."""
+        return list(dict.fromkeys(filter(None, (self.deployment.lineage.resolve(name, self.tools) for name in names))))
+
+    def relatives(self, tool: str) -> list[str]:
+        return self.deployment.lineage.relatives(tool.removesuffix(".undo"))
 
     def owner_of(self, name: str, run: RunRef) -> str:
         """Names the agent that a tool's writes belong to.
@@ -181,8 +219,12 @@ class Runtime:
     def hook_count(self, tool: AnyTool, run: RunRef) -> int:
         """Counts the user's functions that one attempt may have to wait for, each up to its time limit."""
         policy = tool.policy
-        hooks = [policy.validate, policy.approval, policy.check, policy.check]  # before the attempt, and after it
-        more = [policy.preview, *(limit.most for limit in policy.limits), *self.policies(run).values()]
+        hooks = [policy.validate, policy.approval_hook, policy.check, policy.check]  # before the attempt, and after it
+        more = [
+            policy.preview,
+            *(it for limit in policy.limits for it in (limit.most, limit.sum)),
+            *self.policies(run).values(),
+        ]
         return tool.parameters.runs_user_code + sum(map(callable, [*hooks, *more]))
 
     def policies(self, run: RunRef) -> dict[str, Callable[..., Any]]:

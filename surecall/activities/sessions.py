@@ -51,6 +51,7 @@ async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Rep
 
 
 async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
+    await runtime.require_current(request.run)
     names, page, size = runtime.permitted(request.run), ToolPage(tools=[]), 0
     tools = [*map(runtime.tools.__getitem__, names), runtime.built_ins["read_result"]]
     for place, tool in enumerate(tools[request.offset :], request.offset):

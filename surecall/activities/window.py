@@ -16,7 +16,7 @@ from surecall.models.types import AssistantMessage, Message, ToolCall, ToolMessa
 from surecall.protocol.attachments import Attachment
 from surecall.protocol.calls import ATTACHED_NOTE
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
-from surecall.protocol.payloads import SUCCEEDED, tool_error_text
+from surecall.protocol.payloads import NO_ERROR, tool_error_text
 from surecall.store import transcript
 from surecall.store.database import Store
 from surecall.store.transcript import AttachedMessage, StoredMessage
@@ -44,7 +44,7 @@ def _attachment_tokens(attachment: Attachment) -> int:
 
 
 def result_text(message: StoredMessage, repeating: bool) -> str:
-    if message.outcome not in SUCCEEDED:
+    if message.outcome not in NO_ERROR:
         return tool_error_text(message.outcome, f"{message.text} {message.note}".strip())
     parts = (message.text if message.text.strip() else "(no output)", message.note, _REPEATING if repeating else "")
     return "\n\n".join(filter(None, parts))
@@ -170,7 +170,7 @@ class Window:
             self.unanswered[message.call_id] = (message.tool, message.outcome)
         self.has_waited |= message.role == "note"
         if isinstance(reply, AssistantMessage) and len(step.handles) < len(reply.calls):
-            call, is_error = reply.calls[len(step.handles)], message.outcome not in SUCCEEDED
+            call, is_error = reply.calls[len(step.handles)], message.outcome not in NO_ERROR
             if attachments and not step.attachments:
                 self._attached.append(step)
             step.messages.append(ToolMessage(call.id, call.name, text, is_error, attachments))

@@ -119,7 +119,8 @@ class Forgetting:
         was_intact = {each.run_id: not each.problem for each in findings}
         seals = {} if self.dry_run else await store.write(erasing.erase_run, run.id, self.subject, self.by, was_intact)
         (done.in_doubt if seals is None else done.deleted).append(run.workflow_id)
-        done.writes_kept += sum(ledger.state_of(each) != "prepared" for each in found) * (seals is not None)
+        kept = [each for each in found if ledger.state_of(each) not in ("prepared", ledger.TRIED)]
+        done.writes_kept += len(kept) * (seals is not None)
         for id, seal in (seals or {}).items():
             # No worker takes it. It only holds the seal, as the run's own history did.
             await self.temporal.start_workflow(

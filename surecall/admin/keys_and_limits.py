@@ -64,7 +64,8 @@ def limits_used(
     connection: Connection, name: str | None = None, per: Mapping[str, Any] | None = None, most: int = 200
 ) -> list[LimitTotal]:
     """The totals above zero, of one limit or of all, narrowed to the given values of `per`."""
-    query = select(limit_totals).order_by(limit_totals.c.name, limit_totals.c.tenant, limit_totals.c.scope)
+    query = select(limit_totals).where(limit_totals.c.name != "")  # those of dry runs have none
+    query = query.order_by(limit_totals.c.name, limit_totals.c.tenant, limit_totals.c.scope)
     wanted, now, found = set(map(comparable, (per or {}).values())), clock(connection), list[LimitTotal]()
     for row in connection.execute(query.where(limit_totals.c.name == name) if name else query).all():
         if len(found) < most and wanted <= set(map(comparable, row.per.values())):

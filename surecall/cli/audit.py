@@ -25,6 +25,7 @@ from surecall.store.tenants import TenantStore
 
 _PAGE = 500
 _VALUE_CHARS = 500
+_UNSHOWN = ("cause", "facts")  # they are for programs, and the exports have them
 _COLUMNS = ("run_id", "agent", "seq", "time", "kind", "call_id", "tool", "data", "request", "hash")
 
 
@@ -33,7 +34,7 @@ async def audit(
     verify: Annotated[bool, typer.Option("--verify", help="Check it against the seal that Temporal holds.")] = False,
     export: Annotated[Literal["jsonl", "csv"] | None, typer.Option(help="Print every record, whole.")] = None,
     against: Annotated[
-        str | None, typer.Option(help="module:agent. List the stored calls that its rules now stop or put to people.")
+        str | None, typer.Option(help="module:agent. List the stored calls that its rules would treat otherwise.")
     ] = None,
     since: Annotated[str | None, typer.Option(help="With --against: only runs as young as this, such as 7d.")] = None,
     tenant: Tenant = "",
@@ -118,7 +119,7 @@ def _show(run: StoredRun, found: list[Record], requests: dict[str, str]) -> None
 
 
 def _fields(record: Record) -> str:
-    shown = {name: value for name, value in record.data.items() if value not in (None, "", []) and name != "cause"}
+    shown = {name: value for name, value in record.data.items() if value not in (None, "", []) and name not in _UNSHOWN}
     return "  ".join(f"{name}={clip(_text(value), _VALUE_CHARS)}" for name, value in shown.items())
 
 

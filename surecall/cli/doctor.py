@@ -11,23 +11,30 @@ from temporalio.client import Client
 
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
+from surecall.admin.past_calls import PastCall
 from surecall.admin.recovering import scope_with_new_agents
+from surecall.admin.waiting_calls import waiting_calls, why_unfit
 from surecall.agent import Agent
-from surecall.cli.connection import connect, explained, serving_workers
+from surecall.cli.connection import connect, explained, no_worker, require_worker
 from surecall.cli.output import AsJson, say_json, say_table
 from surecall.console import messengers
 from surecall.console.settings import read_settings
 from surecall.console.site import provider_of
+from surecall.core.releases import Current
 from surecall.models import load_model
 from surecall.models.local import LocalModel
 from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
-from surecall.store import behind, followers, pauses, runs
+from surecall.store import behind, followers, pauses, releases, runs
 from surecall.store.database import Store
 from surecall.store.executions import is_open
+from surecall.store.releases import LiveWorker
+from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 
 _LATE_SECONDS = 60
 _OPEN_RUNS = 100  # the latest are enough to tell which agents need a worker
+_LISTED_CALLS = 50
+_LOOKS = 40  # at the workers, in the time of four beats
 
 
 async def doctor(
@@ -36,6 +43,7 @@ async def doctor(
 ) -> None:
     """Check Temporal, the store, the model, sign-in, cards and the workers. Exits with 1 if something needs fixing."""
     results, loaded, temporal, unfinished = list[tuple[str, bool, str]](), None, None, []
+    live, current, waiting = list[LiveWorker](), dict[str, Current](), list[tuple[StoredRun, PastCall]]()
 
     @contextlib.asynccontextmanager
     async def check(name: str) -> AsyncIterator[list[str]]:
@@ -57,6 +65,9 @@ async def doctor(
     async with check("store") as found, TenantStore.open(None) as store:
         unfinished = await store.read(runs.unfinished, _OPEN_RUNS)
         troubles = await store.read(followers.troubles, _LATE_SECONDS)
+        live = await _live_workers(store)
+        current = {each.description.agent: each for each in await store.read(releases.all_current)}
+        waiting = await store.read(waiting_calls, [*current, *(run.agent for run in unfinished)])
         found.append(store.location)
     if temporal and results[-1][1]:
         async with check("ledger") as found, Store() as whole:
@@ -74,9 +85,11 @@ async def doctor(
             found += await _models(loaded)
     if temporal:
         names = {run.agent for run in unfinished if await is_open(temporal, run)} | ({loaded.name} if loaded else set())
-        for name in sorted(names):
+        for name in sorted(names | {each.agent for each in live}):
             async with check("worker") as found:
-                found.append(f"{name} is served by {', '.join(await serving_workers(temporal, name))}")
+                await require_worker(temporal, name)
+                found.append(f"{name} is served by {_workers(name, live, current.get(name))}")
+        results += [("waiting", False, each) for each in await _unserved_calls(temporal, waiting, live, current)]
     if as_json:
         say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in results])
     else:
@@ -103,6 +116,54 @@ async def _compared(temporal: Client, store: Store, served: list[str]) -> str:
     paused = sorted({each.agent for each in await store.read(pauses.current)})
     state = "it has Temporal's latest runs" if found.listed else "Temporal has no run of its agents to compare it with"
     return state + (f"; writes of {', '.join(paused)} are paused: see `surecall pauses`" if paused else "")
+
+
+async def _live_workers(store: TenantStore) -> list[LiveWorker]:
+    """Waits for a beat of each, since one that was killed keeps its lease for some seconds."""
+    before = {each.id: each.seen_at for each in await store.read(releases.live)}
+    for _ in range(_LOOKS):
+        found = await store.read(releases.live)
+        if len(beating := [each for each in found if each.seen_at != before.get(each.id)]) == len(found):
+            break
+        await asyncio.sleep(releases.BEAT_SECONDS / 10)
+    return beating
+
+
+def _workers(agent: str, live: list[LiveWorker], current: Current | None) -> str:
+    release = current and current.description.release
+    listed = [
+        f"{each.identity} (release {each.release}{', the current one' if each.release == release else ''})"
+        for each in live
+        if each.agent == agent
+    ]
+    if not listed:
+        raise no_worker(agent, " with this store")
+    return ", ".join(listed)
+
+
+async def _unserved_calls(
+    temporal: Client, waiting: list[tuple[StoredRun, PastCall]], live: list[LiveWorker], current: dict[str, Current]
+) -> list[str]:
+    found = [(run, call, why) for run, call in waiting if (why := _unserved(call, live, current.get(call.agent)))]
+    listed = list[str]()
+    for place, (run, call, why) in enumerate(found):
+        if len(listed) == _LISTED_CALLS:
+            return [*listed, f"and up to {len(found) - place} more"]
+        if await is_open(temporal, run):
+            listed.append(f"no live worker can run {call.tool} ({call.id}, in run {run.workflow_id}): {why}")
+    return listed
+
+
+def _unserved(call: PastCall, live: list[LiveWorker], current: Current | None) -> str:
+    workers = [each for each in live if each.agent == call.agent]
+    if current is None or not workers:
+        return f"start one of the agent {call.agent}"
+    if unfit := why_unfit(call, current.description, current.lineage):
+        return (
+            f"in release {current.description.release}, {unfit}. Roll back, edit or reject the call, or cancel its run"
+        )
+    server = current.description.by_name[current.lineage.resolve(call.tool, current.description.by_name) or ""].server
+    return f"start the MCP server {server}" if all(server in each.absent for each in workers) else ""
 
 
 async def _models(agent: Agent | None) -> list[str]:

@@ -78,6 +78,7 @@ def mcp(
     transport = Stdio() if port is None else _Http(host, port, public_urls or ())
     rules = GuardsFile(guards and guards.expanduser())
     loaded = rules.agent(config.expanduser(), name) if config else load_agent(str(agent))
+    dry_run |= loaded.dry_run  # so that its sessions end with the trial
     with telemetry.configured():
         _serve(loaded, rules, transport, caller, console_port, wait=wait, read_only=read_only, dry_run=dry_run)
 

@@ -18,7 +18,7 @@ from surecall.cli.terminal import login_name
 from surecall.core.reservations import Holder, key_resource
 from surecall.guards.amounts import plain_number
 from surecall.protocol.errors import SurecallError
-from surecall.store import pending, runs
+from surecall.store import pending, releases, runs
 from surecall.store.tenants import TenantStore
 
 ToolName = Annotated[str, typer.Argument(help="The tool that declares the key.")]
@@ -33,7 +33,7 @@ _HOW_TO_WRITE = "Give every parameter of the key, as the tool got it, and write 
 async def key(tool: ToolName, values: Values, tenant: Tenant = "", as_json: AsJson = False) -> None:
     """Show the write that holds a key, and who has freed the key before."""
     async with TenantStore.open(tenant) as store:
-        holder, freeings = await store.read(keys_and_limits.look_up_key, _name(tenant, tool, values))
+        holder, freeings = await store.read(keys_and_limits.look_up_key, await _held(store, tenant, tool, values))
         run = await store.read(runs.find, holder.run_id) if holder else None
         is_asked = (
             holder is not None and holder.state == "in_doubt" and bool(await store.read(pending.get, holder.call_id))
@@ -70,8 +70,8 @@ async def free_key(
     tenant: Tenant = "",
 ) -> None:
     """Let an operation happen again. Look in the other system first: nothing is undone there."""
-    name = _name(tenant, tool, values)
     async with TenantStore.open(tenant) as store:
+        name = await _held(store, tenant, tool, values)
         calls = await store.write(keys_and_limits.free_key, name, by or login_name(), reason, happened=not not_happened)
     if not calls:
         raise SurecallError(f"no write holds this key in {place(store)}. {_HOW_TO_WRITE}")
@@ -99,6 +99,13 @@ async def limits(
         say_table(*(cells if all_tenants else cells[1:] for cells in table))
     else:
         say(f"Nothing is used of {f'a limit named {name}' if name else 'any limit'} in {place(store)}.")
+
+
+async def _held(store: TenantStore, tenant: str, tool: str, assignments: list[str]) -> str:
+    """A write from before a rename holds its key under the name that the tool had then."""
+    names = [_name(tenant, each, assignments) for each in await store.read_shared(releases.relatives, tool.strip())]
+    found = {name: await store.read(keys_and_limits.look_up_key, name) for name in names}
+    return max(names, key=lambda name: tuple(map(bool, found[name])))
 
 
 def _name(tenant: str, tool: str, assignments: list[str]) -> str:

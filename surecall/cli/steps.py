@@ -108,7 +108,7 @@ def _line(event: Event) -> str:
         case {"kind": "resumed", "by": by}:
             return f"The run is resumed, by {by}." if by else "The run is resumed."
         case {"kind": "settled", "message": message}:
-            return f"✗ {tool} {data['outcome']}: {message}"
+            return f"{'~' if data['outcome'] == 'dry_run' else '✗'} {tool} {data['outcome']}: {message}"
     return ""
 
 
@@ -137,6 +137,7 @@ def say_writes(report: RunReport | None) -> None:
         **{title: [] for title in (*_SECTIONS.values(), _FAILED)},
         "Not undone": [f"✗ {call_line(call)}" for call in report.not_undone],
     }
+    sections[_SECTIONS["dry_run"]] = [f"~ {call_line(call)}" for call in report.calls if call.would]
     for call in report.failed_writes:
         title = _SECTIONS.get(call.outcome, _FAILED)
         sections[title].append(f"{'?' if call.outcome == 'outcome_unknown' else '✗'} {call_line(call)}")

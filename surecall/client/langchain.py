@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from langchain_core.tools import BaseTool, ToolException
 
 from surecall._utils.text import digest
-from surecall.protocol.payloads import SUCCEEDED
+from surecall.protocol.payloads import NO_ERROR
 from surecall.protocol.sessions import CallReply, ListedTool
 
 _TOOL_CALL_ID = ContextVar[str | None]("tool_call_id", default=None)
@@ -29,7 +29,7 @@ class SessionTool(BaseTool):
         reply = await self.make_call(
             self.name, arguments, id=digest(models_id, self.name, arguments) if models_id else ""
         )
-        if reply.outcome not in SUCCEEDED:
+        if reply.outcome not in NO_ERROR:
             raise ToolException(reply.text)
         return reply.text
 

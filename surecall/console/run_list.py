@@ -14,9 +14,11 @@ from surecall._utils.text import clip, fold
 from surecall.console.access import SignedIn, Visit
 from surecall.console.api import problems
 from surecall.console.forms import zone_named
+from surecall.console.language import language_of
 from surecall.console.rendering import render
 from surecall.console.run_pages import status_of
-from surecall.store import audit, indexing, runs, search, tool_stats
+from surecall.releases.sentences import Sentences
+from surecall.store import audit, indexing, releases, runs, search, tool_stats
 from surecall.store.audit import Record
 from surecall.store.inbox import PAGE, Text
 from surecall.store.readers import is_auditor
@@ -122,7 +124,12 @@ async def tools_page(visit: SignedIn, days: Literal["1", "7", "30"] = "7") -> Re
         raise HTTPException(403, AUDITORS_ONLY)
     not_indexed = await indexing.catch_up(visit.store, _INDEXING_SECONDS)
     tools = await visit.store.read(tool_stats.since, time.time() - int(days) * 86400)
-    return render(visit.request, "tools.html", tools=tools, days=days, not_indexed=not_indexed)
+    current = [each.description for each in await visit.store.read_shared(releases.all_current)]
+    if visit.store.tenant:  # it may not know of the agents of other tenants
+        used = await visit.store.read(runs.recent_agents)
+        current = [each for each in current if each.agent in used]
+    agents = list(map(Sentences("zh" if language_of(visit.request) == "zh" else "en").agent, current))
+    return render(visit.request, "tools.html", tools=tools, days=days, not_indexed=not_indexed, agents=agents)
 
 
 async def _find(visit: Visit, wanted: Search) -> tuple[search.Found, int]:

@@ -29,12 +29,17 @@ _MOST_YIELDS = 3
 _MOST_ASKED_AGAIN = 3
 _TIMER_ROUNDING = 0.001
 _STOPPED = CallResult.because("failed", reason("run_stopped"))
+_NEVER_SERVED = reason("never_served")
 _WAITING_FOR = {
     "": "a slot of its rate limit",
     "running": "its own write, which is still running",
     "busy": "another write on the same thing",
     "paused": "the end of a pause",
+    "release": "a worker of the current release",
+    "source": "its MCP server, which is down",
+    "unfit": "a release that can run it, which the current one cannot",
 }
+_OUTLASTED = ("paused", "release", "source", "unfit")
 
 Poll = AwaitingApproval | AwaitingVerdict
 
@@ -388,6 +393,9 @@ def _attempt_ended(progress: Progress, event: AttemptEnded, context: Context) ->
             progress = progress.to(Ready(), call=outcome.call, grant=None, release=None, has_turn=False)
             if progress.tries.asked_again == _MOST_ASKED_AGAIN:
                 return _end(progress, CallResult.because("failed", reason("kept_changing")))
+            if outcome.votes:
+                poll = _new_approval(outcome.call, context).model_copy(update={"votes": outcome.votes})
+                progress = progress.to(Asking(wait=poll))
             return progress.counting(asked_again=progress.tries.asked_again + 1), []
         case messages.Waits(waits_for="sleep"):
             return progress.to(Sleeping(until=context.now + timedelta(seconds=outcome.timeout))), [Announce()]
@@ -407,7 +415,7 @@ def _attempt_ended(progress: Progress, event: AttemptEnded, context: Context) ->
 def _back_off(progress: Progress, later: messages.RetryLater, now: datetime) -> Step:
     """The longer a call has been held up, the less often it asks again. An approved call outlasts a pause."""
     tries, seconds = progress.tries, later.seconds
-    if later.cause == "paused":
+    if later.cause in _OUTLASTED:
         seconds = max(seconds, min(tries.paused / 20, 60))
         progress = progress.counting(paused=tries.paused + seconds)
     else:
@@ -416,7 +424,8 @@ def _back_off(progress: Progress, later: messages.RetryLater, now: datetime) -> 
         progress = progress.counting(throttled=throttled, yields=yields, waits=tries.waits + 1)
     tries = progress.tries
     if tries.paused > _LONGEST_PAUSE:
-        return _end(progress, CallResult.because("paused", reason("paused", tool=progress.call.tool)))
+        paused = CallResult.because("paused", reason("paused", tool=progress.call.tool))
+        return _end(progress, paused if later.cause == "paused" else CallResult.because("unavailable", _NEVER_SERVED))
     longest = _LONGEST_PAUSE if progress.call.item and not later.cause else _LONGEST_THROTTLE  # a batch may take days
     if tries.throttled > longest or tries.waits > _MOST_WAITS:
         blocked = CallResult.because("unavailable", reason("blocked_too_long"))
@@ -427,7 +436,7 @@ def _back_off(progress: Progress, later: messages.RetryLater, now: datetime) -> 
     then = Ready(finding=running.then.finding, waiting_for=waiting_for)
     state = BackingOff(until=now + timedelta(seconds=seconds), then=then)
     return progress.to(
-        state, has_turn=progress.has_turn and later.cause != "busy"
+        state, has_turn=progress.has_turn and later.cause not in ("busy", "unfit")
     ), []  # let the blocking write go first
 
 

@@ -207,6 +207,9 @@ class Start(Variant):
     lock_token: str = ""
     replaces: str = ""  # the attempt in doubt that this one sends again, or its own earlier start
     is_renewal: bool = False  # that earlier start never entered the tool
+    tool_names: list[str] = []  # all that its tool has had, since a pause of any of them holds
+    release: str = ""
+    release_number: int = 0  # of the current release, as its worker last read it
 
 
 class Alive(Variant):
@@ -306,6 +309,10 @@ class FreeKey(Variant):
     happened: bool
 
 
+class Cover(Variant):
+    reservations: list[Reservation]
+
+
 class Prune(Variant):
     arguments: dict[str, Any] | None = None  # whole, where its call has them cut
     mentions: list[str] = []  # these go too, even from a reference
@@ -326,6 +333,7 @@ class Step:
     records: list[Record] = field(default_factory=list)
     conflicts: list[Conflict] = field(default_factory=list)  # why it was not accepted
     is_paused: bool = False
+    is_superseded: bool = False  # another release has become the current one
     reply: DecisionReply | None = None
 
     @property
@@ -423,12 +431,14 @@ def _start_again(write: Write, event: Start, usage: Usage, now: float) -> Step |
 def _run(write: Write, event: Start, usage: Usage, now: float, attempt: Attempt, **more: Any) -> Step | Write | None:
     if write.bar_of(event.caller) >= event.caller.revision:
         return None
+    if usage.release_number not in (0, event.release_number):
+        return Step(write, is_accepted=False, is_superseded=True)
     if usage.is_paused:
         return Step(write, is_accepted=False, is_paused=True)
     return write.with_(
         state=Running(lease_until=now + LEASE_SECONDS),
         attempt=attempt.model_copy(update={"token": event.token, "started_at": now}),
-        **{name: getattr(event, name) for name in ("caller", "call", "run", "approved_by")},
+        **{name: getattr(event, name) for name in ("caller", "call", "run", "approved_by", "release")},
         workflow_id=event.caller.workflow_id,
         **more,
     )
@@ -609,6 +619,13 @@ def _free_key(write: Write, event: FreeKey, _: Usage, now: float) -> Step:
     return Step(write, records=[records.KeyFreed(**dict(event))])
 
 
+@on(Cover, Unsettled | Happened | Failed)
+def _cover(write: Write, event: Cover, *_: object) -> Write:
+    """It gets reservations that it did not ask for at its start, such as a key that was declared later."""
+    had = {each.resource for each in write.reservations}
+    return write.with_(reservations=[*write.reservations, *(it for it in event.reservations if it.resource not in had)])
+
+
 @on(Prune, Prepared | Happened | Failed | Undone)
 def _prune(write: Write, event: Prune, _: Usage, now: float) -> Write:
     """The words go. What the accounts need stays, and what guards against a second write. It must be settled."""
@@ -622,8 +639,9 @@ def _prune(write: Write, event: Prune, _: Usage, now: float) -> Write:
         text, is_json = (ERASED, False) if value == ERASED else (dumps(value), True)
         result = CallResult(outcome=state.result.outcome, text=text, is_json=is_json, lost=state.result.lost)
         state = state.model_copy(update={"result": result})
+    held = [] if run.dry_run else write.held  # a write that was only tried goes with its run
     is_recent = getattr(state, "at", 0) > now - REPEAT_SECONDS
-    kept = (each for each in write.held if each.kind != "lock" and (each.kind != "repeat" or is_recent))
+    kept = (each for each in held if each.kind != "lock" and (each.kind != "repeat" or is_recent))
     arguments = only_amounts(event.arguments or call.received, is_erased)
     reference = write.attempt.reference
     return Write(

@@ -9,7 +9,7 @@ from mcp import types
 from surecall._utils.settings import Settings
 from surecall.models.schemas import plain_name, with_plain_names
 from surecall.protocol.attachments import Attachment
-from surecall.protocol.payloads import SUCCEEDED
+from surecall.protocol.payloads import NO_ERROR
 from surecall.protocol.sessions import CallReply, ListedTool
 
 _AGAIN = "Do not say that it is done. To get its result, make exactly the same call again: it will not run twice."
@@ -55,6 +55,8 @@ def ended(reply: CallReply, files: Sequence[Attachment] = (), *, has_schema: boo
         # A client would drop a result that does not fit the schema, and with it the news that the call did happen.
         result.content.insert(0, types.TextContent(text=_NOT_AS_PROMISED))
         result.is_error = True
+    elif reply.outcome == "dry_run":
+        result.is_error = has_schema  # a client drops any other result that does not fit the schema
     # Some clients show a model only the structured content, which would hide the note.
     elif reply.outcome == "ok" and isinstance(reply.result, dict) and not reply.note:
         result.structured_content = reply.result
@@ -76,11 +78,17 @@ def no_reply(cause: str) -> types.CallToolResult:
 
 def _result(reply: CallReply, text: str, **more: str) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)]
-    return types.CallToolResult(content=content, is_error=reply.outcome not in SUCCEEDED, _meta=_facts(reply, **more))
+    return types.CallToolResult(content=content, is_error=reply.outcome not in NO_ERROR, _meta=_facts(reply, **more))
 
 
 def _facts(reply: CallReply, **more: str) -> dict[str, Any]:
-    facts = {"outcome": reply.outcome, "call_id": reply.call_id, "repeat_of": reply.repeat_of, **more}
+    facts = {
+        "outcome": reply.outcome,
+        "call_id": reply.call_id,
+        "repeat_of": reply.repeat_of,
+        "would": reply.would,
+        **more,
+    }
     return {f"surecall/{name}": value for name, value in facts.items() if value}
 
 

@@ -56,10 +56,10 @@ class _ValueList(Guard):
 
     def _entries(self, ctx: ToolContext) -> list[str]:
         entries = self.values if isinstance(self.values, _COLLECTIONS) else self.values(ctx)
-        return [entries] if isinstance(entries, str) else list(map(_spelling, entries))
+        return [entries] if isinstance(entries, str) else list(map(spelling, entries))
 
 
-def _spelling(value: Any) -> str:
+def spelling(value: Any) -> str:
     """Spells a value as JSON does, so that a string in the list also matches an enum, a path or a date."""
     return str(value if type(value) in (str, int) else canonical(value))
 
@@ -68,7 +68,7 @@ class Allow(_ValueList):
     """Only these values. `*` stands for one word, so `*@corp.com` cannot hide a second address."""
 
     def permits(self, value: Any, ctx: ToolContext) -> bool:
-        text = _spelling(value)
+        text = spelling(value)
         return any(_matches_by_word(entry, text) if "*" in entry else entry == text for entry in self._entries(ctx))
 
 
@@ -89,7 +89,7 @@ class Deny(_ValueList):
     """Never these values, in any letter case. `*` stands for anything."""
 
     def permits(self, value: Any, ctx: ToolContext) -> bool:
-        text = fold(_spelling(value))
+        text = fold(spelling(value))
         return not any(fnmatch.fnmatchcase(text, _as_glob(entry)) for entry in self._entries(ctx))
 
 

@@ -7,21 +7,24 @@ from surecall._utils.text import clip, dumps
 from surecall.guards.canonical import canonical
 from surecall.guards.secrets import scrub, scrub_credentials
 from surecall.protocol.calls import CallResult
-from surecall.protocol.payloads import ErrorType
+from surecall.protocol.payloads import ErrorType, Would
 from surecall.protocol.reasons import Reason, verbatim
 
 _MESSAGE_CHARS = 2000
 
 
 class Refusal(Exception):
-    def __init__(self, error_type: ErrorType, why: str | Reason) -> None:
+    def __init__(self, error_type: ErrorType, why: str | Reason, *, would: Would | None = None) -> None:
+        self.would = would
         self.error_type: ErrorType = error_type
         self.cause = scrubbed(verbatim(why))
         self.message = clip(self.cause.for_model, _MESSAGE_CHARS)
         super().__init__(self.message)
 
     def result(self, secrets: Collection[str]) -> CallResult:
-        return CallResult.because(self.error_type, scrubbed(self.cause, secrets))
+        result = CallResult.because(self.error_type, scrubbed(self.cause, secrets))
+        result.would = self.would
+        return result
 
 
 def scrubbed(why: Reason, secrets: Collection[str] = ()) -> Reason:

@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import SUCCEEDED, ApprovalDetails, CallRecord, Effect, Outcome
+from surecall.protocol.payloads import SUCCEEDED, ApprovalDetails, CallRecord, Effect, Outcome, Would
 from surecall.protocol.reasons import Reason, verbatim
 from surecall.protocol.sessions import CallReply
 
@@ -51,6 +51,7 @@ class CallResult(HistoryModel):
     handle: str = ""  # names the whole result, if `text` is cut
     lost: bool = False  # the write happened but its result was lost, and `text` says so
     cause: Reason | None = None  # what `text` is made of, where that is Surecall's own
+    would: Would | None = None
 
     @classmethod
     def because(cls, outcome: Outcome, why: Reason, *, lost: bool = False) -> Self:
@@ -86,6 +87,7 @@ class Settled(HistoryModel):
     whole: str = ""  # for a direct call: the handle of a result that was cut
     is_listed: bool = False  # its write is left in doubt, and people have yet to be told
     receipt: Receipt | None = None  # left out for a write that simply happened
+    would: Would | None = None
 
 
 class RequestId(HistoryModel):
@@ -151,7 +153,7 @@ class Call(HistoryModel):
         if settled.outcome in SUCCEEDED:
             reply.result, reply.attached = settled.result, settled.message_id if ATTACHED_NOTE in settled.note else ""
         else:
-            reply.error = str(settled.result)
+            reply.error, reply.would = str(settled.result), settled.would
         return reply
 
     @property

@@ -1,10 +1,12 @@
 """Surecall's exceptions, and the types of the failures that it reports to Temporal."""
 
 from datetime import timedelta
+from typing import Literal
 
 MODEL_FAILED = "ModelFailed"
 MISCONFIGURED = "Misconfigured"
 STORE_UNAVAILABLE = "StoreUnavailable"
+HANDED_BACK = "HandedBack"
 SEND_AGAIN = "SendAgain"  # a session is about to end, or to continue as new
 RUN_FAILED = "RunFailed"
 BAD_REQUEST = "BadRequest"
@@ -49,6 +51,20 @@ class ToolError(Exception):
         super().__init__(message)
         self.retryable = retryable or retry_after is not None
         self.retry_after = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+
+
+class SourceDown(ToolError):
+    """The server that has the tool cannot be reached, so nothing was sent."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, retryable=True)
+
+
+class HandedBack(Exception):
+    """This worker neither runs nor refuses the call: its rules are not the current ones, or it cannot run the call."""
+
+    def __init__(self, cause: Literal["release", "source", "unfit"] = "release") -> None:
+        self.cause = cause
 
 
 class ToolCrashed(Exception):

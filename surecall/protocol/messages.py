@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from surecall.protocol.batches import Batch, BatchReport, CheckItems, EndItems, NextItems, StoreItems
-from surecall.protocol.calls import Call, CallResult, Grant, RequestId
+from surecall.protocol.calls import Call, CallResult, Grant, RequestId, Vote
 from surecall.protocol.packing import HistoryModel
 from surecall.protocol.payloads import (
     Attachment,
@@ -261,8 +261,8 @@ class RetryLater(HistoryModel):
     seconds: float
     attempts_used: int = 0
     throttled: bool = False
-    # Running: an earlier attempt is still running; busy: another write is in its way.
-    cause: Literal["", "yielded", "running", "busy", "paused"] = ""
+    # Running: an earlier attempt is still running; busy: another write is in its way. See also `HandedBack`.
+    cause: Literal["", "yielded", "running", "busy", "paused", "release", "source", "unfit"] = ""
 
 
 class InDoubt(HistoryModel):
@@ -307,6 +307,7 @@ class AskAgain(HistoryModel):
 
     call: Call
     attempts_used: int = 0
+    votes: list[Vote] = []  # that still count, if the call only needs more people than it did
 
 
 class Withdraw(HistoryModel):

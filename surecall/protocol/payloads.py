@@ -40,6 +40,8 @@ ErrorType = Literal[
 Outcome = Literal["ok", "accepted"] | ErrorType
 SUCCEEDED = ("ok", "accepted")
 HAPPENED = (*SUCCEEDED, "invalid_result")  # the outcomes of a write that happened, or is on its way
+Would = Literal["run", "wait"]  # what a write of a dry run would have done
+NO_ERROR = (*SUCCEEDED, "dry_run")
 State = Literal["routing", "thinking", "running_tools", "awaiting_decision", "waiting", "idle", "done"]
 RunStatus = Literal["completed", "limit_reached", "cancelled"]
 PendingKind = Literal["approval", "unknown_outcome", "external", "question"]
@@ -363,6 +365,7 @@ class CallRecord(BaseModel):
     repeat_of: str = ""  # the earlier write whose result this call got, in place of running
     undone: bool = False  # of a write that happened: it has since been taken back
     made_good: bool = False  # of a write that did not happen: a later one of its turn did the same thing
+    would: Would | None = None
 
     @property
     def is_write(self) -> bool:
@@ -370,7 +373,7 @@ class CallRecord(BaseModel):
 
     @property
     def is_failed_write(self) -> bool:
-        return self.outcome not in SUCCEEDED and self.is_write
+        return self.outcome not in NO_ERROR and self.is_write
 
 
 class Usage(BaseModel):

@@ -150,7 +150,7 @@ class Proposed(Record, kind="proposed", kept="effect undoes"):
     undoes: str | None = None
 
 
-class Validated(Record, kind="validated", kept="outcome needs_approval repeat malformed attempt"):
+class Validated(Record, kind="validated", kept="outcome needs_approval repeat malformed attempt release"):
     outcome: str
     arguments: dict[str, Any] | None = None
     runs_as: dict[str, Any] | None = None
@@ -161,6 +161,8 @@ class Validated(Record, kind="validated", kept="outcome needs_approval repeat ma
     message: str | None = None
     cause: Reason | None = None
     attempt: int | None = None
+    release: str | None = None
+    facts: dict[str, Any] | None = None  # as `Facts`
 
 
 class Returned(Record, kind="returned", kept="outcome attempt seconds deferred late"):
@@ -180,12 +182,13 @@ class Checked(Record, kind="checked", kept="happened"):
     happened: bool | None
 
 
-class Settled(Record, kind="settled", kept="outcome repeat_of"):
+class Settled(Record, kind="settled", kept="outcome repeat_of would"):
     outcome: str
     message: str | None = None
     cause: Reason | None = None
     repeat_of: str | None = None
     direct: dict[str, Any] | None = None  # where a direct call's output is stored
+    would: str | None = None
 
 
 class Told(Record, kind="told"):
@@ -275,8 +278,10 @@ class Decided(Record, kind="decision", kept="call_id verdict by roles digest id 
         return cls(**said, accepted=reply.accepted, refusal=reply.reason, cause=reply.cause, follows=reply.follows)
 
 
-class Edited(Record, kind="edited", kept="by"):
+class Edited(Record, kind="edited", kept="by release"):
     by: str
     before: dict[str, Any]
     arguments: dict[str, Any]
     runs_as: dict[str, Any] | None = None
+    release: str | None = None
+    facts: dict[str, Any] | None = None

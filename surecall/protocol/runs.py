@@ -37,6 +37,7 @@ class RunRef(Principal):
     policies: list[str] = []  # those of them that have a policy
     step: list[int] = []  # of the call that handed the request down to this run
     is_conversation: bool = False  # its user is there to be asked: the top-level run is kept open, or is a session
+    trial: str = ""  # the scope in which its writes count, if its agent made it a dry run
 
     @property
     def root_id(self) -> str:
@@ -66,5 +67,6 @@ class RunSettings(HistoryModel):
     notifiers: int = 0
     end_hooks: int = 0
     hears_user: bool = False  # while calls wait. A run of an earlier release finishes without that
+    trial: str = ""
     skips_time: bool = False  # only under `surecall.testing.serve`
     writes: dict[str, Effect] = {}  # so that a worker that lacks one of these tools cannot hide a failed write

@@ -14,6 +14,7 @@ from surecall.protocol.payloads import (
     Outcome,
     Pending,
     Tenant,
+    Would,
     tool_error_text,
 )
 
@@ -46,6 +47,7 @@ class CallReply(BaseModel):
     repeat_of: str = ""
     attached: str = ""  # the stored message that holds the result's images and documents, if it has any
     pending: Pending | None = None  # what a call that is `waiting` waits for, where it is known
+    would: Would | None = None
     needs_receipt: bool = False  # a turnless session keeps it until the signal `delivered`
 
     @property
@@ -55,6 +57,8 @@ class CallReply(BaseModel):
             return (
                 "This call has not ended yet. Tell the user that it waits. The same call, made again, gets its result."
             )
+        if self.outcome == "dry_run":
+            return f"{self.error} {self.note}".strip()
         if self.outcome not in SUCCEEDED:
             return tool_error_text(self.outcome, f"{self.error} {self.note}".strip())
         shown = self.result if isinstance(self.result, str) else to_json(self.result).decode()

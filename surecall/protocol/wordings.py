@@ -17,6 +17,27 @@ WORDINGS = {
     "several": Wording("{reasons}", "{reasons}"),
     "and_also": Wording("{first} {second}", "{first}{second}"),
     "given_reason": Wording("The reason: {reason}", "理由：{reason}"),
+    # Releases and dry runs
+    "would_run": Wording(
+        "This is a dry run, so nothing was changed. The call passed its checks, and would run.",
+        "这是试运行，没有做任何改动。这次调用已通过检查，正式运行时会直接执行。",
+        "Carry on with the rest of the request.",
+    ),
+    "would_wait": Wording(
+        "This is a dry run, so nothing was changed. "
+        "The call passed its checks, and would wait for approval by {people}.",
+        "这是试运行，没有做任何改动。这次调用已通过检查，正式运行时需等待 {people} 批准。",
+        "Carry on with the rest of the request.",
+    ),
+    "its_preview": Wording("Its preview: {preview}", "预览：{preview}"),
+    "stricter_approval": Wording(
+        "The call now needs more approval than it had.", "这次调用现在所需的批准比已有的更多。"
+    ),
+    "now_required": Wording("the parameter {name} is now required", "参数 {name} 现在是必填的"),
+    "never_served": Wording(
+        "No worker could run this call, for as long as a call may wait.",
+        "直到等待期限结束，都没有能执行这次调用的工作进程。",
+    ),
     # Why a decision does not count
     "not_waiting": Wording("no call with this id is waiting for a decision", "这次调用已无需处理"),
     "decision_too_late": Wording("the time for this decision has run out", "已超过处理期限"),

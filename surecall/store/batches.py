@@ -282,5 +282,5 @@ def happened(connection: Connection, run_id: str, most: int) -> tuple[list[Write
 def writes_to_undo(connection: Connection, id: str) -> list[str]:
     """From the last item to the first. A write that an item only repeated is not the batch's to take back."""
     own = select(writes.c.id).where(writes.c.id == _ITEM.write_id, writes.c.run_id == id).exists()
-    which = (_ITEM.batch_id == id, own, _WRITE_STATE.not_in(["prepared", "failed", "undone"]))
+    which = (_ITEM.batch_id == id, own, _WRITE_STATE.not_in(["prepared", "failed", "undone", "tried"]))
     return list(connection.execute(select(_ITEM.write_id).where(*which).order_by(_ITEM.number.desc())).scalars())

@@ -87,6 +87,11 @@ class Store:
     def location(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
+    @property
+    def is_absent(self) -> bool:
+        """Whether opening it would make a new file."""
+        return self._sqlite and not Path(str(self._url.database)).exists()
+
     async def open(self) -> None:
         """Makes the tables, or brings them up to date. Of several processes that start together, one does the work."""
         try:

@@ -13,12 +13,13 @@ from surecall.core.reservations import Usage
 from surecall.core.write import Step, Write, as_of, write_step
 from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Decision, DecisionReply
-from surecall.store import audit, journal, pauses, pending, reservations
+from surecall.store import audit, journal, pauses, pending, releases, reservations
 from surecall.store.arguments import shown_arguments
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import runs, writes
 
 UNSETTLED = ("running", "deferred", "accepted", "in_doubt")
+TRIED = "tried"  # a write of a dry run, which counts as if it had happened
 _NAMES: dict[type, str] = {
     rules.Prepared: "prepared",
     rules.Running: "running",
@@ -40,7 +41,7 @@ _RELATED = _BODIES.where(
     | (_IN_FAMILY & (writes.c.state == "in_doubt") & (writes.c.run_id != bindparam("batch")))
 )
 _OF_FAMILY = _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
-_MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED)
+_MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED, releases.NUMBER.scalar_subquery())
 
 
 def apply(connection: Connection, write: Write | str, event: Variant, now: float | None = None) -> Step:
@@ -57,14 +58,14 @@ def apply(connection: Connection, write: Write | str, event: Variant, now: float
     now = clock(connection) if now is None else now
     usage = reservations.usage(connection, wanted, id, now) if wanted else Usage()
     if isinstance(event, rules.Start):
-        usage = replace(usage, is_paused=_is_paused(connection, before.agent, event))
+        usage = _with_switches(connection, usage, before.agent, event)
     step = write_step(before, usage, event, now)
     after = step.write
     if after != before:
         if stored is None and not insert_new(connection, writes, row_of(after)):
             return apply(connection, id, event, now)  # another transaction has entered it meanwhile
         reservations.move(connection, stored, after, usage, now)
-        if after.is_pruned and isinstance(after.state, rules.Prepared) and not after.held:
+        if after.is_pruned and not after.held and state_of(before) in ("prepared", TRIED):
             connection.execute(_DELETE, {"wanted": id})
         elif stored is not None:
             connection.execute(_UPDATE, {**row_of(after), "wanted": id})
@@ -98,16 +99,18 @@ def settle_write(connection: Connection, decision: Decision, root_id: str | None
     return apply(connection, write.id, rules.Vote(decision=decision)).reply if write.pending else None
 
 
-def _is_paused(connection: Connection, agent: str, start: rules.Start) -> bool:
+def _with_switches(connection: Connection, usage: Usage, agent: str, start: rules.Start) -> Usage:
     """An agent's pause also covers those that work for it. In a store that lacks the run, a start guards nothing."""
-    scope = pauses.covering([*start.run.agents, agent], start.call.tool, start.run.tenant)
-    has_run, is_paused = connection.execute(_MAY_START, {"run": start.run.id, **scope}).one()
+    scope = pauses.covering([*start.run.agents, agent], start.tool_names or [start.call.tool], start.run.tenant)
+    has_run, is_paused, number = connection.execute(_MAY_START, {"run": start.run.id, "agent": agent, **scope}).one()
     if not has_run:
         raise journal.RunNotFound(connection, start.run.id)
-    return bool(is_paused)
+    return replace(usage, is_paused=bool(is_paused), release_number=number or 0)
 
 
 def state_of(write: Write) -> str:
+    if write.run.dry_run and isinstance(write.state, rules.Happened):
+        return TRIED
     return "accepted" if getattr(write.state, "accepted", None) else _NAMES[type(write.state)]
 
 

@@ -16,7 +16,7 @@ _COVERING = select(pauses).where(
     _IS_BEHIND
     | and_(
         pauses.c.agent.in_(bindparam("paused_agents", expanding=True)),
-        pauses.c.tool.in_(["", bindparam("paused_tool", type_=pauses.c.tool.type)]),
+        pauses.c.tool.in_(bindparam("paused_tools", expanding=True)),
         pauses.c.all_tenants | (pauses.c.tenant == bindparam("paused_tenant")),
     )
 )
@@ -70,9 +70,10 @@ def current(connection: Connection) -> list[Pause]:
     ]
 
 
-def covering(agents: Collection[str], tool: str, tenant: str) -> dict[str, Any]:
+def covering(agents: Collection[str], tool_names: Collection[str], tenant: str) -> dict[str, Any]:
     """A tool's pause also covers its undo."""
-    return {"paused_agents": list(agents), "paused_tool": tool.removesuffix(".undo"), "paused_tenant": tenant}
+    tools = ["", *(name.removesuffix(".undo") for name in tool_names)]
+    return {"paused_agents": list(agents), "paused_tools": tools, "paused_tenant": tenant}
 
 
 def is_paused(connection: Connection, scope: dict[str, Any]) -> bool:

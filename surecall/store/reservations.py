@@ -131,6 +131,9 @@ def _adjust_total(
         if was_counted != is_counted:
             change = limit.amount if is_counted else limit.amount.copy_negate()
             connection.execute(_SET_TOTAL, {"wanted": row.scope, "total": str(total([Decimal(row.total), change]))})
+        if not limit.name:  # a dry run's, which goes with the last of its writes
+            is_used = select(reservations).where(reservations.c.resource == row.scope).exists()
+            connection.execute(limit_totals.delete().where(limit_totals.c.scope == row.scope, ~is_used))
     else:
         scope = {"scope": limit.resource, "name": limit.name, "tenant": tenant}
         insert_new(connection, limit_totals, {**scope, "since": 0, "total": str(limit.amount), **shown})

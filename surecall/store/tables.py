@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0007"
+REVISION = "0008"
 VERSION_TABLE = "surecall_version"
 
 
@@ -269,6 +269,11 @@ pauses = _table(
     reason=Label,
     at=Double,
 )
+
+# Each `body` of a release is its description. These belong to no tenant.
+releases = _table("releases", "id", id=Text, agent=Text, first_seen=Double, body=Json)
+workers = _table("workers", "id", id=Text, agent=Text, identity=Label, release=Text, absent=Json, seen_at=Double)
+current_releases = _table("current_releases", "agent", agent=Text, number=Integer, body=Json)
 
 journal = _table(
     "journal",

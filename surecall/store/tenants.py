@@ -62,6 +62,10 @@ class TenantStore:
     async def read(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._store.read(lambda connection: work(self._scope(connection), *args, **kwargs))
 
+    async def read_shared(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """For what belongs to no tenant, such as an agent's releases."""
+        return await self._store.read(work, *args, **kwargs)
+
     async def write(self, work: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._store.write(lambda connection: work(self._scope(connection), *args, **kwargs))
 

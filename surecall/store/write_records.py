@@ -63,7 +63,7 @@ def conditions(connection: Connection, filters: Filters, zone: tzinfo, reader: P
     first, end = filters.bounds(zone)
     which = [writes.c.started_at >= first, writes.c.started_at < end]
     states = _STORED_AS.get(filters.state, [filters.state])
-    is_of_state = writes.c.state.in_(states) if filters.state else writes.c.state != "prepared"
+    is_of_state = writes.c.state.in_(states) if filters.state else writes.c.state.not_in(["prepared", ledger.TRIED])
     which.append(is_of_state if filters.state in ("in_doubt", "running", "deferred") else is_of_state.is_(True))
     if filters.tool:
         which.append(writes.c.tool == filters.tool)

@@ -1,18 +1,20 @@
 """Prometheus metrics. Every label's values come from declarations or from a fixed list."""
 
 import asyncio
+import collections
 import contextlib
 import logging
 import time
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import SQLAlchemyError
 
+from surecall.core.releases import Description
 from surecall.core.waits import DECISION_KINDS, HEADINGS
 from surecall.models.types import Reply
 from surecall.store import ledger, pauses
@@ -37,6 +39,8 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self.waiting = _Waiting()
         self.registry.register(self.waiting)
+        self.releases = _Releases()
+        self.registry.register(self.releases)
         self._runs = self._counter("runs", "Runs that ended", "status")
         self._calls = self._counter("tool_calls", "Calls, by their final outcome", "tool", "outcome")
         self._attempts = self._counter("tool_attempts", "Attempts to run a tool, retries included", "tool", "outcome")
@@ -100,6 +104,36 @@ class Metrics:
                 self._cached.labels(agent, model).inc(reply.cached_tokens)
             if reply.cost is not None:
                 self._cost.labels(agent, model).inc(max(reply.cost, 0))
+
+
+class Deployed(Protocol):
+    description: Description
+    handed_back: collections.Counter[str]
+
+    @property
+    def is_current(self) -> bool: ...
+
+
+class _Releases(Collector):
+    def __init__(self) -> None:
+        self._deployments: list[Deployed] = []
+
+    @contextlib.contextmanager
+    def reporting(self, deployments: Sequence[Deployed]) -> Iterator[None]:
+        self._deployments = [*self._deployments, *deployments]
+        try:
+            yield
+        finally:
+            self._deployments = [each for each in self._deployments if each not in deployments]
+
+    def collect(self) -> Iterator[Metric]:
+        current = GaugeMetricFamily("surecall_release_is_current", "Of this worker", labels=["agent", "release"])
+        handed = CounterMetricFamily("surecall_handed_back", "Work left to other workers", labels=["agent", "cause"])
+        for each in {each.description.agent: each for each in self._deployments}.values():
+            current.add_metric([each.description.agent, each.description.release], each.is_current)
+            for cause, count in dict(each.handed_back).items():
+                handed.add_metric([each.description.agent, cause], count)
+        yield from (current, handed)
 
 
 class _Waiting(Collector):

@@ -17,7 +17,7 @@ from surecall.telemetry import content, exporters, settings, step
 from surecall.telemetry.events import UNKNOWN_TOOL, Event, failed_stage
 
 if TYPE_CHECKING:
-    from surecall.telemetry.metrics import Metrics
+    from surecall.telemetry.metrics import Deployed, Metrics
     from surecall.telemetry.spans import StepSpans
 
 logger = logging.getLogger("surecall.calls")
@@ -45,6 +45,9 @@ class Observer(worker.Interceptor):
         async with self._store:
             with gauges:
                 yield self._store
+
+    def reporting(self, deployments: Sequence["Deployed"]) -> contextlib.AbstractContextManager[None]:
+        return self._metrics.releases.reporting(deployments) if self._metrics else contextlib.nullcontext()
 
     def model(self, model: Model) -> Model:
         return _ObservedModel(model, self._metrics) if self._traces or self._metrics else model

@@ -74,7 +74,7 @@ def _validated(tool: AnyTool, input: dict[str, Any], ctx: ToolContext) -> dict[s
 def _pinned(input: Any, now: Any, approved: Any) -> Any:
     """Returns the input with the approved value filled in wherever validation makes a new one each time."""
     if isinstance(input, dict) and isinstance(now, dict) and isinstance(approved, dict):
-        moved = (key for key in approved if now.get(key) != approved[key])
+        moved = (key for key in approved if now.get(key) != approved[key] and (key in now or key in input))
         return input | {key: _pinned(input.get(key), now.get(key), approved[key]) for key in moved}
     if all(isinstance(each, list) for each in (input, now, approved)) and len(input) == len(now) == len(approved):
         return [each[0] if each[1] == each[2] else _pinned(*each) for each in zip(input, now, approved, strict=True)]

@@ -39,7 +39,7 @@ from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.payloads import Effect
 from surecall.routing.types import ToolCard
 from surecall.tools.docstrings import split_docstring
-from surecall.tools.options import Approval, Hook, ToolOptions, ToolPolicy
+from surecall.tools.options import Hook, ToolOptions, ToolPolicy
 from surecall.tools.parameter_paths import named_parameters, require_parameters_exist
 from surecall.tools.schema.masking import has_secrets
 from surecall.tools.schema.parameters import (
@@ -68,6 +68,7 @@ class Tool(Generic[P, R]):
     """A function with all that the runtime must know of it. Calling it calls the plain function."""
 
     as_listed: Mapping[str, Any] | None = None  # by its MCP server: its title, icons, output schema and the like
+    server = ""  # the name of that server
 
     def __init__(
         self,
@@ -92,6 +93,8 @@ class Tool(Generic[P, R]):
             raise DeclarationError('providers take 1 to 64 ASCII letters, digits, _ and - as a name: give name="…"')
         if not description.strip():
             raise DeclarationError("add a docstring that says what it does and when to use it: the model reads it")
+        if name in (policy.was or ()):
+            raise DeclarationError("`was` lists the names that it had before: remove its own")
         self._require_hooks_fit()
         require_parameters_exist(policy, parameters.schema)
         parameters.send_defaults(path for _, path in named_parameters(policy))
@@ -171,10 +174,11 @@ class Tool(Generic[P, R]):
         hooks = {
             "validate": (policy.validate, known),
             "check": (policy.check, known),
-            "approval": (None if isinstance(policy.approval, Approval) else policy.approval, known),
+            "approval": (policy.approval_hook, known),
             "undo": (policy.undo.function if policy.undo else None, [*known, "result"]),
             "preview": (policy.preview, known),
             **{f"limit {each.name}": (each.most, known) for each in policy.limits if callable(each.most)},
+            **{f"limit {each.name}'s sum": (each.sum, known) for each in policy.limits if callable(each.sum)},
         }
         for option, (hook, names) in hooks.items():
             if hook is None:
@@ -215,7 +219,8 @@ class BatchTool(ChildRunTool):
     def __init__(self, item: AnyTool, name: str) -> None:
         own = item.policy
         description = f"Make many {item.name} calls at once, one for each item. Use for more than a few.\n"
-        policy = ToolPolicy("read", roles=own.roles, trusted=own.trusted is True, routing=own.routing)
+        was = [f"{each}_many" for each in own.was or () if f"{each}_many" != name] or None
+        policy = ToolPolicy("read", roles=own.roles, trusted=own.trusted is True, routing=own.routing, was=was)
         super().__init__(name, description + item.description, ItemsParameters(item.parameters), policy)
         self.item = item
 
@@ -229,6 +234,11 @@ class BatchTool(ChildRunTool):
 
 class ToolSource(ABC):
     """Tools that are known only once a worker has connected to something."""
+
+    @property
+    def absent(self) -> list[str]:
+        """Those of its servers that have not started yet."""
+        return []
 
     @abstractmethod
     async def open(self) -> Sequence[AnyTool]: ...

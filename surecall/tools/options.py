@@ -1,5 +1,6 @@
 """What a tool's declaration can say, beyond its signature."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from decimal import Decimal
 from typing import Any, TypedDict
 
 from surecall.core.reservations import USER
-from surecall.guards.amounts import as_amount
+from surecall.guards.amounts import as_amount, total
+from surecall.protocol.calls import ApprovalRule
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.limits import MAX_SHOWN_CHARS
 from surecall.protocol.option_checks import Duration, require_count, require_names, seconds
@@ -46,6 +48,35 @@ class Approval:
         return {name: seconds(name, value) for name, value in given.items() if value is not None}
 
 
+def rule_of(approval: Approval) -> ApprovalRule:
+    roles = {"approvers": approval.approvers, "escalate_to": approval.escalate_to}
+    return ApprovalRule.model_validate({**roles, "quorum": approval.quorum, **approval.in_seconds()})
+
+
+@dataclass(frozen=True)
+class ByAmount:
+    """From each of these amounts on, those people approve. `amount` is a parameter's name, or a hook."""
+
+    amount: str | Hook
+    tiers: Mapping[Any, Approval]
+
+    def __post_init__(self) -> None:
+        tiers = self.tiers if isinstance(self.tiers, Mapping) else {}
+        is_sound = all(as_amount(least) is not None and isinstance(it, Approval) for least, it in tiers.items())
+        if not (tiers and is_sound and (isinstance(self.amount, str) or callable(self.amount))):
+            raise DeclarationError('give amounts from 0 up: ByAmount("amount", {500: Approval(approvers=["finance"])})')
+
+    @functools.cached_property
+    def in_order(self) -> list[tuple[Decimal, Approval]]:
+        return sorted(((as_amount(least) or Decimal(0), it) for least, it in self.tiers.items()), key=lambda it: it[0])
+
+    def approval_for(self, amounts: Sequence[object]) -> Approval | None:
+        """The amounts of a list are added up. One that is missing or negative needs the highest approval."""
+        usable = [amount for amount in map(as_amount, amounts) if amount is not None]
+        reached = [it for least, it in self.in_order if len(usable) < len(amounts) or total(usable) >= least]
+        return reached[-1] if reached else None
+
+
 @dataclass(frozen=True, init=False)
 class Key:
     """The parameters that make two writes one business operation, in whichever run and whatever else they say."""
@@ -63,11 +94,11 @@ class Key:
 
 @dataclass(frozen=True)
 class Limit:
-    """A ceiling on the total of the parameter `sum`, or on the number of calls. Tools that name it share it."""
+    """A ceiling on the total of `sum`, or on the number of calls. Tools that name it share it."""
 
     name: str
     most: float | Decimal | Hook
-    sum: str | None = None
+    sum: str | Hook | None = None
     per: str | Sequence[str] | None = None  # parameters, or "ctx.user": each value has a total of its own
     within: Duration | None = None
     beyond: Approval | None = None  # who may let a call pass it
@@ -77,8 +108,8 @@ class Limit:
             raise DeclarationError('a Limit begins with a name of up to 100 characters: Limit("refunds", most=5000)')
         if not callable(self.most) and (isinstance(self.most, str) or as_amount(self.most) is None):
             raise DeclarationError(f"most={self.most!r}: give a number from 0 up, or a function that returns one")
-        if not isinstance(self.sum, str | None):
-            raise DeclarationError(f"sum={self.sum!r}: give the name of one parameter")
+        if not (isinstance(self.sum, str | None) or callable(self.sum)):
+            raise DeclarationError(f"sum={self.sum!r}: give the name of one parameter, or a function")
         if not isinstance(self.per, str | None):
             require_names("per", self.per if isinstance(self.per, Sequence) else [self.per])
         _require_window_and_approval(self.within, "beyond", self.beyond)
@@ -132,7 +163,7 @@ class ToolOptions(TypedDict, total=False):
     api: str | None
     roles: Sequence[str]
     validate: Hook | None
-    approval: Approval | Hook | None
+    approval: Approval | ByAmount | Hook | None
     idempotent: bool | Duration
     repeatable: bool
     check: Hook | None
@@ -148,6 +179,7 @@ class ToolOptions(TypedDict, total=False):
     examples: Sequence[Example]
     errors: Sequence[str]
     routing: Routing
+    was: Sequence[str] | None
 
 
 def _is_path(field: object) -> bool:
@@ -162,7 +194,7 @@ class ToolPolicy:
     api: str | None = None
     roles: Sequence[str] = ()
     validate: Hook | None = None
-    approval: Approval | Hook | None = None
+    approval: Approval | ByAmount | Hook | None = None
     idempotent: bool | Duration = False
     repeatable: bool = False
     check: Hook | None = None
@@ -178,6 +210,7 @@ class ToolPolicy:
     examples: Sequence[Example] = ()
     errors: Sequence[str] = ()
     routing: Routing = Routing()
+    was: Sequence[str] | None = None  # its earlier names. An empty list says that it is new
 
     def __post_init__(self) -> None:
         if self.effect not in ("read", "write", "dangerous"):
@@ -191,12 +224,26 @@ class ToolPolicy:
             require_count("max_items", self.max_items, 1)
         require_names("roles", self.roles)
         require_names("errors", self.errors)
+        require_names("was", () if self.was is None else self.was)
         if not all(isinstance(example, Example) for example in self.examples):
             raise DeclarationError('give examples=[Example("a request", {"argument": "value"})]')
         is_listed = isinstance(self.trusted, list | tuple) and all(map(_is_path, self.trusted))
         if not (is_listed or isinstance(self.trusted, bool)):
             raise DeclarationError(f'trusted={self.trusted!r}: give True, False, or fields such as ["id", "items.sku"]')
         self._require_consistent_writes()
+
+    @property
+    def approval_hook(self) -> Hook | None:
+        if isinstance(self.approval, ByAmount):
+            return self.approval.amount if callable(self.approval.amount) else None
+        return None if isinstance(self.approval, Approval) else self.approval
+
+    @property
+    def sums(self) -> list[tuple[str, str]]:
+        """The parameters that are taken as amounts, each after the option that names it."""
+        named = [(f"the limit {limit.name}", limit.sum) for limit in self.limits]
+        named += [("ByAmount", self.approval.amount)] if isinstance(self.approval, ByAmount) else []
+        return [(option, path) for option, path in named if isinstance(path, str)]
 
     @property
     def trusted_fields(self) -> Sequence[str]:

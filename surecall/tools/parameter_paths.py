@@ -76,17 +76,16 @@ def named_parameters(policy: ToolPolicy) -> list[tuple[str, str]]:
     named += [("lock", policy.lock)] if policy.lock is not None else []
     for limit in policy.limits:
         named += [(f"the limit {limit.name}", path) for path in limit.scope if path != USER]
-        named += [(f"the limit {limit.name}", limit.sum)] if limit.sum is not None else []
-    return named
+    return named + policy.sums
 
 
 def require_parameters_exist(policy: ToolPolicy, schema: Schema) -> None:
     for option, path in named_parameters(policy):
         if not _places(schema, path):
             raise DeclarationError(f"{option} names `{path}`, but the parameters are {list(schema['properties'])}")
-    for limit in policy.limits:
-        if limit.sum and not any({"number", "integer"} & place.by_type.keys() for place in _places(schema, limit.sum)):
-            raise DeclarationError(f"the limit {limit.name} sums `{limit.sum}`, which is not a number")
+    for option, path in policy.sums:
+        if not any({"number", "integer"} & place.by_type.keys() for place in _places(schema, path)):
+            raise DeclarationError(f"{option} sums `{path}`, which is not a number")
     names = [limit.name for limit in policy.limits]
     if twice := [name for name in names if names.count(name) > 1]:
         raise DeclarationError(f"two of its limits are named {twice[0]}: rename one")

@@ -97,6 +97,7 @@ class BaseRun(Generic[Request]):
                 via=[*parent.run.via, parent.call.id],
                 agents=[*parent.run.agents, parent.agent] if parent.agent else [],
                 policies=parent.call.policies,
+                trial=parent.run.trial,
             )
         self.scheduler = Scheduler(self.state)
         self.approvals = Approvals(self.scheduler)
@@ -205,6 +206,8 @@ class BaseRun(Generic[Request]):
         if opened.first:
             raise AlreadyRun(opened.first)
         state.settings, state.request = opened.settings, clip(message, 200)
+        if opened.settings.trial:
+            state.run = state.run.model_copy(update={"dry_run": True, "trial": opened.settings.trial})
         if state.parent:
             state.settings.budget = budget.tighter(state.settings.budget, state.parent.budget)
         if self.kind == "agent" and (seconds := state.settings.budget.seconds):

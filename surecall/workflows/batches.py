@@ -75,7 +75,7 @@ async def run_batch(host: Host) -> Ending:
 def take_report(state: RunState, report: BatchReport) -> None:
     calls, total = report.calls, sum(report.counts.values())
     state.records = Records(calls=calls, omitted=total - len(calls), counts=report.counts, batch=report.details)
-    state.records.failed_writes = [each for each in report.failed if each.is_write]
+    state.records.failed_writes = [each for each in report.failed if each.is_failed_write]
     left = state.batch.batch.calls_left if state.batch else None
     state.usage.tool_calls = total if left is None else min(total, left)
     state.answer, state.output = ui_details.what_was_done(state), report.output
@@ -172,6 +172,7 @@ class _Batch:
                 if state.run.dry_run:
                     self.trial = f"{call.details.detail if call else ''} {_would(call)}".strip()
                     self._told = CallResult.because("dry_run", _would(call))
+                    self._told.would = "wait" if call and call.rules else "run"
                     return
                 own.phase = "asking"
                 state.propose([call] if call else [])

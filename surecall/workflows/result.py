@@ -83,6 +83,7 @@ def record_of(each: OpenCall, settings: RunSettings) -> CallRecord:
     assert settled is not None
     record = call.record(settled.outcome, "" if settled.outcome in SUCCEEDED else clip(str(settled.result), 500))
     record.effect, record.repeat_of = settled.effect or call.effect or settings.writes.get(call.tool), settled.repeat_of
+    record.would = settled.would
     return record
 
 

@@ -16,7 +16,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 
 from surecall.earlier_releases import Changes, unpack
-from surecall.protocol.errors import STORE_UNAVAILABLE, UnreadablePayload
+from surecall.protocol.errors import HANDED_BACK, STORE_UNAVAILABLE, UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
 from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS
 from surecall.protocol.packing import fair_share, pack
@@ -27,7 +27,7 @@ from surecall.workflows.state import Ending, RunState
 T = TypeVar("T")
 
 PATIENT = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=30)
-_CODEC_TRIES = 100
+_MOST_TRIES = {UnreadablePayload.__name__: 100, HANDED_BACK: 1000}
 _LONGEST_STORE_OUTAGE = timedelta(days=90)
 
 
@@ -73,7 +73,12 @@ class Scheduler:
         return f"{workflow.info().run_id}:{next(self._ids)}"
 
     async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
-        return unpack(returns, await self._outlast_store(lambda: self._run_local(request), can_stop=False))
+        try:
+            return unpack(returns, await self._outlast_store(lambda: self._run_local(request), can_stop=False))
+        except ActivityError as error:
+            if getattr(error.cause, "type", None) != HANDED_BACK:
+                raise
+        return await self.remote(request, returns, 120 + MAX_HOOKS * HOOK_SECONDS, can_stop=False)
 
     async def _run_local(self, request: BaseModel) -> RawValue:
         handle: Awaitable[RawValue] = workflow.start_local_activity(
@@ -100,8 +105,8 @@ class Scheduler:
         owner: str = "",
         **options: Any,
     ) -> T:
-        """Runs an activity. If a worker without the codec takes it, it has not run, and is scheduled again."""
-        tries_left = _CODEC_TRIES
+        """Runs an activity. If a worker hands it back or lacks the codec, it has not run, and is scheduled again."""
+        tries = 0
 
         def run() -> Awaitable[RawValue]:
             handle = self._start_remote(request, seconds, name, **options)
@@ -111,10 +116,11 @@ class Scheduler:
             try:
                 return unpack(returns, await self._outlast_store(run, can_stop=can_stop))
             except ActivityError as error:
-                tries_left -= 1
-                if getattr(error.cause, "type", None) != UnreadablePayload.__name__ or not tries_left or self.stopping:
+                kind, tries = getattr(error.cause, "type", ""), tries + 1
+                if tries >= _MOST_TRIES.get(kind, 0) or self.stopping:
                     raise
-            await self.wait(lambda: False, self.now() + timedelta(seconds=1), "a worker lacks the codec")
+            pause = timedelta(seconds=min(tries / 50, 5) if kind == HANDED_BACK else 1)
+            await self.wait(lambda: False, self.now() + pause, "another worker must take it")
 
     async def _outlast_store(self, run: Callable[[], Awaitable[RawValue]], *, can_stop: bool) -> RawValue:
         began, waiter = workflow.now(), object()

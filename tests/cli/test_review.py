@@ -30,7 +30,7 @@ agent = replace(shop.agent, tools=tools, policy=policy, model="openai:needs-a-ke
 
 
 @pytest.mark.slow
-async def test_only_the_calls_that_new_rules_treat_more_strictly_are_listed(shop):
+async def test_only_the_calls_that_new_rules_treat_otherwise_are_listed(shop):
     tenant = unique()
 
     async def ran(*calls, asks=False):
@@ -54,14 +54,14 @@ async def test_only_the_calls_that_new_rules_treat_more_strictly_are_listed(shop
 
     listed = await shop.run("audit", *against, "stricter:agent", "--since", "1d", "--json", OPENAI_API_KEY=None)
     assert [(each["tool"], each["refused_as"] or each["verdict"]) for each in listed.json] == [
-        ("ship", "approval"),
         ("book", "duplicate"),
         ("book", "over_limit"),
         ("whoami", "unknown_tool"),
         ("look", "permission"),
+        ("ship", "approval"),
         ("payout", "approval"),
     ]
-    assert listed.json[0]["arguments"] == {"parcel": "blind"} and "card-of-ann" not in listed.out
+    assert listed.json[4]["arguments"] == {"parcel": "blind"} and "card-of-ann" not in listed.out
     assert "Would be refused: 2. " in (await shop.run("audit", later.id, *against, "stricter:agent")).out
     assert (await shop.run("audit", *against, "shop:agent", "--json")).json == []
     assert [row for row in contents(shop) if tenant in row] == [row for row in before if tenant in row]

@@ -25,7 +25,7 @@ async def test_a_dry_run_reads_and_checks_but_neither_writes_nor_asks(serve):
     result = await (await client.start("Refund", dry_run=True)).wait()
     assert outcomes(result) == ["ok", "dry_run", "over_limit", "ok"]
     assert "approval by finance" in result.calls[1].error
-    assert result.failed_writes[-1].outcome == "dry_run"
+    assert [each.outcome for each in result.failed_writes] == ["over_limit"]
     assert not shop.entered
     real = await start(client)
     await approve(real)
@@ -75,7 +75,7 @@ async def test_a_pause_returns_only_after_the_claims_that_missed_it(postgres_url
     looked, order = threading.Event(), []
 
     def claim(connection):
-        assert not pauses.is_paused(connection, pauses.covering(["shop"], "refund", ""))
+        assert not pauses.is_paused(connection, pauses.covering(["shop"], ["refund"], ""))
         looked.set()
         threading.Event().wait(0.5)
         order.append("claimed")

@@ -176,14 +176,18 @@ async def test_every_bad_signal_changes_nothing_and_is_audited(serve, temporal, 
     assert (sorted(verdicts), paid) == ([False] * (len(bad) + 1) + [True], [("acme", 5)])
 
 
-async def test_a_rule_that_tightens_while_a_call_waits_refuses_it(serve, paying, paid):
+async def test_a_rule_that_tightens_while_a_call_waits_puts_it_to_people_again(serve, paying, paid):
     rules = [Approval()]
     agent = scripted([paying(approval=lambda: rules[-1])], call("pay", to="acme", amount=5), "ok")
     run = await (await serve(agent)).start("pay acme")
     item = await waiting(run)
     rules.append(Approval(approvers=["finance"]))
     await run.decide(item.call_id, "approve", by="li")
-    assert (outcomes(await run.wait()), paid) == (["permission"], [])
+
+    async def asked_again():
+        return [each for each in (await run.status()).pending if each.approvers == ["finance"]]
+
+    assert ((await eventually(asked_again))[0].votes, paid) == ([], [])
 
 
 async def test_a_business_rule_is_asked_before_the_person_and_again_before_the_write(serve, paying, paid):

@@ -44,8 +44,8 @@ async def store_items(runtime: Runtime, request: StoreItems) -> ItemsStored:
 
 async def check_items(runtime: Runtime, request: CheckItems) -> ItemsChecked:
     """It stores each page as it goes, so another worker carries on where this one stopped."""
-    store, batch = runtime.store, request.batch
-    run = request.run.model_copy(update={"dry_run": False})  # so that it finds whom they need. No item is released
+    store, batch, run = runtime.store, request.batch, request.run
+    await runtime.require_current(run, batch.tool)
     if request.renews:
         await _renew(runtime, request)
     known = await store.read(transcript.known_secrets, run.root_id) if batch.is_proposed else ()

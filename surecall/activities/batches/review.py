@@ -20,7 +20,7 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import ApprovalDetails, BatchDetails, BatchItem, LimitUse
 from surecall.protocol.reasons import Reason, reason, verbatim
 from surecall.protocol.runs import RunRef
-from surecall.store import batches, reservations
+from surecall.store import batches, trials
 from surecall.store.batches import StoredItem
 from surecall.store.database import clock
 from surecall.store.unit_of_work import UnitOfWork
@@ -38,6 +38,7 @@ class _Tally:
     """The items so far, as if they had all happened."""
 
     run: RunRef
+    trial: str
     firsts: dict[str, int] = field(default_factory=dict)  # the first item to reserve each key
     used: dict[str, Decimal] = field(default_factory=dict)  # of each limit's scope
     limits: dict[str, LimitUse] = field(default_factory=dict)  # by name, over all its scopes
@@ -50,7 +51,7 @@ class _Tally:
     def read_limits(self, connection: Connection, page: Sequence[StoredItem]) -> None:
         wanted = {each.resource: each for item in page for each in item.reservations if each.kind == "limit"}
         new = [each for each in wanted.values() if each.resource not in self.used]
-        found = reservations.usage(connection, new, "", clock(connection)).totals
+        found = trials.usage(connection, new, self.trial, "", clock(connection)).totals
         for each in new:
             used = self.used[each.resource] = found.get(each.resource, Decimal(0))
             use = self.limits.setdefault(each.name, LimitUse(name=each.name, most=0, used=0, amount=0))
@@ -104,7 +105,7 @@ def _flag(item: StoredItem, flag: batches.Flag, why: Reason) -> None:
 
 async def review(runtime: Runtime, run: RunRef, batch: Batch, call_id: str) -> Call | None:
     """Returns the one call that stands for all the checked items, or None if there are none."""
-    tally, store, is_any = _Tally(run), runtime.store, False
+    tally, store, is_any = _Tally(run, runtime.trial(run)), runtime.store, False
     async for page in items.pages(runtime, batch.id, ["checked"]):
         await store.read(tally.read_limits, page)
         work, changed, is_any = UnitOfWork(run, runtime.agent.name), list[StoredItem](), True

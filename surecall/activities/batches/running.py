@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from surecall._utils.text import abridged, clip, digest, size, structured
 from surecall.activities.batches import items
 from surecall.activities.batches.review import review
+from surecall.activities.calls.results import new_write
 from surecall.activities.runtime import Runtime
 from surecall.core.call import AttemptOutcome
 from surecall.protocol import records
@@ -16,7 +17,7 @@ from surecall.protocol.calls import Call, CallResult, Grant, Settled
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import AskAgain, RunCall
 from surecall.protocol.payloads import ApprovalDetails, CallRecord
-from surecall.store import batches
+from surecall.store import batches, trials
 from surecall.store.batches import Approved, StoredItem
 from surecall.store.database import clock
 from surecall.store.journal import RunNotFound
@@ -94,6 +95,9 @@ async def end_items(runtime: Runtime, request: EndItems) -> BatchReport:
             before, said = item.outcome, item.said
             is_over_limit = told.outcome == "dry_run" and item.flag == "refused"
             items.end(connection, runtime, work, item, said if said and is_over_limit else told)
+            if item.outcome == "dry_run" and item.call and item.call.writes and not request.batch.undoes:
+                tried = trials.scoped(item.reservations, runtime.trial(request.run))
+                trials.enter(connection, new_write(runtime, request.run, item.call), tried, told, clock(connection))
             if request.is_last and item.said is told and told.outcome == "failed":  # it keeps an earlier try's end
                 item.outcome, item.said = (before, said) if item.tries else (NOT_RUN, told)
         batches.put(connection, id, page, request.stages)
@@ -132,6 +136,7 @@ def _record(tool: str, item: StoredItem, outcome: str) -> CallRecord:
     known: Any = {NOT_RUN: "failed", "undone": "ok", "": "outcome_unknown"}.get(outcome, outcome)
     record = call.record(known, "" if known == "ok" else clip(shown.detail, 500))
     record.repeat_of = call.settled.repeat_of if call.settled else ""
+    record.would = item.said.would if item.said else None
     return record
 
 
@@ -140,7 +145,7 @@ def _output(counts: dict[str, int], *groups: list[tuple[StoredItem, str]]) -> di
     listed, room = dict[int, Any](), _OUTPUT_BYTES
     for item, outcome in (each for group in groups for each in group if each[0].number not in listed):
         text, entry = item.said.text if item.said else "", dict[str, Any](item=item.number, outcome=outcome)
-        entry["result" if outcome == "ok" else "error"] = abridged(structured(text))
+        entry["result" if outcome in ("ok", "dry_run") else "error"] = abridged(structured(text))
         if item.call and item.call.edited:
             entry["an_approver_changed_it_to"] = preview(item.shown, 400)
         if (room := room - size(entry)) < 0:

@@ -28,6 +28,7 @@ from surecall.guards.secrets import scrub
 from surecall.protocol import records
 from surecall.protocol.calls import CallResult, Settled
 from surecall.protocol.deferred import Deferred
+from surecall.protocol.errors import HandedBack, SourceDown
 from surecall.protocol.messages import AskAgain, RetryLater, RunCall, Waits
 from surecall.protocol.reasons import reason
 from surecall.store import deferrals, pending
@@ -38,6 +39,7 @@ from surecall.telemetry.step import hide_in_logs
 from surecall.tools.declaration import AnyTool
 from surecall.tools.faults import FaultKind, classify
 from surecall.tools.invoking import Ended, Invocation
+from surecall.tools.schema.fitting import misfit
 
 T = TypeVar("T")
 # How far ahead to ask for a slot. A busy worker that reaches one too late asks for the next further ahead.
@@ -126,7 +128,12 @@ class Attempt:
     async def check(self, stage: Stage, related: list[Write] | None = None) -> None:
         """Checks the call against the current declaration, since a deployment may have changed it meanwhile."""
         call, run = self.call, self.run_ref
+        await self.runtime.require_current(run, call.tool)
+        self.release_number = (deployment := self.runtime.deployment).current.number
+        is_kept = self.request.grant is not None and stage == "last_check"  # an approval is not thrown away
         if (tool := self.runtime.find(call.tool, undo=bool(call.undoes))) is None:
+            if is_kept and (deployment.absent or deployment.is_rolling):
+                raise HandedBack("source" if deployment.absent else "unfit")
             raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
         self.tool = tool
         self.limiter = RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant, is_item=call.item > 0)
@@ -136,18 +143,26 @@ class Attempt:
         checking, text = Checking(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)
         self.checked = Candidate(checking, stage, call, tool, self.ctx, text, arguments, grant=self.request.grant)
         self.checked.related = related
-        await check(self.checked)
+        try:
+            await check(self.checked)
+        except Refusal:
+            if is_kept and misfit(arguments.input, tool.parameters.schema):
+                raise HandedBack("unfit") from None
+            raise
 
     async def ask_again(self) -> AttemptOutcome:
         await earlier_writes.show_earlier_write(self.checked)
         call = self.call.model_copy()
         put_to_people(self.checked, call)
-        return AskAgain(call=call, attempts_used=self.number - 1)
+        self.work.record(records.Validated(outcome="ok", attempt=self.number, **self.checked.findings()), call)
+        await self.flush(lambda _: None)
+        return AskAgain(call=call, attempts_used=self.number - 1, votes=self.checked.standing_votes)
 
     async def refused(self, refusal: Refusal) -> AttemptOutcome:
         result = refusal.result(self.secrets)
+        found = self.checked.findings() if hasattr(self, "checked") else {}
         self.work.record(
-            records.Validated(outcome=result.outcome, **failure_of(result), attempt=self.number), self.call
+            records.Validated(outcome=result.outcome, **failure_of(result), attempt=self.number, **found), self.call
         )
         if refusal.error_type == "unavailable" and self.has_retries_left:
             raise await self.retry(Failure("transient", result))
@@ -164,6 +179,8 @@ class Attempt:
                 self.invocation = Invocation(function, self.on_entry, self.call.tool)
                 ended = await self.invocation.wait(self.call.timeout)
                 self.seconds = time.monotonic() - began
+                if ended and isinstance(ended.error, SourceDown) and self.request.grant:
+                    return RetryLater(seconds=1, attempts_used=self.number - 1, throttled=True, cause="source")
                 if ended is None or not isinstance(ended.error, MissedSlot):
                     return await self.interpret(ended)
             return RetryLater(seconds=1, attempts_used=self.number - 1, throttled=True)

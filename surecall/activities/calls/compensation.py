@@ -54,6 +54,8 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
 async def undo_of(checking: Checking, write: Write) -> Call | CallRecord:
     """Returns the call that takes a write back, or else the record of why there is none."""
     store, made, owner = checking.runtime.store, write.call, checking.runtime.family.get(write.agent)
+    if owner:
+        await owner.require_current(write.run, made.tool)
     tool = owner.find(f"{made.tool}.undo", undo=True) if owner else None
     if write.is_pruned:
         return _left(write, reason("words_erased"))

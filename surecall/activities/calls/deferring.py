@@ -24,8 +24,13 @@ from surecall.store import deferrals, ledger, runs
 from surecall.store.arguments import load_arguments
 from surecall.store.deferrals import StoredDeferral
 from surecall.store.unit_of_work import UnitOfWork
+from surecall.tools.declaration import Tool
 
 _REFERENCE: TypeAdapter[str] = TypeAdapter(Name)
+# Stands for a tool that this release lacks, whose write has happened all the same.
+_GONE = Tool.from_schema(
+    lambda *_: None, name="gone", description="Gone.", parameters={}, effect="write", trusted=False
+)
 
 
 def usable(deferred: Deferred, call: Call) -> Deferred | CallResult:
@@ -71,11 +76,9 @@ async def result_of(runtime: Runtime, work: UnitOfWork, call: Call, completion: 
         result = Refusal("failed", completion.error).result(arguments.secrets)
         work.record(records.Returned(outcome=result.outcome, **failure_of(result), deferred=True), call)
         return Returned(result, "")
-    if tool := runtime.find(call.tool, undo=bool(call.undoes)):
-        returned = await shape_result(tool, call, completion.result, arguments)
-    else:
-        gone = CallResult(outcome="invalid_result", text=f"It happened, but the tool {call.tool} no longer exists.")
-        returned = Returned(gone, "")
+    await runtime.deployment.look()
+    tool = runtime.find(call.tool, undo=bool(call.undoes)) or _GONE
+    returned = await shape_result(tool, call, completion.result, arguments)
     returned.audit(work, call, deferred=True)
     return returned
 

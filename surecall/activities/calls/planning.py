@@ -35,6 +35,7 @@ def local_call_id(*place: str) -> str:
 async def plan(
     checking: Checking, stage: Stage, name: str, text: str, refusal: Refusal | None = None, *, id: str = ""
 ) -> Call:
+    await checking.runtime.require_current(checking.work.run, name)
     tool = checking.runtime.find(name)
     name_shown = tool.name if tool else clip(name, 100).replace("\0", "␀")
     call = Call(
@@ -49,7 +50,8 @@ async def plan(
     checking.work.record(records.Proposed(arguments=proposal, effect=call.effect), call)
     call.arguments = preview(proposal, checking.room) if isinstance(proposal, dict) else {}
     if refusal or tool is None:
-        _refuse(checking, call, refusal or _unknown(checking, name))
+        found = {} if refusal else {"release": checking.runtime.deployment.description.release}
+        _refuse(checking, call, refusal or _unknown(checking, name), found)
     else:
         await _admit(Candidate(checking, stage, call, tool, checking.runtime.context(checking.work.run, call.id), text))
     return call
@@ -73,6 +75,7 @@ async def plan_compensation(checking: Checking, call: Call, tool: AnyTool, write
 
 async def plan_edit(checking: Checking, original: Call, before: Arguments, arguments: dict[str, Any], by: str) -> Call:
     """An approver's version of a call passes every check. Raises `Refusal`, which leaves the original as it is."""
+    await checking.runtime.require_current(checking.work.run, original.tool)
     tool = checking.runtime.find(original.tool)
     if tool is None:
         raise Refusal("unknown_tool", f"{original.tool} cannot be edited")
@@ -88,7 +91,7 @@ async def plan_edit(checking: Checking, original: Call, before: Arguments, argum
         return original
     put_to_people(candidate, call)
     call.has_unseen_write = any(name.startswith(("again:", "doubt:")) for name in {*call.reasons} - {*original.reasons})
-    checking.work.record(records.Edited(by=by, before=before.masked, **_shown(candidate)), call)
+    checking.work.record(records.Edited(by=by, before=before.masked, **_shown(candidate), **candidate.findings()), call)
     return call
 
 
@@ -110,10 +113,11 @@ async def _admit(candidate: Candidate) -> None:
     try:
         await check(candidate)
     except Refusal as refusal:
-        return _refuse(candidate.checking, call, refusal)
+        return _refuse(candidate.checking, call, refusal, candidate.findings())
     if not candidate.is_decided:
         put_to_people(candidate, call)
         facts = {**_shown(candidate), "needs_approval": bool(call.rule)} if call.digest else {}
+        facts |= candidate.findings()
         candidate.checking.work.record(records.Validated(outcome="ok", **facts, origins=call.origins or None), call)
     return None
 
@@ -122,10 +126,12 @@ def _shown(candidate: Candidate) -> dict[str, Any]:
     return {"arguments": candidate.arguments.stored.masked, "runs_as": candidate.arguments.stored.masked_runs_as}
 
 
-def _refuse(checking: Checking, call: Call, refusal: Refusal) -> None:
+def _refuse(checking: Checking, call: Call, refusal: Refusal, found: dict[str, Any]) -> None:
     result = refusal.result(checking.secrets)
     malformed = (result.outcome == "invalid_arguments" and call.writes and not call.digest) or None
-    checking.work.record(records.Validated(outcome=result.outcome, malformed=malformed, **failure_of(result)), call)
+    checking.work.record(
+        records.Validated(outcome=result.outcome, malformed=malformed, **failure_of(result), **found), call
+    )
     call.settled = record_result(checking.work, call, result)
 
 

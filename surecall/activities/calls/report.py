@@ -17,8 +17,12 @@ _NAMED_TO_THE_MODEL = 20
 _MOST_LOADED = 1500
 
 
+def _real_writes(connection: Connection, run: RunRef, via: list[str]) -> list[Write]:
+    return [each for each in ledger.of_family(connection, run.root_id, via) if not each.run.dry_run]
+
+
 def with_writes(connection: Connection, run: RunRef, seal: Seal) -> Closed:
-    return _with(ledger.of_family(connection, run.root_id, run.via), seal)
+    return _with(_real_writes(connection, run, run.via), seal)
 
 
 def with_items(connection: Connection, run: RunRef, seal: Seal) -> Closed:
@@ -60,7 +64,7 @@ def settle_child(connection: Connection, run: RunRef, call: Call) -> str:
     """Gives up on the writes of a child agent that did not complete, and describes them for its parent's model."""
     happened: list[str] = []
     unknown: list[str] = []
-    for write in ledger.of_family(connection, run.root_id, [*run.via, call.id]):
+    for write in _real_writes(connection, run, [*run.via, call.id]):
         if is_unsettled := isinstance(write.state, Unsettled) and not getattr(write.state, "accepted", None):
             ledger.end_caller(connection, write)
         (unknown if is_unsettled else happened).append(f"{write.call.tool} {dumps(preview(write.call.received, 400))}")

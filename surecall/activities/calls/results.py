@@ -50,18 +50,20 @@ def record_result(
 ) -> Settled:
     """Stores the message for the model. `trust` says what it can ground."""
     handle, repeat_of = handle or work.new_id("r", call.id, result.text), "" if repeat_of == call.id else repeat_of
-    note = " ".join(filter(None, [result.note, repeat_of and REPEAT_NOTE, edit_note(call) if call.edited else ""]))
+    repeat_note = REPEAT_NOTE if repeat_of and not result.would else ""
+    note = " ".join(filter(None, [result.note, repeat_note, edit_note(call) if call.edited else ""]))
     work.result(handle, call, result.outcome, result.text, note, trust, duration)
     if ends_call:
         direct = {"message_id": handle, "is_json": result.is_json, "whole": result.handle} if call.direct else None
         ended = records.Settled(
-            outcome=result.outcome, **failure_of(result), repeat_of=repeat_of or None, direct=direct
+            outcome=result.outcome, **failure_of(result), repeat_of=repeat_of or None, direct=direct, would=result.would
         )
         work.record(ended, call)
     value = json.loads(result.text) if result.is_json else result.text
     whole = result.handle if call.direct else ""
     settled = Settled(message_id=handle, outcome=result.outcome, result=value, repeat_of=repeat_of, whole=whole)
     settled.cause = result.cause if call.batch else None
+    settled.would = result.would
     if call.request_id:
         settled.note = note
         if ends_call and (call.request_id.key or call.writes or call.delegate or call.rule):  # else it is made again

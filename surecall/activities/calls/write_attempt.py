@@ -26,6 +26,7 @@ from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import scrub
 from surecall.protocol.calls import CallResult
 from surecall.protocol.deferred import Deferred
+from surecall.protocol.errors import HandedBack
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import InDoubt, RetryLater, RunCall, Waits
 from surecall.protocol.option_checks import seconds
@@ -183,6 +184,9 @@ class WriteAttempt(Attempt):
         """An approved call outlasts a pause. Otherwise the ledger has changed since it was read."""
         was_resend = bool(self._replaces) and self._start is None
         await self._take_back_start()
+        if step.is_superseded:
+            await self.runtime.deployment.look(anew=True)
+            raise HandedBack
         if not step.is_paused:
             return self._later(0.1)
         if was_resend:
@@ -214,6 +218,9 @@ class WriteAttempt(Attempt):
             lock_token=self.checked.lock_token,
             replaces=self._start.attempt.token if self._start else self._replaces,
             is_renewal=self._start is not None,
+            tool_names=self.runtime.relatives(self.tool.name),
+            release=self.runtime.deployment.description.release,
+            release_number=self.release_number,
         )
         if not (step := await self.runtime.guard.write(ledger.apply, new, start)).is_accepted:
             raise _NotStarted(step)

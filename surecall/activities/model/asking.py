@@ -55,6 +55,7 @@ _STREAMED_ATTEMPTS = 2
 
 
 async def ask_model(runtime: Runtime, request: AskModel) -> Answered | Proposed | Unusable:
+    await runtime.require_current(request.run)
     return await _Step(runtime, request).run()
 
 
@@ -137,7 +138,7 @@ class _Step:
     @functools.cached_property
     def _own_tools(self) -> list[str]:
         runtime, offered = self._runtime, self._request.offered
-        permitted = runtime.permitted(self._run) if offered is None else offered
+        permitted = runtime.permitted(self._run) if offered is None else runtime.own_names(offered)
         return [name for name in permitted[: 120 if offered else usual_tools(runtime.agent)] if name in runtime.tools]
 
     def _model_request(self) -> ModelRequest:
@@ -154,7 +155,7 @@ class _Step:
             tools.insert(0, runtime.built_ins[WITHDRAW_TOOL].schema)
         if self._window.has_handles:
             tools.append(runtime.built_ins["read_result"].schema)
-        forced = None if choice in ("auto", "none", "required") else choice
+        forced = None if choice in ("auto", "none", "required") else [*runtime.own_names([choice]), choice][0]
         if forced is not None:
             if forced not in runtime.permitted(self._run):
                 raise SurecallError(

@@ -31,7 +31,7 @@ async def route(runtime: Runtime, request: Route) -> Offered:
             call.name for message in recent if isinstance(message, AssistantMessage) for call in message.calls
         ],
         allowed=set(permitted),
-        offered=[name for name in request.offered if name in runtime.tools],
+        offered=runtime.own_names(request.offered),
         ceiling=0 if runtime.agent.max_tools else _ceiling(runtime, permitted, budget),
     )
     routed = await runtime.router.route(query)

@@ -32,6 +32,7 @@ Rule = Literal[
     "bad-example",
     "unusable-schema",
     "no-key",
+    "mixed-currencies",
 ]
 RULES = get_args(Rule)
 _MOST_PARAMETERS = 20
@@ -96,6 +97,25 @@ def _of_guards(tool: AnyTool) -> _Problems:
     if policy.effect == "dangerous" and not (policy.key or policy.repeatable):
         problem = "it is dangerous and has no key, so a second run can do the same thing again"
         yield "no-key", problem, 'Name the parameters that make it one operation, as with key=Key("order_id")'
+    by_limit = {f"the limit {limit.name}": limit.scope for limit in policy.limits}
+    for option, path in policy.sums:
+        for currency in _currencies(tool.parameters.schema, path):
+            if currency not in by_limit.get(option, ()):
+                problem = f"{option} takes `{path}` as it is, whatever `{currency}` says"
+                cure = "Give it a function that returns the amount in one currency"
+                yield "mixed-currencies", problem, cure + (f', or per="{currency}"' if option in by_limit else "")
+
+
+def _currencies(schema: Schema, amount: str) -> Iterator[str]:
+    """The parameters beside or above an amount that name its currency, unless they allow only one."""
+    try:
+        found = list(_parameters(root := inline(schema), root))
+    except UnusableSchema:
+        return
+    for each in found:
+        is_near = amount.startswith(each.path.removesuffix(each.path.rpartition(".")[2]))
+        if is_near and words.CURRENCY.search(each.name) and len(each.values) != 1 and each.path != amount:
+            yield each.path
 
 
 def _of_schema(card: ToolCard) -> _Problems:

@@ -60,6 +60,7 @@ UNIT = _any(
     rf"{_CHINESE_UNITS}|[（(][年月日分度][）)]",
 )
 UNIT_IN_PROSE = _any(rf"in (?:{_UNITS})", "单位")
+CURRENCY = re.compile(r"currency|\bccy\b|币", re.IGNORECASE)
 UNIT_PARAMETER = re.compile(r"units?(?![a-z])|currenc|单位|币", re.IGNORECASE)
 COUNTED = _any(
     r"number of|how many|count|rating|scale|year|month|sampling|randomness|ratio"

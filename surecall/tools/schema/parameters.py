@@ -35,6 +35,7 @@ class Parameters(ABC):
     schema: dict[str, Any]
     declared_guards: list[tuple[str, AnyGuard]]  # each with its path
     runs_user_code = True  # when it validates or guards
+    validators: Sequence[Callable[..., Any]] = ()  # the user's own, in its types
 
     @abstractmethod
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class SignatureParameters(Parameters):
             raise DeclarationError(
                 f"a parameter cannot be sent as JSON ({cause}): use plain types, enums or pydantic models"
             ) from None
-        self._validator = bounded_validator(adapter)
+        self._validator, self.validators = bounded_validator(adapter), list(validators_in(adapter.core_schema))
         is_plain = all(map(_is_plain, self._annotations.values()))
         self.runs_user_code = not is_plain or self._validator is not adapter.validator
 
@@ -114,6 +115,17 @@ class SignatureParameters(Parameters):
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
         return guarded_values(self._annotations[self.names[name]], value, name)
+
+
+def validators_in(node: Any) -> Iterator[Callable[..., Any]]:
+    """The functions in one of pydantic's core schemas, other than its own."""
+    if isinstance(node, dict):
+        if callable(function := node.get("function")):
+            module = getattr(getattr(function, "func", function), "__module__", None) or "builtins"
+            yield from () if module.startswith(("pydantic", "surecall.tools", "builtins")) else [function]
+        node = [part for key, part in node.items() if key not in ("serialization", "metadata") or "type" not in node]
+    for part in node if isinstance(node, list | tuple) else ():
+        yield from validators_in(part)
 
 
 def run_validator(validator: SchemaValidator, arguments: dict[str, Any], ctx: ToolContext, **options: Any) -> Any:

@@ -10,7 +10,7 @@ from surecall.guards.parameter_guards import AnyGuard
 from surecall.protocol.errors import DeclarationError
 from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import TOOL_NAME, AnyTool
-from surecall.tools.options import Routing, ToolOptions
+from surecall.tools.options import Approval, Routing, ToolOptions
 from surecall.tools.schema.guarded_values import has_path
 from surecall.tools.schema.json_schema import Schema
 
@@ -27,8 +27,8 @@ class SourceOptions(ToolOptions, total=False):
 def require_sound_options(key: str, stated: object, *, is_shared: bool) -> None:
     if not isinstance(stated, Mapping):
         raise DeclarationError(f'options[{key!r}]: give a dict, such as {{"effect": "read"}}')
-    if is_shared and stated.keys() & {"name", "description"}:
-        raise DeclarationError(f"options[{key!r}]: a name or a description is for one tool, under its own key")
+    if is_shared and stated.keys() & {"name", "description", "was"}:
+        raise DeclarationError(f"options[{key!r}]: a name, `was` or a description is for one tool, under its own key")
     for option in stated:
         require_known(option, SourceOptions.__annotations__, f"options[{key!r}]")
 
@@ -47,7 +47,7 @@ def merged_options(
         **shared,
         **own,
     }
-    applies = ("dangerous", "write") if callable(shared.get("approval")) else ("dangerous",)
+    applies = ("dangerous",) if isinstance(shared.get("approval"), Approval | None) else ("dangerous", "write")
     unsuited = [] if options["effect"] in applies else ["approval"]  # shared approvers are for tools that need any
     unsuited += _FOR_WRITES if options["effect"] == "read" else ()
     return {name: value for name, value in options.items() if name in own or name not in unsuited}

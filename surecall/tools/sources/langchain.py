@@ -21,7 +21,7 @@ from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
 from surecall.tools.options import ToolOptions
 from surecall.tools.schema.guarded_values import Found, declared_guards, guarded_values
 from surecall.tools.schema.json_schema import tidy
-from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator
+from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator, validators_in
 from surecall.tools.schema.patterns import bounded_validator
 from surecall.tools.sources.langchain_internals import injected_names, is_async, reserved_names
 
@@ -80,6 +80,7 @@ class _ModelParameters(SchemaParameters):
         schema.pop("description", None)  # the tool's own, again
         super().__init__(schema, guards)
         self._model, self._validator = model, bounded_validator(TypeAdapter(model))
+        self.validators = list(validators_in(model.__pydantic_core_schema__))
         self._annotations = {name: model.model_fields[name].rebuild_annotation() for name in shown.model_fields}
         for name, annotation in self._annotations.items():
             self.declared_guards += declared_guards(annotation, name, model.model_fields[name].default)

@@ -13,7 +13,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from surecall._utils.retry_after import retry_after
 from surecall.guards.secrets import scrub_credentials
-from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
+from surecall.protocol.errors import OutcomeUnknown, SourceDown, SurecallError, ToolError
 from surecall.tools.faults import may_have_happened
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_transport import AS_LISTED, HTTPStatus, NoToken, streams
@@ -61,7 +61,7 @@ class Connection:
             async with asyncio.timeout(timeout * _SHARE_FOR_CONNECTING):
                 session = await self._session()
         except (SurecallError, TimeoutError) as error:
-            raise ToolError(f"MCP server {self._name} is not available: {_cause(error)}", retryable=True) from None
+            raise SourceDown(f"MCP server {self._name} is not available: {_cause(error)}") from None
         try:
             async with asyncio.timeout_at(deadline):
                 with session.calling():
@@ -189,7 +189,9 @@ def _raise_failure(error: Exception, message: str) -> NoReturn:
         wait = retry_after(cause.response.headers)
         raise ToolError(message, retry_after=(wait or 1) if status == 429 else wait) from None
     unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST"
-    if unsent or isinstance(error, SessionNotFoundError):
+    if unsent:
+        raise SourceDown(message) from None
+    if isinstance(error, SessionNotFoundError):
         raise ToolError(message, retryable=True) from None
     if type(error) is MCPError and error.code not in (types.PARSE_ERROR, types.REQUEST_TIMEOUT):
         # The server's own answer, so a read has failed. But it may have broken down after a write.

@@ -11,7 +11,7 @@ from mcp.client.oauth import ClientCredentialsAuth
 
 from surecall.guards.secrets import scrub
 from surecall.protocol.context import ToolContext
-from surecall.protocol.errors import OutcomeUnknown, SurecallError, ToolError
+from surecall.protocol.errors import OutcomeUnknown, SourceDown, SurecallError, ToolError
 from surecall.tools.sources.headers import credentials_in, headers_for
 from surecall.tools.sources.mcp_config import Server
 from surecall.tools.sources.mcp_connection import Connection
@@ -41,7 +41,7 @@ class Pool:
         headers = await self._headers(ctx)
         secrets = credentials_in(headers)
         if self._closed:
-            raise ToolError(f"MCP server {self._name} is not available: the connection is closed", retryable=True)
+            raise SourceDown(f"MCP server {self._name} is not available: the connection is closed")
         try:
             result = await self._connection(headers).call(tool, arguments, timeout)
             if original is not None:

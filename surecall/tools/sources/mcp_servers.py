@@ -197,6 +197,7 @@ class MCPServers(ToolSource):
                     original["has_schema"] = listed.output_schema is not None
 
         declared = Tool.from_schema(call, parameters=listed.input_schema, **options)
+        declared.server = server
         kept = {"title", "icons", "meta", "annotations", *(["output_schema"] if is_whole else [])}
         declared.as_listed = fields = listed.model_dump(mode="json", by_alias=True, exclude_none=True, include=kept)
         if server not in self._trust_hints:

@@ -103,14 +103,14 @@ async def test_a_run_that_pays_and_then_finds_the_disk_full_fails_with_its_write
     assert listed(failure.value.report.writes) == PAID
 
 
-@tool(effect="dangerous", name="close_account")
-def close_with_a_reason(reason: str) -> None:
+@tool(effect="dangerous", name="close_account", validate=lambda: False)
+def never_close() -> None:
     """Close the account."""
 
 
 @pytest.mark.parametrize(
     ("tools", "outcome"),
-    [([], "unknown_tool"), ([close_with_a_reason], "invalid_arguments")],
+    [([], "unknown_tool"), ([never_close], "invalid_arguments")],
     ids=["lacks the tool", "declares it otherwise"],
 )
 async def test_a_write_that_another_deployment_refuses_is_a_failed_write(worker, tools, outcome):

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from surecall.activities.runtime import Runtime
+from surecall.core import releases
 from surecall.core.reservations import Conflict, Reservation
 from surecall.core.write import Write
+from surecall.guards.amounts import as_amount
 from surecall.guards.refusal import Refusal
 from surecall.protocol.arguments import Arguments
-from surecall.protocol.calls import ApprovalRule, Call, Grant, RequestId
+from surecall.protocol.calls import ApprovalRule, Call, Grant, RequestId, Vote
 from surecall.protocol.context import ToolContext
+from surecall.protocol.facts import Facts, HookAnswer
 from surecall.protocol.limits import HOOK_SECONDS, INLINE_ARGUMENT_BYTES
 from surecall.protocol.messages import WaitingCall
 from surecall.protocol.payloads import ApprovalDetails
@@ -23,7 +26,7 @@ from surecall.tools.arguments import CheckedArguments
 from surecall.tools.declaration import AnyTool, bind_hook
 from surecall.tools.faults import classify
 from surecall.tools.invoking import invoke
-from surecall.tools.options import Approval, Hook
+from surecall.tools.options import Approval, Hook, rule_of
 
 # `recovery` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
 # `preview` only looks up the facts of a waiting call anew.
@@ -69,6 +72,7 @@ class Candidate:
     editor: str = ""
     grant: Grant | None = None
     made_at: float = math.inf  # of a call under review: the policy sees only what had ended by then
+    recorded: Facts | None = None  # of a call under review: a hook that is unchanged is not asked again
     # Set by the steps.
     arguments: CheckedArguments = field(init=False)
     digest: str = ""
@@ -82,6 +86,9 @@ class Candidate:
     demands: dict[str, ApprovalRule | None] = field(default_factory=dict)
     details: ApprovalDetails = field(default_factory=ApprovalDetails)
     preview_digest: str = ""
+    facts: Facts = field(default_factory=Facts)
+    asked: list[releases.Hook] = field(default_factory=list)
+    standing_votes: list[Vote] = field(default_factory=list)
     is_counted: bool = False  # its write's id says which occurrence in the turn it is
     is_decided: bool = False  # the remaining steps are skipped
 
@@ -93,12 +100,27 @@ class Candidate:
         if self.checking.rule:
             self.ask("batch", self.checking.rule)
 
+    @property
+    def trial(self) -> str:
+        return self.runtime.trial(self.run)
+
+    def findings(self) -> dict[str, Any]:
+        """For the journal."""
+        facts = self.facts
+        facts.rule, facts.demands, facts.has_bad_values = self.rule, self.demands, not hasattr(self, "arguments")
+        if self.call.writes:
+            facts.is_conversation, facts.trial = self.run.is_conversation, self.trial
+        return {"release": self.runtime.deployment.description.release, "facts": facts.plain() or None}
+
     def ask(self, name: str, rule: ApprovalRule | None = None, why: Reason | None = None) -> None:
         """Puts the call to people: those of the `rule`, or else its usual approvers, or else the user.
 
         Votes that were given before a new `name` came up no longer count.
         """
         self.demands[name] = rule
+        self.explain(why)
+
+    def explain(self, why: Reason | None) -> None:
         if why:
             self.details.cause = self.details.cause.and_also(why) if self.details.cause else why
             self.details.detail = str(self.details.cause)
@@ -112,8 +134,24 @@ class Candidate:
     def needs_people(self) -> bool:
         return bool(self.rules or (self.original or self.call).rules)
 
-    async def run_hook(self, hook: Hook) -> Any:
-        return await self.run_user_code(bind_hook(hook, self.ctx, self.arguments.values))
+    async def run_hook(self, hook: Hook, bound: Callable[[], Any] | None = None, owner: Runtime | None = None) -> Any:
+        """Notes its answer. `bound` is the hook with its arguments, if those are not the call's."""
+        described = (owner or self.runtime).describer.hook(hook)
+        if self.recorded and (answer := self.recorded.answers.get(described.fingerprint)):
+            if answer.refusal:
+                raise Refusal(answer.refusal, f"{described.name} refuses it.")
+            return Approval(**answer.approval.plain()) if answer.approval else answer.amount
+        self.asked.append(described)
+        try:
+            value = await self.run_user_code(bound or bind_hook(hook, self.ctx, self.arguments.values))
+        except Refusal as refusal:
+            self.facts.answers[described.fingerprint] = HookAnswer(refusal=refusal.error_type)
+            raise
+        self.facts.answers[described.fingerprint] = HookAnswer(
+            approval=rule_of(value) if isinstance(value, Approval) else None,
+            amount=None if isinstance(value, str) else as_amount(value),
+        )
+        return value
 
     async def run_user_code(self, function: Callable[[], Any], is_quick: bool = False) -> Any:
         """Runs a user's function within the time limit. Any exception that it raises refuses the call."""
@@ -138,8 +176,3 @@ class NeedsPeople(Exception):
 
 class MustWait(Exception):
     """Another write on the same thing is running."""
-
-
-def rule_of(approval: Approval) -> ApprovalRule:
-    roles = {"approvers": approval.approvers, "escalate_to": approval.escalate_to}
-    return ApprovalRule.model_validate({**roles, "quorum": approval.quorum, **approval.in_seconds()})

@@ -16,7 +16,7 @@ from surecall.protocol.calls import ApprovalRule
 from surecall.protocol.messages import CALL_SLACK_SECONDS
 from surecall.protocol.payloads import LimitUse
 from surecall.protocol.reasons import Reason, reason
-from surecall.store import ledger, pauses, reservations
+from surecall.store import ledger, pauses, trials
 from surecall.store.database import clock, new_id
 
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -75,7 +75,7 @@ _USUAL = ApprovalRule()  # stands for the call's usual approvers, or else its us
 
 def _usage(connection: Connection, candidate: Candidate) -> tuple[Usage, float]:
     now = clock(connection)
-    return reservations.usage(connection, candidate.reservations, candidate.call.write_id, now), now
+    return trials.usage(connection, candidate.reservations, candidate.trial, candidate.call.write_id, now), now
 
 
 async def _tell_spellings_apart(candidate: Candidate, usage: Usage) -> None:
@@ -122,7 +122,9 @@ def _over_limit(limit: Reservation, usage: Usage) -> Reason:
 async def refuse_if_paused(candidate: Candidate) -> None:
     """Refuses a paused write before anyone is asked about it. Others are stopped at their start."""
     call, run = candidate.call, candidate.run
-    if call.writes and (candidate.needs_people or run.dry_run or call.item) and not candidate.original:
-        scope = pauses.covering([*run.agents, candidate.runtime.agent.name], call.tool, run.tenant)
+    if call.writes and (candidate.needs_people or candidate.trial or call.item) and not candidate.original:
+        scope = pauses.covering(
+            [*run.agents, candidate.runtime.agent.name], candidate.runtime.relatives(call.tool), run.tenant
+        )
         if await candidate.store.read(pauses.is_paused, scope):
             raise Refusal("paused", reason("paused", tool=call.tool))

@@ -27,7 +27,7 @@ async def refusal(candidate: Candidate, conflict: Conflict, found: list[Conflict
         return Refusal("outcome_unknown", reason("earlier_in_doubt", tool=tool))
     facts = {"tool": tool, "time": datetime.fromtimestamp(holder.at, candidate.ctx.timezone).isoformat(" ", "seconds")}
     shared = (each.reservation for each in found if each.kind == "taken" and each.reservation.kind == "key")
-    if items := [" ".join(each.per.values()) for each in shared if each.per]:
+    if items := list(dict.fromkeys(" ".join(each.per.values()) for each in shared if each.per)):
         more = f" and {len(items) - _NAMED_ITEMS} more" if len(items) > _NAMED_ITEMS else ""
         why = reason("duplicate_items", items=", ".join(items[:_NAMED_ITEMS]) + more, **facts)
     else:

@@ -1,9 +1,12 @@
 """The hashes by which a call is known: its digest, which approvals are bound to, and those that equal writes share."""
 
+from typing import Any
+
 from surecall import earlier_releases
 from surecall._utils.text import digest, dumps, size
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.guards.refusal import Refusal
+from surecall.protocol.calls import Call
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.option_checks import seconds
 from surecall.store import runs
@@ -17,12 +20,39 @@ async def salt_for(candidate: Candidate) -> str:
     return await candidate.store.read(runs.salt, candidate.run.root_id) if candidate.tool.has_secrets else ""
 
 
-def _digest(candidate: Candidate, salt: str) -> str:
-    call, arguments = candidate.call, candidate.arguments
-    if call.first_release is not None:
-        return earlier_releases.digest_of(call, candidate.run.root_id, salt, arguments.normalised)
+def _digest(candidate: Candidate, call: Call, salt: str, values: Any) -> str:
     name = f"{call.batch}:{call.item}" if call.item else call.id  # an item's approval also holds when it is run again
-    return digest(name, salt, candidate.tool.name, arguments.stored.input, arguments.exact)
+    return digest(name, salt, call.tool, candidate.arguments.stored.input, values)
+
+
+def _is_as_approved(candidate: Candidate, call: Call, salt: str) -> bool:
+    """Whether people would be approving what they did. The tool may have gained or lost optional parameters."""
+    arguments, earlier = candidate.arguments, candidate.earlier
+    if call.first_release is not None:
+        return call.digest == earlier_releases.digest_of(call, candidate.run.root_id, salt, arguments.normalised)
+    if call.digest == _digest(candidate, call, salt, arguments.exact):  # as release 0.2 made it, with its nulls
+        return True
+    shown = earlier and (earlier.input if earlier.runs_as is None else earlier.runs_as)
+    values = _as_then(arguments.exact, shown, arguments.stored.input)
+    return call.digest == _digest(candidate, call, salt, _without_nulls(values))
+
+
+def _as_then(now: Any, shown: Any, input: Any) -> Any:
+    """Today's values, with the defaults that people were shown and no others."""
+    if isinstance(now, list) and isinstance(shown, list) and len(now) == len(shown):
+        inputs = input if isinstance(input, list) and len(input) == len(now) else [None] * len(now)
+        return list(map(_as_then, now, shown, inputs))
+    if not (isinstance(now, dict) and isinstance(shown, dict)):
+        return now
+    input = input if isinstance(input, dict) else {}
+    kept = {key: _as_then(now[key], shown.get(key), input.get(key)) for key in now if key in shown or key in input}
+    return {key: item for key, item in shown.items() if key not in input} | kept
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 async def identify(candidate: Candidate) -> None:
@@ -52,16 +82,16 @@ async def identify(candidate: Candidate) -> None:
         scope += [str(call.item)] if call.item and call.direct else []  # as if each were a run of its own
         candidate.exact_intent = digest(*scope, arguments.normalised)
         call.intent = candidate.exact_intent if policy.repeatable else digest(*scope, arguments.compared)
-    candidate.digest = _digest(candidate, salt)
+    candidate.digest = _digest(candidate, call, salt, _without_nulls(arguments.exact))
     call.digest = candidate.digest if call.writes else ""
-    candidate.is_decided = candidate.original is not None and candidate.digest == candidate.original.digest
+    candidate.is_decided = candidate.original is not None and _is_as_approved(candidate, candidate.original, salt)
 
 
 async def require_unchanged(candidate: Candidate) -> None:
     """Refuses a call whose arguments now validate differently, as they may after a deployment."""
-    call = candidate.call
-    candidate.digest = _digest(candidate, await salt_for(candidate))
-    if call.digest and candidate.digest != call.digest:
+    call, salt = candidate.call, await salt_for(candidate)
+    candidate.digest = _digest(candidate, call, salt, _without_nulls(candidate.arguments.exact))
+    if call.digest not in ("", candidate.digest) and not _is_as_approved(candidate, call, salt):
         raise Refusal(
             "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
         )

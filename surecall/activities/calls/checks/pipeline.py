@@ -5,6 +5,7 @@ from typing import get_args
 
 from surecall.activities.calls.checks import (
     conflicts,
+    dry_runs,
     earlier_writes,
     identity,
     policy,
@@ -43,10 +44,10 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Stage, ...]]] = 
     (repeats.hold_back_after_doubt, _NEW),
     (conflicts.refuse_if_paused, _PLANNING),
     (previews.compute_preview, (*_NEW, "preview")),
-    (rules.stop_dry_run, (*_PLANNING, *_RUNNING)),
+    (repeats.remember, _PROPOSED),
+    (dry_runs.stop_dry_run, ("proposal", "direct", "undo", *_RUNNING)),
     (earlier_writes.show_earlier_write, _PLANNING),
     (rules.require_approval, _RUNNING),
-    (repeats.remember, _PROPOSED),
 ]
 
 

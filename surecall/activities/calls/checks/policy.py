@@ -1,15 +1,16 @@
 """The agent's policy over all its calls, which can only add restrictions."""
 
 import copy
+import dataclasses
 import functools
 
 from surecall._utils.text import digest
-from surecall.activities.calls.checks.candidate import Candidate, rule_of
+from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.ended_calls import StoredCall
 from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal
-from surecall.protocol.context import ProposedCall
-from surecall.tools.options import Approval
+from surecall.protocol.context import EndedCall, ProposedCall
+from surecall.tools.options import Approval, rule_of
 
 _NEVER_RAN = (
     *("invalid_arguments", "unknown_tool", "ungrounded", "permission"),
@@ -28,16 +29,25 @@ async def ask_policies(candidate: Candidate) -> None:
     if not policies or is_fresh_read or call.tool in runtime.built_ins:
         return
     ended = [each for each in await runtime.ended_calls.of_family(run.root_id) if each.at < candidate.made_at]
-    earlier, after_untrusted = tuple(each.call for each in ended), any(_is_untrusted(runtime, each) for each in ended)
+    earlier, after_untrusted = (
+        tuple(_by_its_name_now(runtime, each) for each in ended),
+        any(_is_untrusted(runtime, each) for each in ended),
+    )
     for agent, policy in policies.items():
         arguments = copy.deepcopy(candidate.arguments.values)
-        proposed = ProposedCall(call.tool, candidate.tool.policy.effect, arguments, earlier, after_untrusted)
-        verdict = await candidate.run_user_code(functools.partial(policy, candidate.ctx, proposed))
+        proposed = ProposedCall(candidate.tool.name, candidate.tool.policy.effect, arguments, earlier, after_untrusted)
+        bound = functools.partial(policy, candidate.ctx, proposed)
+        verdict = await candidate.run_hook(policy, bound, runtime.family.get(agent))
         if isinstance(verdict, Approval):
             rule = rule_of(verdict)
             candidate.ask(f"policy:{digest(rule.plain())}", rule)
         elif verdict is not None:
             raise Refusal("failed", f"The policy of the agent {agent} must return an Approval or None.")
+
+
+def _by_its_name_now(runtime: Runtime, ended: StoredCall) -> EndedCall:
+    tool = runtime.family.get(ended.agent, runtime).find(name := ended.call.tool, undo=name.endswith(".undo"))
+    return dataclasses.replace(ended.call, tool=tool.name) if tool and tool.name != name else ended.call
 
 
 def _is_untrusted(runtime: Runtime, ended: StoredCall) -> bool:

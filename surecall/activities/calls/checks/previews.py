@@ -17,7 +17,7 @@ _FACTS: TypeAdapter[Any] = TypeAdapter(Any)
 
 async def compute_preview(candidate: Candidate) -> None:
     hook, call = candidate.tool.policy.preview, candidate.call
-    if hook is None or not (candidate.needs_people or candidate.run.dry_run):
+    if hook is None or not (candidate.needs_people or candidate.trial):
         return
     value = await candidate.run_hook(hook)
     try:

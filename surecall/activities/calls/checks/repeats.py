@@ -113,7 +113,8 @@ async def hold_back_after_doubt(candidate: Candidate) -> None:
         if (
             is_put_to_people
             and write.id != call.write_id
-            and (write.call.tool, write.call.owner) == (call.tool, call.owner)
+            and write.call.owner == call.owner
+            and candidate.runtime.find(write.call.tool) is candidate.tool
         ):
             shown = clip(dumps(write.call.received), 300)
             candidate.ask(f"doubt:{write.id}", why=reason("other_call_in_doubt", tool=call.tool, arguments=shown))

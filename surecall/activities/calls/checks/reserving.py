@@ -1,68 +1,55 @@
 """What a write reserves: its key or else the guard against repeats, its locks, and its share of each limit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
-from surecall._utils.text import clip, digest, dumps, fold, size
-from surecall.activities.calls.checks.candidate import Candidate, rule_of
+from surecall._utils.text import digest, fold, size
+from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.calls.checks.spellings import with_ids_respelt
-from surecall.core.reservations import REPEAT_SECONDS, USER, Reservation, key_resource, repeat_resource
+from surecall.activities.operations import key_reservations, labels, require_few
+from surecall.core.reservations import REPEAT_SECONDS, USER, Reservation, repeat_resource
 from surecall.guards.amounts import as_amount, total
 from surecall.guards.grounding import comparable
 from surecall.guards.refusal import Refusal
-from surecall.guards.secrets import scrub
 from surecall.protocol.calls import ApprovalRule
-from surecall.protocol.limits import MAX_RESERVATIONS
 from surecall.protocol.option_checks import Duration, seconds
 from surecall.protocol.reasons import reason
-from surecall.tools.options import Key, Limit
+from surecall.tools.options import Limit, rule_of
 from surecall.tools.parameter_paths import combinations, leaves, value_at
+from surecall.tools.schema.fitting import without_defaults
+from surecall.tools.schema.json_schema import Position
 
 
 async def reserve_operation(candidate: Candidate) -> None:
-    """These depend only on the write's arguments."""
-    call, policy, run = candidate.call, candidate.tool.policy, candidate.run
+    """These depend only on the write's arguments. A renamed tool reserves them under each of its names."""
+    call, policy, run, arguments = candidate.call, candidate.tool.policy, candidate.run, candidate.arguments
     if not call.writes:
         return
-    candidate.fingerprint = digest(run.tenant, call.tool, candidate.arguments.compared)
-    if policy.key:
-        candidate.reservations += _keys(candidate, policy.key)
+    names = candidate.runtime.deployment.lineage.names_of(candidate.tool.name)
+    chosen = without_defaults(arguments.compared, arguments.stored.input, Position(candidate.tool.parameters.schema))
+    candidate.fingerprint = digest(run.tenant, names[-1], chosen)
+    if key := policy.key:
+        rules = {"window": _window(key.within), "approval": rule_of(key.again) if key.again else None}
+        keys = key_reservations(key.parameters, names, run.tenant, arguments.normalised, arguments.stored.secrets)
+        candidate.reservations += [each.model_copy(update=rules) for each in keys]
     elif not call.undoes:
-        alike = digest(run.tenant, call.tool, with_ids_respelt(candidate.arguments.compared))
         window = 0 if policy.repeatable or call.direct else REPEAT_SECONDS
-        # An agent's tool has no owner while that agent is the top one, so the second names it in either place.
+        # An agent's tool has no owner while that agent is the top one, so the last form names it in either place.
         owner = call.owner or next(iter(run.agents), candidate.runtime.agent.name)
-        for scope in dict.fromkeys([(candidate.fingerprint, call.owner), (alike, owner)]):
+        # What was chosen outlasts a new optional parameter, and the whole outlasts a changed default.
+        forms = [(chosen, call.owner), (arguments.compared, call.owner), (with_ids_respelt(chosen), owner)]
+        for scope in dict.fromkeys((digest(run.tenant, name, form), whose) for name in names for form, whose in forms):
             resource = repeat_resource(*scope, run.user, run.context)
             candidate.reservations.append(
                 Reservation(kind="repeat", resource=resource, window=window, approval=ApprovalRule())
             )
-    locks = [digest("validate", run.tenant, fold(run.user), call.tool)] if policy.validate else []
+    locks = [digest("validate", run.tenant, fold(run.user), name) for name in names if policy.validate]
     if path := policy.lock:
         values = dict.fromkeys(map(comparable, leaves(value_at(candidate.arguments.normalised, path))))
-        _require_few(path, len(values))
+        require_few(path, len(values))
         locks += [digest("lock", run.tenant, path.rpartition(".")[2], value) for value in values]
     candidate.reservations += [Reservation(kind="lock", resource=each, approval=ApprovalRule()) for each in locks]
-
-
-def _keys(candidate: Candidate, key: Key) -> Iterator[Reservation]:
-    """A key on a list holds each item, and the list as a whole."""
-    arguments, tenant, tool = candidate.arguments.normalised, candidate.run.tenant, candidate.tool.name
-    whole = {path: value_at(arguments, path) for path in key.parameters}
-    if all(value is None for value in whole.values()):
-        raise Refusal("invalid_arguments", f"Give {' or '.join(whole)}: it tells one {tool} from another.")
-    resources: dict[str, dict[str, str]] = {key_resource(tenant, tool, whole): {}}
-    for row in combinations(arguments, key.parameters):
-        item = {path: leaf.value for path, leaf in row.items()}
-        if any(value is not None for value in item.values()):
-            listed = {path: leaf.value for path, leaf in row.items() if leaf.position}
-            resources.setdefault(key_resource(tenant, tool, item), _labels(candidate, listed))
-            _require_few(", ".join(listed), len(resources) - 1)
-    again = rule_of(key.again) if key.again else None
-    for resource, per in resources.items():
-        yield Reservation(kind="key", resource=resource, window=_window(key.within), approval=again, per=per)
 
 
 async def reserve_limits(candidate: Candidate) -> None:
@@ -79,20 +66,23 @@ async def _shares(candidate: Candidate, limit: Limit, also_per: dict[str, Any]) 
     """Each value of `per` has one total, also where the values stand in a list."""
     run, paths = candidate.run, [path for path in limit.scope if path != USER]
     amounts, scopes = defaultdict[str, dict[object, Decimal]](dict), dict[str, dict[str, Any]]()
-    for row in combinations(candidate.arguments.normalised, [*paths, *filter(None, [limit.sum])]):
-        if limit.sum and row[limit.sum].is_of_empty_list:
+    summed = limit.sum if isinstance(limit.sum, str) else ""
+    whole = await _number(candidate, limit, "sum") if callable(limit.sum) else Decimal(1)
+    for row in combinations(candidate.arguments.normalised, [*paths, *filter(None, [summed])]):
+        if summed and row[summed].is_of_empty_list:
             continue
-        if (amount := as_amount(row[limit.sum].value) if limit.sum else Decimal(1)) is None:
-            raise Refusal("invalid_arguments", reason("not_an_amount", name=limit.sum))
+        if (amount := as_amount(row[summed].value) if summed else whole) is None:
+            raise Refusal("invalid_arguments", reason("not_an_amount", name=summed))
         per = {path: run.user if path == USER else row[path].value for path in limit.scope} | also_per
         spellings = [fold(value) if path == USER else comparable(value) for path, value in per.items()]
         resource = digest("limit", run.tenant, limit.name, spellings)
-        amounts[resource][row[limit.sum].position if limit.sum else None] = amount
+        amounts[resource][row[summed].position if summed else None] = amount
         scopes.setdefault(resource, per)
-        _require_few(", ".join(paths), len(scopes))
-    most = await candidate.run_hook(limit.most) if callable(limit.most) else limit.most
-    if isinstance(most, str) or (capacity := as_amount(most)) is None:
-        raise Refusal("failed", f"The `most` function of the limit {limit.name} must return a number from 0 up.")
+        require_few(", ".join(paths), len(scopes))
+    if limit.sum:
+        by_place = {place: amount for each in amounts.values() for place, amount in each.items()}
+        candidate.facts.amounts[limit.name] = total(by_place.values())
+    capacity = await _number(candidate, limit, "most")
     shared = Reservation(kind="limit", resource="", name=limit.name, capacity=capacity, window=_window(limit.within))
     beyond = rule_of(limit.beyond) if limit.beyond else None
     return [
@@ -100,12 +90,20 @@ async def _shares(candidate: Candidate, limit: Limit, also_per: dict[str, Any]) 
             update={
                 "resource": resource,
                 "amount": total(amounts[resource].values()),
-                "per": _labels(candidate, per),
+                "per": labels(per, candidate.arguments.stored.secrets),
                 "approval": beyond,
             }
         )
         for resource, per in scopes.items()
     ]
+
+
+async def _number(candidate: Candidate, limit: Limit, option: Literal["most", "sum"]) -> Decimal:
+    given = getattr(limit, option)
+    value = await candidate.run_hook(given) if callable(given) else given
+    if isinstance(value, str) or (number := as_amount(value)) is None:
+        raise Refusal("failed", f"The `{option}` function of the limit {limit.name} must return a number from 0 up.")
+    return number
 
 
 async def list_in_history(candidate: Candidate) -> None:
@@ -125,13 +123,3 @@ async def list_in_history(candidate: Candidate) -> None:
 
 def _window(within: Duration | None) -> float | None:
     return None if within is None else seconds("within", within)
-
-
-def _labels(candidate: Candidate, values: dict[str, Any]) -> dict[str, str]:
-    masked = scrub(values, candidate.arguments.stored.secrets)
-    return {path: clip(value if isinstance(value, str) else dumps(value), 256) for path, value in masked.items()}
-
-
-def _require_few(path: str, count: int) -> None:
-    if count > MAX_RESERVATIONS:
-        raise Refusal("invalid_arguments", f"{path}: one call may name at most {MAX_RESERVATIONS:,}.")

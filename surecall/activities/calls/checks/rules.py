@@ -1,14 +1,15 @@
 """The checks of who may make a call, and of the tool's own business rules."""
 
-from surecall._utils.text import clip, dumps
-from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople, rule_of
-from surecall.core.voting import carries, escalated
+from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople
+from surecall.core.voting import carries, escalated, unentitled
 from surecall.guards.permissions import forbidden
 from surecall.guards.refusal import Refusal
 from surecall.protocol.calls import ApprovalRule, Call
+from surecall.protocol.facts import HookAnswer
 from surecall.protocol.payloads import ApprovalDetails
 from surecall.protocol.reasons import reason
-from surecall.tools.options import Approval
+from surecall.tools.options import Approval, ByAmount, rule_of
+from surecall.tools.parameter_paths import leaves, value_at
 
 
 async def require_permission(candidate: Candidate) -> None:
@@ -26,12 +27,18 @@ async def run_validate_hook(candidate: Candidate) -> None:
     parts = list(verdict) if isinstance(verdict, list | tuple) else [verdict]  # such as (False, "Too much.")
     words = [str(part) for part in parts if isinstance(part, str | Exception)]
     if words or any(part is False for part in parts) or (verdict is not None and not verdict):
+        candidate.facts.answers[candidate.asked[-1].fingerprint] = HookAnswer(refusal="invalid_arguments")
         raise Refusal("invalid_arguments", " ".join(words).strip() or reason("not_accepted", tool=candidate.tool.name))
 
 
 async def find_approvers(candidate: Candidate) -> None:
     tool, approval = candidate.tool, candidate.tool.policy.approval
-    if callable(approval):
+    if isinstance(approval, ByAmount) and isinstance(approval.amount, str):
+        approval = approval.approval_for(list(leaves(value_at(candidate.arguments.normalised, approval.amount))))
+    elif isinstance(approval, ByAmount) and callable(approval.amount):
+        amount = await candidate.run_hook(approval.amount)
+        approval = approval.approval_for([None if isinstance(amount, str) else amount])
+    elif callable(approval):
         approval = await candidate.run_hook(approval)
     if isinstance(approval, Approval):
         candidate.rule = rule_of(approval)
@@ -48,10 +55,14 @@ async def require_approval(candidate: Candidate) -> None:
         or (candidate.preview_digest or call.preview_digest) != call.preview_digest
     ):
         raise NeedsPeople
-    rules = [*call.rules, *candidate.rules]
-    rules = escalated(rules, grant.waited if grant else 0, user)
-    if rules and not (grant and grant.digest == call.digest and carries(rules, grant.votes, user)):
-        raise Refusal("permission", f"This call lacks the approval that {call.tool} now needs. Propose it again.")
+    votes, waited = (grant.votes, grant.waited) if grant and grant.digest == call.digest else ([], 0)
+    if not carries(escalated(call.rules, waited, user), votes, user):
+        raise Refusal("permission", f"This call lacks the approval that {call.tool} needs. Propose it again.")
+    if not carries(escalated(candidate.rules, waited, user), votes, user):  # a release or a hook now asks for more
+        rules = [rule.for_user(user) for rule in candidate.rules]
+        candidate.standing_votes = [it for it in votes if any(not unentitled(r, it.by, it.roles, user) for r in rules)]
+        candidate.explain(reason("stricter_approval") if votes else None)
+        raise NeedsPeople
 
 
 def put_to_people(candidate: Candidate, call: Call) -> None:
@@ -63,14 +74,3 @@ def put_to_people(candidate: Candidate, call: Call) -> None:
     call.digest = call.digest or (candidate.digest if rules else "")
     call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
     call.details = candidate.details if rules or call.item else ApprovalDetails()
-
-
-async def stop_dry_run(candidate: Candidate) -> None:
-    if not (candidate.run.dry_run and candidate.call.writes):
-        return
-    people = dict.fromkeys(" or ".join(rule.approvers) or "the user" for rule in candidate.rules)
-    would = f"wait for approval by {' and by '.join(people)}" if people else "run"
-    facts = f" Its preview: {clip(dumps(shown), 1000)}" if (shown := candidate.details.preview) else ""
-    raise Refusal(
-        "dry_run", f"This is a dry run, so nothing was changed. The call passed its checks, and would {would}.{facts}"
-    )

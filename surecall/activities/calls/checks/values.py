@@ -3,12 +3,12 @@
 import functools
 
 from surecall._utils.text import clip, digest
-from surecall.activities.calls.checks.candidate import Candidate, rule_of
+from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.calls.provenance import find_provenance
 from surecall.guards.refusal import Refusal
 from surecall.protocol.reasons import reason
 from surecall.tools.arguments import check_arguments
-from surecall.tools.options import Approval
+from surecall.tools.options import Approval, rule_of
 
 _QUICK_CHARS = 2000  # checking less than this takes less time than starting a thread for it
 

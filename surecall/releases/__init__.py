@@ -1,0 +1,1 @@
+"""Describing an agent's rules, and comparing two releases of them."""
