@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-slow test-live test-interop test-lowest check docs chaos operations outages bench
+.PHONY: setup demo test test-slow test-live test-interop test-lowest check docs chaos operations outages migration bench
 
 setup: .venv/dev
 
@@ -63,6 +63,9 @@ operations: .venv/dev
 
 outages: .venv/dev
 	$(BIN)/python -m benchmarks.outages
+
+migration: .venv/dev
+	$(BIN)/python -m benchmarks.migration
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.peers

@@ -120,7 +120,7 @@ class Sweep(WriteSweep):
         elif own.status != WorkflowExecutionStatus.RUNNING:
             latest = await describe(self._temporal, workflow_id)
             if latest is None or latest.status != WorkflowExecutionStatus.RUNNING:
-                await self._store.write(pending.remove_of_execution, execution)
+                await self._store.write(_end_calls, execution)
             else:
                 await self._follow(workflow_id, execution, latest.run_id)
 
@@ -135,3 +135,10 @@ class Sweep(WriteSweep):
             handle = self._temporal.get_workflow_handle(workflow_id)
             status = Status(**await handle.query(STATUS_QUERY, rpc_timeout=timedelta(seconds=_WORKER_SECONDS)))
             await self._store.write(keep_only, [call.call_id for call in status.pending])
+
+
+def _end_calls(connection: Connection, execution: str) -> None:
+    """A deferred write is not due before its timeout, and must not be out of sight until then."""
+    for call_id in pending.remove_of_execution(connection, execution):
+        if write := ledger.of_call(connection, call_id):
+            ledger.end_caller(connection, write)

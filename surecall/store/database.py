@@ -26,6 +26,7 @@ Committed = list[tuple[str, Any]]  # the entries that a transaction has added to
 
 _OUTAGE_SECONDS = 60  # how long one transaction outlasts a restart of the database
 _STARTUP_SECONDS = 5
+_MIGRATION_SECONDS = 7200  # for which another process may lock a large SQLite file, to migrate it
 _MIGRATION_LOCK = 0x5375726563616C6C
 # Behind a pooler, each transaction may get another session, so it brings its own settings, in one round trip.
 # Locks need a fresh snapshot for each statement, and a worker that freezes in a transaction must not keep them.
@@ -101,7 +102,8 @@ class Store:
                 if not path.exists():
                     path.touch(mode=0o600)
             if await self.read(self._needs_migration):
-                await self.write(self._migrate)
+                with patience(_MIGRATION_SECONDS if self._sqlite else self._patience):
+                    await self.write(self._migrate)
         except SurecallError:
             await self.close()
             raise

@@ -5,7 +5,7 @@ write whose call has ended, the ledger is.
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -86,11 +86,12 @@ def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str, ca
     _remove(connection, pending.c.run_id == run_id, pending.c.workflow_id == workflow_id, _OF_A_CALL, *only)
 
 
-def remove_of_execution(connection: Connection, execution: str) -> None:
-    _remove(connection, pending.c.execution == execution)
+def remove_of_execution(connection: Connection, execution: str) -> Sequence[str]:
+    return _remove(connection, pending.c.execution == execution)
 
 
-def _remove(connection: Connection, *which: ColumnElement[bool]) -> None:
+def _remove(connection: Connection, *which: ColumnElement[bool]) -> Sequence[str]:
     if removed := connection.execute(pending.delete().where(*which).returning(pending.c.call_id)).scalars().all():
         recipients.release(connection, removed)
         followers.mark_due(connection, removed)
+    return removed

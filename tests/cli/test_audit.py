@@ -114,7 +114,7 @@ async def test_prune_deletes_only_what_temporal_says_has_ended(place, temporal):
     assert (await place.run("prune", "--older-than", "90 Days", "--json")).json["pruned"] == 0
     assert "Would prune: 2" in (await place.run("prune", "--older-than", "0s", "--dry-run")).out
     fates = (await place.run("prune", "--older-than", "0s", "--json")).json
-    assert fates == {"dry_run": False, "pruned": 2, "open": 3, "recent": 0, "unknown": 1}
+    assert fates == {"dry_run": False, "pruned": 2, "in_doubt": 0, "open": 3, "recent": 0, "unknown": 1}
     assert "Pruned: 1." in (await place.run("prune", "--older-than", "0s", "--unknown-too")).out
     async with place.store() as store:
         everyone = (ended, terminated.id, undoing, open_run.id, reset.id)

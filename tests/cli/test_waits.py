@@ -52,7 +52,8 @@ async def test_a_deferred_call_is_listed_apart_and_completed_once(shop):
     await shop.start("complete", "W1", "--error", "No.", *tenant).refused("no call has returned", "--agent")
     assert "Delivered" in (await shop.run("complete", "W 1", "--result", '{"sent": true}', *tenant)).out
     assert '← wire {"sent":true}' in (await watcher.ended()).err and "Writes that happened" in watcher.out
-    assert "completed before" in (await shop.run("complete", "W 1", "--error", "No.", *tenant, code=3)).out
+    assert "completed before" in (await shop.run("complete", "W 1", "--result", "1", *tenant, code=3)).out
+    assert "now in doubt" in (await shop.run("complete", "W 1", "--error", "No.", *tenant, code=3)).out
 
     early = await shop.run("complete", "W2", "--error", "No funds.", "--agent", shop.name, *tenant, "--json")
     run = await shop.client.start(request(("wire", {"reference": "W2"})), tenant=tenant[1])

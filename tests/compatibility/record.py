@@ -1,22 +1,20 @@
 """Records a release's API, database and histories: python -m tests.compatibility.record VERSION"""
 
 import asyncio
-import json
 import os
 import sys
 import tempfile
 from pathlib import Path
 
 import temporalio.client
-from sqlalchemy import MetaData
 
 from surecall import Client, Worker
 from surecall.local import temporal as dev
 from surecall.store import indexing
 from surecall.store.database import Store
-from surecall.store.tables import REVISION, TEXT_INDEX, VERSION_TABLE
 from surecall.store.tenants import TenantStore
 from tests.compatibility.agents import bank, shop
+from tests.compatibility.fixtures import save
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import eventually, idle, waiting
@@ -102,32 +100,7 @@ async def _play_as_a_tenant(client):
     await session.wait()
 
 
-def _dump(connection):
-    tables = MetaData()
-    tables.reflect(connection)
-    return {
-        name: [
-            {key: {"hex": value.hex()} if isinstance(value, bytes) else value for key, value in row._mapping.items()}
-            for row in connection.execute(table.select())
-        ]
-        for name, table in tables.tables.items()
-        if name != VERSION_TABLE and not name.startswith(TEXT_INDEX)
-    }
-
-
-def _without_machine(value):
-    """Stack traces and worker identities name the machine that recorded."""
-    if isinstance(value, dict):
-        return {key: _without_machine(item) for key, item in value.items() if key not in ("stackTrace", "identity")}
-    return [_without_machine(item) for item in value] if isinstance(value, list) else value
-
-
-def _write(path, value):
-    path.write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n", encoding="utf-8")
-
-
 async def record(folder):
-    (folder / "histories").mkdir(parents=True)
     os.environ["SURECALL_EMBEDDER"] = "none"
     dev.DYNAMIC_CONFIG += ("limit.historyCount.suggestContinueAsNew=70",)
     with tempfile.TemporaryDirectory() as scratch:
@@ -140,14 +113,7 @@ async def record(folder):
             async with Worker(temporal, bank(), database_url=url):
                 await _play_as_a_tenant(Client(temporal, "recorded-bank"))
             await indexing.catch_up(TenantStore(store, None), 60)
-            await asyncio.sleep(2)  # the list of workflows lags behind them
-            executions = sorted([each async for each in temporal.list_workflows()], key=lambda each: each.start_time)
-            for place, each in enumerate(executions):
-                history = await temporal.get_workflow_handle(each.id, run_id=each.run_id).fetch_history()
-                events = _without_machine(history.to_json_dict())
-                _write(folder / f"histories/{place:02}-{each.id[:40]}.json", {"workflow_id": each.id, **events})
-            tables = await store.read(_dump)
-    _write(folder / "database.json", {"revision": REVISION, "result": finished.model_dump(), "tables": tables})
+            await save(folder, temporal, store, result=finished.model_dump())
     for name, lines in (("api.txt", surface()), ("history-names.txt", history_names())):
         (folder / name).write_text("".join(f"{line}\n" for line in sorted(lines)), encoding="utf-8")
 

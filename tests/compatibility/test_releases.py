@@ -1,26 +1,23 @@
 """What was written against a release, or stored by it, still works."""
 
-import json
 import re
 from pathlib import Path
 
 import pytest
-from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import MetaData
-from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from surecall import RunResult, earlier_releases
 from surecall.activities.window import Windows
 from surecall.core.call import Progress, Tries
-from surecall.store import accounts, audit, erasing, pending, runs, sealed_rows, tables
+from surecall.store import accounts, audit, erasing, ledger, pending, runs, sealed_rows, tables
 from surecall.store.database import Store
 from surecall.store.tenants import TenantStore
 from surecall.workflows.served import WORKFLOWS
 from tests.compatibility import agents, sandboxed
+from tests.compatibility.fixtures import recorded_database, replay_failures, restore
 from tests.compatibility.history_names import history_names
 from tests.compatibility.surface import surface
 from tests.support import in_a_new_namespace, on_both_databases, outcomes
@@ -75,43 +72,19 @@ def _holder(line):
 @each_release
 @pytest.mark.parametrize("workflows", [WORKFLOWS, sandboxed.WORKFLOWS], ids=["as-served", "in-the-sandbox"])
 async def test_the_recorded_histories_replay(release, workflows):
-    paths = sorted(release.glob("histories/*.json"))
     # The sandbox imports the workflows anew for each history. Their plain data would take most of that time.
     restrictions = SandboxRestrictions.default.with_passthrough_modules("surecall.protocol")
     replayer = Replayer(workflows=workflows, workflow_runner=SandboxedWorkflowRunner(restrictions=restrictions))
-
-    async def histories():
-        for path in paths:
-            recorded = json.loads(path.read_text(encoding="utf-8"))
-            yield WorkflowHistory.from_json(recorded.pop("workflow_id"), recorded)
-
-    async with replayer.workflow_replay_iterator(histories()) as replays:
-        failures = [each.replay_failure async for each in replays]
-    assert {path.name: failure for path, failure in zip(paths, failures, strict=True) if failure} == {}
-
-
-def _restore(connection, recorded):
-    settings = config.Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", "surecall.store:migrations")
-    command.upgrade(settings, recorded["revision"])
-    then = MetaData()
-    then.reflect(connection)
-    for name, rows in recorded["tables"].items():
-        for row in rows:
-            values = {
-                key: bytes.fromhex(value["hex"]) if isinstance(value, dict) else value for key, value in row.items()
-            }
-            connection.execute(then.tables[name].insert(), values)
+    assert await replay_failures(replayer, release) == {}
 
 
 @each_release
 @on_both_databases
 async def test_a_recorded_database_opens_whole(release, database_url, serve):
-    recorded = json.loads((release / "database.json").read_text(encoding="utf-8"))
-    result, old = RunResult(**recorded["result"]), Store(database_url)
+    recorded = recorded_database(release)
+    result = RunResult(**recorded["result"])
     has_tenants = recorded["revision"] != "0001"
-    await old.write(_restore, recorded)
-    await old.close()
+    await restore(database_url, recorded)
     async with Store(database_url, migrate=True) as whole:
         for row in recorded["tables"]["surecall_runs"]:
             store = TenantStore(whole, row.get("tenant", ""))
@@ -122,6 +95,8 @@ async def test_a_recorded_database_opens_whole(release, database_url, serve):
         for entry in recorded["tables"]["surecall_entries"]:
             window, _ = await Windows(whole).take(entry["run_id"], entry["id"], [], 100_000)
             assert window.depth == entry["depth"]
+        (refund,) = await whole.read(ledger.all_of, result.run_id)
+        assert refund.approved_by == ["ann", "wu"]
         of_acme = ["ask_user", "pay_out", "transfer"] if has_tenants else []
         for tenant, tools in {"": ["refund"] * 3 + ["send"], "acme": of_acme}.items():
             assert sorted(each.tool for each in await TenantStore(whole, tenant).read(pending.oldest, 9)) == tools
@@ -143,9 +118,7 @@ async def test_an_account_of_the_first_release_signs_in_to_the_default_tenant(da
         "surecall_accounts": [{"id": "ann", "name": "Ann", "roles": '["finance"]'}],
         "surecall_tokens": [token | {"account": "ann"}],
     }
-    old = Store(database_url)
-    await old.write(_restore, {"revision": "0001", "tables": rows})
-    await old.close()
+    await restore(database_url, {"revision": "0001", "tables": rows})
     async with Store(database_url, migrate=True) as store:
         person = await store.read(accounts.holder, "secret")
         assert (person.name, person.roles, person.tenant, person.all_tenants) == ("Ann", ["finance"], "", False)
@@ -164,10 +137,9 @@ async def test_the_migrations_make_the_tables_that_the_code_uses(store):
 
 @each_release
 async def test_a_recorded_run_loses_its_words_and_still_verifies(release, database_url):
-    recorded = json.loads((release / "database.json").read_text(encoding="utf-8"))
-    result, old = RunResult(**recorded["result"]), Store(database_url)
-    await old.write(_restore, recorded)
-    await old.close()
+    recorded = recorded_database(release)
+    result = RunResult(**recorded["result"])
+    await restore(database_url, recorded)
     async with Store(database_url, migrate=True) as store:
         before = await store.read(audit.records, result.run_id)
         members = dict.fromkeys((each.id for each in await store.read(runs.family, result.run_id)), True)

@@ -37,7 +37,8 @@ class WorkerProcess(Child):
         path = f"{source}{os.pathsep}{_CHECKOUT}"
         settings = {"TEMPORAL_ADDRESS": address, "SURECALL_DATABASE_URL": database_url, "PYTHONPATH": path}
         command = [sys.executable, "-P", "-c", _PROGRAM, json.dumps([factory, arguments, options], default=str)]
-        super().__init__("The worker", command, log, {**os.environ, **settings})
+        self.environment = {**os.environ, **settings}
+        super().__init__("The worker", command, log, self.environment)
         self.frozen_at, self._frozen_for = None, 0.0
 
     async def serving(self):

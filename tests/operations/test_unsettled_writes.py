@@ -7,6 +7,7 @@ import pytest
 from surecall import Agent, Deferred, Key, Limit, SurecallError, tool
 from surecall.admin.keys_and_limits import free_key, limits_used
 from surecall.admin.pruning import Pruner
+from surecall.admin.sweeping import Sweep
 from surecall.core.reservations import key_resource
 from surecall.store import ledger, pending
 from surecall.store.tenants import TenantStore
@@ -119,6 +120,19 @@ async def test_a_completion_settles_only_the_write_that_it_belongs_to(serve, sto
     await client.complete("tr_1", "Ann's receipt", wait=60)
     states = [(await store.read(ledger.of_call, id)).state.type for id in (old_id, item.call_id)]
     assert (states, await waiting(new)) == (["Happened", "InDoubt"], item)
+
+
+async def test_the_deferred_write_of_a_terminated_run_stays_in_the_inbox(serve, store, temporal):
+    async def is_left():
+        await Sweep(temporal, TenantStore(store, None)).step()
+        return [each.reference for each in await store.read(pending.oldest, 10) if each.has_ended] == ["tr_1"]
+
+    client = await serve(Agent(name=unique(), tools=[transfer]))
+    await waiting(run := await client.call_tool("transfer", {"payee": "Ann"}))
+    await temporal.get_workflow_handle(run.id).terminate()
+    await eventually(is_left)
+    await client.complete("tr_1", "sent", wait=60)
+    assert await store.read(pending.oldest, 10) == []
 
 
 async def test_the_completion_of_a_read_settles_no_later_write(serve):

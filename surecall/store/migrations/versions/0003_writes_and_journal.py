@@ -1,8 +1,10 @@
 """A write as a record of its own, one kind of reservation, and the journal.
 
-The old tables go, so a worker of an earlier release can make no write from here on.
+The old tables go, so a worker of an earlier release can make no write from here on. The writes' bodies are made
+with today's classes, since today's code will read them. The columns are those of this revision.
 """
 
+import contextlib
 import itertools
 import json
 from collections import defaultdict
@@ -11,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from alembic import op
+from pydantic_core import from_json
 from sqlalchemy import Boolean, Column, Connection, Double, Integer, Table, Text, bindparam, false, text
 
 from surecall._utils.text import digest, fold, structured
@@ -19,20 +22,25 @@ from surecall.core.reservations import USER, Reservation, reference_reservation,
 from surecall.earlier_releases import upgraded
 from surecall.guards.amounts import total
 from surecall.guards.grounding import comparable
+from surecall.guards.secrets import MASK
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunRef
-from surecall.store.ledger import row_of
+from surecall.store.arguments import load_arguments
 from surecall.store.reservations import UNSETTLED
 
 revision = "0003"
 down_revision = "0002"
 
 _PAGE = 2000
+_READ = ("runs", "audit", "effects", "holds", "locks", "limit_totals", "deferrals", "pending")
+_MOST_SCOPES = 100_000  # of one write
 
 
 def upgrade() -> None:
     connection = op.get_bind()
+    if connection.dialect.name != "sqlite":  # or an old worker could start a write in a row that is already copied
+        op.execute(f"LOCK TABLE {', '.join(f'surecall_{name}' for name in _READ)} IN ACCESS EXCLUSIVE MODE")
     _upgrade_runs_and_waits()
     writes = _table(
         "writes",
@@ -111,36 +119,56 @@ class _Ledger:
         }
         self._waiting = {row.call_id for row in self._all("SELECT call_id FROM surecall_pending")}
         self._locks = _by("effect_key", self._all("SELECT * FROM surecall_locks"))
-        self._scopes: dict[str, list[str]] = {}
+        self._since = {row.scope: row.since for row in self._all("SELECT scope, since FROM surecall_limit_totals")}
+        self._lists = {
+            row.scope: row for row in self._all("""SELECT * FROM surecall_limit_totals WHERE per LIKE '%"[%'""")
+        }
         self._totals = defaultdict[str, Decimal](Decimal)
 
     def copy_to(self, writes: Table, reservations: Table) -> None:
-        self._split_lists()
         for found in itertools.chain(self._writes(), self._pruned_writes()):
-            self._connection.execute(writes.insert(), list(map(row_of, found)))
+            self._connection.execute(writes.insert(), list(map(_row, found)))
             if rows := [row for write in found for row in self._reservations_of(write)]:
                 self._connection.execute(reservations.insert(), rows)
-        self._connection.execute(text("UPDATE surecall_limit_totals SET since = 0, total = '0'"))
+        self._connection.execute(text("UPDATE surecall_limit_totals SET total = '0'"))
         if totals := [{"scope": scope, "total": str(amount)} for scope, amount in self._totals.items()]:
             self._connection.execute(
                 text("UPDATE surecall_limit_totals SET total = :total WHERE scope = :scope"), totals
             )
 
-    def _split_lists(self) -> None:
+    def _scopes(self, scope: str, run_id: str, call: Call | None) -> Iterator[str]:
         """A limit `per` a list had one total for the whole list. Each item gets one, with all of that in it."""
-        for row in self._all("""SELECT * FROM surecall_limit_totals WHERE per LIKE '%"[%'"""):
-            scopes: list[dict[str, Any]] = [{}]
-            for path, label in json.loads(row.per).items():
-                items = listed if isinstance(listed := structured(label), list) else [label]
-                scopes = [{**scope, path: item} for scope in scopes for item in items][:_PAGE]
-            for per in scopes:
-                spellings = [fold(value) if path == USER else comparable(value) for path, value in per.items()]
-                self._scopes.setdefault(row.scope, []).append(scope := digest("limit", row.tenant, row.name, spellings))
-                labels = json.dumps({path: str(value) for path, value in per.items()})
+        if (row := self._lists.get(scope)) is None:
+            yield scope
+            return
+        labels = json.loads(row.per)
+        columns = [self._items(path, label, run_id, call) for path, label in labels.items()]
+        is_one_list = (
+            len({(path.partition(".")[0], len(items)) for path, items in zip(labels, columns, strict=True)}) == 1
+        )
+        rows = zip(*columns, strict=True) if is_one_list else itertools.product(*columns)
+        for per in (dict(zip(labels, values, strict=True)) for values in itertools.islice(rows, _MOST_SCOPES)):
+            spellings = [fold(value) if path == USER else comparable(value) for path, value in per.items()]
+            if (new := digest("limit", row.tenant, row.name, spellings)) not in self._since:
+                shown = json.dumps({path: MASK if MASK in labels[path] else str(value) for path, value in per.items()})
                 copy = """INSERT INTO surecall_limit_totals
                     SELECT :new, since, total, name, :per, most, "within", tenant
-                    FROM surecall_limit_totals WHERE scope = :old ON CONFLICT DO NOTHING"""
-                self._connection.execute(text(copy), {"new": scope, "per": labels, "old": row.scope})
+                    FROM surecall_limit_totals WHERE scope = :old"""
+                self._connection.execute(text(copy), {"new": new, "per": shown, "old": scope})
+                self._since[new] = row.since
+            yield new
+
+    def _items(self, path: str, label: str, run_id: str, call: Call | None) -> list[Any]:
+        """The label of a long list is cut, so the items are read from the write, unless that was pruned."""
+        if path == USER or not label.startswith("["):
+            return [label]
+        if call is None:
+            with contextlib.suppress(ValueError):
+                return _leaves(from_json(label.removesuffix("…"), allow_partial=True), [])
+            return [label]
+        arguments = load_arguments(self._connection, run_id, call)
+        values = arguments.runs_as or arguments.input
+        return _leaves(values, [path] if path in values else path.split("."))
 
     def _writes(self) -> Iterator[list[rules.Write]]:
         query = """SELECT e.*, r.workflow_id, r.resumed_as, r."user", r.roles, r.context, top.agent AS top_agent
@@ -150,7 +178,22 @@ class _Ledger:
             keys = [row.key for row in rows]
             holds = _by("effect_key", self._all("SELECT * FROM surecall_holds WHERE effect_key IN :keys", keys))
             deferrals = _by("key", self._all("SELECT * FROM surecall_deferrals WHERE key IN :keys", keys))
-            yield [self._write(row, holds[row.key], deferrals[row.key]) for row in rows]
+            found = [self._write(row, holds[row.key], deferrals[row.key]) for row in rows]
+            votes = self._votes(list({each.run.id for each in found if each.call.rule}))
+            yield [each.with_(approved_by=votes[each.call.id]) if each.call.rule else each for each in found]
+
+    def _votes(self, run_ids: list[str]) -> defaultdict[str, list[str]]:
+        """Who approved each call since it was last edited or put to people anew."""
+        votes, kinds = defaultdict[str, list[str]](list), "('asked', 'edited', 'decision')"
+        for row in self._all(
+            f"SELECT * FROM surecall_audit WHERE run_id IN :keys AND kind IN {kinds} ORDER BY seq", run_ids
+        ):
+            said = said if isinstance(said := structured(row.data), dict) else {}  # a damaged one shows in the audit
+            if row.kind == "edited" or said.get("question") == "approval":
+                votes[row.call_id] = []
+            elif said.get("accepted") and said.get("verdict") == "approve" and said.get("follows") != "other_approvers":
+                votes[row.call_id].append(str(said.get("by")))
+        return votes
 
     def _write(self, row: Any, holds: list[Any], deferrals: list[Any]) -> rules.Write:
         call = Call(**{**upgraded(Call, json.loads(row.call)), "write_id": row.key, "details": {}})
@@ -159,7 +202,10 @@ class _Ledger:
             run.root, run.agents, run.via = row.root_id, [row.top_agent], call.via
         deferral = next((each for each in deferrals if each.claim == row.token), None)
         state, workflow_id = self._state(row, call, deferral), row.resumed_as or row.workflow_id
-        reservations = [*self._held(holds), *(reference_reservation(row.tenant, each.reference) for each in deferrals)]
+        reservations = [
+            *self._held(holds, run.id, call),
+            *(reference_reservation(row.tenant, each.reference) for each in deferrals),
+        ]
         if row.fingerprint and not call.undoes and "" not in (json.loads(row.holds) or {}).values():
             resource = repeat_resource(row.fingerprint, call.owner, row.user, json.loads(row.context))
             reservations.append(Reservation(kind="repeat", resource=resource))
@@ -223,24 +269,24 @@ class _Ledger:
                     state=rules.InDoubt(cause=reason("outcome_unknown"))
                     if first.at == UNSETTLED
                     else rules.Happened(result=CallResult(lost=True), at=first.at),
-                    reservations=self._held([first, *others]),
+                    reservations=self._held([first, *others], first.run_id, None),
                     is_pruned=True,
                 )
                 for key, (first, *others) in _by("effect_key", found).items()
             ]
 
-    def _held(self, holds: list[Any]) -> list[Reservation]:
+    def _held(self, holds: list[Any], run_id: str, call: Call | None) -> list[Reservation]:
         found = {
             name: Reservation(kind="limit" if each.amount else "key", resource=name, amount=Decimal(each.amount or 1))
             for each in holds
-            for name in self._scopes.get(each.name, [each.name])
+            for name in self._scopes(each.name, run_id, call)
         }
         return list(found.values())
 
     def _reservations_of(self, write: rules.Write) -> Iterator[dict[str, Any]]:
         at = write.state.at if isinstance(write.state, rules.Happened) else UNSETTLED
         for each in {each.resource: each for each in write.held}.values():
-            if each.kind == "limit":
+            if each.kind == "limit" and at > self._since[each.resource]:
                 self._totals[each.resource] = total([self._totals[each.resource], each.amount])
             yield {
                 "resource": each.resource,
@@ -257,8 +303,37 @@ class _Ledger:
             after = rows[-1].key
 
     def _all(self, query: str, keys: list[str] | None = None) -> list[Any]:
-        statement = text(query) if keys is None else text(query).bindparams(bindparam("keys", keys, expanding=True))
-        return list(self._connection.execute(statement))
+        listed = [] if keys is None else [bindparam("keys", keys, Text, expanding=True)]
+        return list(self._connection.execute(text(query).bindparams(*listed)))
+
+
+def _row(write: rules.Write) -> dict[str, Any]:
+    call, run, state, caller = write.call, write.run, write.state, write.caller
+    return {
+        "id": write.id,
+        "intent": call.intent,
+        "fingerprint": write.fingerprint,
+        "call_id": call.id,
+        "tool": call.tool,
+        "run_id": run.id,
+        "root_id": run.root_id,
+        "tenant": run.tenant,
+        "user": run.user,
+        "agent": write.agent,
+        "has_caller": caller is not None,
+        "state": "in_doubt" if isinstance(state, rules.InDoubt) else state.type.lower(),
+        "started_at": write.attempt.started_at or getattr(state, "at", 0),
+        "settled_at": getattr(state, "at", 0),
+        "expires_at": write.expires_at,
+        "due_at": 1 if caller and not caller.is_waiting else write.expires_at,  # its call may be long gone
+        "body": write.model_dump_json(exclude_defaults=True),
+    }
+
+
+def _leaves(value: Any, path: list[str]) -> list[Any]:
+    if isinstance(value, list):
+        return [leaf for item in value for leaf in _leaves(item, path)]
+    return _leaves(value.get(path[0]) if isinstance(value, dict) else None, path[1:]) if path else [value]
 
 
 def _by(column: str, rows: list[Any]) -> defaultdict[str, list[Any]]:
