@@ -717,7 +717,8 @@ def next_action(write: Write, call: Call, caller: Caller, recovery: Recovery, no
     if isinstance(state, Running) and now < attempt.started_at + call.timeout:
         return "wait"
     then = state.then if isinstance(state, InDoubt) else "resend"  # a thread can outlive its timeout
-    is_remembered = now + call.timeout < attempt.first_sent_at + recovery.key_life
+    margin = min(call.timeout, recovery.key_life / 2)  # for the request to arrive. A long timeout must not use it all
+    is_remembered = now + margin < attempt.first_sent_at + recovery.key_life
     if then == "resend" and is_remembered and may_send_again(write, call):
         return "resend"
     if recovery.can_look_up:

@@ -59,12 +59,17 @@ async def all_wait(run):
 
 
 async def continue_as_new(handle):
+    """A run continues only once it has handled every signal, so the next is sent only then."""
+
     async def has_continued():
-        await handle.signal("filler")
-        return (await handle.describe()).run_id != first
+        if (described := await handle.describe()).run_id != first:
+            return True
+        if not described.raw_description.HasField("pending_workflow_task"):
+            await handle.signal("filler")
+        return False
 
     first = (await handle.describe()).run_id
-    await eventually(has_continued)
+    await eventually(has_continued, 120)
 
 
 @pytest.mark.timeout(300)
