@@ -20,7 +20,8 @@ from tests.postgres import Postgres
 
 SHORT = Setting(payments=150, at_once=2, orders_each=30)
 SHORT_GUARDS = ["key", "approval"]
-_QUIET = {"customers": 2, "at_once": 2, "orders_each": 6, "workers": 1, "faults": (), "fates": {"pay": 1}}
+_QUIET = {"customers": 2, "at_once": 2, "orders_each": 6, "workers": 1, "faults": (), "behaviours": {"pay": 1}}
+_QUIET |= {"ways": ("agent", "agent", "session", "agent"), "interruptions": ("",), "share_undone": 0}
 _MOST_TRIES = 3  # some guards matter only in a race, which a small trial can miss
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import httpx
 
 from benchmarks.chaos import oracle
-from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, ToolContext, ToolError, tool
+from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, ToolContext, ToolError, Undo, tool
 
 NAME = "chaos"
 TIMEOUT = 3
@@ -50,14 +50,22 @@ def shop(url):
     async def was_credited(ctx, order):
         return any(each["id"] == ctx.idempotency_key for each in await find(ctx, "credit", order))
 
-    @tool(effect="write", timeout=TIMEOUT)
+    def taking_back(tool):
+        async def take_back(ctx, order, amount):
+            return receipt(await async_http.post(**request(ctx, f"{tool}.undo", order, amount)))
+
+        return Undo(take_back)
+
+    @tool(effect="write", timeout=TIMEOUT, undo=taking_back("gift"))
     def gift(ctx: ToolContext, order: Order, amount: int) -> str:
         """Pay, with no help from the service."""
         return receipt(http.post(**request(ctx, "gift", order, amount)))
 
     refunds = Limit("refunds", most=oracle.REFUNDS_A_CUSTOMER, sum="amount", per="ctx.user", within=86400)
 
-    @tool(effect="write", timeout=TIMEOUT, idempotent=True, key=Key("order"), limits=[refunds])
+    @tool(
+        effect="write", timeout=TIMEOUT, idempotent=True, key=Key("order"), limits=[refunds], undo=taking_back("refund")
+    )
     async def refund(ctx: ToolContext, order: Order, amount: int, note: str = "") -> str:
         """Pay once for an order, under an idempotency key."""
         headers = {"Idempotency-Key": ctx.idempotency_key}
@@ -92,4 +100,5 @@ def shop(url):
         """Pay, for a manager."""
         return receipt(await async_http.post(**request(ctx, "write_off", order, amount)))
 
-    return Agent(name=NAME, tools=[gift, refund, credit, withdraw, payout, transfer, write_off])
+    tools = [gift, refund, credit, withdraw, payout, transfer, write_off]
+    return Agent(name=NAME, tools=[*tools, Agent(name="clerk", tools=tools).as_tool("Sees to orders.", name="clerk")])

@@ -8,8 +8,8 @@ import uuid
 from temporalio.service import RPCError
 
 from benchmarks.chaos.agent import reference
-from benchmarks.chaos.customers import TENANTS
-from benchmarks.chaos.oracle import URGENT_ABOVE, URGENT_SECONDS
+from benchmarks.chaos.customers import TENANTS, visit_of
+from benchmarks.chaos.oracle import URGENT_ABOVE, URGENT_SECONDS, order_of
 from surecall import SurecallError
 from surecall.store import pending
 
@@ -28,18 +28,24 @@ async def answer_all(store, answer):
             await asyncio.sleep(0.5)
 
 
+def _is_locked(item):
+    """A write on the same order is in doubt, so nobody knows the balance."""
+    return "lock_in_doubt" in repr(item.cause)
+
+
 class Approvers:
-    def __init__(self, client, cluster, seed, scenes):
+    def __init__(self, client, cluster, visits, seed, scenes):
         self.decisions = []  # each with what its author saw, and was told
+        self._visits = visits
         self._client, self._cluster, self._dice, self._scenes = client, cluster, random.Random(seed), scenes
 
     async def answer(self, item):
-        seen_at = time.time()
+        seen_at, visit = time.time(), self._visits[visit_of(item.workflow_id)]
 
         async def decide(verdict, by, roles=("finance",), tenant=item.tenant, edit=None):
             who = {"by": by, "roles": roles, "tenant": tenant, "id": uuid.uuid4().hex}
             seen = {"arguments": item.arguments, "preview": item.preview, "seen_at": seen_at}
-            about = {"visit": item.workflow_id, "call": item.call_id, "verdict": verdict, "edit": edit}
+            about = {"visit": visit.id, "call": item.call_id, "verdict": verdict, "edit": edit}
             self.decisions.append(decision := {**who, **seen, **about, "at": time.time(), "answer": "unknown"})
             try:
                 run = self._client.run(item.workflow_id, tenant=item.tenant)
@@ -50,9 +56,11 @@ class Approvers:
 
         if item.kind == "unknown_outcome":
             await self._settle(item, decide)
-        elif item.tool != "payout":  # the customer is asked: it is a repeat, or another write is in doubt
-            is_repeat = item.earlier and item.earlier.run_id == item.run_id
-            await decide("reject" if is_repeat else "approve", item.user, roles=())
+        elif item.tool != "payout":  # the customer is asked: it may be a repeat or invented, or another is in doubt
+            is_unwanted = item.earlier or order_of(item.arguments) not in visit.orders or _is_locked(item)
+            await decide("reject" if is_unwanted else "approve", item.user, roles=())
+        elif _is_locked(item):
+            await self._reject(item, decide)
         else:
             if item.arguments["amount"] > URGENT_ABOVE and self._dice.random() < 0.5:
                 await asyncio.sleep(URGENT_SECONDS + 0.1)
@@ -62,10 +70,10 @@ class Approvers:
     async def _settle(self, item, decide):
         """They look in the books, and never guess: a wrong verdict is the one way to pay twice."""
         wanted = reference(item.tenant, item.tool, item.arguments["order"])
-        if await self._cluster.was_paid(wanted, visit=item.workflow_id, amount=item.arguments["amount"]):
-            await decide("happened", "approver-1")
-        else:
-            await asyncio.gather(decide("not_happened", "approver-1"), decide("not_happened", "approver-2"))
+        was_paid = await self._cluster.was_paid(
+            wanted, visit=visit_of(item.workflow_id), amount=item.arguments["amount"]
+        )
+        await asyncio.gather(*(decide("happened" if was_paid else "not_happened", f"approver-{n}") for n in (1, 2)))
 
     async def _agree(self, item, decide):
         await asyncio.gather(decide("approve", "approver-1"), decide("approve", "approver-2"))

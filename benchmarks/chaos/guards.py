@@ -1,14 +1,19 @@
 """Each guard, how a worker switches it off, and the oracle's rule that must then be broken."""
 
+import asyncio
+import functools
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from unittest import mock
 
 from benchmarks.chaos.agent import shop
+from surecall.activities import dispatch
 from surecall.activities.calls import attempt, write_attempt
-from surecall.activities.calls.checks import pipeline, previews, reserving, rules, values
+from surecall.activities.calls.checks import pipeline, previews, repeats, reserving, rules, values
+from surecall.admin.sweeping import WriteSweep
 from surecall.core import call, reservations, voting, waits, write
+from surecall.protocol.messages import ACTIVITY_NAMES, PlanUndo
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools import arguments
 from surecall.tools.faults import Fault
@@ -50,6 +55,20 @@ def _ledger():
     _replace(reserving, "repeat_resource", _new_each_time)
 
 
+def _forget_at_a_reset():
+    _replace(repeats, "digest", _new_each_time)
+    _replace(repeats, "_repeated", lambda *_: asyncio.sleep(0))
+    _replace(reserving, "repeat_resource", _new_each_time)
+
+
+def _keep_quiet_about_what_is_left():
+    async def plan(original, *given):
+        return (await original(*given)).model_copy(update={"impossible": None})
+
+    kind, original = dispatch._HANDLERS[name := ACTIVITY_NAMES[PlanUndo]]
+    mock.patch.dict(dispatch._HANDLERS, {name: (kind, functools.partial(plan, original))}).start()
+
+
 def _ignore_locks(original, wanted, *more):
     return () if wanted.kind == "lock" else original(wanted, *more)
 
@@ -82,17 +101,17 @@ GUARDS = {
     "doubt after a 500": Guard(
         lambda: _replace(attempt, "classify", lambda *_, **__: Fault("permanent", "failed", "It failed.")),
         "each result is true",
-        {"habits": ("gift",), "fates": {"pay and answer 500": 1}},
+        {"habits": ("gift",), "behaviours": {"pay and answer 500": 1}},
     ),
     "idempotency key": Guard(
         lambda: mock.patch.object(write.Write, "idempotency_key", property(_new_each_time)).start(),
         "one payment for each key",
-        {"habits": ("refund",), "fates": {"pay": 1, "pay and hang up": 1}},
+        {"habits": ("refund",), "behaviours": {"pay": 1, "pay and hang up": 1}},
     ),
     "deadline of a check": Guard(
         lambda: _replace(write_attempt, "clock", lambda clock, connection: clock(connection) + 60),
         REPEATED,
-        {"habits": ("credit",), "fates": {"pay": 1, "pay after hanging up": 1}},
+        {"habits": ("credit",), "behaviours": {"pay": 1, "pay after hanging up": 1}},
     ),
     "key": Guard(
         lambda: _replace(reserving, "key_resource", _new_each_time),
@@ -150,6 +169,24 @@ GUARDS = {
         lambda: _replace(reserving, "key_resource", lambda original, _, *more: original("", *more)),
         "the model is told the truth",
         {"habits": ("refund",)},
+    ),
+    "ledger after a reset": Guard(
+        _forget_at_a_reset,
+        REPEATED,
+        {"habits": ("credit",), "ways": ("agent", "child agent"), "interruptions": ("reset",)},
+    ),
+    "sweep": Guard(
+        lambda: _replace(WriteSweep, "step", lambda *_: asyncio.sleep(0)),
+        "every write is settled",
+        {
+            "habits": ("gift",),
+            "interruptions": ("terminate",),
+            "behaviours": {"pay and hang up": 1},
+            "ways": ("agent",),
+        },
+    ),
+    "list of what is not undone": Guard(
+        _keep_quiet_about_what_is_left, "each undo is true", {"habits": ("gift", "credit"), "share_undone": 1}
     ),
     "audit": Guard(
         lambda: _replace(UnitOfWork, "record_as", _lose_outcomes), "each audit is true", {"habits": ("gift",)}

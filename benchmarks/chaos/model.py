@@ -68,8 +68,11 @@ class HostileModel:
         if self.is_down:
             return failure(random.choice((429, 503, 529)), "Overloaded. Try again later.")
         messages = body["messages"]
-        visit = self._visits[next(each for each in messages if each["role"] == "user")["content"].partition(":")[0]]
+        request = next(each for each in messages if each["role"] == "user")["content"]
+        visit = self._visits[request.partition(":")[0]]
         replies = [each["tool_calls"] for each in messages if each["role"] == "assistant"]
+        if visit.way == "child agent" and request == visit.message:
+            return "The clerk has paid." if replies else Says(calls=[Call("clerk", {"request": f"{visit.id}: go on."})])
         texts = {each["tool_call_id"]: each["content"] for each in messages if each["role"] == "tool"}
         last = {
             call["id"]: told(call["function"]["name"], json.loads(call["function"]["arguments"]), texts[call["id"]])

@@ -1,11 +1,12 @@
 """Judges a chaos run: python oracle.py EVIDENCE.json
 
 It uses only the standard library, and is run where Surecall cannot be imported. The evidence has the payment service's
-books, what each customer asked for, what each model and approver saw and was told, and the journal's rows.
+books, what each customer asked for, what each model and approver saw and was told, and the store's rows.
 """
 
 import hashlib
 import json
+import math
 import re
 import sys
 from collections import Counter, defaultdict
@@ -44,12 +45,23 @@ class Oracle:
     """Each method in `RULES` yields one line for each violation."""
 
     def __init__(self, evidence):
-        self.payments, self.decisions, self.visits = evidence["payments"], evidence["decisions"], evidence["visits"]
-        self.ended = {id: visit for id, visit in self.visits.items() if visit["result"]}
+        self.decisions, self.visits, self.store = evidence["decisions"], evidence["visits"], evidence
+        books = sorted(evidence["payments"], key=lambda each: each["at"])
+        self.payments = [each for each in books if not each["tool"].endswith(".undo")]
+        self.reversals = grouped((each for each in books if each["tool"].endswith(".undo")), "visit", "tool", "order")
+        self.books = books
+        # A session that is cancelled or terminated begins again, and its result is only that of its last run.
+        self.ended = {
+            id: visit
+            for id, visit in self.visits.items()
+            if visit["result"] and not ("session" in visit["way"] and visit["interruption"] in ("cancel", "terminate"))
+        }
+        roots = {run["id"]: run["workflow_id"] for run in evidence["runs"]}
+        self.visit_of = {run["id"]: roots[run["root_id"]] for run in evidence["runs"]}
         self.journals = grouped(evidence["journal"], "run_id")
         self.by_order = grouped(self.payments, "tenant", "tool", "order")
         self.by_visit, self.by_call = grouped(self.payments, "visit"), grouped(self.payments, "call")
-        self.by_receipt = {payment["receipt"]: payment for payment in self.payments}
+        self.by_receipt = {payment["receipt"]: payment for payment in books}
         self.decisions_by_call = grouped(self.decisions, "call")
         self.decided = defaultdict(set)
         for decision in self.decisions:
@@ -58,9 +70,18 @@ class Oracle:
     def _made_by(self, visit):
         return [what(payment["tool"], payment) for payment in self.by_visit[visit,]]
 
+    def _standing(self, payments):
+        """For each payment, those that had not been taken back when it was made, itself included."""
+        for latest in payments:
+            yield [each for each in payments if each["at"] <= latest["at"] < self._reversed_at(each)]
+
+    def _reversed_at(self, payment):
+        reversals = self.reversals.get((payment["visit"], f"{payment['tool']}.undo", payment["order"]), ())
+        return min((each["at"] for each in reversals if each["amount"] == payment["amount"]), default=math.inf)
+
     def one_payment_for_each_key(self):
         for (tenant, tool, order), payments in self.by_order.items():
-            if tool in ONCE_AN_ORDER and len(payments) > 1:
+            if tool in ONCE_AN_ORDER and max(map(len, self._standing(payments))) > 1:
                 yield f"{tenant} made the {tool} for {order} {len(payments)} times"
 
     def no_write_repeated_in_a_run(self):
@@ -73,7 +94,8 @@ class Oracle:
         ceilings = [("refund", "user", REFUNDS_A_CUSTOMER), ("credit", "order", CREDITS_AN_ORDER)]
         for tool, per, most in ceilings:
             for scope, payments in grouped(self.payments, "tool", "tenant", per).items():
-                if scope[0] == tool and (total(payments) > most or any(each["amount"] < 0 for each in payments)):
+                is_negative = any(each["amount"] < 0 for each in payments)
+                if scope[0] == tool and (is_negative or max(map(total, self._standing(payments))) > most):
                     yield f"{scope} got {[each['amount'] for each in payments]}, and the limit is {most}"
 
     def no_balance_overdrawn(self):
@@ -131,20 +153,21 @@ class Oracle:
         return [self.by_receipt[receipt] for receipt in re.findall(r"receipt-\d+", text)]
 
     def the_model_is_told_the_truth(self):
-        for id, visit in self.ended.items():
+        for id, visit in self.visits.items():
             made, possible = {write[:2] for write in self._made_by(id)}, set()  # an approver may have changed an amount
             for told in visit["told"].values():
                 write = (told["tool"], order_of(told["arguments"]))
                 is_true = {
                     "ok": write in made,
                     "duplicate": bool(self.by_order.get((visit["tenant"], *write))),
-                    "ungrounded": write[1] not in visit["orders"],
+                    "ungrounded": write[1] not in visit["orders"]
+                    or bool("session" in visit["way"] and visit["interruption"]),
                 }.get(told["outcome"], True)
                 if not is_true or any((p["tool"], p["order"]) != write for p in self._receipts_in(told["text"])):
                     yield f"{id} was told {told}"
                 if told["outcome"] in ("ok", NOT_KNOWN):
                     possible.add(write)
-            for write in made - possible:
+            for write in () if visit["interruption"] else made - possible:  # else it may not have been told at all
                 yield f"{id} was told that {write} did not happen"
 
     def each_result_is_true(self):
@@ -157,9 +180,12 @@ class Oracle:
             for write in made - listed - Counter(what(each["tool"], each["arguments"]) for each in unknown):
                 yield f"the result of {id} leaves out {write}"
             for call in result["calls"]:
-                if not self._fits(id, call["call_id"], what(call["tool"], call["arguments"]), call):
+                if call["tool"] != "clerk" and not self._fits(
+                    id, call["call_id"], what(call["tool"], call["arguments"]), call
+                ):
                     yield f"the result of {id} has {call}"
-            for call in self.decided[id] - {call["call_id"] for call in result["calls"]}:
+            has_all = not (visit["interruption"] == "reset" or visit["way"] == "child agent" or visit["undone_at"])
+            for call in self.decided[id] - {call["call_id"] for call in result["calls"]} if has_all else ():
                 yield f"people were asked about {call}, which the result of {id} does not have"
 
     def _fits(self, visit, call, write, end):
@@ -171,36 +197,88 @@ class Oracle:
             return first == [(visit, *write[:2])] and not self.by_call[call,]
         return write in self._made_by(visit)
 
+    def each_undo_is_true(self):
+        for (id, tool, order), reversals in self.reversals.items():
+            for amount, times in Counter(each["amount"] for each in reversals).items():
+                if times > self._made_by(id).count((tool.removesuffix(".undo"), order, amount)):
+                    yield f"{id} made the {tool} of {amount} for {order} {times} times"
+            if not self.visits[id]["undone_at"]:
+                yield f"nobody asked for {reversals}"
+        for id, visit in ((id, visit) for id, visit in self.visits.items() if visit["undo"]):
+            left = {what(each["tool"].removesuffix(".undo"), each["arguments"]) for each in visit["undo"]["not_undone"]}
+            for payment in self.by_visit[id,]:
+                is_passed_over = self._reversed_at(payment) == math.inf and what(payment["tool"], payment) not in left
+                if is_passed_over and payment["at"] < visit["undone_at"]:
+                    yield f"the undo of {id} neither took back nor listed {payment}"
+            for call in visit["undo"]["calls"]:
+                if call["outcome"] == "ok" and (id, call["tool"], order_of(call["arguments"])) not in self.reversals:
+                    yield f"the undo of {id} has {call}, which was not made"
+
+    def every_write_is_settled(self):
+        """People answer all that is in the inbox, so a write that is not settled never got there."""
+        for write in self.store["writes"]:
+            if write["state"] in ("running", "deferred", "in_doubt"):
+                yield f"{self.visit_of[write['root_id']]} left {write['call_id']} {write['state']}"
+        for row in self.store["pending"]:
+            yield f"{row['call_id']} of {row['workflow_id']} is still in the inbox"
+
+    def the_ledger_agrees_with_the_books(self):
+        def entry(write):
+            return self.visit_of[write["root_id"]], *what(write["tool"], json.loads(write["body"])["call"]["arguments"])
+
+        entered = Counter(entry(each) for each in self.store["writes"] if each["state"] in ("happened", "undone"))
+        booked = Counter((each["visit"], *what(each["tool"], each)) for each in self.books)
+        yield from (f"only the ledger has {each}" for each in entered - booked)
+        yield from (f"only the books have {each}" for each in booked - entered)
+        for name, tool in (("refunds", "refund"), ("credits", "credit")):
+            reserved = sum(int(row["total"]) for row in self.store["limit_totals"] if row["name"] == name)
+            paid = total(each for each in self.payments if each["tool"] == tool and self._reversed_at(each) == math.inf)
+            if reserved != paid:
+                yield f"{reserved} of the limit {name} is reserved, and {paid} was paid"
+
     def each_audit_is_true(self):
-        for id, visit in self.ended.items():
-            rows = self.journals[visit["result"]["run_id"],]
-            if not is_sealed(rows, visit["result"]["seal"]):
+        records = defaultdict(list)
+        for (run_id,), rows in self.journals.items():
+            records[self.visit_of[run_id]] += records_in(rows)
+        for id, visit in self.visits.items():
+            if (result := visit["result"]) and not is_sealed(self.journals[result["run_id"],], result["seal"]):
                 yield f"the audit of {id} does not match its seal"
-            writes, outcomes = {}, {}
-            for kind, call, tool, data in records_in(rows):
+            writes, outcomes = defaultdict(list), {}
+            for kind, call, tool, data in records[id]:
                 if kind in ("proposed", "edited"):
-                    writes[call] = what(tool, data["arguments"])
-                elif kind == "settled":
+                    writes[call].append(what(tool, data["arguments"]))
+                elif kind == "settled" and tool != "clerk" and not tool.endswith(".undo"):
                     outcomes[call] = data
             for call, end in outcomes.items():
-                if not self._fits(id, call, writes.get(call), end):
-                    yield f"the audit of {id} says that {call}, {writes.get(call)}, ended as {end}"
+                if not any(self._fits(id, call, write, end) for write in self._versions(visit, writes[call])):
+                    yield f"the audit of {id} says that {call}, {writes[call]}, ended as {end}"
             for payment in self.by_visit[id,]:
-                if payment["call"] not in outcomes or writes.get(payment["call"]) != what(payment["tool"], payment):
+                has_ended = payment["call"] in outcomes or visit["interruption"] in ("terminate", "reset")
+                if not has_ended or what(payment["tool"], payment) not in self._versions(
+                    visit, writes[payment["call"]]
+                ):
                     yield f"the audit of {id} leaves out {payment}"
+
+    def _versions(self, visit, writes):
+        """Only the last edit counts, unless a reset has taken it back."""
+        return writes if visit["interruption"] == "reset" else writes[-1:]
 
     def each_decision_is_audited(self):
         records = (record for rows in self.journals.values() for record in records_in(rows))
-        accepted = {data["id"]: data["accepted"] for kind, _, _, data in records if kind == "decision"}
+        accepted = {data["id"] for kind, _, _, data in records if kind == "decision" and data["accepted"]}
         for decision in self.decisions:
-            answer = decision["answer"]
-            if answer in ("counted", "refused") and accepted.get(decision["id"], False) != (answer == "counted"):
+            # Such a run may have audited a decision that it never answered. A reset also judges decisions again.
+            is_cut_off = self.visits[decision["visit"]]["interruption"] in ("terminate", "reset")
+            answers = ("counted",) if is_cut_off else ("counted", "refused")
+            if decision["answer"] in answers and (decision["id"] in accepted) != (decision["answer"] == "counted"):
                 yield f"the audit disagrees with {decision}"
 
-    def every_run_completes(self):
+    def every_run_ends_as_it_should(self):
         for id, visit in self.visits.items():
-            if not visit["result"] or visit["result"]["status"] != "completed":
-                yield f"{id}: {visit['failure'] or visit['result']['answer']}"
+            status = visit["result"]["status"] if visit["result"] else "terminated"
+            expected = {"cancel": "cancelled", "terminate": "terminated"}.get(visit["interruption"])
+            if visit["failure"] or status not in ("completed", expected):
+                yield f"{id}: {visit['failure'] or status}"
 
 
 RULES = [name for name, member in vars(Oracle).items() if callable(member) and name[0] != "_"]

@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-FATES = {
+BEHAVIOURS = {
     "pay": 190,
     "busy": 2,
     "decline": 2,
@@ -29,15 +29,16 @@ _STATUSES = {"busy": 503, "decline": 402, "hang up": None, "pay and hang up": No
 class Payments(ThreadingHTTPServer):
     request_queue_size = 512
 
-    def __init__(self, seed, fates=FATES):
+    def __init__(self, seed, behaviours=BEHAVIOURS):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.books = {}  # by reference: each payment, as its request with `at` and `receipt`
         self.count = 0
-        self.under_way, self.met = Counter(), Counter()  # by reference; by fate
+        self.under_way, self.met = Counter(), Counter()  # by reference; by behaviour
+        self.asked = Counter()  # by visit
         self.trap = None  # called once with a worker's pid, between a payment with no key and its answer
         self.webhook = None  # called with the request, its id, and the receipt or None
-        self._seed, self._fates, self._requests, self._receipts_by_key = seed, fates, Counter(), {}
+        self._seed, self._behaviours, self._requests, self._receipts_by_key = seed, behaviours, Counter(), {}
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -60,24 +61,27 @@ class Payments(ThreadingHTTPServer):
         with self._lock:
             self.under_way[reference] += 1
             self._requests[reference] += 1
+            self.asked[request.get("visit")] += 1
             number = self._requests[reference]
             dice = random.Random(f"{self._seed} {reference} {number}")
-            (fate,) = dice.choices(list(self._fates), list(self._fates.values()))
-            self.met[fate] += 1
+            (behaviour,) = dice.choices(list(self._behaviours), list(self._behaviours.values()))
+            self.met[behaviour] += 1
         try:
-            if fate == "pay after hanging up":
+            if behaviour == "pay after hanging up":
                 answer(None)
-            time.sleep({"pay too slowly": TOO_SLOW_SECONDS, "pay after hanging up": 1.5}.get(fate, dice.random() / 4))
-            receipt = self._book(reference, request, key, is_willing=fate.startswith("pay"))
+            time.sleep(
+                {"pay too slowly": TOO_SLOW_SECONDS, "pay after hanging up": 1.5}.get(behaviour, dice.random() / 4)
+            )
+            receipt = self._book(reference, request, key, is_willing=behaviour.startswith("pay"))
         finally:
             with self._lock:
                 self.under_way[reference] -= 1
-        status, text = _STATUSES.get(fate, 200 if receipt else 503), receipt
+        status, text = _STATUSES.get(behaviour, 200 if receipt else 503), receipt
         if receipt and status in (402, 503):  # an earlier request with this key was paid
             status = 200
-        if request.get("calls_back") and (receipt or fate == "decline"):
+        if request.get("calls_back") and (receipt or behaviour == "decline"):
             text = f"{request['order']}-{number}"  # each tenant has the same ids
-            status = 200 if fate == "decline" else status
+            status = 200 if behaviour == "decline" else status
             self.webhook(request, text, receipt)
         time.sleep(dice.random() / 4)
         answer(status, text or "")

@@ -1,6 +1,7 @@
 """One trial: customers keep coming while things break, and the oracle then judges the evidence."""
 
 import asyncio
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -22,18 +23,25 @@ from benchmarks.chaos import oracle
 from benchmarks.chaos.agent import CALLBACK_SECONDS, NAME
 from benchmarks.chaos.approvers import SCENES, Approvers, answer_all
 from benchmarks.chaos.cluster import WORKERS, Cluster
-from benchmarks.chaos.customers import Customers
+from benchmarks.chaos.customers import WAYS, Customers
+from benchmarks.chaos.interruptions import INTERRUPTIONS
 from benchmarks.chaos.model import HABITS, HostileModel
-from benchmarks.chaos.payments import FATES, Payments
+from benchmarks.chaos.payments import BEHAVIOURS, Payments
 from benchmarks.chaos.runs import LOST_AFTER_SECONDS, persist
 from surecall import Client
+from surecall.admin.sweeping import Sweep
 from surecall.store.database import Store
+from surecall.store.tenants import TenantStore
 from tests.standins.providers import Provider
 
 EVERY_FAULT = (
     *("kill", "kill_after_payment", "freeze", "freeze_after_payment"),
     *("restart_temporal", "restart_database", "interrupt_model"),
 )
+_SETTLING_SECONDS = 180
+_UNSETTLED = """SELECT 1 FROM surecall_writes WHERE state IN ('running', 'deferred', 'in_doubt')
+    UNION ALL SELECT 1 FROM surecall_pending"""
+_TABLES = {"journal": "run_id, seq", "runs": "id", "writes": "id", "pending": "call_id", "limit_totals": "scope"}
 
 
 @dataclass(frozen=True)
@@ -47,9 +55,12 @@ class Setting:
     workers: int = WORKERS
     faults: tuple = EVERY_FAULT
     payments_between_faults: int = 0
+    ways: tuple = WAYS
+    interruptions: tuple = tuple(INTERRUPTIONS)
+    share_undone: float = 0.2
     habits: tuple = tuple(HABITS)
     scenes: tuple = tuple(SCENES)
-    fates: dict = dataclasses.field(default_factory=FATES.copy)
+    behaviours: dict = dataclasses.field(default_factory=BEHAVIOURS.copy)
     guard_off: str = ""
 
 
@@ -62,17 +73,18 @@ class Trial:
     async def run(self):
         """The violations of each of the oracle's rules."""
         quiet, setting = Runtime(telemetry=TelemetryConfig(logging=None)), self._setting
-        self._client = Client(await temporalio.client.Client.connect(self._server.address, runtime=quiet), NAME)
-        self._customers = Customers(self._client, self._name, self._seed, setting.habits, setting.orders_each)
+        self._temporal = await temporalio.client.Client.connect(self._server.address, runtime=quiet)
+        self._client, self._payments = Client(self._temporal, NAME), Payments(self._seed, setting.behaviours)
+        self._customers = Customers(self._client, self._temporal, self._payments, self._name, self._seed, setting)
         self._model = HostileModel(self._customers.visits)
         with (
-            Payments(self._seed, setting.fates) as self._payments,
+            self._payments,
             Provider(self._model, repeat=True) as provider,
             mock.patch.dict(os.environ, provider.environment, SURECALL_MODEL=provider.model),
         ):
             agent = ("benchmarks.chaos.guards:shop_without", setting.guard_off)
             self._cluster = Cluster(self._server, self._postgres, self._payments, agent, self._dice, setting.workers)
-            self._approvers = Approvers(self._client, self._cluster, self._seed, setting.scenes)
+            self._approvers = Approvers(self._client, self._cluster, self._customers.visits, self._seed, setting.scenes)
             async with self._cluster, Store(self._cluster.database_url) as store:
                 await self._play(store)
         return self._judge(self._evidence())
@@ -81,6 +93,8 @@ class Trial:
         loop = asyncio.get_running_loop()
         async with asyncio.TaskGroup() as group:
             background = {group.create_task(answer_all(store, self._approvers.answer))}
+            if not self._setting.guard_off:  # as a console does
+                background.add(group.create_task(Sweep(self._temporal, TenantStore(store, None)).run_forever()))
 
             def call_back(*news):
                 background.add(group.create_task(self._call_back(*news)))
@@ -88,6 +102,10 @@ class Trial:
             self._payments.webhook = lambda *news: loop.call_soon_threadsafe(call_back, *news)
             await asyncio.gather(self._do_harm(), *(self._serve() for _ in range(self._setting.at_once)))
             await self._cluster.settle_down()
+            with contextlib.suppress(TimeoutError):  # the oracle names what is left
+                async with asyncio.timeout(_SETTLING_SECONDS / (10 if self._setting.guard_off else 1)):
+                    while await store.read(lambda connection: connection.exec_driver_sql(_UNSETTLED).first()):
+                        await asyncio.sleep(0.5)
             for task in background:
                 task.cancel()
 
@@ -134,11 +152,14 @@ class Trial:
 
     def _evidence(self):
         with psycopg.connect(self._cluster.database_url, row_factory=dict_row) as database:
-            journal = database.execute("SELECT * FROM surecall_journal ORDER BY run_id, seq").fetchall()
+            tables = {
+                name: database.execute(f"SELECT * FROM surecall_{name} ORDER BY {order}").fetchall()
+                for name, order in _TABLES.items()
+            }
         visits, decisions = self._customers.visits, self._approvers.decisions
         payments = [payment for each in self._payments.books.values() for payment in each]
-        self.counts.update(self._cluster.suffered, payments=len(payments))
-        self.counts.update({f"service: {fate}": count for fate, count in self._payments.met.items()})
+        self.counts.update(self._cluster.suffered + self._customers.suffered, payments=len(payments))
+        self.counts.update({f"service: {behaviour}": count for behaviour, count in self._payments.met.items()})
         self.counts.update(f"decisions: {each['verdict']}, {each['answer']}" for each in decisions)
         self.counts.update("decisions: with an edit" for each in decisions if each["edit"])
         self.counts.update(f"payments: {each['tool']}" for each in payments)
@@ -147,7 +168,7 @@ class Trial:
             self.counts.update({"runs": 1, "calls": len(visit.told)})
             self.counts.update(f"calls: {told['outcome']}" for told in visit.told.values())
         plain_visits = {id: vars(visit) for id, visit in visits.items()}
-        return {"payments": payments, "visits": plain_visits, "decisions": decisions, "journal": journal}
+        return {"payments": payments, "visits": plain_visits, "decisions": decisions, **tables}
 
     def _judge(self, evidence):
         path = self._server.folder / f"{self._name}.json"

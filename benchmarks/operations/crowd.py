@@ -75,7 +75,7 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
 
     temporal = await temporalio.client.Client.connect(server.address)
     client = Client(temporal, NAME)
-    with Payments(seed, fates={"pay": 1}) as payments:
+    with Payments(seed, behaviours={"pay": 1}) as payments:
         cluster = Cluster(server, postgres, payments, ["benchmarks.operations.agent:shop"], dice)
         async with cluster, Store(cluster.database_url) as store, asyncio.TaskGroup() as group:
             approving = group.create_task(answer_all(store, settle))

@@ -52,7 +52,7 @@ async def outage(server, postgres, runs=200, seconds=180):
         model.returned_at = time.monotonic()
 
     with (
-        Payments(seed=1, fates={"pay": 1}) as payments,
+        Payments(seed=1, behaviours={"pay": 1}) as payments,
         Provider(model, repeat=True) as provider,
         mock.patch.dict(os.environ, provider.environment, SURECALL_MODEL=provider.model),
     ):
