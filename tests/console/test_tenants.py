@@ -18,6 +18,7 @@ from tests.support import on_both_databases, outcomes, unique
 
 ROLES = ("finance", "admin", "auditor", "callback")
 NEED_NO_LOGIN = {"/healthz", "/docs", "/sign-in", "/sign-out", "/language/{language}"}
+NEED_NO_LOGIN |= {"/sign-in/provider", "/sign-in/callback", "/sign-in/kept"}
 ABOUT_THE_VISITOR = {"/api/me", "/decided", "/controls", "/chat", "/api/agents"}
 SEVERAL = {"/decisions", "/api/decisions"}
 
