@@ -94,6 +94,7 @@ class Activity:
     attempt: int = 1
     is_cancel_requested: bool = False
     is_started: bool = False
+    started_at: float = 0  # of the latest attempt
 
     def __post_init__(self) -> None:
         self._scheduled_at, self.details = self.server.now(), dict[str, Any]()
@@ -115,7 +116,7 @@ class Activity:
     async def _run(self) -> None:
         while True:
             worker = await self.server.worker_for(self.command.task_queue or self.execution.queue)
-            self.is_started = True
+            self.is_started, self.started_at = True, self.server.now()
             outcome = await self._attempt(worker)
             self.is_started = False
             is_over = isinstance(outcome, Payload) or self.is_cancel_requested
@@ -151,11 +152,14 @@ class Activity:
         execution, command = self.execution, self.command
         if execution.activities.pop(command.seq, None) is None:
             return
+        now, id = self.server.now(), self.event_id
+        if self.started_at:
+            execution.add_event("activity_task_started", self.started_at, scheduled_event_id=id, attempt=self.attempt)
         if isinstance(outcome, Payload):
-            result = payloads(outcome)
-            execution.add_event(
-                "activity_task_completed", self.server.now(), scheduled_event_id=self.event_id, result=result
-            )
+            execution.add_event("activity_task_completed", now, scheduled_event_id=id, result=payloads(outcome))
+        else:
+            how = "canceled" if outcome.HasField("canceled_failure_info") else "failed"
+            execution.add_event(f"activity_task_{how}", now, scheduled_event_id=id)
         self.server.deliver(execution, resolution(command, outcome))
 
 

@@ -23,6 +23,8 @@ class Task:
     """A workflow task. Its activations are all that a replay needs."""
 
     activations: list[WorkflowActivation] = field(default_factory=list)
+    steps: list[list[str]] = field(default_factory=list)  # what came of each, which a replay must come to again
+    local_results: list[tuple[Any, Payload]] = field(default_factory=list)
     commands: list[WorkflowCommand] = field(default_factory=list)
     events_before: int = 0
     at: float = 0

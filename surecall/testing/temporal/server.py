@@ -1,5 +1,7 @@
 """Temporal's side of the workflows: their tasks, timers, children and ends."""
 
+import json
+from temporalio.api.common.v1 import Payloads
 import asyncio
 import contextlib
 import contextvars
@@ -199,6 +201,10 @@ class Server:
         task.at = self.now()
         execution.tasks.append(task)
         execution.add_event("workflow_task_completed", task.at)
+        for local, result in task.local_results:
+            about = json.dumps({"activity_id": local.activity_id, "activity_type": local.activity_type}).encode()
+            details = {"data": Payloads(payloads=[Payload(data=about)]), "result": Payloads(payloads=[result])}
+            execution.add_event("marker_recorded", task.at, details=details)
         for command in sorted(task.commands, key=is_last):
             kind = command.WhichOneof("variant")
             if execution.is_running and (carry_out := getattr(self, f"_{kind}", None)):
@@ -226,7 +232,8 @@ class Server:
 
     def _schedule_activity(self, execution: Execution, command: Any) -> None:
         kind, input = {"name": command.activity_type}, payloads(*command.arguments)
-        event_id = execution.add_event("activity_task_scheduled", self.now(), activity_type=kind, input=input)
+        named = {"activity_id": command.activity_id, "activity_type": kind}
+        event_id = execution.add_event("activity_task_scheduled", self.now(), input=input, **named)
         execution.activities[command.seq] = Activity(self, execution, command, event_id)
 
     def _request_cancel_activity(self, execution: Execution, command: Any) -> None:
@@ -311,12 +318,19 @@ class Server:
         first = [each for each in old.tasks[tasks].activations[0].jobs if _is_from_history(each)]
         jobs = [each for task in new.tasks for activation in task.activations for each in activation.jobs] + first
         fired, ended = {each.fire_timer.seq for each in jobs}, {each.resolve_activity.seq for each in jobs}
-        for task in new.tasks:
+        for task in new.tasks:  # an activity that was under way may have run, so it comes as a retry
             for command in task.commands:
                 if command.start_timer.seq not in fired | {0}:
                     self._start_timer(new, command.start_timer, task.at)
                 elif command.schedule_activity.seq not in ended | {0}:
-                    self._schedule_activity(new, command.schedule_activity)
+                    id = next(
+                        at
+                        for at, (*_, it) in enumerate(new.events, 1)
+                        if it.get("activity_id") == command.schedule_activity.activity_id
+                    )
+                    new.activities[command.schedule_activity.seq] = Activity(
+                        self, new, command.schedule_activity, id, attempt=2
+                    )
                 self._cancel_timer(new, command.cancel_timer)
         self.deliver(new, *first)
         for each in later + old.inbox if reapply else ():

@@ -148,8 +148,14 @@ class _Service(ServiceClient):
     async def _describe_workflow_execution(self, request: Any) -> Reply:
         execution = self._find(request.execution)
         pending = [
-            {"activity_id": it.command.activity_id, "activity_type": {"name": it.command.activity_type}, **it.details}
-            for it in execution.activities.values()
+            {
+                "activity_id": each.command.activity_id,
+                "activity_type": {"name": each.command.activity_type},
+                "attempt": each.attempt,
+                "last_started_time": timestamp(each.started_at) if each.started_at else None,
+                **each.details,
+            }
+            for each in execution.activities.values()
         ]
         return {"workflow_execution_info": _info(execution), "pending_activities": pending}
 
@@ -161,11 +167,14 @@ class _Service(ServiceClient):
         return {"cancel_requested": execution.activities[int(seq)].is_cancel_requested}
 
     async def _list_workflow_executions(self, request: Any) -> Reply:
-        """Of a query, it knows only the terms of the form `Name = 'value'` and `Name IN (…)` that are joined by AND."""
+        """Of a query, it knows only terms with `=`, `!=` or `IN`, joined by AND."""
         found = [each for executions in self._server.executions.values() for each in executions]
-        for name, values in re.findall(r"(\w+) (?:= |IN \()((?:'[^']*'(?:, )?)+)", request.query):
-            found = [each for each in found if repr(_searchable(each)[name]) in values]
-        return {"executions": [_info(each) for each in sorted(found, key=lambda each: -each.started_at)]}
+        for name, test, values in re.findall(r"(\w+) (=|!=|IN) \(?((?:'[^']*'(?:, )?)+)", request.query):
+            found = [each for each in found if (repr(_searchable(each)[name]) in values) != (test == "!=")]
+        found.sort(key=lambda each: (not each.is_running, -each.closed_at, -each.started_at))
+        start = int(request.next_page_token or 0)
+        end = start + (request.page_size or len(found))
+        return {"executions": list(map(_info, found[start:end])), "next_page_token": b"%d" % end * (end < len(found))}
 
     async def _get_workflow_execution_history(self, request: Any) -> Reply:
         run_id, _, sent = request.next_page_token.decode().partition(" ")

@@ -1,5 +1,6 @@
 """A worker's side of a workflow: its cached instance, replays, and local activities."""
 
+from collections.abc import Iterable
 import asyncio
 import contextlib
 from typing import TYPE_CHECKING, Any
@@ -30,9 +31,10 @@ class CachedWorkflow:
         self._scheduled: dict[int, Any] = {}  # the commands of the activities that it waits for
         self.tasks = len(execution.tasks)
         for task in execution.tasks:
-            for activation in task.activations:
+            for activation, steps in zip(task.activations, task.steps, strict=True):
                 activation.is_replaying = True
-                self._activate(activation)
+                if (replayed := _steps(self._activate(activation))) != steps:
+                    raise WorkflowBug(f"{execution.workflow_id} is not deterministic: {steps}, and then {replayed}")
 
     @property
     def is_busy(self) -> bool:
@@ -69,7 +71,12 @@ class CachedWorkflow:
     def _take(self, jobs: list[WorkflowActivationJob], task: Task) -> list[WorkflowActivationJob]:
         """Returns the jobs that follow at once: the ends of activities whose cancellation is not waited for."""
         activation, follow = self._activation(jobs), []
-        for command in self._activate(activation):
+        local = (each.resolve_activity for each in jobs if each.resolve_activity.is_local)
+        task.local_results += [
+            (self._scheduled[it.seq], it.result.completed.result) for it in local if it.result.HasField("completed")
+        ]
+        task.steps.append(_steps(commands := self._activate(activation)))
+        for command in commands:
             kind = command.WhichOneof("variant")
             if kind == "set_patch_marker":
                 activation.jobs.insert(0, job(notify_has_patch={"patch_id": command.set_patch_marker.patch_id}))
@@ -126,3 +133,10 @@ _LAST = {"complete", "fail", "continue_as_new", "cancel"}
 
 def is_last(command: WorkflowCommand) -> bool:
     return (command.WhichOneof("variant") or "").removesuffix("_workflow_execution") in _LAST
+
+
+def _steps(commands: Iterable[WorkflowCommand]) -> list[str]:
+    return [
+        f"{each.WhichOneof('variant')} {each.schedule_activity.activity_type}{each.schedule_local_activity.activity_type}"
+        for each in commands
+    ]
