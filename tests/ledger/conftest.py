@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from surecall import Agent, Approval, Deferred, Key, Limit, ToolContext, ToolError, Undo, tool
 from surecall.store import histories
 from surecall.testing import ScriptedModel
+from tests.memory import temporal  # noqa: F401
 from tests.support import eventually, unique
 
 
@@ -77,11 +78,11 @@ async def called(client, tool, user="", tenant="", **arguments):
     return (await (await client.call_tool(tool, arguments, user=user, tenant=tenant)).wait()).calls[0].outcome
 
 
-async def listed(temporal, agent, ended, running=0):
+async def listed(client, agent, ended, running=0):
     """Waits until Temporal's list, which lags, shows so many runs."""
 
     async def look():
-        found = [each async for each in histories.executions(temporal, [agent], [*histories.RUNS, *histories.SEQUELS])]
+        found = [each async for each in histories.executions(client, [agent], [*histories.RUNS, *histories.SEQUELS])]
         return sorted(bool(each.closed_at) for each in found) == [False] * running + [True] * ended
 
     await eventually(look)

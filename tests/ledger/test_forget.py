@@ -47,6 +47,8 @@ async def findings(temporal, store, run_id):
     return await verification.verify(temporal, TenantStore(store, None), await store.read(runs.get, run_id))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("temporal", ["server"], indirect=True)
 @on_both_databases
 async def test_a_users_words_go_from_the_store_and_temporal_and_the_money_stays(
     bank, serve, store, temporal, server, dump

@@ -9,7 +9,7 @@ import pytest
 from pydantic import SecretStr
 from temporalio.service import RPCError, RPCStatusCode
 
-from surecall import Agent, Client, Key, SurecallError, ToolContext, Worker, tool
+from surecall import Agent, Client, Deferred, Key, SurecallError, ToolContext, Worker, tool
 from surecall.admin import keys_and_limits, verification
 from surecall.admin.pruning import Pruner
 from surecall.admin.recovering import recover
@@ -103,6 +103,8 @@ async def test_a_call_that_waited_at_the_backup_and_was_paid_since_is_noticed(ba
     assert (write.approved_by, write.arguments["card"], write.idempotency_key) == (["li"], "********", bank.keys["A1"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("temporal", ["server"], indirect=True)
 async def test_lost_writes_of_every_kind_come_back_from_encrypted_histories(
     bank, worker, store, temporal, backup, monkeypatch
 ):
@@ -191,6 +193,27 @@ async def test_a_write_that_waited_for_a_verdict_comes_back_under_the_key_that_i
         ("in_doubt", keys[2]),
     ]
     assert keys[0] != keys[1] and [each.kind for each in await store.read(pending.oldest, 9)] == ["unknown_outcome"]
+
+
+async def test_writes_that_were_accepted_come_back_with_their_completions(bank, serve, store, temporal, backup):
+    @tool(effect="write", key=Key("reference"))
+    def submit(reference: str) -> dict | Deferred:
+        """Submit a transfer."""
+        return Deferred(reference, meanwhile="Submitted.")
+
+    client = await serve(bank.agent(more=[submit]))
+    restore = await backup()
+    assert [await called(client, "submit", reference=each) for each in "abc"] == ["accepted"] * 3
+    await client.complete("a", {})
+    await client.complete("b", {})
+    assert (await client.complete("b", error="It bounced.")).state == "conflict"
+    await listed(temporal, bank.name, 3)
+    await restore()
+    await recovered(temporal, store)
+    assert [each.state for each in await client.writes()] == ["happened", "in_doubt", "deferred"]
+    await client.complete("c", error="No such account.")
+    assert [await called(client, "submit", reference=each) for each in "ab"] == ["duplicate", "outcome_unknown"]
+    assert (await client.writes())[2].state == "failed"
 
 
 async def test_the_items_of_a_lost_batch_come_back(bank, serve, store, temporal, backup):
