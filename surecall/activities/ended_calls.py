@@ -74,7 +74,7 @@ def _catch_up(connection: Connection, root_id: str, reading: _Reading) -> None:
                 reading.proposed[record.call_id] = (reading.replied_at.get(run_id, record.at), is_write)
             if record.data.get("malformed"):
                 reading.malformed.add(record.call_id)
-            if record.kind == "replied":
+            if record.kind in ("replied", "started"):  # all the items of a batch are proposed as it starts
                 reading.replied_at[run_id] = record.at
             elif record.kind == "settled":
                 settled[record.call_id] = record

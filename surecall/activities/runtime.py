@@ -162,7 +162,8 @@ class Runtime:
 
     @property
     def tool_names(self) -> set[str]:
-        return {*self.tools, *self.built_ins, *self._undo_tools}
+        own = {*self.tools, *self._undo_tools}
+        return {*own, *self.built_ins, *(f"{name}_many" for name in own)}  # with the calls that stand for batches
 
     @property
     def settings(self) -> RunSettings:

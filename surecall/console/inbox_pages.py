@@ -140,7 +140,7 @@ async def edit(visit: SignedIn, call_id: PathId, back: str = "/") -> Response:
 
 
 def _form(call: Waiting) -> EditForm:
-    if call.kind != "approval" or not call.parameters:
+    if call.kind != "approval" or not call.parameters or (call.batch and isinstance(call.arguments["items"], str)):
         raise HTTPException(409, NOT_EDITABLE)
     return EditForm(call.arguments, call.parameters)
 

@@ -83,20 +83,20 @@ def take_report(state: RunState, report: BatchReport) -> None:
 
 async def undo_batch(host: Host) -> None:
     """The undoing of a batch's writes is a batch too, so it also needs only one approval."""
-    state, before = host.state, host.state.records.model_copy(deep=True)
+    state = host.state
     assert state.batch is not None
     batch, report = state.batch.batch, await _Batch(host).run()
-    state.records, state.batch = before, None
+    records, state.batch = state.records, None
     for record in report.calls:
         if record.tool == batch.tool:
-            before.add(record)
+            records.add(record)
     for outcome, count in report.counts.items():
-        before.counts[outcome] = before.counts.get(outcome, 0) + count
+        records.counts[outcome] = records.counts.get(outcome, 0) + count
     if not host.scheduler.stopping:  # otherwise the ledger says which writes are left
         state.undone_batches.append(batch.undoes)
         for record in report.failed:
             is_the_write = record.tool != batch.tool and record.outcome == "failed"  # for which there is no undo
-            before.add_not_undone(record.model_copy(update={"outcome": "ok"}) if is_the_write else record)
+            records.add_not_undone(record.model_copy(update={"outcome": "ok"}) if is_the_write else record)
 
 
 class _SetAside(Exception):
@@ -158,7 +158,7 @@ class _Batch:
         except ActivityError as error:
             self._scheduler.stop(Ending(status="failed", reason=cause_of(error)))
         if self._state.open_calls and not self._state.open_calls[0].call.item:
-            await self._host.run_calls()  # the batch's own call, which now ends as stopped
+            await self._run_own_call()  # which now ends as stopped
         return await self._end(_OPEN, self._told, is_last=True)
 
     async def _go_through_phases(self) -> None:
@@ -177,7 +177,7 @@ class _Batch:
                 own.phase = "asking"
                 state.propose([call] if call else [])
             elif own.phase == "asking":
-                for each in await self._host.run_calls():
+                for each in await self._run_own_call():
                     if (settled := each.settled) and settled.outcome != "ok" and not scheduler.stopping:
                         await self._end(
                             ["checked"],
@@ -194,6 +194,13 @@ class _Batch:
             else:
                 await self._run_items("deferred")
                 return
+
+    async def _run_own_call(self) -> list[OpenCall]:
+        """The run's result lists the items, and not the call that stands for them."""
+        records = self._state.records.model_copy(deep=True)
+        ended = await self._host.run_calls()
+        self._state.records = records
+        return ended
 
     async def _check(self) -> Call | None:
         own, request = self._own, CheckItems(run=self._state.run, batch=self._own.batch, renews=self._own.renews)

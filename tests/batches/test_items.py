@@ -15,14 +15,17 @@ from surecall import (
     RunFailed,
     SurecallError,
     ToolContext,
+    Worker,
     tool,
 )
 from surecall.client import batches as sending
+from surecall.codec import with_codec
 from surecall.store import audit, pauses
 from surecall.store.pauses import Pause
 from surecall.store.timeline import calls_in
 from surecall.testing import approve
 from tests.batches.bank import FINANCE, Bank, items
+from tests.codec.keys import NEW
 from tests.support import eventually, history, on_both_databases, outcomes, scheduled, unique, waiting
 
 
@@ -250,3 +253,14 @@ async def test_an_id_gives_one_batch_after_temporal_has_forgotten_it(serve, temp
     request = {"tool": "credit", "items": items(1, -2)}
     again = await temporal.execute_workflow("BatchRun", request, id=id, task_queue=agent.name)
     assert (again["counts"], again["run_id"], len(bank.paid)) == (first.counts, first.run_id, 1)
+
+
+async def test_all_the_parts_of_a_batch_are_encrypted(temporal, database_url, monkeypatch):
+    monkeypatch.setattr(sending, "_PART_BYTES", 40)
+    monkeypatch.setenv("SURECALL_CODEC", "surecall.codec:AESGCMCodec")
+    monkeypatch.setenv("SURECALL_CODEC_KEYS", NEW)
+    bank, secure = Bank(), temporal
+    async with Worker(secure, agent := bank.agent(), database_url=database_url):
+        run = await Client(secure, agent.name).call_many("credit", items(1, 2, 3))
+        assert (await run.wait()).counts == {"ok": 3}
+    assert b'"c3"' not in b"".join(each.SerializeToString() for each in (await history(temporal, run)).events)

@@ -33,6 +33,8 @@ async def test_a_retry_of_the_whole_list_pays_nobody_twice(serve):
         ],
     }
     assert len(result.writes) == 2
+    assert result.answer.startswith("Two are credited.")
+    assert "credit" in result.answer.removeprefix("Two are credited.")
     assert {each.arguments["customer"] for each in result.failed_writes} == {"c3"}
 
 
@@ -63,10 +65,11 @@ async def test_each_item_needs_grounding_and_equal_ones_run_once(serve):
         """Remind a customer."""
         sent.append(customer)
 
-    given = [{"customer": name} for name in ("C-17", "C-99", "C-17")]
+    given = [{"customer": name} for name in ("C-99", "C-17", "C-17")]
     agent = scripted([remind.as_batch()], call("remind_many", items=given), "Done.")
-    await (await (await serve(agent)).start("Remind C-17.")).wait()
-    assert [each["outcome"] for each in json.loads(told(agent.model)[0])["items"]] == ["ok", "ungrounded", "duplicate"]
+    result = await (await (await serve(agent)).start("Remind C-17.")).wait()
+    assert [each.made_good for each in result.failed_writes] == [False, True]
+    assert [each["outcome"] for each in json.loads(told(agent.model)[0])["items"]] == ["ungrounded", "ok", "duplicate"]
     assert sent == ["C-17"]
 
 

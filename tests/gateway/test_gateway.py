@@ -13,6 +13,7 @@ from surecall.protocol.packing import pack
 from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
 from surecall.store import accounts
 from surecall.testing import _TestWorker
+from tests.batches.bank import FINANCE, Bank, items
 from tests.gateway.serving import call_id, connected, outcome, text
 from tests.support import eventually, on_both_databases, unique, waiting
 
@@ -165,3 +166,16 @@ async def test_a_request_needs_a_token_a_known_host_and_no_foreign_origin(gatewa
         assert await status(served.url + "/other") == 404
         await served.gateway.store.within("").write(accounts.revoke, "li")
         assert await status() == 401
+
+
+async def test_a_batch_waits_as_one_call_and_is_joined(gateway):
+    bank = Bank(approval=FINANCE)
+    async with gateway(Agent(name=unique(), tools=[bank.credit.as_batch()])) as served:
+        first = await served.call("credit_many", items=items(1, 2))
+        session = await served.gateway.session(Caller("li"))
+        item = await waiting(session)
+        assert (outcome(first), f"/calls/{item.call_id}" in text(first)) == ("waiting", True)
+        await session.decide(item.call_id, "approve", by="wang", roles=["finance"])
+        served.gateway.wait = 30
+        assert '"counts":{"ok":2}' in text(await served.call("credit_many", items=items(1, 2)))
+    assert bank.customers == ["c1", "c2"]

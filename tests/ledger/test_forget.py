@@ -199,3 +199,13 @@ async def test_words_that_go_in_any_other_way_show_as_tampering(bank, serve, sto
 )
 def test_a_text_is_found_however_it_is_stored(text, stored, is_in):
     assert Mention(text).is_in(stored) == is_in
+
+
+async def test_one_item_of_a_batch_is_forgotten_and_the_others_can_still_be_undone(bank, serve, dump):
+    client = await serve(bank.agent())
+    run = await client.call_many("credit", [{"customer": name, "amount": 1} for name in ("eva-marie", "bob")])
+    await run.wait()
+    await client.forget(user="eva-marie")
+    assert "eva-marie" not in await dump()
+    await (await client.undo(run.id)).wait()
+    assert bank.paid[2:] == ["undo bob"]

@@ -329,3 +329,18 @@ async def test_later_writes_ask_temporal_nothing(bank, serve, temporal, monkeypa
     await called(client, "credit", customer="ann", amount=1)
     monkeypatch.delattr(behind, "compare")
     assert await called(client, "credit", customer="bob", amount=1) == "ok"
+
+
+async def test_a_batch_that_ran_after_the_backup_is_recovered_and_not_paid_again(bank, serve, store, temporal, backup):
+    client = await serve(bank.agent())
+    refunds = [{"order": order, "amount": 5, "currency": "EUR"} for order in ("A1", "A2")]
+    run = await client.call_many("refund", refunds)
+    await eventually(lambda: store.read(pending.oldest, 1))
+    restore = await backup()
+    await approve(run)
+    await run.wait()
+    await listed(temporal, bank.name, 1)
+    await restore()
+    assert len((await recovered(temporal, store)).writes) == 2
+    assert [each.outcome async for each in run.items()] == ["ok", "ok"]
+    assert (await (await client.call_many("refund", refunds)).wait()).counts == {"duplicate": 2}

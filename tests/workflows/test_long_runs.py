@@ -3,11 +3,12 @@ import asyncio
 import pytest
 import temporalio.client
 
-from surecall import Approval, tool
+from surecall import Approval, Undo, tool
 from surecall.local import temporal as dev
 from surecall.models import AssistantMessage, ModelError, ToolMessage, UserMessage
 from surecall.store import audit
-from surecall.testing import call
+from surecall.testing import approve, call
+from tests.batches.bank import FINANCE, Bank, items
 from tests.support import eventually, idle, outcomes, scripted, waiting
 
 
@@ -145,3 +146,16 @@ async def test_a_session_continues_as_new_with_its_waiting_calls_and_their_ids(s
     assert (await payment).result == 1
     await session.close()
     assert len((await session.wait()).calls) == 11
+
+
+async def test_a_batch_and_its_undo_go_on_across_histories(serve, temporal):
+    bank = Bank(approval=FINANCE, undo=Undo(lambda customer: bank.taken_back.append(customer), needs_approval=False))
+    bank.close("c7")
+    client = await serve(bank.agent())
+    run = await client.call_many("credit", items(*[1] * 40))
+    await approve(run)
+    assert (await run.wait()).counts == {"ok": 39, "failed": 1}
+    assert len(await executions(temporal, run)) > 2
+    assert (await client.call_many("credit", items(*[1] * 40), id=run.id)).id == run.id
+    assert (await (await client.undo(run.id)).wait()).counts == {"ok": 39}
+    assert (set(bank.tries.values()), sorted(bank.taken_back)) == ({1}, bank.customers)

@@ -66,7 +66,8 @@ class _Checker:
     def __init__(self, runtime: Runtime, run: RunRef, batch: Batch, known: Collection[str]) -> None:
         self._runtime, self._run, self._batch, self._known = runtime, run, batch, known
         self._tool = runtime.find(batch.tool)
-        self._places = asyncio.Semaphore(_CHECKS_AT_ONCE)
+        # Checks that ask a policy side by side would each read the run's whole audit.
+        self._places = asyncio.Semaphore(1 if runtime.policies(run) else _CHECKS_AT_ONCE)
         self._steps: dict[float, list[tuple[float, list[int]]]] = {}
 
     async def check(self, page: list[StoredItem]) -> None:

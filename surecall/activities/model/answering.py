@@ -14,7 +14,7 @@ from surecall.guards.secrets import scrub
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.runs import RunRef
 from surecall.store import ledger
-from surecall.tools.delegation import Delegate
+from surecall.tools.declaration import ChildRunTool
 
 
 class RefusedAnswer(UnusableReply):
@@ -24,7 +24,7 @@ class RefusedAnswer(UnusableReply):
 async def final_answer(runtime: Runtime, run: RunRef, window: Window, answer: Answer) -> Answer:
     """A child agent's answer gets no line, since it goes to a model. Its writes are in the line of the top agent."""
     needs_line = not run.via and any(
-        outcome != "ok" or isinstance(runtime.find(tool), Delegate) for tool, outcome in window.unanswered.values()
+        outcome != "ok" or isinstance(runtime.find(tool), ChildRunTool) for tool, outcome in window.unanswered.values()
     )
     calls = await _calls_of_turn(runtime, run, window) if needs_line or runtime.agent.check_answer else []
     answer = await _checked(runtime, run, window, answer, calls)
