@@ -1,10 +1,10 @@
 """A shop with one tool for each way of declaring a write, and a model that proposes what the user's message lists."""
 
-import re
 import asyncio
 import contextlib
 import contextvars
 import json
+import re
 from datetime import timedelta
 
 from pydantic import BaseModel

@@ -19,7 +19,6 @@ from surecall import (
     tool,
 )
 from surecall.client import batches as sending
-from surecall.codec import with_codec
 from surecall.store import audit, pauses
 from surecall.store.pauses import Pause
 from surecall.store.timeline import calls_in

@@ -1,17 +1,16 @@
 """Temporal's side of the workflows: their tasks, timers, children and ends."""
 
-import json
-from temporalio.api.common.v1 import Payloads
 import asyncio
 import contextlib
 import contextvars
+import json
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from temporalio.api.common.v1 import Payload
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.update.v1 import Outcome
 from temporalio.bridge.proto.child_workflow import ParentClosePolicy
 from temporalio.bridge.proto.workflow_activation import WorkflowActivationJob

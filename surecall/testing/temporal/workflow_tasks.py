@@ -1,8 +1,8 @@
 """A worker's side of a workflow: its cached instance, replays, and local activities."""
 
-from collections.abc import Iterable
 import asyncio
 import contextlib
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from temporalio.api.common.v1 import Payload
