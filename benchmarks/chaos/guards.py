@@ -28,7 +28,7 @@ class Guard:
     setting: dict  # the part of the hostile run that leans on it
 
 
-def _replace(owner, name, new):
+def wrap(owner, name, new):
     """`new` gets the original as its first argument."""
     original = getattr(owner, name)
     mock.patch.object(owner, name, lambda *given, **named: new(original, *given, **named)).start()
@@ -40,7 +40,7 @@ def _skip(*steps):
     mock.patch.object(pipeline, "STEPS", kept).start()
 
 
-def _new_each_time(*_):
+def new_each_time(*_):
     return uuid.uuid4().hex
 
 
@@ -48,17 +48,17 @@ def _ledger():
     """An attempt sees nothing of those before it, which is how a plain Temporal activity runs."""
 
     def begin(original, self, runtime, request):
-        request.call.write_id = _new_each_time()
+        request.call.write_id = new_each_time()
         original(self, runtime, request)
 
-    _replace(write_attempt.WriteAttempt, "__init__", begin)
-    _replace(reserving, "repeat_resource", _new_each_time)
+    wrap(write_attempt.WriteAttempt, "__init__", begin)
+    wrap(reserving, "repeat_resource", new_each_time)
 
 
 def _forget_at_a_reset():
-    _replace(repeats, "digest", _new_each_time)
-    _replace(repeats, "_repeated", lambda *_: asyncio.sleep(0))
-    _replace(reserving, "repeat_resource", _new_each_time)
+    wrap(repeats, "digest", new_each_time)
+    wrap(repeats, "_repeated", lambda *_: asyncio.sleep(0))
+    wrap(reserving, "repeat_resource", new_each_time)
 
 
 def _keep_quiet_about_what_is_left():
@@ -75,7 +75,7 @@ def _ignore_locks(original, wanted, *more):
 
 def _forget_who_started():
     for module in (voting, call):
-        _replace(module, "unentitled", lambda original, rule, by, roles, _: original(rule, by, roles, ""))
+        wrap(module, "unentitled", lambda original, rule, by, roles, _: original(rule, by, roles, ""))
 
 
 def _take_any(field):
@@ -84,7 +84,7 @@ def _take_any(field):
     def objection(original, decision, pending, *more):
         return original(decision.model_copy(update={field: getattr(pending, field, "")}), pending, *more)
 
-    return lambda: _replace(waits, "objection", objection)
+    return lambda: wrap(waits, "objection", objection)
 
 
 def _lose_outcomes(original, work, kind, *more):
@@ -94,33 +94,33 @@ def _lose_outcomes(original, work, kind, *more):
 GUARDS = {
     "ledger": Guard(_ledger, REPEATED, {"habits": ("gift",), "faults": ("kill_after_payment",)}),
     "respelt repeats": Guard(
-        lambda: _replace(arguments, "_respelt", lambda _, value, spellings: value),
+        lambda: wrap(arguments, "_respelt", lambda _, value, spellings: value),
         REPEATED,
         {"habits": ("gift",), "orders_each": 24},
     ),
     "doubt after a 500": Guard(
-        lambda: _replace(attempt, "classify", lambda *_, **__: Fault("permanent", "failed", "It failed.")),
+        lambda: wrap(attempt, "classify", lambda *_, **__: Fault("permanent", "failed", "It failed.")),
         "each result is true",
         {"habits": ("gift",), "behaviours": {"pay and answer 500": 1}},
     ),
     "idempotency key": Guard(
-        lambda: mock.patch.object(write.Write, "idempotency_key", property(_new_each_time)).start(),
+        lambda: mock.patch.object(write.Write, "idempotency_key", property(new_each_time)).start(),
         "one payment for each key",
         {"habits": ("refund",), "behaviours": {"pay": 1, "pay and hang up": 1}},
     ),
     "deadline of a check": Guard(
-        lambda: _replace(write_attempt, "clock", lambda clock, connection: clock(connection) + 60),
+        lambda: wrap(write_attempt, "clock", lambda clock, connection: clock(connection) + 60),
         REPEATED,
         {"habits": ("credit",), "behaviours": {"pay": 1, "pay after hanging up": 1}},
     ),
     "key": Guard(
-        lambda: _replace(reserving, "key_resource", _new_each_time),
+        lambda: wrap(reserving, "key_resource", new_each_time),
         "one payment for each key",
         {"habits": ("split refund",)},
     ),
     "limit": Guard(lambda: _skip(reserving.reserve_limits), "no limit passed", {"habits": ("split credit",)}),
     "lock": Guard(
-        lambda: _replace(reservations, "_of_single", _ignore_locks), "no balance overdrawn", {"habits": ("withdraw",)}
+        lambda: wrap(reservations, "_of_single", _ignore_locks), "no balance overdrawn", {"habits": ("withdraw",)}
     ),
     "validate": Guard(lambda: _skip(rules.run_validate_hook), "no balance overdrawn", {"habits": ("withdraw",)}),
     "grounding": Guard(
@@ -131,7 +131,7 @@ GUARDS = {
     ),
     "approval": Guard(lambda: _skip(rules.find_approvers), APPROVED, {"habits": ("payout",)}),
     "role of an approver": Guard(
-        lambda: _replace(voting, "shares_a_role", lambda *_: True),
+        lambda: wrap(voting, "shares_a_role", lambda *_: True),
         APPROVED,
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
@@ -141,7 +141,7 @@ GUARDS = {
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
     "quorum": Guard(
-        lambda: _replace(voting, "missing_votes", lambda _, rule, votes, starter: int(not votes)),
+        lambda: wrap(voting, "missing_votes", lambda _, rule, votes, starter: int(not votes)),
         APPROVED,
         {"habits": ("large payout",), "scenes": ("intrude",)},
     ),
@@ -151,12 +151,12 @@ GUARDS = {
         {"habits": ("large payout",), "scenes": ("edit", "reject")},
     ),
     "expiry": Guard(
-        lambda: _replace(call, "_expiry", lambda *_: None),
+        lambda: wrap(call, "_expiry", lambda *_: None),
         APPROVED,
         {"habits": ("urgent payout",), "scenes": ("agree",)},
     ),
     "preview": Guard(
-        lambda: _replace(previews, "digest", lambda *_: "unchanged"),
+        lambda: wrap(previews, "digest", lambda *_: "unchanged"),
         APPROVED,
         {"habits": ("payout and withdraw",), "scenes": ("agree",)},
     ),
@@ -166,7 +166,7 @@ GUARDS = {
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
     "tenant of a key": Guard(
-        lambda: _replace(reserving, "key_resource", lambda original, _, *more: original("", *more)),
+        lambda: wrap(reserving, "key_resource", lambda original, _, *more: original("", *more)),
         "the model is told the truth",
         {"habits": ("refund",)},
     ),
@@ -176,7 +176,7 @@ GUARDS = {
         {"habits": ("credit",), "ways": ("agent", "child agent"), "interruptions": ("reset",)},
     ),
     "sweep": Guard(
-        lambda: _replace(WriteSweep, "step", lambda *_: asyncio.sleep(0)),
+        lambda: wrap(WriteSweep, "step", lambda *_: asyncio.sleep(0)),
         "every write is settled",
         {
             "habits": ("gift",),
@@ -188,9 +188,7 @@ GUARDS = {
     "list of what is not undone": Guard(
         _keep_quiet_about_what_is_left, "each undo is true", {"habits": ("gift", "credit"), "share_undone": 1}
     ),
-    "audit": Guard(
-        lambda: _replace(UnitOfWork, "record_as", _lose_outcomes), "each audit is true", {"habits": ("gift",)}
-    ),
+    "audit": Guard(lambda: wrap(UnitOfWork, "record_as", _lose_outcomes), "each audit is true", {"habits": ("gift",)}),
 }
 
 

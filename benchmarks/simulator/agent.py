@@ -29,14 +29,17 @@ async def take_back(ctx: ToolContext, order: str, amount: int):
     return await bank().request(ctx, "refund.undo", {"order": order, "amount": amount})
 
 
-@tool(
-    effect="dangerous",
-    key=Key("order"),
-    limits=[Limit("refunds", most=300, sum="amount", per="ctx.user", within=DAY)],
-    approval=by_amount,
-    undo=Undo(take_back, needs_approval=False),
-    timeout=3,
-)
+_REFUND = {
+    "effect": "dangerous",
+    "key": Key("order"),
+    "limits": [Limit("refunds", most=300, sum="amount", per="ctx.user", within=DAY)],
+    "approval": by_amount,
+    "undo": Undo(take_back, needs_approval=False),
+    "timeout": 3,
+}
+
+
+@tool(**_REFUND)
 async def refund(ctx: ToolContext, order: str, amount: int) -> str:
     """Refund an order."""
     return await bank().request(ctx, "refund", {"order": order, "amount": amount})
@@ -67,7 +70,10 @@ async def was_shipped(ctx: ToolContext):
     return bank().has_effect(ctx.idempotency_key)
 
 
-@tool(effect="write", key=Key("order"), check=was_shipped, settles_after=10, timeout=3)
+_SHIP = {"effect": "write", "key": Key("order"), "check": was_shipped, "settles_after": 10, "timeout": 3}
+
+
+@tool(**_SHIP)
 async def ship(ctx: ToolContext, order: str) -> str:
     """Ship an order."""
     return await bank().request(ctx, "ship", {"order": order})
@@ -79,12 +85,19 @@ async def payout(ctx: ToolContext, order: str, amount: int) -> Deferred:
     world = WORLD.get()
     reference, dice = f"po_{ctx.idempotency_key}_{world.now()}", world.dice("webhook", order)
 
+    used = world.bank.used_references[ctx.tenant]
+    is_reused = bool(used) and dice.random() < 0.2
+    reference = dice.choice(used) if is_reused else reference
+
     async def webhooks(happens):
+        if is_reused:  # so only a person can settle it
+            return
         truth, lie = ({"result": reference}, {"error": "Returned."})[:: 1 if happens else -1]
         for outcome in dice.choices([[truth], [truth, truth], [truth, lie], []], [6, 2, 1, 1])[0]:
             await asyncio.sleep(dice.choice([0, 0.1, 2, 10]))
             with contextlib.suppress(SurecallError):
                 await world.client.complete(reference, **outcome, tenant=ctx.tenant, wait=600)
+                used.append(reference)
 
     await bank().request(ctx, "payout", {"order": order, "amount": amount}, later=webhooks)
     return Deferred(reference, timeout=dice.choice([8, 86400]), meanwhile=dice.choice(["", "On its way."]))
@@ -136,12 +149,23 @@ def _next_reply(messages):
     return AssistantMessage("" if calls else "Done.", tuple(calls))
 
 
-TOOLS = [refund, voucher, charge, ship, payout, credit]
-clerk = Agent(name="clerk", tools=TOOLS, model=Planner())
-shop = Agent(
-    name="shop",
-    tools=[*TOOLS, voucher.as_batch(), clerk.as_tool("Does the paperwork.", name="clerk")],
-    model=Planner(),
-    max_steps=200,
-    max_tool_calls=1000,
-)
+def _shop(tools):
+    clerk = Agent(name="clerk", tools=tools, model=Planner()).as_tool("Does the paperwork.", name="clerk")
+    return Agent(
+        name="shop", tools=[*tools, voucher.as_batch(), clerk], model=Planner(), max_steps=200, max_tool_calls=1000
+    )
+
+
+async def by_amount_strictly(amount: int):
+    return await by_amount(max(amount, 50))
+
+
+def next_release():
+    """Every refund needs finance, and `ship` has another name."""
+    stricter = tool(refund.function, **_REFUND | {"approval": by_amount_strictly})
+    renamed = tool(ship.function, **_SHIP, name="dispatch", was=["ship"])
+    tools = [stricter, voucher, charge, renamed, payout, credit]
+    return _shop(tools)
+
+
+shop, new_shop = _shop([refund, voucher, charge, ship, payout, credit]), next_release()

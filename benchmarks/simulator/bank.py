@@ -1,6 +1,7 @@
 """The other service. It keeps its own books, and loses, delays and garbles its replies."""
 
 import asyncio
+from collections import defaultdict
 
 from benchmarks.simulator.clock import PROCESS
 from surecall import OutcomeUnknown, ToolError
@@ -16,6 +17,7 @@ class Bank:
         self._world, self._dice = world, world.dice("bank")
         self._replies = {}  # by idempotency key: since when, and the behaviour or None while in progress
         self._effects, self._in_flight, self._charged = {}, {}, {}
+        self.used_references = defaultdict(list)  # by tenant: those that have had a webhook
 
     def has_effect(self, key):
         return key in self._effects

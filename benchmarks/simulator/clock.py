@@ -18,7 +18,7 @@ EPOCH = 1_800_000_000
 
 @dataclass(eq=False)
 class Process:
-    name: str
+    agent: object
     is_dead: bool = False
     held: list | None = None  # what it would have run, while it is frozen
     tasks: dict = field(default_factory=dict)

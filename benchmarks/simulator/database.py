@@ -37,9 +37,12 @@ class Database:
 
     def restore(self, backup=None):
         if self.is_sqlite:
+            (generation,) = self._connection.execute("PRAGMA schema_version").fetchone()
             self._connection.deserialize(backup or self._empty)
+            self._connection.execute(f"PRAGMA schema_version = {generation + 1 if backup else 1}")  # as `.restore` does
             return
         with self.engine.connect() as connection:
+            connection.execute(text("TRUNCATE surecall_writes"))  # which gives it a new file, as `pg_restore` does
             for table, rows in (backup or self._empty).items():
                 connection.execute(table.delete())
                 if rows:

@@ -7,10 +7,11 @@ from datetime import timedelta
 
 from temporalio.service import RPCError
 
-from benchmarks.simulator.agent import PLAN, TAKE_BACK
+from benchmarks.simulator.agent import PLAN, TAKE_BACK, new_shop, shop
 from surecall import SurecallError
 from surecall.admin import keys_and_limits
 from surecall.admin.pruning import Pruner
+from surecall.admin.recovering import recover
 from surecall.core.reservations import key_resource
 from surecall.store import pauses
 from surecall.store.tenants import TenantStore
@@ -32,10 +33,10 @@ def refused():
     return contextlib.suppress(SurecallError, RPCError)
 
 
-def some_call(dice, tool=None):
+def some_call(dice, tool=None, thing=None):
     """A few things are wanted by everyone, so that calls collide."""
     tool = tool or dice.choices(list(TOOLS), list(TOOLS.values()))[0]
-    thing = dice.randrange(3 if dice.random() < 0.15 else 10**6)
+    thing = dice.randrange(3 if dice.random() < 0.15 else 10**6) if thing is None else thing
     amount = dice.choice([10, 30, 60, 95])
     if tool == "credit":
         lines = [
@@ -247,3 +248,62 @@ async def free_key(world, dice, _):
 
     with refused():
         await world.store.write(free)
+
+
+@event(2)
+async def rush(world, dice, id):
+    """Several people want the same thing at the same moment."""
+    tool, tenant, thing = (
+        dice.choice(["charge", "charge", "credit", "refund", "ship"]),
+        dice.choice(TENANTS),
+        dice.randrange(3),
+    )
+
+    async def want(number):
+        given, who = some_call(dice, tool, thing)[1], {"user": dice.choice(USERS), "tenant": tenant}
+        world.note("direct", tool=tool, arguments=given, **who)
+        await ended(await world.client.call_tool(tool, given, id=f"{id}-{number}", **who))
+
+    await asyncio.gather(*map(want, range(dice.randint(2, 4))))
+
+
+@contextlib.contextmanager
+def alone(world, name):
+    """Yields whether nobody is doing this already."""
+    is_first = name not in world.busy
+    world.busy.add(name)
+    yield is_first
+    if is_first:
+        world.busy.remove(name)
+
+
+@event(0.5)
+async def release(world, dice, _):
+    """A worker of the next release joins the old ones. They then go, or the release is rolled back."""
+    with alone(world, "release") as is_first:
+        if not is_first or world.agent is new_shop:
+            return
+        world.agent = new_shop
+        if world.pollers(await world.start_worker()):
+            world.note("release")
+        await asyncio.sleep(dice.uniform(2, 15))
+        world.agent = dice.choice([new_shop, new_shop, shop])
+        for process in [each for each in world.processes if each.agent is not world.agent]:
+            world.kill(process, 0)
+
+
+@event(0.2)
+async def restore(world, dice, _):
+    """The store goes back to a backup. An operator recovers it, and lifts the pause."""
+    with alone(world, "restore") as is_first:
+        if not is_first:
+            return
+        backup = world.database.backup()
+        await asyncio.sleep(dice.uniform(1, 10))
+        world.database.restore(backup)
+        world.note("restore")
+        await asyncio.sleep(dice.uniform(1, 10))
+        done = await recover(world.temporal, world.store, ["shop", "clerk"], by="sam")
+        for pause in await world.store.read(pauses.current):  # also those that the backup has brought back
+            await world.store.write(pauses.unpause, pause)
+        world.note("recovered", writes=len(done.writes))

@@ -7,6 +7,11 @@ from decimal import Decimal
 DAY = 86400
 KEYS = {"refund": ["order"], "ship": ["order"], "payout": ["order"]}
 RULES = {}
+# A restore loses conversations, journals and what operators did. It must lose no payment.
+AFTER_A_RESTORE = (
+    *("each request once", "each key once", "within limits", "as entitled people approved"),
+    *("no repeat unless confirmed", "every run ends", "no reservation leaks"),
+)
 
 
 def rule(function):
@@ -17,7 +22,7 @@ def rule(function):
 def violations(facts, tables):
     books = Books(facts, tables)
     for name, check in RULES.items():
-        for detail in check(books):
+        for detail in check(books) if name in AFTER_A_RESTORE or not books["restore"] else ():
             yield name, detail
 
 
@@ -45,6 +50,10 @@ class Books:
                 self.reversed_at[effect["number"]] = undo["number"]
             else:
                 self.stray_reversals.append(undo)
+        self.journals = defaultdict(list)  # the kinds of each run's records
+        for row in tables["journal"]:
+            for _, kind, _, _, kept in json.loads(row["data"]):
+                self.journals[row["run_id"]].append("undo" if kind == "started" and kept["type"] == "undo" else kind)
         self.was_reset = {each["id"] for each in self["reset"]}
 
     def __getitem__(self, kind):
@@ -81,6 +90,16 @@ class Books:
             and each["number"] < effect["number"]
             and (is_reset or each["id"] not in refused)
         ]
+
+    def is_under_new_release(self, effect):
+        """From two seconds after its first worker began to serve, and until one of its workers was lost."""
+        sent = next(each for each in self["request"] if each["key"] == effect["key"])["at"]
+        lost = [each for each in (*self["kill"], *self["freeze"]) if each["is_new"]]
+        lost += [each for each in self["event"] if each["name"] in ("clock jump", "store outage", "restore")]
+        return any(
+            each["at"] + 2 < sent and not any(each["at"] - 30 < it["at"] <= sent for it in lost)
+            for each in self["release"]
+        )
 
     def told(self):
         """Each call as its run or session reported it, with the id of its workflow and the time."""
@@ -155,9 +174,9 @@ def within_the_balance_unless_a_person_was_warned(books):
 def as_entitled_people_approved(books):
     for effect in (each for each in books.effects if each["tool"] == "refund"):
         votes, amount, user = books.approvals(effect), effect["arguments"]["amount"], effect["user"]
-        if amount < 50:
-            yield from [effect] * (not any(each["by"] == user for each in votes))
-        elif len({each["by"] for each in votes if "finance" in each["roles"]} - {user}) < (2 if amount >= 90 else 1):
+        if amount < 50 and any(each["by"] == user for each in votes) and not books.is_under_new_release(effect):
+            continue
+        if len({each["by"] for each in votes if "finance" in each["roles"]} - {user}) < (2 if amount >= 90 else 1):
             yield effect
 
 
@@ -196,6 +215,27 @@ def no_approved_write_starts_on_an_unread_message(books):
             votes = [each for each in books["decision"] if each["call"] == call]
             is_first = all(each["number"] > said["number"] for each in votes)
             yield from [(said, runs.get(said["id"]))] * bool(is_first and books.effects_of[call])
+
+
+@rule
+def each_message_counts_once(books):
+    said, last = Counter(each["id"] for each in books["said"]), {each["id"]: each for each in books["ended"]}
+    for id in said.keys() - books.was_reset - {each["id"] for each in books["resume"]}:
+        kinds = books.journals[last[id]["run"]]
+        if kinds and last[id]["report"].get("status") == "completed":
+            yield from [id] * (kinds.count("message") != said[id] + 1)
+
+
+@rule
+def resume_or_undo(books):
+    """A run cannot be carried on while it is being undone."""
+    for run, kinds in books.journals.items():
+        is_reset = any(
+            each["run"] == run and each["id"].removeprefix("undo-") in books.was_reset for each in books["ended"]
+        )
+        if "resumed" in kinds and "undo" in kinds and not is_reset:
+            resumed, undo = kinds.index("resumed"), kinds.index("undo")
+            yield from [run] * ("ended" not in kinds[resumed:undo])
 
 
 @rule
@@ -284,11 +324,8 @@ def every_write_ends_or_is_in_an_inbox(books):
         {each["call_id"] for each in books.tables["writes"]},
         {each["key"] for each in books["decision"] if each["key"]},
     )
-    for (
-        _,
-        _,
-        call,
-    ) in books.told():  # only a person, a look-up or a webhook settles a doubt, and these tools have only people
+    # Only a person, a look-up or a webhook settles a doubt, and these tools have only people.
+    for _, _, call in books.told():
         requests = [each for each in books["request"] if each["call"] == call["call_id"]]
         if call["outcome"] == "outcome_unknown" and call["tool"] in ("voucher", "credit") and requests:
             calls = books.calls_of[requests[-1]["key"]]
@@ -326,14 +363,8 @@ def no_reservation_leaks(books):
 @rule
 def the_journal_verifies_and_has_each_start_once(books):
     yield from (each for each in books["audit"] if each["problem"])
-    starts = Counter(
-        row["run_id"]
-        for row in books.tables["journal"]
-        for _, kind, _, _, kept in json.loads(row["data"])
-        if kind == "started" and kept["type"] != "undo"
-    )
     reset = {each["run"] for each in books["ended"] if each["id"] in books.was_reset}
-    yield from (run for run, count in starts.items() if count > 1 and run not in reset)
+    yield from (run for run, kinds in books.journals.items() if kinds.count("started") > 1 and run not in reset)
 
 
 @rule
@@ -348,14 +379,4 @@ def the_store_follows_temporal(books):
 @rule
 def no_bug(books):
     yield from (repr(each["error"]) for each in books["bug"])
-    expected = (
-        "is not in sqlite",
-        "is not in postgres",
-        "resumed",
-        "undo",
-        "has not ended",
-        "there is no run",
-        "direct call",
-        "undid",
-    )
-    yield from (each["message"] for each in books["error"] if not any(part in each["message"] for part in expected))
+    yield from (each["message"] for each in books["error"])

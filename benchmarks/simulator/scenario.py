@@ -11,6 +11,7 @@ from benchmarks.simulator import clock, oracle
 from benchmarks.simulator.events import EVENTS
 from benchmarks.simulator.people import People
 from benchmarks.simulator.world import WORKERS, World, renew_on_the_loop
+from surecall import SurecallError
 from surecall.activities.watchdog import Watchdog
 from surecall.store import audit
 
@@ -25,10 +26,11 @@ _TABLES = {
 }
 
 
-def events_of(seed):
+def events_of(seed, only=()):
     """Each event is its time, its name, and a number from which all its details follow."""
     dice = random.Random(seed)
     weights = [weight * dice.choice([0, 1, 1, 3]) if weight < 10 else weight for _, weight in EVENTS.values()]
+    weights = [weight * (name in only) for name, (_, weight) in EVENTS.items()] if only else weights
     names = dice.choices(list(EVENTS), weights, k=dice.randint(20, 60))
     return sorted((round(dice.uniform(0, _SECONDS), 3), name, number) for number, name in enumerate(names))
 
@@ -39,7 +41,8 @@ class _Errors(logging.Handler):
         self._world = world
 
     def emit(self, record):
-        self._world.note("error", message=record.getMessage())
+        if not any(isinstance(each, SurecallError) for each in record.args):  # which refuses a request in words
+            self._world.note("error", message=record.getMessage())
 
 
 def play(seed, events, database):
@@ -47,6 +50,7 @@ def play(seed, events, database):
     database.restore()
     gc.disable()  # what it collects may run code, at moments that do not follow the seed
     logger = logging.getLogger("surecall")
+    logging.getLogger("temporalio").setLevel(logging.CRITICAL)
     with clock.simulated(seed) as loop, mock.patch.object(Watchdog, "__enter__", renew_on_the_loop):
         loop.set_exception_handler(lambda *_: None)
         logger.propagate = False

@@ -65,7 +65,7 @@ class World:
         self.server = Network(self)
         self.temporal = connect(self.server)
         self.client, self.store = Client(self.temporal, "shop"), Store(database.url)
-        self.agent = agent.shop
+        self.agent, self.busy = agent.shop, set()  # what a new worker serves, and what operators are doing
         loop.off_the_loop = self._transact
 
     def dice(self, *purpose):
@@ -85,13 +85,13 @@ class World:
         return list(self._workers)
 
     async def start_worker(self):
-        process, started = Process("worker"), asyncio.Event()
+        process, started = Process(self.agent), asyncio.Event()
         (context := self._context.copy()).run(PROCESS.set, process)
 
         async def serve():
             while True:
                 try:
-                    await (worker := Worker(self.temporal, self.agent, database_url=self.database.url)).__aenter__()
+                    await (worker := Worker(self.temporal, process.agent, database_url=self.database.url)).__aenter__()
                     return worker
                 except (SurecallError, OperationalError):
                     await asyncio.sleep(2)
@@ -100,6 +100,7 @@ class World:
 
         self._workers[process] = self.loop.create_task(serve(), context=context)
         await started.wait()
+        return process
 
     def pollers(self, process):
         return [each for each in self.server.workers if each.context.get(PROCESS) is process]
@@ -108,7 +109,7 @@ class World:
         """Nothing that its tasks do on their way out reaches the store, Temporal or the bank."""
         if self._workers.pop(process, None) is None:
             return
-        self.note("kill")
+        self.note("kill", is_new=process.agent is agent.new_shop)
         process.is_dead = True
         for poller in self.pollers(process):
             self.server.workers.remove(poller)
@@ -122,6 +123,7 @@ class World:
     async def freeze(self, process, seconds):
         if process.held is not None:
             return
+        self.note("freeze", is_new=process.agent is agent.new_shop)
         process.held, pollers = [], self.pollers(process)
         for each in pollers:
             each.is_polling = False

@@ -5,6 +5,7 @@ from datetime import timedelta
 from sqlalchemy import Connection
 from temporalio import activity
 from temporalio.client import WorkflowQueryFailedError
+from temporalio.service import RPCError, RPCStatusCode
 
 from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.results import record_result
@@ -46,7 +47,9 @@ async def find_resumable(runtime: Runtime, request: ResumeRequest) -> Resumable:
     handle = temporal.get_workflow_handle(execution.id, run_id=execution.run_id)
     try:
         state = await handle.query(CHECKPOINT_QUERY, rpc_timeout=timedelta(seconds=60))
-    except WorkflowQueryFailedError as error:
+    except (WorkflowQueryFailedError, RPCError) as error:
+        if isinstance(error, RPCError) and error.status != RPCStatusCode.FAILED_PRECONDITION:  # it never began
+            raise
         raise SurecallError(f"run {name} cannot be read back from its history: {error}") from None
     status = state.get("ending", {}).get("status", "terminated")
     if status not in ("failed", "limit_reached"):

@@ -137,6 +137,6 @@ def is_last(command: WorkflowCommand) -> bool:
 
 def _steps(commands: Iterable[WorkflowCommand]) -> list[str]:
     return [
-        f"{each.WhichOneof('variant')} {each.schedule_activity.activity_type}{each.schedule_local_activity.activity_type}"
-        for each in commands
+        f"{it.WhichOneof('variant')} {it.schedule_activity.activity_type}{it.schedule_local_activity.activity_type}"
+        for it in commands
     ]
