@@ -4,7 +4,7 @@ RUN python -m venv /opt/surecall
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY surecall surecall
-RUN /opt/surecall/bin/pip install -c constraints.txt ".[postgres,anthropic,oidc,slack,dingtalk,telemetry]"
+RUN /opt/surecall/bin/pip install -c constraints.txt ".[all]"
 
 FROM python:3.11-slim
 ENV PATH=/opt/surecall/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1

@@ -6,12 +6,12 @@ export REQUEST
 
 setup: .venv/dev
 
-# The demo needs only the product, which is quicker to install than the test tools.
+# The demo needs only its own extra, which is quicker to install than the test tools.
 .venv/product: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Surecall needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	@echo "Installing Surecall into .venv (a minute or two, once)" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet -c constraints.txt -e . >&2
+	@$(BIN)/pip install --quiet -c constraints.txt -e '.[demo]' >&2
 	@touch $@
 
 .venv/dev: .venv/product

@@ -24,12 +24,13 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
+from surecall._utils.text import spell_out
 from surecall.routing import RouteQuery, Router, ToolCard
 from surecall.routing.embedder import DEFAULT_MODEL, TOKENIZER, OnnxEmbeddings
 from surecall.routing.files import LabelledCase, read_labelled_cases, read_tools
 from surecall.routing.index import PROBES, embed_documents, embed_queries
 from surecall.routing.suppliers import ids_taken
-from surecall.routing.text import schema_words, spell_out
+from surecall.routing.text import schema_words
 from surecall.routing.types import MOST_TOOLS, USUAL_TOOLS
 
 DATA = Path(os.environ.get("SURECALL_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -14,6 +14,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_THE_REQUEST = ("user", "tenant", "roles", "stream")
 _COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+_JOINT = re.compile(r"[_.]+|(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 def encodable(text: str) -> str:
@@ -90,3 +91,8 @@ def request_marks(request: Mapping[str, Any]) -> dict[str, str]:
 def abridged(value: Any) -> Any:
     """Shortens a large value, for a payload that holds many results. The model gets each result from the store."""
     return value if size(value) <= 1000 else clip(value if isinstance(value, str) else dumps(value), 160)
+
+
+def spell_out(identifier: str) -> str:
+    """`getHTTPStatus_v2` becomes `get HTTP Status v2`."""
+    return _JOINT.sub(" ", identifier).strip()

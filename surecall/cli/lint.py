@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from surecall._utils.extras import needs_extra
 from surecall.cli.output import AsJson, say
 from surecall.protocol.errors import SurecallError
 
@@ -20,7 +21,9 @@ def lint(
     """Find what makes a model choose tools badly. Exits with 1 if there is a finding."""
     from surecall.admin.loading import list_tools, load_agent
     from surecall.routing.files import read_tools
-    from surecall.tools.lint.rules import RULES, find_problems
+
+    with needs_extra("router", "surecall lint"):  # it compares the tools' words as the router does
+        from surecall.tools.lint.rules import RULES, find_problems
 
     if (agent is None) == (tools is None):
         raise SurecallError("Give either module:agent or --tools FILE.")

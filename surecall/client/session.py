@@ -17,6 +17,7 @@ from temporalio.client import (
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
+from surecall._utils.extras import needs_extra
 from surecall.admin.requests import refusal_of, require_same_request
 from surecall.client.requests import payload, start
 from surecall.client.run import ANSWER_WITHIN, Attachments, Run
@@ -112,7 +113,8 @@ class Session(Run):
 
     async def langchain_tools(self, *, read_result: bool = False) -> list["BaseTool"]:
         """The same tools, ready for LangChain and LangGraph."""
-        from surecall.client.langchain import as_langchain_tool
+        with needs_extra("langchain", "langchain_tools"):
+            from surecall.client.langchain import as_langchain_tool
 
         return [as_langchain_tool(each, self.call) for each in await self.tools(read_result=read_result)]
 

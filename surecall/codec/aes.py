@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
+from surecall._utils.extras import needs_extra
 from surecall.protocol.errors import SurecallError
 
 KEYS_SETTING = "SURECALL_CODEC_KEYS"
@@ -24,7 +25,8 @@ class AESGCMCodec(PayloadCodec):
     """Encrypts with the first of `keys`, and decrypts with any. They default to `SURECALL_CODEC_KEYS`."""
 
     def __init__(self, keys: Mapping[str, bytes] | None = None) -> None:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # most processes never encrypt
+        with needs_extra("encryption", "AESGCMCodec"):
+            from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         keys = _keys_from_setting() if keys is None else keys
         if not keys or any(len(key) != _KEY_BYTES for key in keys.values()):

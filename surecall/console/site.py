@@ -7,8 +7,8 @@ from urllib.parse import quote, urlsplit
 from fastapi import Depends, Request
 from temporalio.client import Client
 
+from surecall._utils.extras import needs_extra
 from surecall.console.settings import ConsoleSettings
-from surecall.protocol.errors import SurecallError
 from surecall.store.accounts import Person
 from surecall.store.tenants import TenantStore
 
@@ -52,10 +52,8 @@ class Site:
 def provider_of(settings: ConsoleSettings) -> "Provider | None":
     if not settings.oidc_issuer:
         return None
-    try:
+    with needs_extra("oidc", "Single sign-on"):
         from surecall.console.oidc import Provider
-    except ImportError:
-        raise SurecallError("single sign-on needs Authlib: install Surecall with its `oidc` extra") from None
     return Provider(settings)
 
 

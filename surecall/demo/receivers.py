@@ -13,10 +13,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from aiosmtpd.smtp import SMTP, Envelope, Session
+from surecall._utils.extras import needs_extra
+
+if TYPE_CHECKING:
+    from aiosmtpd.smtp import SMTP, Envelope, Session
 
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 20_000
@@ -129,7 +132,7 @@ class Mailbox:
     def __init__(self, received: list[Received]) -> None:
         self.received = received
 
-    async def handle_DATA(self, server: SMTP, session: Session, envelope: Envelope) -> str:
+    async def handle_DATA(self, server: "SMTP", session: "Session", envelope: "Envelope") -> str:
         message = email.message_from_bytes(envelope.original_content or b"", policy=email.policy.default)
         part = message.get_body(("plain",))
         text = "\n".join(part.get_content().splitlines()) if part else ""
@@ -139,6 +142,9 @@ class Mailbox:
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[int]:
         """Yields the port."""
+        with needs_extra("demo", "The demo"):
+            from aiosmtpd.smtp import SMTP
+
         server = await asyncio.get_running_loop().create_server(lambda: SMTP(self, hostname="localhost"), HOST, 0)
         with contextlib.closing(server):
             yield server.sockets[0].getsockname()[1]

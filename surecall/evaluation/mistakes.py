@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from jsonschema import Draft202012Validator
+import jsonschema_rs
 
 from surecall._utils.text import dumps
 from surecall.evaluation.cases import Case, Expected
@@ -16,6 +16,7 @@ from surecall.tools.declaration import AnyTool
 
 Place = tuple[str | int, ...]
 Mistakes = Iterator[tuple[Place, str]]
+_DATE = jsonschema_rs.validator_for({"format": "date"}, validate_formats=True)
 
 
 def mistakes(case: Case, tools: Mapping[str, AnyTool]) -> Mistakes:
@@ -74,7 +75,7 @@ def _misfit(expected: Any, schema: Any) -> str | None:
         return f"write {dumps(expected)} as true or false"
     if "enum" in schema and not any(matches(expected, each) for each in schema["enum"]):
         return f"{dumps(expected)} is not one of {dumps(schema['enum'])}"
-    if schema.get("format") == "date" and not Draft202012Validator.FORMAT_CHECKER.conforms(str(expected), "date"):
+    if schema.get("format") == "date" and not _DATE.is_valid(str(expected)):
         return f"write {expected} as year-month-day, such as 2024-03-09"
     return None
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx2
 
+from surecall._utils.extras import needs_extra
 from surecall._utils.settings import cache_folder
 from surecall.local.process import LOOPBACK, Child, start_server, usable_port
 from surecall.local.programs import SETUP_SECONDS, find_program, report, setting_up
@@ -98,6 +99,10 @@ class OllamaServer:
         }
 
     async def _import(self, program: Path, repository: str, name: str) -> None:
+        with needs_extra("local", "The local model"):  # said now, and not after a long download
+            import gguf  # noqa: F401
+            import huggingface_hub  # noqa: F401
+
         download = _download_folder(repository)
         converted = download / CONVERTED
         if not converted.exists():

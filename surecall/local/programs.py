@@ -10,6 +10,7 @@ from typing import Literal
 
 from filelock import AsyncFileLock, Timeout
 
+from surecall._utils.extras import needs_extra
 from surecall._utils.settings import cache_folder
 from surecall.protocol.errors import SurecallError
 
@@ -55,6 +56,9 @@ async def find_program(name: Literal["temporal", "ollama"]) -> Path:
         return program
     async with setting_up(name, prefix.with_suffix(".lock")):
         if not (finished.exists() and program.exists()):
+            with needs_extra("local", f"Downloading {name}", f"install {name} yourself and put it on PATH"):
+                import rattler  # noqa: F401
+
             report(f"Installing {name} from conda-forge into {prefix} (once)…")
             shutil.rmtree(prefix, ignore_errors=True)  # what an interrupted attempt left
             try:

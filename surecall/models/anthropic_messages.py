@@ -4,12 +4,12 @@ import json
 from collections.abc import AsyncIterator
 from typing import Any
 
+from surecall._utils.extras import needs_extra
 from surecall.models.adapter import as_text, filled, sendable, stop_of, token_count
 from surecall.models.attachments import PDF
 from surecall.models.hosted import CutStream, Hosted, Json, OnText
 from surecall.models.types import AssistantMessage, ModelRequest, Reply, ToolCall, ToolMessage
 from surecall.protocol.attachments import Attachment
-from surecall.protocol.errors import SurecallError
 
 OUTPUT_TOKENS = 16_384
 THINKING = ("thinking", "redacted_thinking")
@@ -23,10 +23,8 @@ class AnthropicMessages(Hosted):
     default_url = "https://api.anthropic.com"
 
     def _connect(self, url: str, key: str, **options: Any) -> Any:
-        try:
+        with needs_extra("anthropic", self.name):
             from anthropic import AsyncAnthropic
-        except ImportError:
-            raise SurecallError(f"{self.name} needs the extra `anthropic`. Install surecall[anthropic].") from None
         return AsyncAnthropic(base_url=url, api_key=key, **options)
 
     async def _ask(self, request: ModelRequest) -> Reply:

@@ -21,6 +21,10 @@ class DeclarationError(SurecallError):
     """A tool or an agent is declared in a way that cannot work."""
 
 
+class MissingExtra(SurecallError, ImportError):
+    """A feature's libraries are not installed."""
+
+
 class InvalidRequest(SurecallError):
     """What a client was given to send is malformed or too large, so it was not sent."""
 

@@ -10,9 +10,10 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from numpy.typing import ArrayLike, NDArray
 
+from surecall._utils.text import spell_out
 from surecall.routing.cache import VectorCache, Vectors
 from surecall.routing.embedder import within
-from surecall.routing.text import latin_part, latin_share, schema_words, shorten, spell_out, terms
+from surecall.routing.text import latin_part, latin_share, schema_words, shorten, terms
 from surecall.routing.types import ToolCard
 
 Scores = NDArray[np.float32]

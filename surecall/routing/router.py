@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from surecall._utils.extras import needs_extra
 from surecall.models.types import Model
 from surecall.routing.options import RouterOptions
 from surecall.routing.types import ToolCard
@@ -21,7 +22,9 @@ class Router(RouterOptions):
         """Index the tools and build the graph. Without `model`, the steps that would ask one do nothing."""
 
         def build() -> "CompiledRouter":
-            from surecall.routing.graph import CompiledRouter
+            otherwise = f"offer them all with Agent(max_tools={len(cards)})" if len(cards) <= 120 else ""
+            with needs_extra("router", f"Choosing among {len(cards)} tools", otherwise):
+                from surecall.routing.graph import CompiledRouter
 
             return CompiledRouter(self, cards, model)
 

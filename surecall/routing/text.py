@@ -10,13 +10,14 @@ from typing import Any
 from bm25s.stopwords import STOPWORDS_EN_PLUS  # type: ignore[import-untyped]
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
+from surecall._utils.text import spell_out
+
 MAX_SCHEMA_NODES = 2_000
 MIN_CLAUSE_WORDS = 3
 
 # Thai, kana, Han and Hangul: scripts in which spaces do not set words apart.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
-_JOINT = re.compile(r"[_.]+|(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NOT_LATIN = re.compile(r"[^\x00-\u024f\u1e00-\u1eff\u2010-\u2027]+")
 _SENTENCE_END = re.compile(r"(?<=[.?!;])[\"')]?\s+|[。？！；\n]")
 _CLAUSE_START = re.compile(
@@ -26,11 +27,6 @@ _CLAUSE_START = re.compile(
 _STOPWORDS = frozenset(STOPWORDS_EN_PLUS)
 # Chinese pronouns and particles are rare in descriptions, so BM25 would take them for telling words.
 _PARTICLES = re.compile("[我你您的吗呢吧啊]")
-
-
-def spell_out(identifier: str) -> str:
-    """`getHTTPStatus_v2` becomes `get HTTP Status v2`."""
-    return _JOINT.sub(" ", identifier).strip()
 
 
 def terms(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, ev
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
+from surecall._utils.extras import needs_extra
 from surecall._utils.settings import Settings
 from surecall.protocol.errors import SurecallError
 from surecall.store.tables import REVISION, TEXT_INDEX, VERSION_TABLE, metadata
@@ -322,11 +323,9 @@ def _postgres_engine(url: URL, connections: int) -> Engine:
         "autocommit": True,  # so that the driver leaves BEGIN to `_transact`. It still commits and rolls back
         "prepare_threshold": None,  # a prepared statement belongs to a session, which a pooler does not keep
     }
-    try:
+    with needs_extra("postgres", "PostgreSQL"):
         # One extra connection lets `write_now` work while every thread is busy.
         return create_engine(url, pool_size=connections, max_overflow=1, hide_parameters=True, connect_args=options)
-    except ImportError:
-        raise SurecallError("PostgreSQL needs a driver: install Surecall with its `postgres` extra") from None
 
 
 def _revision(connection: Connection) -> str | None:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from surecall._utils.extras import needs_extra
 from surecall._utils.text import fold
 from surecall.protocol.errors import SurecallError
 from surecall.telemetry.settings import TelemetrySettings
@@ -20,10 +21,6 @@ def _otel(*names: str) -> tuple[str, str]:
     """The first of these variables that is set, and its value."""
     variables = ((f"OTEL_{name}", fold(os.environ.get(f"OTEL_{name}", ""))) for name in names)
     return next((variable for variable in variables if variable[1]), ("", ""))
-
-
-def _needs_extra(variable: str) -> SurecallError:
-    return SurecallError(f"{variable} is set, which needs an extra: install surecall[telemetry]")
 
 
 def _asks_for_traces() -> str:
@@ -56,14 +53,12 @@ def traces() -> Iterator[None]:
     if has_tracer_provider() or not (variable := _asks_for_traces()):
         yield
         return
-    try:
+    with needs_extra("telemetry", variable):
         from opentelemetry import trace
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        raise _needs_extra(variable) from None
     resource = Resource.create({"service.name": "surecall"}).merge(OTELResourceDetector().detect())
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
@@ -80,10 +75,8 @@ def metrics(settings: TelemetrySettings) -> Iterator[None]:
     if port is None:
         yield
         return
-    try:
+    with needs_extra("telemetry", "SURECALL_METRICS_PORT"):
         from prometheus_client import start_http_server
-    except ImportError:
-        raise _needs_extra("SURECALL_METRICS_PORT") from None
     from surecall.telemetry.metrics import Metrics
 
     counted = Metrics()

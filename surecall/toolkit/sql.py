@@ -11,10 +11,10 @@ import sqlalchemy as sa
 from pydantic import Field, SecretStr, field_validator
 from sqlalchemy.exc import DBAPIError
 
+from surecall._utils.extras import needs_extra
 from surecall.protocol.errors import ToolError
 from surecall.toolkit.database import WAIT_SECONDS, Database, DatabaseUrl, error_code
 from surecall.toolkit.section import Section, Several, requests
-from surecall.toolkit.sql_guard import checked
 from surecall.tools.declaration import Tool, tool
 
 DIALECTS = {"sqlite": "sqlite", "postgresql": "postgres"}  # SQLAlchemy's names, and sqlglot's
@@ -41,6 +41,9 @@ class Sql(Section):
 
 
 def sql_tool(settings: Sql, roles: Sequence[str]) -> Tool[..., Any]:
+    with needs_extra("sql", "run_sql"):
+        from surecall.toolkit.sql_guard import checked
+
     database = Database(settings.url, "ro")
     dialect, tables = DIALECTS[database.kind], settings.about or ", ".join(settings.tables)
 

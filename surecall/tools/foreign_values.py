@@ -1,9 +1,9 @@
 """The values of numpy and SQLAlchemy in a tool's result, as plain ones."""
 
+import sys
 from collections.abc import Mapping, MappingView
 from typing import Any, get_args, get_origin
 
-import numpy as np
 import sqlalchemy as sa
 
 from surecall.protocol.limits import MAX_RESULT_BYTES
@@ -17,8 +17,9 @@ def names_foreign_type(annotation: Any) -> bool:
 
 def to_plain(value: Any) -> Any:
     """At any depth of lists and mappings. Any other value stays as it is."""
+    np = sys.modules.get("numpy")  # loaded by whoever made such a value
     match value:
-        case np.ndarray() | np.generic():
+        case _ if np and isinstance(value, np.ndarray | np.generic):
             if value.size > MAX_RESULT_BYTES // 2:
                 raise ValueError("the array is too large")
             # As a list, a time in nanoseconds would be a bare number.

@@ -18,10 +18,10 @@ CHECKOUT = Path(__file__).parents[2]
 
 @pytest.fixture(scope="module")
 async def scripts(tmp_path_factory):
-    """A new environment with Surecall's declared dependencies, and no others."""
+    """A new environment with what the extras of the demo and the gateway bring, and nothing else."""
     folder = tmp_path_factory.mktemp("environment")
     venv.create(folder, symlinks=True)
-    await pip(folder / "bin", "install", "--no-compile", "-c", CHECKOUT / "constraints.txt", CHECKOUT)
+    await pip(folder / "bin", "install", "--no-compile", "-c", CHECKOUT / "constraints.txt", f"{CHECKOUT}[demo,mcp]")
     return folder / "bin"
 
 

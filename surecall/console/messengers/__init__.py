@@ -3,8 +3,8 @@
 import os
 from importlib import import_module
 
+from surecall._utils.extras import needs_extra
 from surecall.console.messengers.messenger import Messenger
-from surecall.protocol.errors import SurecallError
 
 NAMES = ("slack", "dingtalk")  # each is also the name of its extra, and the prefix of its settings
 
@@ -15,8 +15,6 @@ def configured() -> list[str]:
 
 
 def load(name: str) -> Messenger:
-    try:
+    with needs_extra(name, "Posting these cards"):
         messenger: Messenger = import_module(f"{__name__}.{name}").Service()
-    except ImportError:
-        raise SurecallError(f"these cards need another library: install Surecall with its `{name}` extra") from None
     return messenger

@@ -9,11 +9,11 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from surecall._utils.text import clip, dumps
+from surecall._utils.text import clip, dumps, spell_out
 from surecall.guards.canonical import canonical
 from surecall.guards.refusal import Refusal
 from surecall.protocol.context import ToolContext
-from surecall.routing.text import spell_out, terms
+from surecall.routing.text import terms
 from surecall.routing.types import ToolCard
 from surecall.tools.declaration import AnyTool
 from surecall.tools.lint import words

@@ -2,7 +2,7 @@
 
 import re
 
-from surecall.routing.text import spell_out
+from surecall._utils.text import spell_out
 
 
 def _any(english: str, chinese: str) -> re.Pattern[str]:

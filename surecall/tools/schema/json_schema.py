@@ -7,11 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote
-
-from referencing import Registry, Resource
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
+from urllib.parse import quote, urljoin
 
 from surecall._utils.json_pointer import pointed_at
 from surecall.protocol.errors import DeclarationError
@@ -175,15 +171,17 @@ def with_plain_references(schema: Schema) -> dict[str, Any]:
             if isinstance(item, dict | list):
                 waiting.append((f"{path}/{quote(str(key).replace('~', '~0').replace('/', '~1'), safe='$')}", item))
 
-    def resolve(node: dict[str, Any], resolver: Any) -> None:
-        if isinstance(node.get("$ref"), str):
-            with suppress(Unresolvable):  # `inline` says what is wrong with it
-                resolved.append((node, resolver.lookup(node["$ref"]).contents))
-        for inner in _inside(node, (*_NAMED, *_UNNAMED)):
-            resolve(inner, resolver.in_subresource(DRAFT202012.create_resource(inner)))
-
+    places = list(_with_addresses(root, "", "id" if "draft-04" in str(root.get("$schema")) else "$id"))
+    named: dict[tuple[str, str], dict[str, Any]] = {}
+    for node, address, anchors in reversed(places):  # of the nodes that share an address, the outermost has it
+        named |= {(address, anchor): node for anchor in ("", *anchors)}
     resolved: list[tuple[dict[str, Any], Any]] = []
-    resolve(root, Registry().resolver_with_root(Resource.from_contents(root, DRAFT202012)))
+    for node, address, _ in places:
+        if isinstance(node.get("$ref"), str):
+            address, fragment = _joined(address, node["$ref"])
+            anchor, pointer = ("", fragment) if fragment.startswith("/") else (fragment, "")
+            with suppress(LookupError):  # `inline` says what is wrong with it
+                resolved.append((node, pointed_at(named[address, anchor], f"#{pointer}")))
     for node, target in resolved:
         if isinstance(target, bool):
             del node["$ref"]
@@ -191,6 +189,22 @@ def with_plain_references(schema: Schema) -> dict[str, Any]:
         else:
             node["$ref"] = paths.get(id(target), node["$ref"])
     return root
+
+
+def _with_addresses(node: dict[str, Any], base: str, id_key: str) -> Iterator[tuple[dict[str, Any], str, list[str]]]:
+    """Each schema, the address that its references start from, and its anchors. Old drafts put one in the id."""
+    address, fragment = _joined(base, own if isinstance(own := node.get(id_key), str) else "")
+    anchors = (fragment, node.get("$anchor"), node.get("$dynamicAnchor"))
+    yield node, address, [each for each in anchors if isinstance(each, str)]
+    for inner in _inside(node, (*_NAMED, *_UNNAMED)):
+        yield from _with_addresses(inner, address, id_key)
+
+
+def _joined(base: str, reference: str) -> tuple[str, str]:
+    address, _, fragment = reference.partition("#")
+    with suppress(ValueError):  # not a URL, so it can only be itself
+        address = urljoin(base, address)
+    return address, fragment
 
 
 def look_up(document: Schema, reference: Any) -> Any:

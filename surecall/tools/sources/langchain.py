@@ -5,13 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Unpack, get_args
 
-from langchain_core.messages import ToolMessage
-from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
-from langchain_core.tools import Tool as SingleInputTool
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
+from surecall._utils.extras import needs_extra
 from surecall.guards.canonical import canonical
 from surecall.guards.parameter_guards import AnyGuard
 from surecall.protocol.context import ToolContext
@@ -23,7 +20,14 @@ from surecall.tools.schema.guarded_values import Found, declared_guards, guarded
 from surecall.tools.schema.json_schema import tidy
 from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator, validators_in
 from surecall.tools.schema.patterns import bounded_validator
-from surecall.tools.sources.langchain_internals import injected_names, is_async, reserved_names
+
+with needs_extra("langchain", "from_langchain"):
+    from langchain_core.messages import ToolMessage
+    from langchain_core.messages.tool import ToolOutputMixin
+    from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, ToolException
+    from langchain_core.tools import Tool as SingleInputTool
+
+    from surecall.tools.sources.langchain_internals import injected_names, is_async, reserved_names
 
 _Suppliers = Mapping[str, Callable[[ToolContext], Any]]
 _ONE_STRING = {"properties": {"input": {"type": "string"}}, "required": ["input"]}

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequenc
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from surecall._utils.extras import needs_extra
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import DeclarationError, SurecallError
 from surecall.protocol.option_checks import require_names, seconds
@@ -161,7 +162,8 @@ class MCPServers(ToolSource):
         await asyncio.gather(*(connection.close() for connection in connections.values()))
 
     async def _open(self, server: str) -> list[AnyTool]:
-        from surecall.tools.sources.mcp_pool import Pool
+        with needs_extra("mcp", "MCPServers"):
+            from surecall.tools.sources.mcp_pool import Pool
 
         entry = self._servers[server]
         try:

@@ -66,6 +66,13 @@ LINKED = {"$id": "urn:inner", "items": {"$ref": "#one"}, "$defs": {"a": {"$ancho
         ({"format": "date-time"}, "2026-01-02T03:04:05Z", "2026-13-02T03:04:05Z"),
         ({"uniqueItems": True}, [{"a": 1}, {"a": True}], [{"a": 1}, {"a": 1.0}]),
         (LINKED, [1], [2]),
+        ({**LINKED, "items": {"$ref": "#/$defs/a"}}, [1], [2]),
+        ({**LINKED, "items": {"$ref": "urn:inner#one"}}, [1], [2]),
+        (
+            {"$id": "https://a.test/b/", "items": {"$ref": "../c"}, "$defs": {"a": {"$id": "/c", "maximum": 1}}},
+            [1],
+            [2],
+        ),
     ],
 )
 def test_a_schema_means_what_the_specification_says(schema, good, bad):
