@@ -50,6 +50,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def id_key(id: str) -> str:
+    """What a run keeps of a message's id."""
+    return id and digest(id)[:16]
+
+
 def structured(text: str, **options: Any) -> Any:
     """Parses a text if it holds a JSON object or list, since many tools return JSON as a string."""
     if text.lstrip()[:1] in ("[", "{"):

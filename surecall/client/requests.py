@@ -42,21 +42,37 @@ async def start(
     forgotten the id, the worker makes that check. With `again`, one that has ended does not count.
     """
     asked, reuse = json.loads(request.payload.data), _REUSE.get(workflow, WorkflowIDReusePolicy.REJECT_DUPLICATE)
-    options: dict[str, Any] = {"id": id, "task_queue": agent, "static_summary": summary(title)}
-    begin = functools.partial(
-        _traced(temporal).start_workflow, workflow, request, priority=fair_share(tenant), **options
-    )
+    begin_with = functools.partial(begin, temporal, agent, workflow, request, id, title, tenant)
     with contextlib.suppress(WorkflowAlreadyStartedError):
-        await begin(id_reuse_policy=reuse)
+        await begin_with(reuse)
         return
     is_refused = await refusal_of(temporal, id) is not None
     if is_refused or ((again or workflow == "ToolSession") and not is_running(await describe(temporal, id))):
         if not is_refused:
             await require_same_owner(temporal, id, workflow, agent, asked)
         with contextlib.suppress(WorkflowAlreadyStartedError):
-            await begin(id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+            await begin_with()
             return
     await require_same_request(temporal, id, workflow, agent, asked)
+
+
+async def begin(
+    temporal: temporalio.client.Client,
+    agent: str,
+    workflow: str,
+    request: RawValue,
+    id: str,
+    title: str,
+    tenant: str,
+    reuse: WorkflowIDReusePolicy = WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+) -> None:
+    options: dict[str, Any] = {
+        "id": id,
+        "task_queue": agent,
+        "static_summary": summary(title),
+        "id_reuse_policy": reuse,
+    }
+    await _traced(temporal).start_workflow(workflow, request, priority=fair_share(tenant), **options)
 
 
 def _traced(temporal: temporalio.client.Client) -> temporalio.client.Client:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import json
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, cast
 
@@ -34,8 +34,9 @@ from surecall.protocol.payloads import (
     Status,
     Verdict,
 )
-from surecall.protocol.signals import PAUSE_SIGNAL, STOP_SIGNAL, UNPAUSE_SIGNAL, UPDATES_QUERY
-from surecall.protocol.updates import Update, View
+from surecall.protocol.reasons import reason
+from surecall.protocol.signals import PAUSE_SIGNAL, SAY_SIGNAL, STOP_SIGNAL, UNPAUSE_SIGNAL, UPDATES_QUERY
+from surecall.protocol.updates import Draft, Update, View
 
 if TYPE_CHECKING:
     from surecall.admin.following import Event
@@ -85,11 +86,16 @@ class Run:
                             return pending[0]
 
     async def _workflow_tasks_after(self, described: WorkflowExecutionDescription) -> AsyncIterator[None]:
-        """Temporal holds this request open until the history grows. A run changes only in a workflow task."""
-        execution = self._temporal.get_workflow_handle(self.id, run_id=described.run_id)
-        async for event in execution.fetch_history_events(wait_new_event=True):
-            if event.event_id > described.history_length and event.HasField("workflow_task_completed_event_attributes"):
+        async for event_id in self._workflow_tasks(described.run_id):
+            if event_id > described.history_length:
                 yield
+
+    async def _workflow_tasks(self, run_id: str) -> AsyncIterator[int]:
+        """Temporal holds this request open until the history grows. A run changes only in a workflow task."""
+        execution = self._temporal.get_workflow_handle(self.id, run_id=run_id)
+        async for event in execution.fetch_history_events(wait_new_event=True):
+            if event.HasField("workflow_task_completed_event_attributes"):
+                yield event.event_id
 
     async def wait(self) -> RunResult:
         """Waits without limit for the run's result. Raises `RunFailed` if the run could not go on."""
@@ -153,13 +159,11 @@ class Run:
         self, message: str, *, tool_choice: str = "auto", attachments: Attachments = (), call_id: str = "", id: str = ""
     ) -> None:
         """Begins the next turn, or answers the question with this `call_id`. Messages with one `id` count once."""
+        await self._say(message=message, tool_choice=tool_choice, attachments=attachments, call_id=call_id, id=id)
+
+    async def _say(self, **fields: Any) -> None:
         async with self._checked():
-            await self._handle.signal(
-                "say",
-                payload(
-                    SaySignal, message=message, tool_choice=tool_choice, attachments=attachments, call_id=call_id, id=id
-                ),
-            )
+            await self._handle.signal(SAY_SIGNAL, payload(SaySignal, **fields))
 
     async def close(self) -> None:
         """Ends a conversation once all its messages have been answered."""
@@ -193,32 +197,50 @@ class Run:
         async with self._checked():
             await self._handle.signal(STOP_SIGNAL)
 
-    async def updates(self, *, after_turn: int = 0) -> AsyncIterator[Update]:
+    async def updates(self, *, after_turn: int = 0) -> AsyncGenerator[Update]:
         """Yields what the run's own user may see, until the run ends. It leaves out the answers up to `after_turn`."""
-        changes, seen = Changes(after_turn), None
+        changes = Changes(after_turn)
+        async with contextlib.aclosing(self._views_and_drafts()) as seen:
+            async for each in seen:
+                for update in changes.of_view(each) if isinstance(each, View) else changes.of_draft(each):
+                    yield update
+        yield Update(kind="end", text=changes.view.ending)
+
+    async def _view(self, within: timedelta = ANSWER_WITHIN) -> View:
+        with self._explained():
+            return View.model_validate(await self._handle.query(UPDATES_QUERY, rpc_timeout=within))
+
+    async def _views_and_drafts(self) -> AsyncGenerator[View | Draft]:
+        """Yields the view whenever it may have changed, and in between the text that the model is writing."""
         async with self._checked():
             described = await self._handle.describe()
-        while True:
-            try:
-                with self._explained():
-                    if seen != (position := (described.run_id, described.history_length)):
-                        view = View.model_validate(await self._handle.query(UPDATES_QUERY, rpc_timeout=ANSWER_WITHIN))
-                        for update in changes.of_view(view):
-                            yield update
-                        seen = position
-                    if described.status != WorkflowExecutionStatus.RUNNING:
-                        break
-                    if changes.view.streams and is_thinking(described):
-                        draft = await draft_in(described, self._temporal.data_converter)
-                        for update in changes.of_draft(draft) if draft else ():
-                            yield update
-                        await asyncio.sleep(_DRAFT_SECONDS)
-                    else:
-                        await anext(self._workflow_tasks_after(described), None)
-                    described = await self._handle.describe()
-            except NoWorker:
-                await asyncio.sleep(1)
-        yield Update(kind="end", text=changes.view.ending)
+        first, view, seen = described.raw_info.first_run_id, View(), ("", 0)
+        while described.raw_info.first_run_id == first:  # or else the id has gone to the thread's next run
+            is_open = described.status == WorkflowExecutionStatus.RUNNING
+            if seen != (described.run_id, described.history_length):
+                try:
+                    view = await self._view()
+                except NoWorker:
+                    await asyncio.sleep(1)
+                    continue
+                if not (is_open or view.status):  # it was refused or terminated
+                    view.status, view.ending = "gone", str(reason("run_cut_short"))
+                yield view
+                if seen[0] != described.run_id:  # one long poll serves an execution, so its history is read once
+                    tasks = self._workflow_tasks(described.run_id)
+                seen = (described.run_id, described.history_length)
+            if not is_open:
+                return
+            with self._explained():
+                if view.streams and is_thinking(described):
+                    if draft := await draft_in(described, self._temporal.data_converter):
+                        yield draft
+                    await asyncio.sleep(_DRAFT_SECONDS)
+                else:
+                    async for event_id in tasks:
+                        if event_id > described.history_length:
+                            break
+                described = await self._handle.describe()
 
     async def follow(self, *, database_url: str | None = None) -> AsyncIterator["Event"]:
         """Yields the run's audit records from its start, and its text if it has `stream=True`.

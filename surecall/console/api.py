@@ -12,11 +12,12 @@ from surecall.console import deciding
 from surecall.console.access import SignedIn
 from surecall.console.cards import Card, Inbox, inbox_of
 from surecall.console.deciding import MOST_AT_ONCE, CallChoice, Choice, PathId
-from surecall.console.exact_json import ExactRoute
 from surecall.console.rendering import render
 from surecall.protocol.payloads import Completion, CompletionReply, Consequence, DecisionReply
 from surecall.store import inbox, runs
 from surecall.store.accounts import Person
+from surecall.web.errors import Problem, problems
+from surecall.web.exact_json import ExactRoute
 
 DESCRIPTION = "Start, follow and search runs, and decide the calls that wait, all in the name of the login."
 
@@ -35,24 +36,8 @@ def _inbox_filters(agent: inbox.Text = "", tool: inbox.Text = "", user: inbox.Te
 InboxFilters = Annotated[inbox.Filters, Depends(_inbox_filters)]
 
 
-class Problem(BaseModel):
-    detail: str
-
-
 class Uncounted(Problem):
     state: Literal["refused", "not_sent", "unknown"]
-
-
-def problems(*statuses: int, model: type[Problem] = Problem) -> dict[int | str, dict[str, Any]]:
-    meanings = {
-        401: "No valid login.",
-        403: "This person may not do that.",
-        404: "There is no such thing, or none that this person may see.",
-        409: "It has changed or ended, or the run refused it.",
-        422: "The request is malformed.",
-        503: "It was not sent to Temporal, or it is not known whether it was.",
-    }
-    return {status: {"model": model, "description": meanings[status]} for status in statuses}
 
 
 @router.get("/api/me", responses=problems(401), operation_id="getMe", response_model_exclude_defaults=True)

@@ -12,8 +12,8 @@ from surecall.client import Run
 from surecall.console import deciding
 from surecall.console.access import SignedIn, Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
-from surecall.console.controls import HAS_ENDED, record_request
-from surecall.console.deciding import NOT_FOUND, Choice
+from surecall.console.controls import record_request
+from surecall.console.deciding import Choice
 from surecall.console.inbox_pages import DecisionOutcome, send_decision
 from surecall.console.rendering import redirect, render
 from surecall.console.run_pages import status_of
@@ -24,6 +24,7 @@ from surecall.store.accounts import Person
 from surecall.store.batches import StoredBatch
 from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
+from surecall.web.errors import HAS_ENDED, NOT_FOUND
 
 NOT_YOURS = "Only an admin, the batch's user or one of its approvers may do that."
 NONE_TICKED = "Tick the items that you have checked."

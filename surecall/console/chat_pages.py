@@ -14,12 +14,14 @@ from surecall.admin.requests import first_request
 from surecall.console import conversations, deciding
 from surecall.console.access import SignedIn, Visit
 from surecall.console.conversations import Conversation
-from surecall.console.deciding import UNREACHABLE, PathId
+from surecall.console.deciding import PathId
 from surecall.console.rendering import redirect, render
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import SaySignal
 from surecall.store import audit, indexing, runs, search, stream_chunks
 from surecall.store.timeline import timeline
+from surecall.web.conversations import ID_TAKEN, workflow_id
+from surecall.web.errors import UNREACHABLE
 
 EMPTY = "Write a message first."
 
@@ -48,7 +50,7 @@ async def begin(
         await conversations.start(visit, agent, id, _said(message).message, keep_open=True)
     except _FAILURES as error:
         status, problem = _explained(error)
-        is_taken = problem == conversations.ID_TAKEN
+        is_taken = problem == ID_TAKEN
         id = _PREFIX + secrets.token_hex(6) if is_taken else id
         return await _new_chat(visit, status, id=id, agent=agent, typed=message, error=problem)
     return redirect(f"/chat/{id}")
@@ -125,7 +127,7 @@ async def _new_chat(visit: Visit, status: int = 200, **values: Any) -> Response:
 
     def earlier(connection: Connection) -> list[tuple[runs.StoredRun, str]]:
         found = search.find(connection, search.Filters(q=_PREFIX, user=person.name), UTC, 5 * _LISTED, None, person)
-        own = [run for run in found.runs if run.workflow_id == conversations.workflow_id(person, run.workflow_id)]
+        own = [run for run in found.runs if run.workflow_id == workflow_id(person, run.workflow_id)]
         chats = [run for run in own if run.workflow_id.startswith(_PREFIX) and run.agent in agents][:_LISTED]
         return list(zip(chats, indexing.readable_titles(connection, chats), strict=True))
 

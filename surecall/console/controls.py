@@ -20,8 +20,8 @@ from surecall.store.inbox import Text
 from surecall.store.pauses import Pause
 from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
+from surecall.web.errors import HAS_ENDED
 
-HAS_ENDED = "This run has already ended."
 STILL_OPEN = "This run is still open."
 NOT_THE_TOP = "This run works for another. Do that to the other one."
 NO_SUCH_PAUSE = "There is no such pause, or it is not yours to lift."

@@ -1,80 +1,117 @@
-"""Starting runs and talking to them in a person's name: one set of rules for the chat page and the API."""
+"""Runs as the console's people reach them. Its store tells more than Temporal does, also of other people's runs."""
 
+import asyncio
+import contextlib
 import json
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from fastapi import HTTPException
-from pydantic import BaseModel, Field
+from pydantic import Field
 from sqlalchemy import Connection
-from temporalio.client import WorkflowExecutionDescription
 
-from surecall._utils.text import digest, fold, request_marks
-from surecall.admin.requests import first_request
-from surecall.client import Client, Run
+from surecall._utils.text import request_marks
+from surecall.activities.first_results import result_of
+from surecall.client import RunFailed
 from surecall.client.requests import payload
 from surecall.console import controls
-from surecall.console.access import Visit, has_role, readable_run
+from surecall.console.access import SignedIn, Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
-from surecall.console.deciding import NOT_FOUND
-from surecall.protocol.errors import IdConflict
-from surecall.protocol.payloads import RunRequest, SaySignal
-from surecall.store import audit, earlier_runs, executions, inbox, runs
-from surecall.store.accounts import Person
+from surecall.console.events import Translator
+from surecall.protocol.payloads import RunReport, RunRequest, RunStatus
+from surecall.store import audit, earlier_runs, executions, inbox, runs, transcript
 from surecall.store.audit import Record
 from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
 from surecall.store.timeline import calls_in, kind_of_run
+from surecall.web import conversations as web
+from surecall.web.conversations import ID_TAKEN, Standing, User
+from surecall.web.errors import HAS_ENDED, NOT_FOUND
+from surecall.workflows.first_result import AlreadyRun
+from surecall.workflows.result import for_hooks
 
 NOT_OPEN = "This agent is not open to chat. Its operator can name it in SURECALL_CONSOLE_AGENTS."
 NOT_YOUR_RUN = "Only the person who started a run can talk to it."
-ID_TAKEN = "You have already used this id for another request."
-NOT_LISTENING = "This run asks no such question, and takes no further message."
+NO_HISTORY = "This run recorded no end, and Temporal no longer has it. Its page and its events are still here."
 SERVICE = "service"  # the role of an account whose word on a run's `context` is trusted
 
-ChosenId = Annotated[str, Field(pattern=r"^[\w.:-]{1,100}$")]
+_OUTPUT_SECONDS = 15  # a very large output is read through a worker
 
 
-class Progress(BaseModel):
+class Progress(Standing):
     """Where a run stands. It needs no worker."""
 
-    id: str = Field(description="The workflow id.")
-    run_id: str
-    agent: str
-    state: Literal["queued", "working", "waiting", "idle", "ended"] = Field(
-        description="queued until a worker takes it; waiting while a call is pending; idle between turns."
-    )
-    status: str | None = Field(description="Once it has ended: completed, limit_reached, cancelled, failed or gone.")
     turns: int = Field(description="Answered so far.")
     answer: str = Field(description="Of the last of them.")
     pending: list[Card]
 
 
+class Ending(RunReport):
+    """For a run that failed, the answer is the cause."""
+
+    status: RunStatus | Literal["failed"]
+    answer: str
+    output: Any = None
+
+
 @dataclass(frozen=True)
-class Conversation:
+class Caller(web.Caller):
+    visit: Visit = field(kw_only=True)
+
+    def require_agent(self, agent: str) -> None:
+        if agent not in self.agents:
+            raise HTTPException(403, NOT_OPEN)
+
+    async def may_start(self, agent: str, id: str, message: str, options: dict[str, Any]) -> bool:
+        if options.get("context"):
+            self.visit.require(SERVICE)
+        marks = request_marks(json.loads(payload(RunRequest, message=message, **options).payload.data))
+        first = await self.visit.store.read(runs.latest_of_workflow, id)
+        is_same = await self.visit.store.read(earlier_runs.is_same_request, first, marks) if first else None
+        if first and (is_same is False or first.agent != agent):
+            raise HTTPException(409, ID_TAKEN)
+        return not is_same  # Temporal may have forgotten the id, and would start a workflow
+
+    async def find(self, name: str) -> "Conversation":
+        """Also by run id, and also another's run that the person may read."""
+        visit, own = self.visit, self.workflow_id(name)
+        run = await visit.store.read(readable_run, visit.person, own)
+        if queued := None if run else await self.describe(own):
+            return Conversation(self, own, web.run_id_of(queued), queued.task_queue, queued, visit, None)
+        if (run := run or await visit.store.read(readable_run, visit.person, name)) is None:
+            raise HTTPException(404, NOT_FOUND)
+        execution = await executions.last_execution(self.temporal, *run.execution)
+        if run.status == "open" and not executions.is_running(execution):  # it may have ended between the two looks
+            run = await visit.store.read(runs.get, run.id)
+        return Conversation(self, run.workflow_id, run.id, run.agent, execution, visit, run)
+
+
+async def caller_of(visit: SignedIn) -> Caller:
+    person, site = visit.person, visit.site
+    user = User(name=person.name, roles=person.roles, tenant=person.tenant)
+    return Caller(site.temporal, site.settings.console_agents, user, person.purpose == "person", visit=visit)
+
+
+async def find(visit: Visit, name: str) -> "Conversation":
+    return await (await caller_of(visit)).find(name)
+
+
+async def start(visit: Visit, agent: str, chosen: str, message: str, **options: Any) -> web.Conversation:
+    return await (await caller_of(visit)).start(agent, chosen, message, **options)
+
+
+@dataclass(frozen=True)
+class Conversation(web.Conversation):
     """A run that a person may read. Until a worker has taken it, only Temporal knows of it."""
 
     visit: Visit
-    id: str
-    run_id: str
-    agent: str
     stored: StoredRun | None
-    execution: WorkflowExecutionDescription | None
-
-    @property
-    def is_open(self) -> bool:
-        return executions.is_running(self.execution)
 
     @property
     def is_own(self) -> bool:
         run = self.stored
         return run is None or (run.id == run.root_id and self.visit.person.is_user(run.user, run.tenant))
-
-    @property
-    def run(self) -> Run:
-        return Run(self.visit.site.temporal, self.execution.id if self.execution else self.id)
 
     async def again(self) -> "Conversation":
         return await find(self.visit, self.stored.id if self.stored else self.id)
@@ -89,9 +126,9 @@ class Conversation:
         store, run = self.visit.store, self.stored
         records = await store.read(audit.records, self.run_id) if records is None else records
         answers = [str(each.data.get("answer")) for each in records if each.kind == "answered"]
-        asked = sum(each.kind == "message" and not each.call_id for each in records)
         pending = await store.read(self.waiting)
-        is_idle = 0 < asked == len(answers)
+        turns = Translator(self.id)
+        is_idle = bool([event for record in records for event in turns.take(record)]) and not turns.is_in_turn
         if kind_of_run(records) == "session":
             is_idle = all(call.outcome for call in calls_in(records))
         state: Any = "waiting" if pending else "idle" if is_idle else "working"
@@ -110,25 +147,25 @@ class Conversation:
         """A user's words can ground a value, so nobody may speak in another's run."""
         if not self.is_own:
             raise HTTPException(403, NOT_YOUR_RUN)
-        _require_open(self.visit, self.agent)
+        self.caller.require_agent(self.agent)
 
-    async def say(self, say: SaySignal) -> None:
-        """The run would drop a message that it cannot use, and only its audit would tell."""
-        self.require_own()
-        if not self.is_open:
-            raise HTTPException(409, controls.HAS_ENDED)
-        questions = [call.call_id for call in await self.visit.store.read(self.waiting) if call.kind == "question"]
-        if not (say.call_id in questions if say.call_id else questions or await self._takes_messages()):
-            raise HTTPException(409, NOT_LISTENING)
-        await self.run.say(**dict(say))
-
-    async def _takes_messages(self) -> bool:
-        """After a continue-as-new or a resume, the request is out of sight, and the run itself decides."""
-        kind, request = await first_request(self.visit.site.temporal, self.run.id)
-        records = await self.visit.store.read(audit.records, self.run_id)
-        is_closed = any(each.kind == "signal" and each.data.get("name") == "close" for each in records)
-        stays_open = "message" not in request or bool(request.get("keep_open"))
-        return kind not in ("ToolRun", "ToolSession") and not is_closed and stays_open
+    async def result(self, wait: float) -> Ending | None:
+        own = self.execution
+        latest = own and await executions.describe(self.caller.temporal, own.id)
+        if not own or not latest or latest.raw_info.first_run_id != own.raw_info.first_run_id:  # the id was used again
+            if self.stored is None or self.stored.status == "open":
+                raise HTTPException(409, NO_HISTORY)
+            return await self.visit.store.read(_from_store, self.stored)
+        with contextlib.suppress(TimeoutError):
+            try:
+                return Ending(
+                    **dict(await asyncio.wait_for(self.run.wait(), wait if self.is_open else _OUTPUT_SECONDS))
+                )
+            except RunFailed as failure:
+                if failure.report is None:  # it was terminated, and an empty list of writes would be a guess
+                    raise
+                return Ending(**dict(failure.report), status="failed", answer=str(failure))
+        return None
 
     async def cancel(self) -> None:
         if not has_role(self.visit.person, ADMIN):
@@ -138,50 +175,11 @@ class Conversation:
         elif self.is_open:
             await self.run.cancel()
         else:
-            raise HTTPException(409, controls.HAS_ENDED)
+            raise HTTPException(409, HAS_ENDED)
 
 
-def workflow_id(person: Person, chosen: str) -> str:
-    """Each person has ids of their own, so nobody can take or probe for another's."""
-    suffix = f"~{digest(person.tenant, fold(person.name))[:16]}"
-    return chosen.removesuffix(suffix) + suffix
-
-
-async def find(visit: Visit, name: str) -> Conversation:
-    """By the id that the person chose, by workflow id, or by run id."""
-    temporal, own = visit.site.temporal, workflow_id(visit.person, name)
-    run = await visit.store.read(readable_run, visit.person, own)
-    queued = None if run or not re.fullmatch(r"[\w.:~-]{1,120}", own) else await executions.describe(temporal, own)
-    if queued:
-        return Conversation(visit, own, queued.raw_info.first_run_id or queued.run_id, queued.task_queue, None, queued)
-    if (run := run or await visit.store.read(readable_run, visit.person, name)) is None:
-        raise HTTPException(404, NOT_FOUND)
-    execution = await executions.last_execution(temporal, *run.execution)
-    if run.status == "open" and not executions.is_running(execution):  # it may have ended between the two looks
-        run = await visit.store.read(runs.get, run.id)
-    return Conversation(visit, run.workflow_id, run.id, run.agent, run, execution)
-
-
-async def start(visit: Visit, agent: str, chosen: str, message: str, **options: Any) -> Conversation:
-    """Its user, roles and tenant are the login's. Asked again with the same id, it gives the same run."""
-    _require_open(visit, agent)
-    if options.get("context"):
-        visit.require(SERVICE)
-    person, temporal, id = visit.person, visit.site.temporal, workflow_id(visit.person, chosen)
-    who: dict[str, Any] = {"user": person.name, "roles": person.roles, "tenant": person.tenant}
-    marks = request_marks(json.loads(payload(RunRequest, message=message, **options).payload.data))
-    first = await visit.store.read(runs.latest_of_workflow, id)
-    is_same = await visit.store.read(earlier_runs.is_same_request, first, marks) if first else None
-    if first and (is_same is False or first.agent != agent):
-        raise HTTPException(409, ID_TAKEN)
-    try:
-        if not is_same:  # else Temporal may have forgotten the id, and would start a workflow
-            await Client(temporal, agent).start(message, id=id, stream=True, **who, **options)
-    except IdConflict:
-        raise HTTPException(409, ID_TAKEN) from None
-    return await find(visit, id)
-
-
-def _require_open(visit: Visit, agent: str) -> None:
-    if agent not in visit.site.settings.console_agents:
-        raise HTTPException(403, NOT_OPEN)
+def _from_store(connection: Connection, run: StoredRun) -> Ending:
+    first = AlreadyRun(result_of(connection, run))
+    state, ended = first.state, for_hooks(first.state, first.ending, run.workflow_id, run.agent)
+    whole = state.output_handle and transcript.load_artifact(connection, run.id, state.output_handle)
+    return Ending(**dict(ended), output=json.loads(whole) if whole else state.output)

@@ -20,19 +20,18 @@ from surecall.protocol.payloads import Decision, DecisionReply, Incoming, Verdic
 from surecall.protocol.reasons import Reason
 from surecall.store import inbox, ledger, pending, recipients
 from surecall.store.accounts import Person
+from surecall.web.errors import NOT_FOUND
 
 PathId = Annotated[str, Path(pattern=r"^\w{1,64}$")]
 
 MOST_AT_ONCE = 25
 
-NOT_FOUND = "There is nothing here, or it is not yours to see."
 NOT_YOURS = "This call is not yours to decide."
 NO_DECISION = "This call waits for a result or an answer, so it cannot be approved or rejected."
 SETTLED = "This call no longer waits for a decision."
 CHANGED = "This call has changed since you saw it. Look at it again."
 NOT_SENT = "Your decision was not sent, because Temporal cannot be reached. Send it again."
 OTHER_TENANT = "This account belongs to another tenant."
-UNREACHABLE = "Temporal did not answer, so it is not known whether it got this."
 NO_CODEC = "Your decision was not sent: this console cannot read the run. It needs the workers' SURECALL_CODEC."
 MAYBE_SENT = "It is not known whether your decision arrived. Sending it again is safe."
 

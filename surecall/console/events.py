@@ -6,11 +6,11 @@ from typing import Any
 from ag_ui import core as ui
 
 from surecall._utils.text import dumps
+from surecall.protocol.payloads import SUCCEEDED
 from surecall.store.audit import Record
 from surecall.store.stream_chunks import Chunk
 from surecall.store.timeline import CallRecords
-
-DISCARDED = "surecall.discarded"  # a custom event: the text that was streamed under this message id is not the reply
+from surecall.web.ag_ui_events import DISCARDED
 
 
 class Translator:
@@ -20,9 +20,12 @@ class Translator:
         self.thread_id, self.turn, self.is_in_turn = thread_id, 0, False
         self.said: dict[str, str] | None = None  # the user's messages by id, where they are to be sent too
         self._queued: list[Record] = []
+        self._has_called = False  # in this turn
+        self._has_ended = False
         self._is_session = False  # whose answers are given elsewhere, so that all of it is one turn
         self._calls: dict[str, CallRecords] = {}
         self._announced: set[str] = set()
+        self._questions: set[str] = set()  # a message ends the turn of one that waits
         self._draft_id = self._draft = ""
 
     def take(self, item: Record | Chunk) -> Iterator[ui.BaseEvent]:
@@ -32,10 +35,15 @@ class Translator:
             yield from self._begin(item)
         elif item.kind == "message":
             self._queued += [] if item.call_id else [item]
+            yield from self.finish() if self._questions and not item.call_id else ()
+        elif item.kind == "set_aside":
+            yield from self.finish() if self._queued and self._has_called else ()
+        elif item.kind == "turn_stopped":
+            yield from self.finish(outcome=ui.RunFinishedCancelledOutcome())
         elif item.call_id:
             yield from self._call(item)
         elif item.kind == "resumed" or (item.kind == "started" and item.data.get("type") != "agent"):
-            self._is_session = item.data.get("type") == "session"
+            self._is_session, self._has_ended = item.data.get("type") == "session", False
             yield from self._begin()
         elif item.kind == "model_failed" or item.data.get("unusable"):
             yield from self._discard()
@@ -64,7 +72,8 @@ class Translator:
 
     def _begin(self, message: Record | None = None) -> Iterator[ui.BaseEvent]:
         if not self.is_in_turn:
-            self.turn, self.is_in_turn = self.turn + 1, True
+            self.turn, self.is_in_turn, self._has_called = self.turn + 1, True, False
+            self._questions.clear()
             yield ui.RunStartedEvent(thread_id=self.thread_id, run_id=f"turn-{self.turn}")
         if message and self.said is not None:
             id = str(message.data.get("message_id"))
@@ -73,6 +82,7 @@ class Translator:
             yield ui.TextMessageEndEvent(message_id=id)
 
     def _end(self, status: str, reason: str) -> Iterator[ui.BaseEvent]:
+        self._has_ended = True
         if status in ("completed", "cancelled"):
             return self.finish(outcome=ui.RunFinishedCancelledOutcome() if status == "cancelled" else None)
         return self.fail(status, reason or status)
@@ -89,6 +99,7 @@ class Translator:
 
     def _text(self, record: Record, text: str) -> Iterator[ui.BaseEvent]:
         """What was streamed is completed, or discarded where the reply turned out otherwise."""
+        yield from self._begin()  # the end of a call may have the model answer again, with no message
         if not text.startswith(self._draft.rstrip()):
             yield from self._discard()
         if rest := text[len(self._draft) :]:
@@ -108,9 +119,18 @@ class Translator:
         id = record.call_id
         if record.kind == "proposed":
             self._calls[id] = CallRecords(id, record.tool, record.at)
-        if (call := self._calls.get(id)) is None or not self.is_in_turn:
+            self._has_called = True
+        if (call := self._calls.get(id)) is None:
             return
         call.records.append(record)
+        if record.kind in ("proposed", "settled") and not self._has_ended:
+            yield from self._begin()
+        if not self.is_in_turn:
+            return
+        if record.kind == "asked" and record.data.get("question") == "question":
+            self._questions.add(id)
+        elif record.kind == "settled":
+            self._questions.discard(id)
         if record.kind in ("validated", "settled") and id not in self._announced:
             self._announced.add(id)
             yield from self._discard()
@@ -121,7 +141,7 @@ class Translator:
             outcome = record.data.get("outcome")
             told = (
                 {"result": call.last("returned").get("result")}
-                if outcome == "ok"
+                if outcome in SUCCEEDED
                 else {"error": record.data.get("message")}
             )
             content = dumps({"outcome": outcome, **told})

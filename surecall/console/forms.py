@@ -5,9 +5,8 @@ from zoneinfo import ZoneInfo
 
 from fastapi import Request
 
-from surecall.protocol.limits import MAX_REQUEST_BYTES
+from surecall.web.errors import MAX_BODY_BYTES
 
-MAX_BODY_BYTES = 4 * MAX_REQUEST_BYTES  # a form spells one byte as three
 _MAX_FIELDS = 100_000
 
 

@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field, field_validator
 
 from surecall.admin.forgetting import Forgetting, subject_of
 from surecall.console.access import SignedIn, Visit
-from surecall.console.api import problems
 from surecall.console.deciding import OTHER_TENANT
 from surecall.console.forms import zone_named
 from surecall.console.rendering import render
@@ -19,6 +18,7 @@ from surecall.store import pauses, runs, write_records
 from surecall.store.inbox import CURSOR, Text
 from surecall.store.recipients import ADMIN
 from surecall.store.write_records import AMOUNT, STATES, Total, Totals
+from surecall.web.errors import problems
 
 _ON_A_PAGE = 50
 _MOST_ADDED_UP = 20_000  # for the page, which must not keep its visitor waiting

@@ -10,12 +10,13 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import dumps, encodable, structured
 from surecall.console.access import SignedIn, Visit
-from surecall.console.deciding import NOT_FOUND, PathId
+from surecall.console.deciding import PathId
 from surecall.console.rendering import render
 from surecall.console.run_pages import readable
 from surecall.store import audit, journal, transcript
 from surecall.store.runs import StoredRun
 from surecall.tools.shaping import main_list
+from surecall.web.errors import NOT_FOUND
 
 NO_SUCH_PAGE = "There is no such page."
 CHANGED = "This result is not the one that the audit recorded, so it is not shown."

@@ -12,7 +12,6 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import clip, fold
 from surecall.console.access import SignedIn, Visit
-from surecall.console.api import problems
 from surecall.console.forms import zone_named
 from surecall.console.language import language_of
 from surecall.console.rendering import render
@@ -24,6 +23,7 @@ from surecall.store.inbox import PAGE, Text
 from surecall.store.readers import is_auditor
 from surecall.store.runs import StoredRun
 from surecall.store.timeline import CallRecords, calls_in
+from surecall.web.errors import problems
 
 AUDITORS_ONLY = "This page needs the role auditor or admin."
 

@@ -15,7 +15,6 @@ from temporalio.service import RPCError
 from surecall._utils.text import fold
 from surecall.admin.verification import Finding, verify
 from surecall.console.access import SignedIn, Visit, readable_run
-from surecall.console.deciding import NOT_FOUND
 from surecall.console.rendering import redirect, render
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
@@ -35,6 +34,7 @@ from surecall.store.timeline import (
     kind_of_run,
     timeline,
 )
+from surecall.web.errors import NOT_FOUND
 
 NO_SUCH_PAGE = "This run has no such page."
 NO_CODEC = "This console cannot read the seal. It needs the workers' SURECALL_CODEC."

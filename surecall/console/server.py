@@ -6,14 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from temporalio.client import Client
-from temporalio.service import RPCError
 
 from surecall._utils.web_server import listen, serving_app, url_of
 from surecall.admin.sweeping import Sweep, in_background
@@ -34,17 +30,16 @@ from surecall.console import (
     run_pages,
     sign_in,
 )
-from surecall.console.deciding import UNREACHABLE, shown
-from surecall.console.forms import MAX_BODY_BYTES
+from surecall.console.deciding import shown
 from surecall.console.messengers.serving import serve
 from surecall.console.rendering import render
 from surecall.console.security import SecurityMiddleware
 from surecall.console.settings import read_settings
 from surecall.console.site import Guest, Site, provider_of
-from surecall.protocol.errors import InvalidRequest, SurecallError, UnreadablePayload
 from surecall.store import accounts
 from surecall.store.indexing import keep_indexed
 from surecall.store.tenants import TenantStore
+from surecall.web.errors import as_json, new_app
 
 ROUTERS = (
     api.router,
@@ -97,23 +92,9 @@ async def serving(
 
 
 def create_app(site: Site) -> FastAPI:
-    app = FastAPI(
-        title="Surecall console",
-        version="1",
-        description=api.DESCRIPTION,
-        docs_url=None,  # FastAPI's own pages load scripts from other hosts
-        redoc_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        exception_handlers={
-            HTTPException: _refusal,
-            RequestValidationError: _malformed,
-            RPCError: _unreachable,
-            OperationalError: _no_database,
-            SurecallError: _failure,
-        },
-    )
+    app = new_app("Surecall console", api.DESCRIPTION, _refusal)
+    app.exception_handler(OperationalError)(_no_database)
     app.state.site = site
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
     app.add_middleware(codec_endpoint.CodecCors, site=site)
     app.add_middleware(SecurityMiddleware, site=site)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -124,30 +105,12 @@ def create_app(site: Site) -> FastAPI:
 
 async def _refusal(request: Request, error: HTTPException) -> Response:
     if request.url.path.startswith("/api/"):
-        return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+        return await as_json(request, error)
     if error.status_code == 401:
         return await sign_in.ask_to_sign_in(request)
     return render(request, "refusal.html", error.status_code, message=shown(error))
 
 
-async def _malformed(request: Request, error: RequestValidationError) -> Response:
-    """Without the values, which may be secret."""
-    problems = (
-        f"{'.'.join(map(str, item['loc']))}: {item['msg'].removeprefix('Value error, ')}"
-        for item in error.errors()[:10]
-    )
-    return await _refusal(request, HTTPException(422, "; ".join(problems)))
-
-
-async def _unreachable(request: Request, _: RPCError) -> Response:
-    return await _refusal(request, HTTPException(503, UNREACHABLE))
-
-
 async def _no_database(request: Request, error: OperationalError) -> Response:
     _log.warning("The console cannot use its database: %s", error.orig)
     return await _refusal(request, HTTPException(503, NO_DATABASE))
-
-
-async def _failure(request: Request, error: SurecallError) -> Response:
-    status = 422 if isinstance(error, InvalidRequest) else 503 if isinstance(error, UnreadablePayload) else 409
-    return await _refusal(request, HTTPException(status, str(error)))

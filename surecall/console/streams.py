@@ -4,12 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from dataclasses import dataclass
 
 from ag_ui import core as ui
-from ag_ui.encoder import EventEncoder
-from fastapi import HTTPException
-from fastapi.responses import StreamingResponse
 from sqlalchemy import Connection
 from temporalio.service import RPCError
 
@@ -20,54 +16,39 @@ from surecall.store import audit, stream_chunks
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests
 from surecall.store.stream_chunks import Chunk
+from surecall.web.sse import BROKEN_OFF, KEEP_ALIVE, for_one_connection, line
 
-LONGEST_SECONDS = 900  # of one connection, so that a revoked token stops following
 _FASTEST, _SLOWEST = 0.1, 1.0  # seconds between two looks at the store
 _ASK_TEMPORAL_SECONDS = 2
-_KEEP_ALIVE_SECONDS = 15
 _PAGE = 500
 _ENDS_A_REPLY = ("replied", "model_failed", "ended")
 
 
-@dataclass(frozen=True)
-class Numbered:
-    """Only an event that comes from the store has a number, and so can be resumed from."""
-
-    event: ui.BaseEvent
-    number: int | None = None
-
-
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
-
-
 class Follower:
-    def __init__(self, conversation: Conversation, *, with_user: bool) -> None:
-        self._conversation, self._with_user = conversation, with_user
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
         self.translator = Translator(conversation.id)
         self.number, self.pending = 0, list[Card]()
         self._seq, self._streamed = 0, 0.0
 
-    async def events(self, after: int) -> AsyncGenerator[Numbered | None]:
-        """Those after the given number, until the run has ended. None says that there is nothing new just now."""
-        began = asked = time.monotonic()
+    async def events(self, after: int) -> AsyncGenerator[str]:
+        """Those after the given number, until the run has ended. Only those from the store have a number."""
+        asked = time.monotonic()
         pause, store = _FASTEST, self._conversation.visit.store
-        while time.monotonic() - began < LONGEST_SECONDS:
+        while True:
             items, pending = await store.read(self._read)
             for event in (event for item in items for event in self.translator.take(item)):
                 self.number += 1
                 if self.number > after:
-                    yield Numbered(event, self.number)
+                    yield line(event, self.number)
             if pending != self.pending and self.translator.is_in_turn:
+                self.pending = pending
                 calls = [call.model_dump(mode="json", exclude={"parameters"}) for call in pending]
-                yield Numbered(ui.StateSnapshotEvent(snapshot={"pending": calls}))
-            self.pending = pending
+                yield line(ui.StateSnapshotEvent(snapshot={"pending": calls}))
             if not items and not self._conversation.is_open:
                 for event in self.translator.fail("gone", "The run ended in Temporal without recording its end."):
-                    yield Numbered(event)
+                    yield line(event)
                 return
-            if not items:
-                yield None
             pause = _FASTEST if items else min(pause * 1.2, _SLOWEST)
             await asyncio.sleep(pause)
             has_news = any(isinstance(item, Record) and item.kind in ("started", "ended") for item in items)
@@ -95,21 +76,15 @@ class Follower:
         else:
             items += chunks
         self._streamed = max((item.at for item in items if isinstance(item, Chunk)), default=self._streamed)
-        if self._with_user and any(record.kind == "message" for record in records):
+        if any(record.kind == "message" for record in records):
             self.translator.said = readable_requests(
                 connection, conversation.stored.root_id if conversation.stored else run_id
             )
         return items, pending
 
 
-def respond(events: AsyncIterator[Numbered | None]) -> EventStream:
-    async def lines() -> AsyncIterator[str]:
-        encoder, sent = EventEncoder(), time.monotonic()
-        with contextlib.suppress(HTTPException):  # the run was deleted, or may no longer be read
-            async for each in events:
-                if each or time.monotonic() - sent > _KEEP_ALIVE_SECONDS:
-                    label = f"id: {each.number}\n" if each and each.number else ""
-                    yield label + encoder.encode(each.event) if each else ": waiting\n\n"
-                    sent = time.monotonic()
-
-    return EventStream(lines(), headers={"X-Accel-Buffering": "no"})  # or nginx holds the events back
+async def lines_of(conversation: Conversation, after: int) -> AsyncIterator[str]:
+    with contextlib.suppress(*BROKEN_OFF):
+        async with contextlib.aclosing(for_one_connection(Follower(conversation).events(after))) as lines:
+            async for each in lines:
+                yield each or KEEP_ALIVE

@@ -57,7 +57,7 @@ class OpenRun(HistoryModel):
     history: list[Utterance] = []
     is_reset: bool = False  # the store must then know the run already
     marks: dict[str, str] = {}  # of the request, which is compared with any earlier one under its id
-    is_repeated: bool = False  # by a cron schedule, under one id
+    is_repeated: bool = False  # under one id, by a cron schedule or for a thread
     attachments: list[Attachment] = []
 
 

@@ -100,6 +100,14 @@ class SaySignal(Say):
 
     call_id: Annotated[str, StringConstraints(max_length=256)] = ""
     id: Annotated[str, StringConstraints(max_length=256)] = ""  # a message that is sent again with it counts once
+    attempt: Annotated[str, StringConstraints(max_length=256)] = ""  # a new one has the last message answered anew
+
+
+class Thread(Incoming):
+    """Makes a run part of a front end's thread, whose runs follow each other under one workflow id."""
+
+    id: Name  # of the first message
+    attempt: Name
 
 
 class RunRequest(Caller, Say):
@@ -111,6 +119,7 @@ class RunRequest(Caller, Say):
     read_only: bool = False
     undo_on_failure: bool = False
     stream: bool = False
+    thread: Thread | None = None
 
 
 class ToolRequest(Caller):

@@ -1,5 +1,6 @@
 """The stream for a run's own user. It has no tool result, no limit and no approver's name."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -18,14 +19,29 @@ class Update(BaseModel):
     arguments: dict[str, Any] | None = None  # these three are for a confirmation
     digest: str = ""
     preview: str | dict[str, Any] | None = None
+    expires_at: datetime | None = None  # of a confirmation or a question
 
 
 class View(BaseModel):
     """The answer to the query `updates`: how things stand, from which a client works out what is new."""
 
     updates: list[Update] = []
+    run_id: str = ""  # empty until the run has begun
+    # `waiting`: the turn's calls wait. `idle`: no turn is under way, though calls of earlier ones may wait.
+    state: Literal["working", "waiting", "idle"] = "working"
+    turns: int = 0
     streams: bool = False
+    listens: bool = False  # it takes further messages
+    is_reading: bool = False  # a message has arrived, and is not accounted for here yet
+    said: list[str] = []  # the keys of the latest messages' ids, and of the attempts at them
+    thread: dict[str, int] = {}  # for each message of a thread, how many turns had been answered when it came
+    roles: list[str] = []
+    context: str = ""  # its digest
+    status: str = ""  # once the run has ended
     ending: str = ""  # why the run has ended, if it did not complete
+
+    def of_kind(self, *kinds: str) -> list[Update]:
+        return [each for each in self.updates if each.kind in kinds]
 
 
 class Draft(BaseModel):

@@ -72,6 +72,8 @@ WORDINGS = {
     "decision_malformed": Wording("the decision is malformed: {cause}", "这项决定的格式有误：{cause}"),
     "run_gone": Wording("run {id} has ended or does not exist", "运行 {id} 已结束或不存在"),
     "edit_refused": Wording("the edit is refused, as {outcome}: {why}", "修改未被接受：{why}"),
+    "edit_not_possible": Wording("the call cannot be changed in this way", "这次调用不能这样修改"),
+    "not_yours_to_decide": Wording("this call does not wait for your confirmation", "这次调用不在等待您的确认"),
     "approval_withdrawn": Wording(
         "{why}. The approval before it is withdrawn, so the call waits again",
         "{why}。之前的批准已撤回，调用重新等待处理",
@@ -142,7 +144,7 @@ WORDINGS = {
     "write_done": Wording("Your request is done.", "您的请求已完成。"),
     "write_not_done": Wording("Your request was not carried out.", "您的请求未执行。"),
     "write_unknown": Wording("It is not yet known whether your request went through.", "尚不确定您的请求是否已执行。"),
-    "confirm": Wording("Please confirm this.", "请确认。"),
+    "confirm": Wording("Confirm {tool}?", "确认执行 {tool} 吗？"),
     "confirm_repeat": Wording(
         "This has been done before. Please confirm that you want it again.",
         "这项操作已经执行过，请确认是否再执行一次。",

@@ -1,5 +1,7 @@
 """What only Temporal knows about a stored run: whether it was terminated or reset, and its seal."""
 
+from typing import TYPE_CHECKING
+
 from temporalio import activity
 from temporalio.client import (
     Client,
@@ -13,7 +15,9 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from surecall.protocol.payloads import RunReport
-from surecall.store.runs import StoredRun
+
+if TYPE_CHECKING:  # the client needs no database library
+    from surecall.store.runs import StoredRun
 
 
 async def describe(
@@ -41,7 +45,7 @@ async def is_awaited(temporal: Client, info: activity.Info) -> bool:
     )
 
 
-async def is_open(temporal: Client, run: StoredRun) -> bool:
+async def is_open(temporal: Client, run: "StoredRun") -> bool:
     return is_running(await last_execution(temporal, *run.execution))
 
 

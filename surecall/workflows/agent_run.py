@@ -90,6 +90,7 @@ class AgentLoop(BaseRun[Request]):
     async def _end_stopped_turn(self) -> None:
         state = self.state
         noted = await self.scheduler.local(Note(run=state.run, kind=records.TurnStopped.kind), Noted)
+        loop.note_answer_begins(state)
         state.new_messages.append(noted.message_id)
         loop.end_turn(state, reason("turn_stopped").text("zh" if state.chinese else "en"))
 
@@ -119,17 +120,17 @@ class AgentLoop(BaseRun[Request]):
         state, scheduler, conversation = self.state, self.scheduler, self.conversation
         self.phase = "idle" if state.keep_open or state.open_calls else "done"
         if state.open_calls:
-            await scheduler.wait(lambda: conversation.has_news or scheduler.history_is_full, None, "")
+            await scheduler.wait(lambda: conversation.has_news or state.turn or scheduler.history_is_full, None, "")
             return True
         state.idle_until = state.idle_until or scheduler.now() + timedelta(seconds=state.settings.idle_timeout)
         await scheduler.wait(
-            lambda: state.queued or state.results or not state.keep_open or scheduler.history_is_full,
+            lambda: state.queued or state.results or state.turn or not state.keep_open or scheduler.history_is_full,
             state.idle_until,
             "idle",
         )
         await workflow.wait_condition(workflow.all_handlers_finished)  # a message may be on its way to the store
         is_full = state.keep_open and scheduler.history_is_full and scheduler.now() < state.idle_until
-        return bool(state.queued or state.results or scheduler.stopping or is_full)
+        return bool(state.queued or state.results or state.turn or scheduler.stopping or is_full)
 
     async def _ask_model(self, turn: Turn, request: AskModel) -> Ending | None:
         state, self.phase, asked_at = self.state, "thinking", self.scheduler.now()
@@ -206,5 +207,8 @@ class AgentRun(AgentLoop[RunRequest]):
         state.keep_open, state.stream = request.keep_open, request.stream
         state.undo_on_failure = request.undo_on_failure
         state.run.is_conversation |= request.keep_open
-        opened = await self.open_in_store(request.message, history=request.history, attachments=request.attachments)
+        said = {"history": request.history, "attachments": request.attachments}
+        opened = await self.open_in_store(request.message, **said, is_repeated=request.thread is not None)
+        if request.thread:
+            loop.note_message(state, request.thread.id, request.thread.attempt)
         state.queued.append(self._queued(opened.message_id, request, opened.history))

@@ -11,7 +11,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
-from surecall._utils.text import abridged, clip, digest, request_marks
+from surecall._utils.text import abridged, clip, id_key, request_marks
 from surecall.protocol import records
 from surecall.protocol.batches import BatchState
 from surecall.protocol.errors import RUN_FAILED
@@ -55,7 +55,7 @@ from surecall.protocol.signals import (
     SkipTime,
     WriteEnded,
 )
-from surecall.workflows import budget, ui_details
+from surecall.workflows import budget, loop, ui_details
 from surecall.workflows.approvals import Approvals
 from surecall.workflows.batches import undo_batch
 from surecall.workflows.call_execution import CallExecution
@@ -71,7 +71,6 @@ from surecall.workflows.status import status_of
 
 Request = TypeVar("Request", bound=Incoming)
 
-_KEPT_MESSAGE_IDS = 200
 _END_HOOK_RETRIES = RetryPolicy(maximum_attempts=3)
 _ABANDON = workflow.HandlerUnfinishedPolicy.ABANDON  # a handler is left unfinished only if the run never opened
 
@@ -106,6 +105,7 @@ class BaseRun(Generic[Request]):
         self._executions: dict[str, asyncio.Task[None]] = {}  # by call id
         self._decide_signals = itertools.count(1)
         self._refused_ids: set[str] = set()
+        self._first: RunState | None = None  # of the earlier run whose result this one gives
         self.phase: State = "thinking"
 
     async def begin(self, request: Request) -> None:
@@ -149,6 +149,7 @@ class BaseRun(Generic[Request]):
             try:
                 await self._open(request)
             except AlreadyRun as first:
+                self._first = first.state
                 return conclude(first.state, first.ending)
         workflow.set_current_details(ui_details.details(state.request, self.approvals.pending))
         if state.ending is None:
@@ -201,7 +202,7 @@ class BaseRun(Generic[Request]):
         state = self.state
         opening = OpenRun(run=state.run, message=message, kind=self.kind, parent=state.parent, **more)
         opening.is_reset, opening.marks = self.kind != "undo" and self._is_reset, state.marks
-        opening.is_repeated = bool(workflow.info().cron_schedule)
+        opening.is_repeated |= bool(workflow.info().cron_schedule)
         opened = await self.scheduler.local(opening, Opened)
         if opened.first:
             raise AlreadyRun(opened.first)
@@ -340,7 +341,11 @@ class BaseRun(Generic[Request]):
 
     @workflow.query(name=UPDATES_QUERY, description="What the run's own user may see of it")
     def updates(self) -> RawValue:
-        return pack(view_of(self.state, self.approvals.pending))
+        view = view_of(self._first or self.state, self.approvals.pending)
+        view.is_reading, view.listens = bool(self.conversation.arriving), view.listens and self.kind == "agent"
+        if self.state.opened and self.conversation.is_at_rest and not self.approvals.lock.locked():
+            view.state = "waiting" if self.state.step_calls else "idle"
+        return pack(view)
 
     @workflow.query(name=OPEN_CALLS_QUERY, description="The ids of the calls that have yet to end")
     def open_calls(self) -> list[str]:
@@ -433,7 +438,10 @@ class BaseRun(Generic[Request]):
             say = parse(SaySignal, payloads)
         except Malformed as error:
             return f"the message is malformed: {error}"
-        id = say.id and digest(say.id)[:16]
+        id = id_key(say.id)
+        if say.attempt and id in self.state.thread:
+            loop.answer_anew(self.state, say.id, say.attempt, int(self.scheduler.now().timestamp()))
+            return None
         if id in self.state.said or (
             id in self._refused_ids and not self.scheduler.changes.apply("refusals-use-no-id")
         ):
@@ -446,5 +454,5 @@ class BaseRun(Generic[Request]):
         if id and refusal:
             self._refused_ids.add(id)
         elif id:
-            self.state.said = [*self.state.said, id][-_KEPT_MESSAGE_IDS:]
+            loop.note_message(self.state, say.id, say.attempt)
         return refusal

@@ -43,6 +43,15 @@ class Conversation:
         left = [each for each in self._state.step_calls if not each.settled]
         return bool(left) and all(map(self._waits, left))
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether nothing will happen until a person, a webhook or a timer moves the run on."""
+        state, children = self._state, self._scheduler.children.values()
+        if self.has_news or state.queued or (state.turn and not self.step_waits):
+            return False
+        is_starting = any(child.is_held for child in children)
+        return not is_starting and all(self._waits(each) for each in state.open_calls if not each.settled)
+
     def _waits(self, each: OpenCall) -> bool:
         state, tries = each.progress.state, each.progress.tries
         if child := self._scheduler.child_of(each.call.id):

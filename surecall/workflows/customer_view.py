@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from surecall._utils.text import digest
 from surecall.protocol.payloads import Pending
 from surecall.protocol.reasons import Language, reason
 from surecall.protocol.updates import Update, View, WriteState
@@ -38,9 +39,21 @@ def view_of(state: RunState, pending: Sequence[Pending]) -> View:
         if now
     ]
     first = state.turns - len(state.answers) + 1
-    answers = [Update(kind="answer", turn=turn, text=text) for turn, text in enumerate(state.answers, first)]
+    answers = [Update(kind="answer", turn=turn, text=text) for turn, text in enumerate(state.answers, first) if text]
     ending = reason("run_cut_short").text(language) if state.ending and state.ending.status != "completed" else ""
-    return View(updates=[*writes, *answers, *asked], streams=state.stream, ending=ending)
+    return View(
+        updates=[*writes, *answers, *asked],
+        run_id=state.run.id if state.opened else "",
+        turns=state.turns,
+        streams=state.stream,
+        listens=state.keep_open and not state.ending,
+        said=state.said,
+        thread=state.thread,
+        roles=state.run.roles,
+        context=digest(state.run.context),
+        status=state.ending.status if state.ending else "",
+        ending=ending,
+    )
 
 
 def _is_approved(each: OpenCall) -> bool:
@@ -48,11 +61,13 @@ def _is_approved(each: OpenCall) -> bool:
 
 
 def _asked(item: Pending, language: Language) -> Update | None:
+    shown = item.model_dump(include={"call_id", "tool", "digest", "expires_at"})
     if item.kind == "question":
-        return Update(kind="question", call_id=item.call_id, text=item.question)
+        return Update(kind="question", text=item.question, **shown)
     needs_user = item.confirmer or not item.approvers
     if item.kind != "approval" or not needs_user:
         return None
-    shown = item.model_dump(include={"call_id", "tool", "arguments", "digest"})
-    text = reason("confirm_repeat" if item.earlier else "confirm").text(language)
-    return Update(kind="confirmation", text=text, preview=None if item.approvers else item.preview, **shown)
+    text = reason("confirm_repeat" if item.earlier else "confirm", tool=item.tool).text(language)
+    has_approvers = item.approvers or any(each.approvers for each in item.requirements)  # the preview is for them
+    preview = None if has_approvers else item.preview
+    return Update(kind="confirmation", text=text, arguments=item.arguments, preview=preview, **shown)

@@ -16,3 +16,4 @@ class AlreadyRun(Exception):
         if first.batch:
             take_report(state, first.batch)
         self.ending = Ending.model_validate({"status": first.status, "reason": first.reason})
+        state.opened, state.ending, state.turns, state.answers = True, self.ending, 1, [first.answer]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from surecall._utils.text import id_key
 from surecall.protocol.messages import (
     REFUSED_ANSWERS,
     UNUSABLE_REPLIES,
@@ -16,6 +17,27 @@ from surecall.workflows import budget
 from surecall.workflows.state import Ending, OpenCall, Queued, RunState, Turn
 
 _KEPT_ANSWERS, _KEPT_CHARS = 20, 50_000
+_KEPT_IDS = 400
+
+
+def note_message(state: RunState, id: str, attempt: str) -> None:
+    new = [key for key in (id_key(id), id_key(attempt)) if key and key not in state.said]
+    if attempt and id_key(id) in new:
+        state.thread = dict([*state.thread.items(), (id_key(id), state.turns)][-_KEPT_IDS // 2 :])
+    state.said = [*state.said, *new][-_KEPT_IDS:]
+
+
+def note_answer_begins(state: RunState) -> None:
+    state.before_answer = (state.last_step, [*state.new_messages]) if state.thread else None
+
+
+def answer_anew(state: RunState, id: str, attempt: str, at: int) -> None:
+    """Takes back only the last answer. The model still sees the turn's results, so it has no write to repeat."""
+    is_asked = id_key(attempt) not in state.said and [id_key(id)] == [*state.thread][-1:]
+    note_message(state, id, attempt)
+    if is_asked and state.before_answer and state.keep_open and not (state.turn or state.queued or state.ending):
+        (state.last_step, state.new_messages), state.answers[-1] = state.before_answer, ""
+        begin_follow_up(state, [], at)
 
 
 def begin_turn(state: RunState, message: Queued, before: Sequence[str] = ()) -> Turn:
@@ -97,6 +119,7 @@ def take_reply(state: RunState, turn: Turn, reply: Answered | Proposed | Unusabl
         if turn.unusable < UNUSABLE_REPLIES:
             return None
         return fall_back(state, turn, f"{turn.unusable} replies in a row could not be used ({reply.problem})")
+    note_answer_begins(state)
     state.last_step, state.new_messages, turn.unusable, turn.correction, turn.outage = reply.last_step, [], 0, "", None
     if isinstance(reply, Answered):
         state.seal, state.offered = reply.seal, turn.offered or []

@@ -208,7 +208,9 @@ class RunState(HistoryModel):
     withdrawn: list[str] = []  # the ids of the latest calls that the user took back
     announcements: int = 0  # how many updates have been sent to the parent
     skipped: timedelta = timedelta(0)  # the time that a test has skipped
-    said: list[str] = []  # digests of the latest messages' ids
+    said: list[str] = []  # digests of the latest messages' ids, and of the attempts at them
+    thread: dict[str, int] = {}  # for each of a thread's latest messages, the number of `turns` when it came
+    before_answer: tuple[str, list[str]] | None = None  # a thread's `last_step` and `new_messages`, to answer anew
     session: SessionState = Field(default_factory=SessionState)
     undo_on_failure: bool = False
     undoing: bool = False

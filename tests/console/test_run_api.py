@@ -151,4 +151,4 @@ async def test_the_official_client_holds_a_conversation(shop, serve, console, to
     said = [each["content"] for each in seen["messages"] if each["role"] != "tool" and each.get("content")]
     assert said == ["Close my account", "It is closed.", "Thanks", "You are welcome."]
     assert [json.loads(each["content"])["outcome"] for each in seen["messages"] if each["role"] == "tool"] == ["ok"] * 2
-    assert [each.text for each in agent.model.requests[-1].messages] == said[:3]
+    assert [each.text for each in agent.model.requests[-1].messages][-2:] == said[1:3]

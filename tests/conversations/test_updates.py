@@ -55,7 +55,7 @@ async def test_the_user_is_asked_their_own_questions_and_confirmations_in_their_
             await run.decide(update.call_id, "approve", by="ann", digest=update.digest)
     assert [each for each in kinds if each[1] != "您的请求已获批准。"] == [
         ("question", "哪个？"),
-        ("confirmation", "请确认。"),
+        ("confirmation", "确认执行 delete 吗？"),
         ("write", "您的请求已完成。"),
         ("text", "好了。"),
         ("answer", "好了。"),

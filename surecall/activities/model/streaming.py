@@ -26,13 +26,19 @@ class ChunkWriter:
         self._store, self._run_id, self._attempt = store, run_id, new_id("d")
         self._text, self._flushed = "", 0.0
         self._sent: list[str] = []
+        self._lock = asyncio.Lock()
+        self._later: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Callable[[str], Awaitable[None]]:
         return self._add
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            await self._flush()
+        try:
+            if kind is None:
+                await self._flush()
+        finally:
+            if self._later:
+                self._later.cancel()
 
     async def end_with(self, whole: str) -> None:
         """Sends what followers lack of the answer. If they got other text, a new attempt replaces that."""
@@ -45,14 +51,24 @@ class ChunkWriter:
         self._text += text
         if time.monotonic() - self._flushed >= _EVERY_SECONDS:
             await self._flush()
+        elif self._later is None:
+            self._later = asyncio.create_task(self._flush_later())
+
+    async def _flush_later(self) -> None:
+        """The model may pause, and its last words must not wait for the next."""
+        while self._text:
+            await asyncio.sleep(_EVERY_SECONDS)
+            await self._flush()
+        self._later = None
 
     async def _flush(self) -> None:
-        text, self._text = self._text, ""
-        if text:
-            await self._store.write(stream_chunks.add, self._run_id, self._attempt, text)
-            self._sent.append(text)
-            await self._beat()
-        self._flushed = time.monotonic()
+        async with self._lock:
+            if text := self._text:
+                await self._store.write(stream_chunks.add, self._run_id, self._attempt, text)
+                self._text = self._text[len(text) :]
+                self._sent.append(text)
+                await self._beat()
+            self._flushed = time.monotonic()
 
     async def _beat(self) -> None:
         """`activity.heartbeat` would send at most one a second."""
