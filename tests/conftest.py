@@ -2,7 +2,9 @@ import asyncio
 import contextlib
 import gc
 import os
+import shutil
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import temporalio.client
@@ -11,6 +13,7 @@ from surecall import Client, Worker
 from surecall.local import temporal as dev_server
 from surecall.local.temporal import DevServer
 from surecall.store.database import Store
+from surecall.testing.serving import make_empty_store
 from tests.postgres import Postgres
 
 
@@ -35,6 +38,24 @@ def isolated(tmp_path_factory):
         patch.setattr(dev_server, "DYNAMIC_CONFIG", (*dev_server.DYNAMIC_CONFIG, *partitions))
         patch.setenv("GOGC", "400")
         yield
+
+
+@pytest.fixture(scope="session")
+async def empty_store(tmp_path_factory, isolated):
+    await make_empty_store(file := tmp_path_factory.mktemp("empty") / "surecall.db")
+    return file
+
+
+@pytest.fixture(autouse=True)
+def new_stores_are_copies(empty_store, monkeypatch):
+    """The migrations take a quarter of a second. The tests of the store itself override this, and run them."""
+
+    async def open_store(store, original=Store.open):
+        if store.is_absent and (file := Path(store._url.database)).parent.is_dir():
+            shutil.copy(empty_store, file)
+        await original(store)
+
+    monkeypatch.setattr(Store, "open", open_store)
 
 
 @pytest.fixture(scope="session")

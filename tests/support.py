@@ -8,29 +8,19 @@ import uuid
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest, ResetWorkflowExecutionRequest
-from temporalio.client import Client as Temporal
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from surecall import Agent
 from surecall.contract import DecisionReply
 from surecall.models import ToolMessage
 from surecall.testing import ScriptedModel
+from surecall.testing.serving import in_a_new_namespace as in_a_new_namespace
 
 on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
 
 
 def unique(prefix="test"):
     return f"{prefix}-{uuid.uuid4().hex[:10]}"
-
-
-async def in_a_new_namespace(address):
-    """For an agent whose name is fixed. In one namespace, its runs would all have to be in one store."""
-    temporal = await Temporal.connect(address, namespace=unique())
-    request = RegisterNamespaceRequest(
-        namespace=temporal.namespace, workflow_execution_retention_period={"seconds": 86400}
-    )
-    await temporal.workflow_service.register_namespace(request)
-    return temporal
 
 
 def scripted(tools, *turns, **options):

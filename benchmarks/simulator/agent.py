@@ -162,8 +162,8 @@ async def by_amount_strictly(amount: int):
 
 def next_release():
     """Every refund needs finance, and `ship` has another name."""
-    stricter = tool(refund.function, **_REFUND | {"approval": by_amount_strictly})
-    renamed = tool(ship.function, **_SHIP, name="dispatch", was=["ship"])
+    stricter = tool(**_REFUND | {"approval": by_amount_strictly})(refund._function)
+    renamed = tool(**_SHIP, name="dispatch", was=["ship"])(ship._function)
     tools = [stricter, voucher, charge, renamed, payout, credit]
     return _shop(tools)
 

@@ -16,7 +16,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from surecall._utils.settings import Settings
-from surecall.activities.built_ins import built_in_tools
+from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.context import CallContext
 from surecall.activities.deployment import Deployment
 from surecall.activities.ended_calls import EndedCalls
@@ -72,7 +72,6 @@ class Runtime:
         self.deps: Any = None
         self.skips_time = False
         self.tools: dict[str, AnyTool] = {}
-        self.built_ins = built_in_tools(store, self._find_tools)
         self.models: list[Model] = []
         self.router: CompiledRouter | None = None
         self.windows = Windows(store)
@@ -163,7 +162,7 @@ class Runtime:
     @property
     def tool_names(self) -> set[str]:
         own = {*self.tools, *self._undo_tools}
-        return {*own, *self.built_ins, *(f"{name}_many" for name in own)}  # with the calls that stand for batches
+        return {*own, *BUILT_INS, *(f"{name}_many" for name in own)}  # with the calls that stand for batches
 
     @property
     def settings(self) -> RunSettings:
@@ -194,7 +193,7 @@ class Runtime:
 
     def find(self, name: str, *, undo: bool = False) -> AnyTool | None:
         """A tool is also found by a name that it has in another release."""
-        if found := self._undo_tools.get(name) if undo else self.tools.get(name) or self.built_ins.get(name):
+        if found := self._undo_tools.get(name) if undo else self.tools.get(name) or BUILT_INS.get(name):
             return found
         own = self.deployment.lineage.resolve(name.removesuffix(".undo") if undo else name, self.tools) or ""
         return self._undo_tools.get(f"{own}.undo") if undo else self.tools.get(own)
@@ -261,6 +260,8 @@ class Runtime:
             context=copy.deepcopy(run.context),
             deps=next((each for each in lineage if each.agent.lifespan), self).deps,
             run=run,
+            store=self.store,
+            find_tools=functools.partial(self._find_tools, run),
         )
 
     async def commit(self, run: RunRef, transaction: Callable[[Connection], T]) -> T:

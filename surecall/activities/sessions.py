@@ -5,6 +5,7 @@ from typing import Any
 from temporalio import activity
 
 from surecall._utils.text import dumps
+from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import local_call_id, plan
 from surecall.activities.runtime import Runtime, once
@@ -53,7 +54,7 @@ async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Rep
 async def list_tools(runtime: Runtime, request: ListTools) -> ToolPage:
     await runtime.require_current(request.run)
     names, page, size = runtime.permitted(request.run), ToolPage(tools=[]), 0
-    tools = [*map(runtime.tools.__getitem__, names), runtime.built_ins["read_result"]]
+    tools = [*map(runtime.tools.__getitem__, names), BUILT_INS["read_result"]]
     for place, tool in enumerate(tools[request.offset :], request.offset):
         if size > _PAGE_BYTES:
             page.next_offset = place

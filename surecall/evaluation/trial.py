@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
 from surecall.activities import bookkeeping
+from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.results import record_result
 from surecall.activities.dispatch import call_tool
 from surecall.activities.model.asking import ask_model
@@ -99,7 +100,7 @@ class Trial:
     async def _settle(self, calls: list[OpenCall], played: TurnResult) -> None:
         for each in calls:
             call = each.call
-            if call.tool in self._runtime.built_ins:
+            if call.tool in BUILT_INS:
                 request = RunCall(call=call, run=self._run)  # of a read with no rate limit, so it settles
                 settled = call.settled or cast(Settled, await self._activity(call_tool, request))
             else:

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, Insert, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Dialect, Engine, Insert, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from sqlalchemy.util import LRUCache
 
 from surecall._utils.extras import needs_extra
 from surecall._utils.settings import Settings
@@ -303,8 +304,27 @@ def _parse(setting: str) -> URL:
     return url.set(drivername="sqlite", database=str(Path(url.database or "").expanduser().resolve()))
 
 
+class _Compiled(LRUCache[Any, Any]):
+    """Statements as compiled for SQLite. SQLAlchemy would compile them again for each store that a process opens."""
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(_of_any_engine(key), default)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(_of_any_engine(key), value)
+
+
+def _of_any_engine(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([part for part in key if not isinstance(part, Dialect)])
+
+
+_COMPILED = _Compiled(1000)
+
+
 def _sqlite_engine(url: URL) -> Engine:
-    engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 2}, hide_parameters=True)
+    options = {"isolation_level": None, "timeout": 2}
+    shared = {"compiled_cache": _COMPILED}
+    engine = create_engine(url, connect_args=options, execution_options=shared, hide_parameters=True)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

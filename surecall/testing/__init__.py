@@ -7,67 +7,35 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from pydantic_core import to_jsonable_python
 from temporalio.client import Client as Temporal
-from temporalio.service import RPCError
 
 from surecall.agent import Agent
-from surecall.client import Client, Run
+from surecall.client import Run
 from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Model, ModelError, ModelRequest, Reply, ToolCall
-from surecall.protocol.option_checks import Duration, seconds
-from surecall.protocol.packing import pack
 from surecall.protocol.payloads import Pending, Verdict
-from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
-from surecall.store import runs
-from surecall.store.database import Store
-from surecall.worker import Worker
+from surecall.testing.serving import TestClient, serve_on
 
 __all__ = ["ScriptedModel", "TestClient", "approve", "call", "reject", "serve"]
 
 Turn: TypeAlias = "str | ToolCall | Sequence[ToolCall] | Reply | ModelError | Callable[[ModelRequest], Turn]"
 
-_MOST_OPEN_RUNS = 1000
 _LOOKS_PAST_OTHER_WAITS = 100
-
-
-class TestClient(Client):
-    """What `serve` yields."""
-
-    __test__ = False  # for pytest
-
-    def __init__(self, temporal: Temporal, agent: str, store: Store) -> None:
-        super().__init__(temporal, agent)
-        self._store, self._database_url = store, store.location
-
-    async def skip_time(self, duration: Duration) -> None:
-        """Moves on the clocks of the open runs and of the store, which keys and limits go by."""
-        skipped = timedelta(seconds=seconds("duration", duration))
-        self._store.skip_time(skipped.total_seconds())
-        for run in await self._store.read(runs.unfinished, _MOST_OPEN_RUNS):
-            with contextlib.suppress(RPCError):  # it has ended meanwhile
-                await self._temporal.get_workflow_handle(run.execution[0]).signal(
-                    SKIP_TIME_SIGNAL, pack(SkipTime(duration=skipped))
-                )
-
-
-class _TestWorker(Worker):
-    _skips_time = True
 
 
 @contextlib.asynccontextmanager
 async def serve(agent: Agent) -> AsyncIterator[TestClient]:
     """Serves an agent on a temporary Temporal dev server and store, which are removed afterwards."""
     with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
-        url = f"sqlite:///{folder}/surecall.db"
-        async with DevServer(Path(folder), ui=False) as server:
-            temporal = await Temporal.connect(server.address)
-            async with _TestWorker(temporal, agent, database_url=url), Store(url) as store:
-                yield TestClient(temporal, agent.name, store)
+        async with (
+            DevServer(Path(folder), ui=False) as server,
+            serve_on(await Temporal.connect(server.address), agent) as client,
+        ):
+            yield client
 
 
 async def approve(run: Run, *, by: str = "", arguments: Mapping[str, Any] | None = None) -> Pending:

@@ -12,7 +12,7 @@ from surecall.gateway.server import Caller
 from surecall.protocol.packing import pack
 from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
 from surecall.store import accounts
-from surecall.testing import _TestWorker
+from surecall.testing.serving import _TestWorker
 from tests.batches.bank import FINANCE, Bank, items
 from tests.gateway.serving import call_id, connected, outcome, text
 from tests.support import eventually, on_both_databases, unique, waiting

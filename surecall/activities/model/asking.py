@@ -12,6 +12,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import abridged, clip, encodable
+from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import plan
 from surecall.activities.calls.report import with_writes
@@ -145,16 +146,16 @@ class _Step:
         runtime, choice, agent = self._runtime, self._request.tool_choice, self._runtime.agent
         tools = [runtime.tools[name].schema for name in self._own_tools]
         if self._request.offered is not None and usual_tools(agent) > 1:
-            tools.insert(0, runtime.built_ins["search_tools"].schema)
+            tools.insert(0, BUILT_INS["search_tools"].schema)
         # From the first step where that can be foreseen, since a new tool costs the prompt's cached start.
         if (
             self._request.may_wait
             and (runtime.has_waits or self._window.has_waited)
             and WITHDRAW_TOOL not in runtime.tools
         ):
-            tools.insert(0, runtime.built_ins[WITHDRAW_TOOL].schema)
+            tools.insert(0, BUILT_INS[WITHDRAW_TOOL].schema)
         if self._window.has_handles:
-            tools.append(runtime.built_ins["read_result"].schema)
+            tools.append(BUILT_INS["read_result"].schema)
         forced = None if choice in ("auto", "none", "required") else [*runtime.own_names([choice]), choice][0]
         if forced is not None:
             if forced not in runtime.permitted(self._run):

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 
 from surecall._utils.text import digest
+from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.ended_calls import StoredCall
 from surecall.activities.runtime import Runtime
@@ -26,7 +27,7 @@ async def ask_policies(candidate: Candidate) -> None:
         raise Refusal("unavailable", f"This worker does not have the policy of the agent {missing[0]}.")
     call.policies = list(policies) if call.delegate else []
     is_fresh_read = candidate.stage == "last_check" and not (call.writes or call.rule)
-    if not policies or is_fresh_read or call.tool in runtime.built_ins:
+    if not policies or is_fresh_read or call.tool in BUILT_INS:
         return
     ended = [each for each in await runtime.ended_calls.of_family(run.root_id) if each.at < candidate.made_at]
     earlier, after_untrusted = (
@@ -53,7 +54,7 @@ def _by_its_name_now(runtime: Runtime, ended: StoredCall) -> EndedCall:
 def _is_untrusted(runtime: Runtime, ended: StoredCall) -> bool:
     """Whether a call returned untrusted text. An error's text counts too, since it comes from the same source."""
     owner, name = runtime.family.get(ended.agent, runtime), ended.call.tool
-    if name in owner.built_ins or (ended.call.outcome in _NEVER_RAN and not ended.has_returned):
+    if name in BUILT_INS or (ended.call.outcome in _NEVER_RAN and not ended.has_returned):
         return False
     tool = owner.find(name, undo=name.endswith(".undo"))
     return tool is None or not (ended.is_trusted if tool.policy.trusted_fields else tool.policy.trusted)
