@@ -1,4 +1,7 @@
-"""One run of thousands of calls, and results of many megabytes: python -m benchmarks.long_runs [calls] [results]"""
+"""One run of thousands of calls, and results of many megabytes: python -m benchmarks.long_runs [SECTION]...
+
+The sections are calls, results and yielded.
+"""
 
 import asyncio
 import re
@@ -12,8 +15,9 @@ from typing import NamedTuple
 
 from benchmarks.contenders.shared import PAGE_BYTES
 from benchmarks.contenders.with_big_results import order_rows
-from benchmarks.lab import SURECALL, Contender, History, Lab, Worker, cpu_seconds, history, open_lab
+from benchmarks.lab import SURECALL, Contender, History, Lab, Worker, WrongAnswer, cpu_seconds, history, open_lab
 from benchmarks.report import Row, machine, verdicts
+from surecall import RunResult
 from surecall._utils.text import size as json_size
 
 CALLS = 2000
@@ -141,8 +145,45 @@ async def results(lab: Lab) -> list[Row]:
     return rows
 
 
+async def in_a_new_worker(lab: Lab, script: str, size: int) -> tuple[RunResult, float, float, float]:
+    """A run's result, its seconds, the MB that it added, and the seconds of the slowest small run beside it."""
+    worker, marks = await lab.worker(EXPORTER), lab.folder / "marks"
+    await worker.timed(f"add_up 1000 {marks}", "2 calls")
+    resting, began, beside = worker.megabytes(), time.perf_counter(), [0.0]
+    handle = await worker.start(f"{script} {size} {marks}")
+    big = asyncio.ensure_future(watched(worker, worker.answer(handle, LONG_RUN_SECONDS), pause=0.005))
+    while not big.done():
+        beside.append(await worker.timed(f"export_text 10 {marks}", "1 calls"))
+        await asyncio.wait([big], timeout=0.2)
+    samples = big.result()[1]
+    result = await worker.client.run(handle.id).wait()
+    worker.process.kill()
+    return result, time.perf_counter() - began, max(each.megabytes for each in samples) - resting, max(beside)
+
+
+async def yielded(lab: Lab) -> list[Row]:
+    """Rows that are yielded and then added up by the model, beside the same rows as a list."""
+    found, added = [], {}
+    for script, size in [("export_rows", 1_000_000), ("add_up", 100_000), ("add_up", 1_000_000), ("add_up", 2_000_000)]:
+        result, _, added[script, size], _ = await in_a_new_worker(lab, script, size)
+        cents = sum(number % 997 for number in range(size))
+        if script == "add_up" and result.answer != f"2 calls, {cents} cents":
+            raise WrongAnswer(result.answer)
+    listed, few, million, many = added.values()
+    found.append(growth("1,000,000 rows: memory added, returned and then yielded", 0.2, listed, million, "MB"))
+    found.append(growth("Memory added by 100,000 and by 2,000,000 yielded rows", 2, few, many, "MB"))
+    for script, how in (("export_rows", "returned"), ("yield_rows", "yielded")):
+        result, seconds, megabytes, slowest = await in_a_new_worker(lab, script, 4_000_000)
+        measured = f"{seconds:.1f} s, {megabytes:,.0f} MB added, {slowest:.2f} s for the slowest run beside it"
+        is_refused = result.calls[0].outcome == "invalid_result"
+        found.append(
+            Row(f"4,000,000 rows, {how}", "Refused; no run beside it takes 2 s", measured, is_refused and slowest < 2)
+        )
+    return found
+
+
 async def main(names: list[str]) -> None:
-    sections = {each.__name__: each for each in (calls, results)}
+    sections = {each.__name__: each for each in (calls, results, yielded)}
     if not sections.keys() >= set(names):
         sys.exit(__doc__)
     print(f"On {machine()}:")

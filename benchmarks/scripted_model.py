@@ -6,6 +6,7 @@ so a runtime that skips work gives a wrong answer.
 
 import asyncio
 import json
+import re
 import sys
 import uuid
 from typing import Any
@@ -41,8 +42,15 @@ def next_turn(messages: list[Json]) -> list[Call] | str:
             steps = {0: [(tool, {"order_id": order})]}
         case ["pay", "into", path]:
             steps = {0: [("pay", {"path": path})]}
-        case ["export_text" | "export_rows" as tool, size, path]:
+        case ["export_text" | "export_rows" | "yield_rows" as tool, size, path]:
             steps = {0: [(tool, {"size": int(size), "path": path})]}
+        case ["add_up", size, path]:
+            steps = {0: [("yield_rows", {"size": int(size), "path": path})]}
+            if done == 1:
+                handle = re.findall(r'handle="(\w+)"', results[0])[0]
+                steps[1] = [("read_result", {"handle": handle, "aggregate": "sum", "field": "cents"})]
+            elif done:
+                return f"2 calls, {json.loads(results[1])['sum']} cents"
         case ["read", pages]:
             if results:  # old steps may have left the context, so the last call says how far it is
                 done = json.loads(messages[-2]["tool_calls"][0]["function"]["arguments"])["number"]

@@ -1,5 +1,6 @@
 """Surecall with tools whose results no model could read."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -25,10 +26,21 @@ def export_rows(size: int, path: str) -> list[dict[str, int | str]]:
     return rows
 
 
+@tool(effect="read", timeout=300)
+def yield_rows(size: int, path: str) -> Iterator[dict[str, int | str]]:
+    """Export the orders."""
+    leave_mark(path)
+    yield from each_order(size)
+
+
+def each_order(size: int) -> Iterator[dict[str, int | str]]:
+    return ({"id": number, "region": "NESW"[number % 4], "cents": number % 997} for number in range(size))
+
+
 def order_rows(size: int) -> list[dict[str, int | str]]:
-    return [{"id": number, "region": "NESW"[number % 4], "cents": number % 997} for number in range(size)]
+    return list(each_order(size))
 
 
 async def worker(address: str, queue: str) -> Worker:
-    agent = Agent(name=queue, model=f"openai:{MODEL}", tools=[export_text, export_rows])
+    agent = Agent(name=queue, model=f"openai:{MODEL}", tools=[export_text, export_rows, yield_rows])
     return Worker(await Client.connect(address), agent)

@@ -24,6 +24,7 @@ from surecall.guards.secrets import scrub
 from surecall.protocol import records
 from surecall.protocol.calls import ANSWER_NOTE, Call, CallResult, Settled
 from surecall.protocol.errors import SurecallError
+from surecall.protocol.limits import OUTPUT_PAGE_BYTES
 from surecall.protocol.messages import (
     Arrival,
     CheckDirect,
@@ -45,13 +46,12 @@ from surecall.protocol.payloads import Attachment, Decision, DecisionReply, Outp
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
-from surecall.store import deferrals, earlier_runs, journal, ledger, pending, runs, transcript
+from surecall.store import deferrals, earlier_runs, journal, ledger, pending, result_parts, runs, transcript
 from surecall.store.arguments import load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.parameters import ItemsParameters
 
-_PAGE_BYTES = 250_000
 _STOPPED = "[The user stopped you here. Do not go on with that unless they ask again.]"
 
 
@@ -286,8 +286,11 @@ async def find_arrival(runtime: Runtime, request: FindArrival) -> Arrival:
 
 
 async def read_output(runtime: Runtime, request: OutputRequest) -> OutputPage:
-    page = await runtime.store.read(transcript.output_page, request, _PAGE_BYTES)
+    page = await runtime.store.read(result_parts.output_page, request, OUTPUT_PAGE_BYTES + 4)
     if page is None:
         raise SurecallError(f"run {request.run_id} has no output {request.handle} in {runtime.store.location}")
-    text = page.decode(errors="ignore")  # a character that the page cuts in two begins the next one
-    return OutputPage(text=text, next_offset=request.offset + len(text.encode()) if len(page) == _PAGE_BYTES else None)
+    end = OUTPUT_PAGE_BYTES
+    while end < len(page) and page[end] & 0xC0 == 0x80:  # a character belongs to the page in which it begins
+        end += 1
+    following = request.offset + OUTPUT_PAGE_BYTES if end < len(page) else None
+    return OutputPage(text=page[:end].decode(errors="ignore"), next_offset=following)

@@ -11,10 +11,9 @@ from surecall.guards.grounding.trust import Trust
 from surecall.protocol.calls import WITHDRAW_TOOL
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import ToolError
-from surecall.store import transcript
-from surecall.tools import stored_results
+from surecall.store import result_parts, transcript
 from surecall.tools.declaration import AnyTool, tool
-from surecall.tools.stored_results import Aggregate
+from surecall.tools.stored_results import Aggregate, Reading
 
 
 @tool(effect="read", timeout=120, max_chars=14_000)
@@ -41,21 +40,18 @@ async def read_result(
         field: The field to aggregate, or the only one to return. `a.b` names a nested field.
         group_by: Aggregate for each value of this field.
     """
-    found = await cast(CallContext, ctx).store.read(transcript.load_result, ctx.run_id, handle)
-    if found is None:
+    store = cast(CallContext, ctx).store
+    if (source := await store.read(transcript.load_result, ctx.run_id, handle)) is None:
         raise ToolError(f"This run has no result with the handle {handle}.")
-    source, text = found
-    data = await asyncio.to_thread(
-        stored_results.read,
-        text,
-        offset=offset,
-        limit=limit,
-        search=search,
-        where=where,
-        aggregate=aggregate,
-        field=field,
-        group_by=group_by,
-    )
+    reading = Reading(offset, limit, search, where, aggregate, field, group_by)
+    parts = await store.read(result_parts.sizes, ctx.run_id, handle)
+    if len(parts) > 1 and source.text.startswith("["):
+        for id in parts:
+            await asyncio.to_thread(reading.add_part, await store.read(result_parts.load, id))
+    else:
+        whole = await store.read(result_parts.whole, ctx.run_id, handle)
+        await asyncio.to_thread(lambda: reading.add_whole(source.text if whole is None else whole.decode()))
+    data = await asyncio.to_thread(reading.result)
     following = data.pop("next_offset", None)  # the model chooses this number, so it must ground nothing
     note = "" if following is None else f"[There are more: go on with offset={following}.]"
     trust = Trust.load(source.arguments)

@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import functools
-import json
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import temporalio.client
 from pydantic_core import to_jsonable_python
@@ -17,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from surecall.admin.deciding import deliver, deliver_to_write
 from surecall.admin.requests import first_request
+from surecall.client.output import whole_output
 from surecall.client.requests import payload
 from surecall.client.updates import Changes, draft_in, is_thinking
 from surecall.codec.connection import with_codec
@@ -26,7 +26,6 @@ from surecall.protocol.payloads import (
     BatchItem,
     Decision,
     DecisionReply,
-    OutputRequest,
     Pending,
     RunReport,
     RunResult,
@@ -103,24 +102,14 @@ class Run:
             async with self._checked():
                 result = RunResult.model_validate(await self._handle.result())
                 if result.output_handle:
-                    result.output = await self._whole_output(result)
+                    queue = (await self._handle.describe()).task_queue
+                    result.output = await whole_output(self._temporal, queue, result)
                 return result
         except temporalio.client.WorkflowFailureError as error:
             cause = error.cause
             details = cause.details if isinstance(cause, ApplicationError) else ()
             report = RunReport.model_validate(details[0]) if details else None
             raise RunFailed(f"run {self.id} failed: {getattr(cause, 'message', cause)}", report) from None
-
-    async def _whole_output(self, result: RunResult) -> Any:
-        queue, pages, offset = (await self._handle.describe()).task_queue, [], cast(int | None, 0)
-        while offset is not None:
-            request = payload(OutputRequest, run_id=result.run_id, handle=result.output_handle, offset=offset)
-            page = await self._temporal.execute_workflow(
-                "ReadOutput", request, id=f"output-{uuid.uuid4().hex}", task_queue=queue
-            )
-            pages.append(page["text"])
-            offset = page["next_offset"]
-        return json.loads("".join(pages))
 
     async def status(self) -> Status:
         async with self._checked():

@@ -20,7 +20,7 @@ from surecall.console.access import SignedIn, Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
 from surecall.console.events import Translator
 from surecall.protocol.payloads import RunReport, RunRequest, RunStatus
-from surecall.store import audit, earlier_runs, executions, inbox, runs, transcript
+from surecall.store import audit, earlier_runs, executions, inbox, result_parts, runs
 from surecall.store.audit import Record
 from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
@@ -181,5 +181,5 @@ class Conversation(web.Conversation):
 def _from_store(connection: Connection, run: StoredRun) -> Ending:
     first = AlreadyRun(result_of(connection, run))
     state, ended = first.state, for_hooks(first.state, first.ending, run.workflow_id, run.agent)
-    whole = state.output_handle and transcript.load_artifact(connection, run.id, state.output_handle)
+    whole = state.output_handle and result_parts.whole(connection, run.id, state.output_handle)
     return Ending(**dict(ended), output=json.loads(whole) if whole else state.output)

@@ -13,7 +13,7 @@ from surecall.console.access import SignedIn, Visit
 from surecall.console.deciding import PathId
 from surecall.console.rendering import render
 from surecall.console.run_pages import readable
-from surecall.store import audit, journal, transcript
+from surecall.store import audit, journal, result_parts
 from surecall.store.runs import StoredRun
 from surecall.tools.shaping import main_list
 from surecall.web.errors import NOT_FOUND
@@ -50,7 +50,7 @@ async def whole_result(
     def load(connection: Connection) -> tuple[str, str] | None:
         """Only what the audit names, since nothing else is under the seal."""
         returned = (each for each in audit.records(connection, run.id) if each.data.get("handle") == handle)
-        record, body = next(returned, None), transcript.load_artifact(connection, run.id, handle)
+        record, body = next(returned, None), result_parts.whole(connection, run.id, handle)
         if record is None or body is None:
             return None
         if record.data.get("whole_digest") not in (None, journal.digest_of(body)):

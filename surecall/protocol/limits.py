@@ -14,6 +14,7 @@ MAX_BATCH_ITEMS = 100_000
 MAX_BATCH_BYTES = 30_000_000  # they pass through one history, which Temporal ends at 50 MB
 MAX_PROPOSED_ITEMS = 1000  # of a batch that a model proposes
 MAX_RESULT_BYTES = 100 * 1024 * 1024
+PART_BYTES = 1024 * 1024  # a long list is stored in parts of at least this size, but for the last
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 HOOK_SECONDS = 10  # for each validator or hook that checks a call
 MAX_HOOKS = 24  # validators and hooks for one call
@@ -26,6 +27,8 @@ INLINE_REPLY_BYTES = 100_000  # of all the calls of one reply
 INLINE_RECORD_BYTES = 240_000  # of a run's list of calls
 INLINE_ANSWER_BYTES = 100_000
 INLINE_WRITE_BYTES = 200_000  # of a run's list of writes; past half of it, they are listed without arguments
+OUTPUT_PAGE_BYTES = 250_000  # of a large output, which is escaped once more
+MAX_OUTPUT_PAGES = 60  # in one history, which Temporal ends at 50 MB
 MAX_FAILED_WRITES = 400  # each stays listed in the result, so a run ends at this many
 
 

@@ -14,6 +14,7 @@ from surecall.protocol.limits import (
     MAX_BATCH_ITEMS,
     MAX_CONTEXT_BYTES,
     MAX_HISTORY_LINES,
+    MAX_OUTPUT_PAGES,
     MAX_RESULT_BYTES,
 )
 from surecall.protocol.reasons import Reason, invalid_fields
@@ -216,6 +217,7 @@ class OutputRequest(Incoming):
     handle: Name
     offset: int = Field(default=0, ge=0, le=MAX_RESULT_BYTES)
     tenant: Tenant | None = None
+    pages: int = Field(default=1, ge=1, le=MAX_OUTPUT_PAGES)  # the result is the last. All are in the history
 
 
 class OutputPage(BaseModel):

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection, select
 
+from surecall.store import result_parts
 from surecall.store.tables import artifacts, messages
 
 
@@ -20,5 +21,5 @@ def cut_ones(connection: Connection, ids: list[str]) -> set[str]:
 
 def whole_result(connection: Connection, handle: str) -> bytes:
     """A result that was not cut is whole in its message."""
-    body: bytes | None = connection.execute(select(artifacts.c.body).where(artifacts.c.id == handle)).scalar()
+    body = result_parts.whole(connection, None, handle)
     return body or connection.execute(select(messages.c.text).where(messages.c.id == handle)).scalar_one().encode()

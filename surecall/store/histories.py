@@ -185,6 +185,16 @@ def events_of(temporal: Client, execution: Execution) -> AsyncIterator[HistoryEv
     return temporal.get_workflow_handle(execution.workflow_id, run_id=execution.id).fetch_history_events()
 
 
+async def activity_results(temporal: Client, execution: Execution) -> AsyncIterator[RawValue]:
+    activities = {}
+    async for event in events_of(temporal, execution):
+        facts = _facts(event)
+        if event.HasField("activity_task_scheduled_event_attributes"):
+            activities[event.event_id] = (facts.activity_id, facts.activity_type.name)
+        elif event.HasField("activity_task_completed_event_attributes"):
+            yield (await decoded(temporal, execution, facts.result.payloads, activities[facts.scheduled_event_id]))[0]
+
+
 def _facts(event: HistoryEvent) -> Any:
     return getattr(event, event.WhichOneof("attributes") or "")
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Text, select, type_coerce
 
 from surecall._utils.text import digest
 from surecall.protocol.reasons import Reason, reason
-from surecall.store import audit, journal, transcript
+from surecall.store import audit, journal, result_parts
 from surecall.store.audit import Record
 from surecall.store.tables import messages, runs
 from surecall.store.timeline import ending
@@ -44,7 +44,7 @@ def _changed_contents(connection: Connection, run_id: str, salt: str, records: S
         if record.kind == "message" and not _is_as_said(said.get(str(data.get("message_id"))), salt, record):
             yield reason("message_changed", number=record.seq)
         elif record.kind == "returned" and "whole_digest" in data:
-            body = transcript.load_artifact(connection, run_id, str(data.get("handle")))
+            body = result_parts.whole(connection, run_id, str(data.get("handle")))
             if not isinstance(body, bytes) or journal.digest_of(body) != data["whole_digest"]:
                 yield reason("result_changed", number=record.seq)
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, LargeBinary, Text, bindparam, func, select, type_coerce
+from sqlalchemy import Connection, Text, bindparam, select, type_coerce
 
 from surecall._utils.text import clip
 from surecall.guards.secrets import scrub
-from surecall.protocol.payloads import Attachment, Outcome, OutputRequest
+from surecall.protocol.payloads import Attachment, Outcome
 from surecall.store.journal import RunNotFound
 from surecall.store.tables import artifacts, entries, messages, runs
 
-OUTPUT_PREFIX = "o"  # of the artifacts that hold a direct call's whole output, as JSON
 HISTORY_NOTE = "history"  # marks a line that was said before the run began
 _ATTACHMENTS_PREFIX = "f"  # before a message's id, in the id of the artifact that holds its attachments
 _BATCH = 200
@@ -112,14 +111,11 @@ def load_attachments(connection: Connection, message_id: str) -> tuple[Attachmen
     return _ATTACHMENTS.validate_json(row.body) if row and row.body else ()
 
 
-def load_result(connection: Connection, run_id: str, handle: str) -> tuple[StoredMessage, str] | None:
-    """A result's message and its whole text. Only its own run can read it."""
+def load_result(connection: Connection, run_id: str, handle: str) -> StoredMessage | None:
+    """Only its own run can read it."""
     mine = (messages.c.id == handle, messages.c.run_id == run_id, messages.c.role == "tool")
     row = connection.execute(_MESSAGES.where(*mine)).first()
-    if row is None:
-        return None
-    whole = load_artifact(connection, run_id, handle)
-    return StoredMessage(*row), row.text if whole is None else whole.decode()
+    return None if row is None else StoredMessage(*row)
 
 
 def requests(connection: Connection, root_id: str) -> dict[str, str]:
@@ -153,16 +149,3 @@ def known_secrets(connection: Connection, root_id: str) -> set[str]:
     family = select(runs.c.id).where(runs.c.root_id == root_id)
     bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), _HAS_SECRETS)).scalars()
     return {secret for body in bodies for secret in body.get("secrets", ())}
-
-
-def output_page(connection: Connection, request: OutputRequest, size: int) -> bytes | None:
-    """Returns a page of an output, or None unless that run, of that tenant if one is named, has stored it under the
-    handle.
-    """
-    tenant = [] if request.tenant is None else [runs.c.tenant == request.tenant]
-    query = select(func.substr(artifacts.c.body, request.offset + 1, size, type_=LargeBinary)).where(
-        artifacts.c.id == request.handle,
-        artifacts.c.id.startswith(OUTPUT_PREFIX),
-        artifacts.c.run_id.in_(select(runs.c.id).where(runs.c.id == request.run_id, *tenant)),
-    )
-    return connection.execute(query).scalar()

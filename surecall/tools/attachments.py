@@ -8,7 +8,8 @@ from surecall.protocol.attachments import Attachment, media_type_of
 from surecall.protocol.limits import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS
 
 MAX_FILE_BYTES = 3_750_000  # 5 MB as Base64, which is the most that Anthropic takes
-_DEPTH, _WIDTH = 3, 100  # a big result is a table, and is not searched
+_DEPTH = 3
+MOST_SEARCHED_ITEMS = 100  # a big result is a table, and is not searched
 
 
 def take_attachments(data: Any) -> tuple[Any, tuple[Attachment, ...]]:
@@ -16,7 +17,7 @@ def take_attachments(data: Any) -> tuple[Any, tuple[Attachment, ...]]:
     taken: list[Attachment] = []
 
     def visit(value: Any, depth: int) -> Any:
-        if not isinstance(value, dict | list) or depth > _DEPTH or len(value) > _WIDTH:
+        if not isinstance(value, dict | list) or depth > _DEPTH or len(value) > MOST_SEARCHED_ITEMS:
             return value
         if isinstance(value, list):
             return [visit(item, depth + 1) for item in value]

@@ -6,9 +6,19 @@ import inspect
 import operator
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import contextmanager
-from types import MethodType, UnionType
+from types import GenericAlias, MethodType, UnionType
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -271,8 +281,6 @@ def tool(
         with naming(tool_name):
             if not (inspect.isfunction(plain) or inspect.ismethod(plain)):
                 raise DeclarationError("@tool goes once, on a `def` or an `async def`")
-            if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
-                raise DeclarationError("a generator has no one result: return a list")
             if isinstance(function, staticmethod) or not _is_method(plain):
                 return _reader(plain, tool_name, effect)(plain, options)
             method = ToolMethod(function, _reader(MethodType(plain, object()), tool_name, effect), options)
@@ -288,7 +296,7 @@ _Builder = Callable[[Hook, ToolOptions], AnyTool]
 def _reader(declared: Hook, name: str, effect: Effect) -> _Builder:
     """Reads a signature once. What it returns makes the tool, for a method once for each object."""
     hints, names = type_hints(declared), inspect.signature(declared).parameters
-    returns = _result_adapter(_without_deferred(hints.pop("return", Any)))
+    returns = _result_adapter(_rows_as_list(_without_deferred(hints.pop("return", Any)), declared))
     description, notes = split_docstring(inspect.getdoc(declared) or "", {*names, "self"})
     parameters, context = SignatureParameters(declared, hints, notes), context_parameter(hints)
 
@@ -351,6 +359,16 @@ def _without_deferred(annotation: Any) -> Any:
     if get_origin(annotation) in (Union, UnionType) and Deferred in get_args(annotation):
         return functools.reduce(operator.or_, (each for each in get_args(annotation) if each is not Deferred))
     return Any if annotation is Deferred else annotation
+
+
+def _rows_as_list(annotation: Any, function: Hook) -> Any:
+    """The result of a tool that yields is the list of its rows."""
+    kind = get_origin(annotation) or annotation
+    if kind in (Iterator, Iterable, Generator, AsyncIterator, AsyncIterable, AsyncGenerator):
+        return GenericAlias(list, get_args(annotation)[:1] or (Any,))
+    if kind not in (Any, list) and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+        raise DeclarationError("it yields rows, so give their type as in `-> Iterator[Row]` or `-> AsyncIterator[Row]`")
+    return annotation
 
 
 def _result_adapter(annotation: Any) -> TypeAdapter[Any]:

@@ -3,7 +3,7 @@
 import math
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from traceback import walk_tb
 from typing import Literal
 
@@ -86,6 +86,12 @@ def classify(error: BaseException, *, writes: bool, idempotent: bool = False) ->
     if writes and not (isinstance(error, ToolError) or any(_status(link) for link, _ in causes)):
         return Fault("unexplained", "failed", message)
     return _by_http_status(error, message, writes and not (idempotent and _asked_wait(error) is not None))
+
+
+def after_rows(fault: Fault, count: int) -> Fault:
+    """A write that has yielded a row has done some of its work, whatever its error says."""
+    kind: FaultKind = "in_doubt" if fault.kind in ("transient", "in_doubt") else "unexplained"
+    return replace(fault, kind=kind, message=f"{fault.message} (after it had yielded {count:,} of its rows)")
 
 
 def _transient(error_type: ErrorType, message: str, hold: float | None, writes: bool) -> Fault:

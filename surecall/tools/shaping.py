@@ -22,7 +22,7 @@ class Shaped:
     text: str
     is_json: bool
     note: str = ""
-    whole: bytes | None = None  # set when `text` is cut
+    whole: bytes | None = None  # set when `text` is cut. Of a list in parts, it is the first
 
 
 def too_large() -> Refusal:
@@ -32,21 +32,33 @@ def too_large() -> Refusal:
 
 def as_json(value: Any, annotation: TypeAdapter[Any], secrets: Collection[str] = ()) -> Any:
     if isinstance(value, Iterator):  # it may never end
-        raise Refusal("invalid_result", "The tool returned an iterator, not a list.")
+        raise Refusal("invalid_result", "The tool returned an iterator: return a list, or yield the rows.")
     if isinstance(value, str | bytes) and len(value) > MAX_RESULT_BYTES:
         raise too_large()
+    return checked(dumped(encodable(value) if isinstance(value, str) else value, annotation), secrets)
+
+
+def dumped(value: Any, annotation: TypeAdapter[Any]) -> Any:
+    """A copy in plain types, of a value that fits its annotation."""
     try:
-        data = _validated(encodable(value) if isinstance(value, str) else value, annotation)
-        # One name, so that each copy frees the last.
-        data = annotation.dump_python(data, mode="json", warnings=False, fallback=_known)
-        data = to_jsonable_python(data, inf_nan_mode="null")
+        return annotation.dump_python(_validated(value, annotation), mode="json", warnings=False, fallback=_known)
     except ValidationError as error:
         raise Refusal("invalid_result", f"The tool's result is not of its declared type: {explain(error)}") from None
     except Exception as error:
-        raise Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}") from None
+        raise _unwritable(error) from None
+
+
+def checked(data: Any, secrets: Collection[str]) -> Any:
     if too_deep(data):
         raise Refusal("invalid_result", f"The result is nested more than {MAX_NESTING} levels deep.")
-    return scrub(data, secrets)
+    try:
+        return scrub(to_jsonable_python(data, inf_nan_mode="null"), secrets)
+    except Exception as error:
+        raise _unwritable(error) from None
+
+
+def _unwritable(error: Exception) -> Refusal:
+    return Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}")
 
 
 def _validated(value: Any, annotation: TypeAdapter[Any]) -> Any:
@@ -66,7 +78,7 @@ def written(data: Any) -> str:
     try:
         return encodable(data) if isinstance(data, str) else dumps(data)
     except ValueError as error:  # an integer of thousands of digits
-        raise Refusal("invalid_result", f"The tool's result cannot be written as JSON: {error}") from None
+        raise _unwritable(error) from None
 
 
 def shape(data: Any, handle: str, max_chars: int, max_items: int | None) -> Shaped:

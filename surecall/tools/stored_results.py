@@ -1,8 +1,10 @@
 """Paging, searching and aggregating a whole result, exactly."""
 
+import json
 import re
 from collections import defaultdict
-from decimal import Context, Decimal, localcontext
+from dataclasses import dataclass
+from decimal import Context, Decimal
 from typing import Any, Literal
 
 from surecall._utils.text import dumps, fold, structured
@@ -14,45 +16,116 @@ _PAGE_CHARS = 10_000
 _PIECE_CHARS = 2000
 _NUMBER = re.compile(r"[+-]?\d{1,50}(\.\d{1,50})?")
 _TO_LAST_SEPARATOR = re.compile(r".*(?:[\s。；、]|(?<!\d)[,，]|[,，](?=\D))|.*[,，]")  # 1,500 is one value
+_EXACT = Context(prec=1000)
 _MISSING = object()
 
 
-def read(
-    text: str,
-    *,
-    offset: int,
-    limit: int,
-    search: str | None,
-    where: dict[str, Any] | None,
-    aggregate: Aggregate | None,
-    field: str | None,
-    group_by: str | None,
-) -> dict[str, Any]:
-    items, columns = _items(text)
-    total = len(items)
-    for name in (field, group_by, *(where or ())):
-        _require_field(items, name, columns)
-    if search:
-        wanted = fold(search)
-        items = [item for item in items if wanted in fold(item if isinstance(item, str) else dumps(item))]
-    for name, value in (where or {}).items():
-        items = [item for item in items if _same(_get(item, name, columns), value)]
-    counts = {"total_items": total, "matching_items": len(items)}
-    if group_by:
-        groups = defaultdict(list)
-        for item in items:
-            label = _get(item, group_by, columns)
-            groups[dumps(None if label is _MISSING else label)].append(item)
-        counts["groups"] = len(groups)
-        items = [
-            {"group": structured(f"[{label}]")[0], **_aggregate(members, aggregate or "count", field, columns)}
-            for label, members in groups.items()
-        ]
-    elif aggregate:
-        return {**counts, **_aggregate(items, aggregate, field, columns)}
-    elif field:
-        items = [value for item in items if (value := _get(item, field, columns)) is not _MISSING]
-    return {**counts, **({"columns": columns} if columns else {}), **_page(items, offset, limit)}
+@dataclass
+class _Tally:
+    """All that any aggregate needs to know of some values."""
+
+    items: int = 0
+    values: int = 0
+    numbers: int = 0
+    texts: int = 0
+    number: Decimal | None = None  # the least, the greatest or the sum
+    text: str | None = None  # the least or the greatest
+
+    def add(self, value: Any, aggregate: Aggregate) -> None:
+        self.items += 1
+        self.values += value is not _MISSING and value is not None
+        if aggregate == "count":
+            return
+        pick = min if aggregate == "min" else max
+        if (number := _number(value)) is not None:
+            self.numbers += 1
+            join = pick if aggregate in ("min", "max") else _EXACT.add
+            self.number = number if self.number is None else join(self.number, number)
+        if isinstance(value, str):
+            self.texts += 1
+            self.text = value if self.text is None else pick(self.text, value)
+
+    def result(self, aggregate: Aggregate) -> dict[str, Any]:
+        skipped = {"items_without_value": self.items - self.values} if self.values < self.items else {}
+        if aggregate == "count" or not self.values:
+            return {aggregate: self.values if aggregate in ("count", "sum") else None, **skipped}
+        if self.number is None or self.numbers < self.values:
+            if aggregate in ("min", "max") and self.texts == self.values:
+                return {aggregate: self.text, **skipped}
+            raise ToolError(f"Cannot take the {aggregate}: not every value is a number. Name a numeric `field`.")
+        exact = Context(prec=15).divide(self.number, self.numbers) if aggregate == "mean" else self.number
+        return {aggregate: _plain(exact), **skipped}
+
+
+@dataclass
+class Reading:
+    """One question about a result. It sees each item once, and keeps only the page and a tally for each group."""
+
+    offset: int = 0
+    limit: int = 50
+    search: str | None = None
+    where: dict[str, Any] | None = None
+    aggregate: Aggregate | None = None
+    field: str | None = None
+    group_by: str | None = None
+
+    def __post_init__(self) -> None:
+        self._unseen = [name for name in (self.field, self.group_by, *(self.where or ())) if name]
+        self._columns: list[str] = []
+        self._first: Any = None
+        self._total = self._matching = self._listed = 0
+        self._page: list[Any] = []
+        self._tallies = defaultdict[str, _Tally](_Tally)
+
+    def add_whole(self, text: str) -> None:
+        items, self._columns = _items(text)
+        self._add(items)
+
+    def add_part(self, part: bytes) -> None:
+        """Of a list. It begins with a bracket or a comma, and only the last closes the list."""
+        try:
+            items = json.loads(b"[" + part[1:] + b"]")
+        except ValueError:
+            items = json.loads(b"[" + part[1:])
+        self._add(items)
+
+    def _add(self, items: list[Any]) -> None:
+        columns = self._columns
+        self._first = items[0] if items and not self._total else self._first
+        self._total += len(items)
+        self._unseen = [name for name in self._unseen if all(_get(item, name, columns) is _MISSING for item in items)]
+        if self.search:
+            wanted = fold(self.search)
+            items = [item for item in items if wanted in fold(item if isinstance(item, str) else dumps(item))]
+        for name, value in (self.where or {}).items():
+            items = [item for item in items if _same(_get(item, name, columns), value)]
+        self._matching += len(items)
+        if self.group_by or self.aggregate:
+            for item in items:
+                label = _get(item, self.group_by, columns) if self.group_by else _MISSING
+                tally = self._tallies["null" if label is _MISSING else dumps(label)]
+                tally.add(_get(item, self.field, columns), self.aggregate or "count")
+        else:
+            self._list([value for item in items if (value := _get(item, self.field or None, columns)) is not _MISSING])
+
+    def _list(self, items: list[Any]) -> None:
+        start = max(0, self.offset - self._listed)
+        self._page += items[start : start + self.limit - len(self._page)]
+        self._listed += len(items)
+
+    def result(self) -> dict[str, Any]:
+        if self._total and self._unseen:
+            known = self._columns or (list(self._first) if isinstance(self._first, dict) else [])
+            fields = ", ".join(known[:50]) or "none"
+            raise ToolError(f"No item has the field {self._unseen[0]!r}. The fields are: {fields}.")
+        counts = {"total_items": self._total, "matching_items": self._matching}
+        if self.group_by:
+            counts["groups"], aggregate = len(self._tallies), self.aggregate or "count"
+            self._list([{"group": json.loads(key), **each.result(aggregate)} for key, each in self._tallies.items()])
+        elif self.aggregate:
+            return {**counts, **self._tallies["null"].result(self.aggregate)}
+        columns = {"columns": self._columns} if self._columns else {}
+        return {**counts, **columns, **_shown(self._page, self.offset, self._listed)}
 
 
 def _items(text: str) -> tuple[list[Any], list[str]]:
@@ -86,15 +159,14 @@ def _whole_values(text: str, start: int, most: int) -> str:
     return whole[0] if whole else text[start:end]
 
 
-def _page(items: list[Any], offset: int, limit: int) -> dict[str, Any]:
-    wanted = items[offset : offset + limit]
+def _shown(wanted: list[Any], offset: int, total: int) -> dict[str, Any]:
     shown = fitting(wanted, _PAGE_CHARS)
     if wanted and not shown:
         shown = [
             f"{_whole_values(dumps(wanted[0]), 0, _PAGE_CHARS // 2)}… [this item was cut: ask for one field of it]"
         ]
     following = offset + len(shown)
-    return {"items": shown, "next_offset": following if following < len(items) else None}
+    return {"items": shown, "next_offset": following if following < total else None}
 
 
 def _get(item: Any, name: str | None, columns: list[str]) -> Any:
@@ -112,12 +184,6 @@ def _get(item: Any, name: str | None, columns: list[str]) -> Any:
     return item
 
 
-def _require_field(items: list[Any], name: str | None, columns: list[str]) -> None:
-    if name and items and all(_get(item, name, columns) is _MISSING for item in items):
-        known = columns or (list(items[0]) if isinstance(items[0], dict) else [])
-        raise ToolError(f"No item has the field {name!r}. The fields are: {', '.join(known[:50]) or 'none'}.")
-
-
 def _number(value: Any) -> Decimal | None:
     """Money often comes as a string. A float counts as the digits that it was written with."""
     if isinstance(value, int | float) and not isinstance(value, bool):
@@ -129,23 +195,6 @@ def _same(found: Any, wanted: Any) -> bool:
     if isinstance(found, str) != isinstance(wanted, str) and _number(found) is not None:
         return _number(found) == _number(wanted)
     return bool(found == wanted)
-
-
-def _aggregate(items: list[Any], aggregate: Aggregate, field: str | None, columns: list[str]) -> dict[str, Any]:
-    values = [value for item in items if (value := _get(item, field, columns)) is not _MISSING and value is not None]
-    skipped = {"items_without_value": len(items) - len(values)} if len(values) < len(items) else {}
-    if aggregate == "count" or not values:
-        return {aggregate: len(values) if aggregate in ("count", "sum") else None, **skipped}
-    numbers = [number for value in values if (number := _number(value)) is not None]
-    if len(numbers) < len(values):
-        if aggregate in ("min", "max") and all(isinstance(value, str) for value in values):
-            return {aggregate: (min if aggregate == "min" else max)(values), **skipped}
-        raise ToolError(f"Cannot take the {aggregate}: not every value is a number. Name a numeric `field`.")
-    with localcontext(Context(prec=1000)):
-        exact = min(numbers) if aggregate == "min" else max(numbers) if aggregate == "max" else sum(numbers, Decimal())
-    if aggregate == "mean":
-        exact = Context(prec=15).divide(exact, len(numbers))
-    return {aggregate: _plain(exact), **skipped}
 
 
 def _plain(number: Decimal) -> int | float | str:

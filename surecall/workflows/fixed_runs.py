@@ -1,10 +1,13 @@
 """Runs that need no model: one tool call, and the undoing of an earlier run."""
 
+import asyncio
+
 from temporalio import workflow
 from temporalio.common import RawValue
 
 from surecall._utils.text import dumps
 from surecall.protocol.calls import Call
+from surecall.protocol.limits import MAX_RESULT_BYTES, OUTPUT_PAGE_BYTES
 from surecall.protocol.messages import CheckDirect
 from surecall.protocol.packing import pack
 from surecall.protocol.payloads import SUCCEEDED, OutputPage, OutputRequest, ToolRequest, UndoRequest
@@ -14,6 +17,8 @@ from surecall.workflows.base import BaseRun
 from surecall.workflows.parsing import NOTHING, parse_request
 from surecall.workflows.scheduler import Scheduler
 from surecall.workflows.state import Ending, RunState
+
+_PAGES_AT_ONCE = 4
 
 
 @workflow.defn(name="ToolRun", sandboxed=False)
@@ -74,4 +79,11 @@ class ReadOutput:
     @workflow.run
     async def run(self, request: RawValue = NOTHING) -> RawValue:
         wanted = parse_request(OutputRequest, request)
-        return pack(await Scheduler(RunState(run=RunRef(id=wanted.run_id))).remote(wanted, OutputPage, 120))
+        scheduler = Scheduler(RunState(run=RunRef(id=wanted.run_id)))
+        offsets = range(wanted.offset, MAX_RESULT_BYTES + 1, OUTPUT_PAGE_BYTES)[: wanted.pages]
+        for start in range(0, len(offsets), _PAGES_AT_ONCE):
+            asked = (wanted.model_copy(update={"offset": at}) for at in offsets[start : start + _PAGES_AT_ONCE])
+            *_, page = await asyncio.gather(*(scheduler.remote(each, OutputPage, 120) for each in asked))
+            if page.next_offset is None:
+                break
+        return pack(page)

@@ -12,13 +12,13 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-# Each is imported only behind `needs_extra`, or by a module that is.
+# Each is imported only behind `needs_extra`, by a module that is, or by pytest.
 OF_EXTRAS = """
     cli.gateway gateway client.langchain models.langchain_chat tools.sources.langchain
     tools.sources.mcp_connection tools.sources.mcp_pool tools.sources.mcp_results tools.sources.mcp_transport
     console.messengers.dingtalk console.messengers.slack console.oidc local.convert local.download telemetry.metrics
     routing.cache routing.embedder routing.graph routing.index routing.model_nodes routing.nodes routing.state
-    routing.suppliers routing.text tools.lint.rules toolkit.sql_guard
+    routing.suppliers routing.text tools.lint.rules toolkit.sql_guard pytest_plugin
 """
 
 

@@ -154,7 +154,7 @@ def variadic(*amounts: int):
     """Doc."""
 
 
-def generator(amount: int):
+def generator(amount: int) -> int:
     """Doc."""
     yield amount
 
@@ -173,7 +173,7 @@ def taking(annotation, returns=str):
         (untyped, {}, "amount: str"),
         (undocumented, {}, "add a docstring"),
         (variadic, {}, "named parameters"),
-        (generator, {}, "return a list"),
+        (generator, {}, "it yields rows"),
         (ship, {}, "goes once"),
         (taking(Opaque), {}, "use plain types"),
         (taking(int, Opaque), {}, "return plain types"),

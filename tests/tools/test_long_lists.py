@@ -1,3 +1,4 @@
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Annotated, Any
 
@@ -5,7 +6,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from surecall.guards.refusal import Refusal
-from surecall.tools.long_lists import LongList
+from surecall.tools.long_lists import LongList, require_within_limit
 from surecall.tools.shaping import as_json, shape
 
 SECRETS = ["s3cret-word"]
@@ -22,7 +23,10 @@ ROWS = [{"id": number} for number in range(11_000)]
 
 def in_pieces(value, kind, max_chars=500):
     long_list = LongList.find(value, adapter := TypeAdapter(kind), max_chars)
-    return long_list.shape(as_json(long_list.start, adapter, SECRETS), SECRETS, "r_1", max_chars, None)
+    parts = []
+    listed = long_list.in_parts(as_json(long_list.start, adapter, SECRETS), SECRETS, False, parts.append)
+    shaped = listed.shape("r_1", max_chars, None)
+    return replace(shaped, whole=shaped.whole + b"".join(parts))
 
 
 @pytest.mark.parametrize(
@@ -49,3 +53,21 @@ def test_a_type_that_judges_the_whole_list_gets_the_whole_list(kind):
 def test_a_late_item_of_the_wrong_type_is_found():
     with pytest.raises(Refusal, match=r"from item 10000.*1000\.id"):
         in_pieces([*ROWS, {"id": "none"}], list[Row])
+
+
+class Report(BaseModel):
+    lines: list[str]
+    notes: list[str] = Field([], exclude=True)
+
+
+@dataclass
+class Page:
+    report: Report
+
+
+def test_a_result_of_any_type_is_measured_before_it_is_converted_whole():
+    lines = ["x" * 100_000] * 100_000  # 10 GB as JSON
+    for value in (lines, Report(lines=lines), {"pages": (Page(Report(lines=lines)),)}):
+        with pytest.raises(Refusal, match="100 MB"):
+            require_within_limit(value)
+    require_within_limit(Report(lines=[lines[0], *["x"] * 200_000], notes=lines))  # its first line misleads a guess

@@ -1,6 +1,8 @@
 """One attempt at a call: check again, wait for a slot, run, shape the result."""
 
 import dataclasses
+import functools
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from surecall.activities.calls.checks.rules import put_to_people
 from surecall.activities.calls.rate_limiter import RateLimiter
 from surecall.activities.calls.results import failure_of, record_result
 from surecall.activities.calls.returned import Returned, shape_result
+from surecall.activities.calls.rows import PartWriter, Rows
 from surecall.activities.runtime import Runtime, activity_error
 from surecall.core.call import AttemptOutcome
 from surecall.core.write import Write
@@ -37,7 +40,7 @@ from surecall.store.database import unless_outage
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
 from surecall.tools.declaration import AnyTool
-from surecall.tools.faults import FaultKind, classify
+from surecall.tools.faults import FaultKind, after_rows, classify
 from surecall.tools.invoking import Ended, Invocation
 from surecall.tools.schema.fitting import misfit
 
@@ -67,6 +70,7 @@ class Attempt:
     tool: AnyTool
     checked: Candidate
     limiter: RateLimiter
+    rows: Rows
 
     def __init__(self, runtime: Runtime, request: RunCall) -> None:
         self.runtime, self.request, self.call, self.store = runtime, request, request.call, runtime.store
@@ -174,6 +178,10 @@ class Attempt:
                 if pause := await self.limiter.wait(lead):
                     return RetryLater(seconds=pause, attempts_used=self.number - 1, throttled=True)
                 function = await self.prepare()
+                parts = PartWriter(self.store, self.run_ref.id, self.call)
+                self.rows = Rows(self.tool, self.call, self.secrets, parts)
+                if not inspect.iscoroutinefunction(function):
+                    function = functools.partial(self.rows.take_from, function)
                 await self.limiter.open()
                 began = time.monotonic()
                 self.invocation = Invocation(function, self.on_entry, self.call.tool)
@@ -190,6 +198,7 @@ class Attempt:
                 with unless_outage():
                     await self.limiter.leave()
             else:  # a thread that outlives its timeout is still in flight
+                self.rows.is_late = True
                 self.invocation.ended.add_done_callback(lambda _: self.runtime.spawn(self.limiter.leave()))
 
     async def prepare(self) -> Callable[[], Any]:
@@ -206,13 +215,14 @@ class Attempt:
             failure = Failure("in_doubt", CallResult.because("timeout", why), may_be_under_way=True)
         elif ended.error is not None:
             fault = classify(ended.error, writes=call.writes, idempotent=bool(self.tool.policy.idempotent))
+            fault = after_rows(fault, self.rows.count) if call.writes and self.rows.count else fault
             result = Refusal(fault.error_type, fault.message).result(self.secrets)
             failure = Failure(fault.kind, result, fault.retry_after, fault.may_be_under_way)
         elif isinstance(waits := ended.value, Waits) and not call.writes:
             return waits.model_copy(update={"text": scrub(waits.text, self.secrets), "attempts_used": self.number})
         elif not isinstance(ended.value, Deferred):
-            arguments = self.checked.arguments
-            returned = await shape_result(self.tool, call, ended.value, arguments.stored, arguments.normalised)
+            arguments, parts = self.checked.arguments, self.rows.parts
+            returned = await shape_result(self.tool, call, ended.value, parts, arguments.stored, arguments.normalised)
             returned.audit(self.work, call, **facts)
             return returned
         elif isinstance(deferred := deferring.usable(ended.value, call), Deferred):

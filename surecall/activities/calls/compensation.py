@@ -19,7 +19,7 @@ from surecall.protocol.limits import MAX_FAILED_WRITES
 from surecall.protocol.messages import PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord
 from surecall.protocol.reasons import Reason, reason
-from surecall.store import batches, ledger, transcript
+from surecall.store import batches, ledger, result_parts
 from surecall.store.arguments import load_arguments
 from surecall.store.executions import is_open
 from surecall.store.runs import StoredRun
@@ -89,7 +89,7 @@ def result_to_undo(connection: Connection, write_id: str) -> Any:
     write = ledger.get(connection, write_id)
     if write is None or (result := write.known) is None or result.outcome != "ok" or result.lost:
         return None
-    whole = transcript.load_artifact(connection, write.run.id, result.handle) if result.handle else None
+    whole = result_parts.whole(connection, write.run.id, result.handle) if result.handle else None
     try:
         return json.loads(whole or result.text) if result.is_json or whole else result.text
     except ValueError:  # a long text, stored as it was

@@ -7,6 +7,7 @@ from temporalio import activity
 from surecall._utils.text import clip, digest
 from surecall.activities.calls.results import failure_of
 from surecall.activities.calls.returned import Returned, shape_result
+from surecall.activities.calls.rows import PartWriter
 from surecall.activities.runtime import Runtime
 from surecall.core import write as events
 from surecall.core.machine import Variant
@@ -78,7 +79,9 @@ async def result_of(runtime: Runtime, work: UnitOfWork, call: Call, completion: 
         return Returned(result, "")
     await runtime.deployment.look()
     tool = runtime.find(call.tool, undo=bool(call.undoes)) or _GONE
-    returned = await shape_result(tool, call, completion.result, arguments)
+    returned = await shape_result(
+        tool, call, completion.result, PartWriter(runtime.store, work.run.id, call), arguments
+    )
     returned.audit(work, call, deferred=True)
     return returned
 

@@ -35,6 +35,11 @@ def trust_in(whole: str | bytes | None, trusted: bool | Sequence[str], own_argum
     return Trust(own_arguments, list(trusted) if is_mixed else ()).stored()
 
 
+def has_untrusted_fields(data: Any, trusted: bool | Sequence[str]) -> bool:
+    """Whether a tool that names the fields to trust has returned others too."""
+    return not isinstance(trusted, bool) and _has_others(data, _paths(trusted))
+
+
 def only_fields(data: Any, fields: Sequence[str]) -> Any:
     """Returns a result without the fields that are not named."""
     return _only(data, _paths(fields))

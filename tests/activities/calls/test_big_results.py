@@ -95,6 +95,6 @@ def test_a_shaped_result_fits_loses_nothing_and_says_when_it_is_cut(data, max_ch
 def test_sums_of_money_are_exact(cents, as_table):
     amounts = [each / 100 for each in cents]
     data = {"columns": ["a"], "rows": [[each] for each in amounts]} if as_table else [{"a": each} for each in amounts]
-    options = {"offset": 0, "limit": 1, "search": None, "where": None, "group_by": None}
-    found = stored_results.read(dumps(data), aggregate="sum", field="a", **options)["sum"]
+    (reading := stored_results.Reading(aggregate="sum", field="a")).add_whole(dumps(data))
+    found = reading.result()["sum"]
     assert Decimal(str(found)) == Decimal(sum(cents)) / 100
