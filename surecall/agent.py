@@ -47,30 +47,32 @@ class Agent:
 
     name: str
     model: "str | Model | BaseChatModel | None" = None  # None reads SURECALL_MODEL
-    tools: Sequence[AnyTool | ToolSource] = ()
-    instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""
-    fallbacks: "Sequence[str | Model | BaseChatModel]" = ()
-    output: type[BaseModel] | None = None
-    timezone: str = field(default_factory=lambda: get_localzone_name() or "UTC")
+    tools: Sequence[AnyTool | ToolSource] = ()  # tools, `MCPServers`, `OpenAPI`, and other agents' `as_tool(…)`
+    instructions: str | Callable[[ToolContext], str | Awaitable[str]] = ""  # the start of the system prompt
+    fallbacks: "Sequence[str | Model | BaseChatModel]" = ()  # the models to try when the first one fails
+    output: type[BaseModel] | None = None  # the type of a typed answer
+    timezone: str = field(default_factory=lambda: get_localzone_name() or "UTC")  # an IANA name
     max_tools: int | None = None  # None gives a request more places as it has more parts
-    router: Router = field(default_factory=Router)
-    rate_limits: Mapping[str, str | RateLimit] = field(default_factory=dict)
-    max_steps: int = 50
-    max_tool_calls: int | None = None
-    max_tokens: int | None = None
+    router: Router = field(default_factory=Router)  # chooses which tools to offer, when there are many
+    rate_limits: Mapping[str, str | RateLimit] = field(default_factory=dict)  # for each `api`, as "10/s"
+    max_steps: int = 50  # replies of the model, in each turn
+    max_tool_calls: int | None = None  # calls that the model proposes
+    max_tokens: int | None = None  # input and output together
     max_cost: float | None = None  # in US dollars
-    max_time: Duration | None = None
+    max_time: Duration | None = None  # since the start, with all waits
     context_tokens: int | None = None  # None takes the model's
-    model_timeout: Duration = 300
-    idle_timeout: Duration = 86400
+    model_timeout: Duration = 300  # of one request to the model
+    idle_timeout: Duration = 86400  # how long a conversation stays open with no message
     approval_timeout: Duration = 7 * 86400  # of an approval with no `expires`
-    unknown_outcome_timeout: Duration = 86400
-    question_timeout: Duration = 86400
-    outage_timeout: Duration = 900
+    unknown_outcome_timeout: Duration = 86400  # how long a call waits for a verdict on its write
+    question_timeout: Duration = 86400  # how long the user has to answer `ask_user`
+    outage_timeout: Duration = 900  # how long a run waits while every model is unavailable
+    # One rule over all calls.
     policy: Callable[[ToolContext, ProposedCall], Approval | Awaitable[Approval | None] | None] | None = None
+    # Is given each answer before it leaves.
     check_answer: Callable[[ToolContext, str, Sequence[EndedCall]], str | Awaitable[str]] | None = None
-    notify: Sequence[Callable[[Waiting], Any]] = ()
-    on_end: Sequence[Callable[[RunEnded], Any]] = ()
+    notify: Sequence[Callable[[Waiting], Any]] = ()  # called when a call waits for a decision
+    on_end: Sequence[Callable[[RunEnded], Any]] = ()  # called when a run ends
     lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None  # what it yields is `ctx.deps`
     dry_run: bool = False  # makes a trial of every run
 

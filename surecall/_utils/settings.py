@@ -22,11 +22,12 @@ class Variables(BaseSettings):
 
 
 class Settings(Variables):
-    model: str | None = None
-    database_url: str | None = Field(default=None, repr=False)
+    model: str | None = None  # of an agent that names none
+    database_url: str | None = Field(default=None, repr=False)  # sqlite:///FILE or postgresql://…
+    # Holds the default store and the dev server's data.
     home: Path = Field(default_factory=lambda: user_data_path("surecall"))
-    temporal_ui_url: str | None = None
-    console_url: str | None = None
+    temporal_ui_url: str | None = None  # Temporal's web UI, for links
+    console_url: str | None = None  # the console's public address, for links. It has no path
     dev_port: int = 7233  # of the local dev server, when TEMPORAL_ADDRESS is not set
 
     @field_validator("dev_port", mode="before")

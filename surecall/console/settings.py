@@ -19,16 +19,16 @@ _PROVIDER = ("oidc_issuer", "oidc_client_id", "oidc_client_secret")
 
 
 class ConsoleSettings(Settings):
-    console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    console_trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []  # those that sign people in
     console_agents: Annotated[list[str], NoDecode] = []  # those that people may talk to
-    console_user_header: str = "X-Forwarded-User"
+    console_user_header: str = "X-Forwarded-User"  # where a trusted proxy puts the name
     console_roles_header: str | None = None  # unless it is named, a proxy might pass on a visitor's own
-    console_tenant_header: str | None = None
-    oidc_issuer: str | None = None
+    console_tenant_header: str | None = None  # if it is named, a request without it is refused
+    oidc_issuer: str | None = None  # switches single sign-on on
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = Field(default=None, repr=False)
-    oidc_roles: Annotated[dict[str, list[groups.Grant]], NoDecode] = {}
-    oidc_name_claim: str | None = None
+    oidc_roles: Annotated[dict[str, list[groups.Grant]], NoDecode] = {}  # as in money-team=finance, sre=admin
+    oidc_name_claim: str | None = None  # None takes preferred_username, or else email or sub
     oidc_groups_claim: str = "groups"
 
     @model_validator(mode="after")

@@ -2,18 +2,18 @@
 
 from typing import Any
 
-MAX_REQUEST_BYTES = 1024 * 1024
+MAX_REQUEST_BYTES = 1024 * 1024  # of a request or a signal
 MAX_ARGUMENT_BYTES = 1024 * 1024  # all the calls of one reply together
-MAX_CONTEXT_BYTES = 16 * 1024
-MAX_HISTORY_LINES = 2000
+MAX_CONTEXT_BYTES = 16 * 1024  # of a request's `context`
+MAX_HISTORY_LINES = 2000  # of a request's `history`
 MAX_ATTACHMENTS = 20  # of one message or result, and of all that a model is shown at once
 MAX_ATTACHED_BYTES = 15_000_000  # counted like MAX_ATTACHMENTS. As Base64, it fits the 20 MB that every provider takes
-MAX_NESTING = 64
-MAX_CALLS_IN_REPLY = 128
-MAX_BATCH_ITEMS = 100_000
+MAX_NESTING = 64  # of arguments, or of a result
+MAX_CALLS_IN_REPLY = 128  # past it, the model is asked again
+MAX_BATCH_ITEMS = 100_000  # of a batch that code starts
 MAX_BATCH_BYTES = 30_000_000  # they pass through one history, which Temporal ends at 50 MB
 MAX_PROPOSED_ITEMS = 1000  # of a batch that a model proposes
-MAX_RESULT_BYTES = 100 * 1024 * 1024
+MAX_RESULT_BYTES = 100 * 1024 * 1024  # of a tool's result
 PART_BYTES = 1024 * 1024  # a long list is stored in parts of at least this size, but for the last
 MAX_FILE_BYTES = 50_000_000  # of tools, cases or MCP servers
 HOOK_SECONDS = 10  # for each validator or hook that checks a call

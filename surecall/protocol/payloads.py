@@ -71,9 +71,9 @@ class Incoming(BaseModel):
 
 class Caller(Incoming):
     user: Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)] = ""
-    roles: Roles = []
-    context: dict[str, Any] = {}
-    dry_run: bool = False
+    roles: Roles = []  # the user's. Surecall trusts them
+    context: dict[str, Any] = {}  # tools get it as `ctx.context`, and the model never sees it
+    dry_run: bool = False  # writes are checked, and do not run
 
     @field_validator("context")
     @classmethod
@@ -92,7 +92,7 @@ class Utterance(Incoming):
 
 class Say(Incoming):
     message: str = Field(pattern=r"\S")
-    tool_choice: Name = "auto"
+    tool_choice: Name = "auto"  # or none, required, or a tool's name
     attachments: list[Attachment] = Field(default=[], max_length=MAX_ATTACHMENTS)
 
 
@@ -116,11 +116,11 @@ class RunRequest(Caller, Say):
 
     tenant: Tenant = ""
     history: list[Utterance] = Field(default=[], max_length=MAX_HISTORY_LINES)
-    keep_open: bool = False
-    read_only: bool = False
-    undo_on_failure: bool = False
-    stream: bool = False
-    thread: Thread | None = None
+    keep_open: bool = False  # the run waits for more messages after its answer
+    read_only: bool = False  # the run may use only tools that read
+    undo_on_failure: bool = False  # the run undoes its writes if it fails or is cancelled
+    stream: bool = False  # the model's text can be followed as it is written
+    thread: Thread | None = None  # set by AG-UI, whose runs follow each other under one workflow id. Leave it out
 
 
 class ToolRequest(Caller):
@@ -231,7 +231,7 @@ class Decision(Incoming):
     by: Name
     roles: Roles = []
     reason: str = ""
-    arguments: dict[str, Any] | None = None
+    arguments: dict[str, Any] | None = None  # an edit, which replaces all of them
     digest: Annotated[str, StringConstraints(max_length=256)] = ""
     tenant: Tenant | None = None  # where it is given, it must be the run's
     id: Annotated[str, StringConstraints(max_length=64)] = ""  # lets the query `decision` find the reply
@@ -323,10 +323,10 @@ class ApprovalDetails(BaseModel):
 
     preview: str | dict[str, Any] | None = None
     previous_preview: str | dict[str, Any] | None = None  # what people approved, before the facts changed
-    earlier: EarlierWrite | None = None
+    earlier: EarlierWrite | None = None  # a write with the same key or arguments
     limits: list[LimitUse] = []
     batch: BatchDetails | None = None
-    detail: str = ""
+    detail: str = ""  # why the call is put to people, where that needs saying
     cause: Reason | None = None  # what `detail` is made of
 
 
@@ -334,14 +334,14 @@ class Pending(ApprovalDetails):
     call_id: str
     kind: PendingKind
     tool: str
-    arguments: dict[str, Any]
-    digest: str
-    digest_required: bool = False
+    arguments: dict[str, Any]  # as they were proposed or edited
+    digest: str  # names this version of the call
+    digest_required: bool = False  # a decision must carry the digest
     workflow_id: str = ""
     tenant: str = ""
-    approvers: list[str] = []
+    approvers: list[str] = []  # the roles that may decide
     quorum: int = 1
-    votes: list[str] = []
+    votes: list[str] = []  # who has approved so far
     expires_at: datetime | None = None
     runs_as: dict[str, Any] | None = None  # what the tool gets, where that is not `arguments`
     confirmer: str = ""  # the one person whose own confirmation is needed
@@ -349,7 +349,7 @@ class Pending(ApprovalDetails):
     conflict: dict[str, list[str]] = {}  # who gave which verdict, where people disagree
     reference: str = ""  # set for an `external` wait
     question: str = ""  # set for a `question`
-    escalated: bool = False
+    escalated: bool = False  # the roles of `escalate_to` are among its approvers by now
     said_since: list[str] = []  # the user's latest messages since it began to wait
 
     def is_for(self, call_id: str) -> bool:
@@ -422,10 +422,10 @@ class RunReport(BaseModel):
     calls: list[CallRecord]
     usage: Usage
     failed_writes: list[CallRecord] = []  # failed, refused or unknown, whatever the answer claims
-    calls_omitted: int = 0
+    calls_omitted: int = 0  # how many more there were than fit
     writes: list[CallRecord] = []  # each write that happened, child agents' included
     writes_omitted: int = 0
-    not_undone: list[CallRecord] = []
+    not_undone: list[CallRecord] = []  # the writes that an undo left
     note: str = ""  # if a list is cut: how much it lacks, and where that is
     run_id: str = ""  # the run's id in the store, whose audit has every call and the whole answer
     seal: Seal | None = None
@@ -436,7 +436,7 @@ class RunReport(BaseModel):
 class RunResult(RunReport):
     status: RunStatus
     answer: str
-    output: Any = None
+    output: Any = None  # the typed answer, or what a direct call returned
     output_handle: str = ""  # in place of an output that is too large for a payload; `ReadOutput` reads it
 
 

@@ -127,7 +127,7 @@ class _Releases(Collector):
             self._deployments = [each for each in self._deployments if each not in deployments]
 
     def collect(self) -> Iterator[Metric]:
-        current = GaugeMetricFamily("surecall_release_is_current", "Of this worker", labels=["agent", "release"])
+        current = GaugeMetricFamily("surecall_release_is_current", "1 on a current worker", labels=["agent", "release"])
         handed = CounterMetricFamily("surecall_handed_back", "Work left to other workers", labels=["agent", "cause"])
         for each in {each.description.agent: each for each in self._deployments}.values():
             current.add_metric([each.description.agent, each.description.release], each.is_current)

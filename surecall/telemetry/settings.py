@@ -12,9 +12,9 @@ from surecall.protocol.errors import SurecallError
 class TelemetrySettings(Variables):
     log_format: Annotated[Literal["plain", "json"], BeforeValidator(fold)] = "plain"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(fold)] = "info"
-    metrics_port: int | None = Field(default=None, ge=1, le=65535)
-    metrics_host: str = "127.0.0.1"
-    telemetry_content: bool = False
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)  # where a worker serves /metrics
+    metrics_host: str = "127.0.0.1"  # the endpoint has no login
+    telemetry_content: bool = False  # adds prompts, arguments and results to spans and logs
 
 
 def load() -> TelemetrySettings:

@@ -24,9 +24,9 @@ Hook = Callable[..., Any]
 class Approval:
     """Who releases a call. With no `approvers`, the user's own confirmation is enough."""
 
-    approvers: Sequence[str] = ()
-    quorum: int = 1
-    expires: Duration | None = None
+    approvers: Sequence[str] = ()  # roles
+    quorum: int = 1  # how many different people must approve
+    expires: Duration | None = None  # None takes the agent's `approval_timeout`
     remind: Duration | None = None  # how often the notifiers are told again
     escalate_after: Duration | None = None
     escalate_to: Sequence[str] = ()  # roles that may then decide as well
@@ -82,7 +82,7 @@ class Key:
     """The parameters that make two writes one business operation, in whichever run and whatever else they say."""
 
     parameters: tuple[str, ...]
-    within: Duration | None
+    within: Duration | None  # after this time, the operation may happen again
     again: Approval | None  # who may let it happen once more
 
     def __init__(self, *parameters: str, within: Duration | None = None, again: Approval | None = None) -> None:
@@ -97,10 +97,10 @@ class Limit:
     """A ceiling on the total of `sum`, or on the number of calls. Tools that name it share it."""
 
     name: str
-    most: float | Decimal | Hook
-    sum: str | Hook | None = None
+    most: float | Decimal | Hook  # the ceiling
+    sum: str | Hook | None = None  # the parameter to add up. With None, each call counts as 1
     per: str | Sequence[str] | None = None  # parameters, or "ctx.user": each value has a total of its own
-    within: Duration | None = None
+    within: Duration | None = None  # a sliding window. With None, old writes count for ever
     beyond: Approval | None = None  # who may let a call pass it
 
     def __post_init__(self) -> None:
@@ -147,9 +147,9 @@ class Undo:
 
 @dataclass(frozen=True)
 class Routing:
-    group: str | None = None
-    needs: Sequence[str] = ()
-    pinned: bool = False
+    group: str | None = None  # keeps one service's tools together
+    needs: Sequence[str] = ()  # tools that are offered with this one
+    pinned: bool = False  # it is always offered
 
     def __post_init__(self) -> None:
         require_names("needs", self.needs)
@@ -189,27 +189,27 @@ def _is_path(field: object) -> bool:
 @dataclass(frozen=True)
 class ToolPolicy:
     effect: Effect
-    timeout: Duration = 30
-    retries: int = 2
-    api: str | None = None
-    roles: Sequence[str] = ()
-    validate: Hook | None = None
-    approval: Approval | ByAmount | Hook | None = None
-    idempotent: bool | Duration = False
-    repeatable: bool = False
-    check: Hook | None = None
-    settles_after: Duration | None = None
-    undo: Undo | None = None
-    key: Key | None = None
-    limits: Sequence[Limit] = ()
-    lock: str | None = None
-    preview: Hook | None = None
-    trusted: bool | Sequence[str] = True
-    max_chars: int = 12_000
-    max_items: int | None = None
-    examples: Sequence[Example] = ()
-    errors: Sequence[str] = ()
-    routing: Routing = Routing()
+    timeout: Duration = 30  # of one attempt, from the moment that the function is entered
+    retries: int = 2  # further attempts after a temporary failure
+    api: str | None = None  # the key in `Agent(rate_limits=…)` that limits it
+    roles: Sequence[str] = ()  # the user needs one of these
+    validate: Hook | None = None  # refuses arguments
+    approval: Approval | ByAmount | Hook | None = None  # who must approve a call
+    idempotent: bool | Duration = False  # it may run again with the same idempotency key, for an hour or this long
+    repeatable: bool = False  # an equal write may be meant again
+    check: Hook | None = None  # tells whether a write in doubt happened
+    settles_after: Duration | None = None  # how long an attempt may still take effect
+    undo: Undo | None = None  # takes the write back
+    key: Key | None = None  # the operation happens once
+    limits: Sequence[Limit] = ()  # ceilings on totals
+    lock: str | None = None  # writes with the same value of this parameter run one at a time
+    preview: Hook | None = None  # gives the facts that approvers see
+    trusted: bool | Sequence[str] = True  # its results, or these fields of them, may ground values
+    max_chars: int = 12_000  # of a result that the model sees at once
+    max_items: int | None = None  # of a list that the model sees at once
+    examples: Sequence[Example] = ()  # for the router and the model
+    errors: Sequence[str] = ()  # the failures that the model should expect
+    routing: Routing = Routing()  # what the router is told
     was: Sequence[str] | None = None  # its earlier names. An empty list says that it is new
 
     def __post_init__(self) -> None:

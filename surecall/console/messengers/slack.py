@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 class _Settings(Variables):
     slack_bot_token: str = Field(repr=False)
-    slack_app_token: str = Field(repr=False)
+    slack_app_token: str = Field(repr=False)  # with the scope connections:write
     slack_url: str = WebClient.BASE_URL
 
     @field_validator("slack_app_token")
