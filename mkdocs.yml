@@ -35,60 +35,36 @@ markdown_extensions:
 
 nav:
   - Home: index.md
-  - Tutorial:
-      - getting-started.md
+  - Begin:
       - tutorial.md
-      - repository/examples/support_desk/README.md
-  - How-to:
-      - Tools:
-          - tools.md
-          - tool-sources.md
-          - openapi.md
-          - toolkit.md
-          - routing.md
-      - Guards:
-          - approvals.md
-          - permissions.md
-          - grounding.md
-          - operations.md
-          - undo.md
-          - batches.md
-      - Runs:
-          - runs.md
-          - conversations.md
-          - models.md
-          - waits.md
-          - service.md
-          - repository/examples/typescript_caller/README.md
-          - http-api.md
-          - tenants.md
-      - Other agents:
-          - sessions.md
-          - repository/examples/frameworks/README.md
-          - gateway.md
-          - repository/examples/behind_gateway/README.md
-      - Testing:
-          - testing.md
-          - evaluation.md
-      - Operating:
-          - console.md
-          - approvers.md
-          - audit.md
-          - ledger.md
-          - notifications.md
-          - production.md
-          - upgrading.md
-          - outages.md
-          - encryption.md
-          - observability.md
-          - troubleshooting.md
-  - Concepts:
       - concepts.md
       - guarantees.md
-      - architecture.md
-      - benchmarks.md
+      - recipes.md
+  - Build:
+      - tools.md
+      - guards.md
+      - approvals.md
+      - runs.md
+      - models.md
+      - tool-sources.md
+      - testing.md
+  - Connect:
+      - service.md
+      - http-api.md
+      - other-agents.md
+  - Operate:
+      - production.md
+      - console.md
+      - ledger.md
+      - releases.md
+      - troubleshooting.md
   - Reference:
-      - Python and Temporal: reference.md
-      - commands.md
+      - reference/python.md
+      - reference/commands.md
+      - reference/settings.md
+      - reference/http.md
+  - Project:
+      - benchmarks.md
+      - architecture.md
       - repository/CHANGELOG.md
       - repository/CONTRIBUTING.md

@@ -29,7 +29,7 @@ from surecall.tools.options import ToolPolicy
 
 FOLDER = Path(__file__).with_name("reference")
 MODULES = ("", ".testing", ".tools", ".tools.ops", ".notify", ".models", ".routing", ".codec", ".telemetry")
-MODULES += (".workflows", ".contract")
+MODULES += (".web", ".workflows", ".contract")
 # Users get these objects from Surecall, or hand them to it, and are promised only the methods named here.
 ONLY = {"Tool": {"from_schema", "as_batch"}, "Session": {"say", "call", "tools", "langchain_tools"}}
 ONLY |= {"Router": {"__init__", "compile"}, "Guard": {"permits"}, "TestClient": {"skip_time"}}
@@ -60,7 +60,7 @@ def _python() -> Iterator[str]:
         for name in module.__all__:
             if id(thing := getattr(module, name)) not in seen:
                 seen.add(id(thing))
-                yield f"### {name}"
+                yield "### The decorator tool" if name == "tool" else f"### {name}"  # its anchor differs from Tool's
                 yield from _describe(name, thing)
             if name == "tool":
                 yield _table(["Option", "Type", "Default", "Meaning"], _fields(ToolPolicy).values())
@@ -201,7 +201,7 @@ def _settings() -> Iterator[str]:
     node, lines = _source(limits)
     named = {ast.unparse(each.targets[0]): each for each in node.body if isinstance(each, ast.Assign)}
     rows = [[f"`{name}`", f"{getattr(limits, name):,}", _comment(each, lines)] for name, each in named.items()]
-    yield _table(["Limit", "Value", "Meaning"], (row for row in rows if not row[0].startswith("`INLINE")))
+    yield _table(["Limit", "Value", "Meaning"], (row for row in rows if row[0].startswith(("`MAX", "`HOOK"))))
     yield "## Metrics"
     yield "Every metric has the label `agent`. [Production](../production.md#metrics) says how to read them."
     yield _table(["Metric", "Further labels", "Meaning"], _metrics())
@@ -245,10 +245,14 @@ def _http() -> Iterator[str]:
 
 
 def _table(columns: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [" | ".join(_cell(cell) for cell in [*row[:-1], row[-1][:1].upper() + row[-1][1:]]) for row in rows]
+    lines = [" | ".join(_cell(cell) for cell in [*row[:-1], _capitalised(row[-1])]) for row in rows]
     return "\n".join(
         f"| {line} |" for line in [" | ".join(columns), " | ".join(["---"] * len(columns)), *lines] if lines
     )
+
+
+def _capitalised(text: str) -> str:
+    return text if text.startswith("module:") else text[:1].upper() + text[1:]
 
 
 def _cell(text: str) -> str:

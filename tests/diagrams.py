@@ -21,7 +21,7 @@ def diagram(transitions):
 
 def redrawn(text):
     diagrams = iter([diagram(write.TRANSITIONS), diagram(call.TRANSITIONS)])
-    return re.sub(r"```mermaid\n.*?```", lambda _: next(diagrams), text, flags=re.DOTALL)
+    return re.sub(r"```mermaid\nstateDiagram.*?```", lambda _: next(diagrams), text, flags=re.DOTALL)
 
 
 if __name__ == "__main__":

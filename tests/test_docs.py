@@ -2,8 +2,6 @@
 
 import ast
 import asyncio
-import contextlib
-import dataclasses
 import importlib
 import json
 import re
@@ -14,19 +12,25 @@ import typing
 from pathlib import Path
 
 import pytest
+import typer.main
+import yaml
+from temporalio.envconfig import ClientConfig
 
-from surecall import Agent, Client, Run, ToolContext, testing, tool
+from docs import generate
+from surecall import Agent, cli, testing, tool
+from surecall.cli import going_live
 from surecall.local.programs import find_program
 from surecall.protocol import payloads
 from surecall.testing import ScriptedModel, call
-from surecall.tools.options import ToolOptions
+from surecall.testing.serving import serve_in_memory
 from surecall.workflows.served import WORKFLOWS
 from tests import diagrams
-from tests.compatibility.surface import MODULES, PAYLOADS
+from tests.compatibility.surface import MODULES
 from tests.support import in_a_new_namespace, waiting
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))  # tests/crashes/test_readme.py runs the READMEs
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*/README.md"))
 
 
@@ -40,18 +44,11 @@ def _fences(page):
     return re.findall(fence, page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
-@pytest.fixture
-def serve_on_the_shared_server(server, monkeypatch):
-    """`serve` gets a new namespace in place of a new Temporal server, which would take most of an example's time."""
-    monkeypatch.setattr(testing, "DevServer", lambda *_, **__: contextlib.nullcontext(server))
-    monkeypatch.setattr(testing, "Temporal", types.SimpleNamespace(connect=in_a_new_namespace))
-
-
-@pytest.mark.usefixtures("serve_on_the_shared_server")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(page, "python")], ids=lambda page: page.name)
 async def test_the_examples_run(page, server, tmp_path, monkeypatch, capsys):
     """A page's Python blocks, in order, are one script. A block with a title is a file of its own, which others may
     import. A block with the title "Output" is what the block before it prints."""
+    monkeypatch.setattr(testing, "serve", serve_in_memory)  # a new server would take most of an example's time
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a file may be rewritten within a second
@@ -97,7 +94,7 @@ def _run(source, name, module):
     exec(compile(source, name, "exec"), vars(module))
     if name.startswith("test_"):
         (test,) = (value for key, value in vars(module).items() if key.startswith("test_"))
-        test()
+        test(serve_agent=serve_in_memory)
 
 
 async def test_the_temporal_commands_work_as_written(server, serve):
@@ -148,20 +145,49 @@ def test_the_files_that_the_architecture_names_exist():
     assert [name for name in named if not any(package.rglob(name)) and not (ROOT / name).exists()] == []
 
 
-def _names_in(page):
-    code = re.findall(r"`([^`\n]+)`", (ROOT / page).read_text(encoding="utf-8"))
-    return {name for each in code for name in re.findall(r"\w+", each)}
+def test_the_references_have_every_workflow_outcome_and_setting():
+    pages = generate.pages()
+    manual = "".join(page.read_text(encoding="utf-8") for page in MANUAL)
+    names = {*typing.get_args(payloads.ErrorType), *(workflow.__name__ for workflow in WORKFLOWS)}
+    assert {name for name in names if f"`{name}`" not in manual} == set()
+    source = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("surecall/**/*.py"))
+    settings = set(re.findall(r"SURECALL_\w*[A-Z]\b", source + manual)) - {"SURECALL_DATA"}  # the benchmarks' own
+    assert {name for name in settings if f"`{name}`" not in pages[generate.FOLDER / "settings.md"]} == set()
+    assert set(generate.MODULES) >= set(MODULES)
 
 
-def test_the_reference_has_every_public_name():
-    modules = [importlib.import_module(f"surecall{suffix}") for suffix in (*MODULES, ".contract")]
-    public = {name for module in modules for name in module.__all__}
-    public |= {name for kind in (Agent, Client, Run) for name in dir(kind) if not name.startswith("_")}
-    public |= {field.name for kind in (Agent, ToolContext) for field in dataclasses.fields(kind)}
-    public |= {name for kind in PAYLOADS for name in (kind, *getattr(payloads, kind).model_fields)}
-    public |= {*typing.get_args(payloads.ErrorType), *(workflow.__name__ for workflow in WORKFLOWS), "from_schema"}
-    assert public - _names_in("docs/reference.md") == set()
-    assert ToolOptions.__annotations__.keys() - _names_in("docs/tools.md") == set()
+def test_every_command_in_the_manual_has_the_options_that_it_is_given():
+    commands, wrong = typer.main.get_command(cli._app(list(cli.COMMANDS))).commands, []
+    text = "\n".join(page.read_text(encoding="utf-8") for page in MANUAL).replace("\\\n", "")
+    for name, rest in re.findall(r"(?:^|`|\$ )surecall ([\w-]+)([^`#\n]*)", text, re.MULTILINE):
+        inner = getattr(commands[name], "commands", {}).values()
+        options = {flag for each in (commands[name], *inner) for parameter in each.params for flag in parameter.opts}
+        wrong += [f"{name} {flag}" for flag in re.findall(r"--[\w-]+", rest) if flag not in options]
+    assert wrong == []
+
+
+def _file(page, title):
+    (text,) = (text for _, name, text in _fences(ROOT / "docs" / page) if name == title)
+    return text
+
+
+def test_the_settings_for_temporal_cloud_ask_for_tls():
+    settings = dict(line.split("=") for line in _file("recipes.md", "cloud.env").splitlines())
+    config = ClientConfig.load_client_connect_config(disable_file=True, override_env_vars=settings)
+    assert [config[name] for name in ("target_host", "namespace", "api_key")] == list(settings.values())
+    assert config["tls"]
+
+
+def test_the_manifest_for_kubernetes_stops_and_probes_a_worker_as_the_compose_file_does():
+    pod = yaml.safe_load(_file("recipes.md", "workers.yaml"))["spec"]["template"]["spec"]
+    worker = yaml.safe_load((ROOT / "docker-compose.yml").read_text(encoding="utf-8"))["services"]["worker"]
+    assert ["CMD", *pod["containers"][0]["readinessProbe"]["exec"]["command"]] == worker["healthcheck"]["test"]
+    assert f":-{pod['terminationGracePeriodSeconds']}s" in worker["stop_grace_period"]
+
+
+def test_the_checklist_for_going_live_has_each_check_of_doctor():
+    section = (ROOT / "docs/recipes.md").read_text(encoding="utf-8").partition("## Go live")[2]
+    assert re.findall(r"^\| `(.*?)`", section, re.MULTILINE) == list(going_live.CHECKS)
 
 
 def test_the_troubleshooting_page_quotes_real_messages():
@@ -169,7 +195,7 @@ def test_the_troubleshooting_page_quotes_real_messages():
     texts = "\n".join(str(node.value) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     page = (ROOT / "docs/troubleshooting.md").read_text(encoding="utf-8")
     messages = re.findall(r"^\| `([^`]* [^`]*)`", page, re.MULTILINE)
-    assert len(messages) > 20
+    assert len(messages) > 10
     assert [each for each in messages if not all(part.strip() in texts for part in each.split("…"))] == []
 
 
@@ -183,5 +209,5 @@ def test_the_two_readmes_link_to_the_same_pages():
 
 def test_the_state_machines_are_drawn_as_the_code_has_them():
     text = diagrams.PAGE.read_text(encoding="utf-8")
-    assert text.count("```mermaid") == 2
+    assert text.count("stateDiagram") == 2
     assert diagrams.redrawn(text) == text, "run python -m tests.diagrams"

@@ -3,7 +3,7 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client, Connection, WorkflowExecutionAlreadyStartedError, type WorkflowHandle } from "@temporalio/client";
 
-// The fields that are used here. docs/reference.md lists them all.
+// The fields that are used here. docs/reference/python.md lists them all.
 type Pending = { call_id: string; kind: string; tool: string; arguments: object; digest: string };
 type Call = { tool: string; arguments: object; outcome: string };
 type Result = { answer: string; writes?: Call[]; failed_writes?: Call[] };

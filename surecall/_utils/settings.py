@@ -23,7 +23,7 @@ class Variables(BaseSettings):
 
 class Settings(Variables):
     model: str | None = None  # of an agent that names none
-    database_url: str | None = Field(default=None, repr=False)  # sqlite:///FILE or postgresql://…
+    database_url: str | None = Field(default=None, repr=False)  # `sqlite:///FILE` or `postgresql://…`
     # Holds the default store and the dev server's data.
     home: Path = Field(default_factory=lambda: user_data_path("surecall"))
     temporal_ui_url: str | None = None  # Temporal's web UI, for links

@@ -15,6 +15,7 @@ from surecall.admin.past_calls import PastCall
 from surecall.admin.recovering import scope_with_new_agents
 from surecall.admin.waiting_calls import waiting_calls, why_unfit
 from surecall.agent import Agent
+from surecall.cli import going_live
 from surecall.cli.connection import connect, explained, no_worker, require_worker
 from surecall.cli.output import AsJson, say_json, say_table
 from surecall.console import messengers
@@ -39,9 +40,14 @@ _LOOKS = 40  # at the workers, in the time of four beats
 
 async def doctor(
     agent: Annotated[str | None, typer.Argument(help="module:agent, to check its models and its workers too.")] = None,
+    is_live: Annotated[bool, typer.Option("--live", help="Also check the agent for going live.")] = False,
+    ignore: Annotated[list[str] | None, typer.Option(help="A check of --live to leave out. May be repeated.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check Temporal, the store, the model, sign-in, cards and the workers. Exits with 1 if something needs fixing."""
+    if is_live and not agent:
+        raise SurecallError("--live checks an agent: write `surecall doctor module:agent --live`")
+    further = going_live.checks_without(ignore or ())
     results, loaded, temporal, unfinished = list[tuple[str, bool, str]](), None, None, []
     live, current, waiting = list[LiveWorker](), dict[str, Current](), list[tuple[StoredRun, PastCall]]()
 
@@ -90,6 +96,10 @@ async def doctor(
                 await require_worker(temporal, name)
                 found.append(f"{name} is served by {_workers(name, live, current.get(name))}")
         results += [("waiting", False, each) for each in await _unserved_calls(temporal, waiting, live, current)]
+    if is_live and loaded and temporal:
+        for name in further:
+            async with check(name) as found:
+                found.append(await going_live.CHECKS[name](loaded, temporal))
     if as_json:
         say_json([{"check": name, "ok": ok, "detail": detail} for name, ok, detail in results])
     else:

@@ -18,9 +18,10 @@ from surecall.client import Run
 from surecall.local.temporal import DevServer
 from surecall.models.types import AssistantMessage, Model, ModelError, ModelRequest, Reply, ToolCall
 from surecall.protocol.payloads import Pending, Verdict
+from surecall.testing.processes import supervise
 from surecall.testing.serving import TestClient, serve_on
 
-__all__ = ["ScriptedModel", "TestClient", "approve", "call", "reject", "serve"]
+__all__ = ["ScriptedModel", "TestClient", "approve", "call", "reject", "serve", "supervise"]
 
 Turn: TypeAlias = "str | ToolCall | Sequence[ToolCall] | Reply | ModelError | Callable[[ModelRequest], Turn]"
 

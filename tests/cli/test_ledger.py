@@ -16,10 +16,11 @@ pytestmark = pytest.mark.slow
 
 
 def as_documented(name):
-    lines = [line for block in blocks(ROOT / "docs/ledger.md", "sh") for line in block.replace("\\\n", "").splitlines()]
+    written = [block for page in ("ledger", "recipes") for block in blocks(ROOT / f"docs/{page}.md", "sh")]
+    lines = [line for block in written for line in block.replace("\\\n", "").splitlines()]
     words = (shlex.split(line.partition(" > ")[0], comments=True) for line in lines)
     today = {"2027-01-01": "2020-01-01", "2027-01-31": str(date.today())}  # noqa: DTZ011
-    return [[today.get(word, word) for word in each[1:]] for each in words if each[1] == name]
+    return [[today.get(word, word) for word in each[1:]] for each in words if each[:2] == ["surecall", name]]
 
 
 async def test_month_end(place):
@@ -33,7 +34,7 @@ async def test_month_end(place):
     assert rows == [each.model_dump(mode="json") for each in python] and len(rows) == 4
 
     table, export, doubts = [(await place.run(*each)).out for each in as_documented("writes")]
-    assert table.splitlines()[-2].split() == ["credit", "happened", "3", "43.5"]
+    assert table.splitlines()[-2].split() == ["credit", "happened", "3", "43.50"]
     assert [(row["user"], row["arguments.amount"]) for row in csv.DictReader(io.StringIO(export))][1] == ("王芳", "30")
     assert rows[3]["call_id"] in doubts and rows[0]["call_id"] not in doubts
     await place.start("writes", "--since", "31/01/2027").refused("since", "2027-01-31")

@@ -6,13 +6,14 @@ import sys
 
 import httpx
 import pytest
-from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest, SetWorkerDeploymentCurrentVersionRequest
 from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
 from temporalio.worker import WorkerDeploymentConfig
 
 from surecall import Agent
 from surecall.cli import COMMANDS
 from surecall.cli.connection import serving_workers
+from surecall.cli.going_live import CHECKS
 from tests.cli.commands import program, request
 from tests.support import eventually, outcomes, unique
 
@@ -111,6 +112,32 @@ async def test_doctor(shop, place):
     sick = await place.run("doctor", "shop:agent", code=1, OPENAI_API_KEY=None, OPENAI_BASE_URL=None)
     model, worker = [line for line in sick.out.splitlines() if line.startswith("FAILED")]
     assert "OPENAI_API_KEY" in model and "surecall worker" in worker
+
+
+@pytest.mark.slow
+async def test_doctor_checks_an_agent_for_going_live(place, temporal, postgres_url):
+    async def failed(*arguments, **settings):
+        checks = (await place.run("doctor", *arguments, "--live", "--json", code=1, **settings)).json
+        assert {each["check"] for each in checks} >= CHECKS.keys() - set(arguments)
+        return {each["check"] for each in checks if not each["ok"]} & CHECKS.keys()
+
+    assert await failed("shop:agent", SURECALL_MODEL="local") == CHECKS.keys()
+    assert "rules" not in await failed("shop:agent", "--ignore", "rules")
+    await place.start("doctor", "--live").refused("module:agent")
+    await place.start("doctor", "shop:agent", "--live", "--ignore", "all").refused("retention")
+
+    (place.folder / "ready.py").write_text(
+        "from shop import *\nagent = Agent(name=name, tools=[credit], notify=[print])", encoding="utf-8"
+    )
+    week = RegisterNamespaceRequest(namespace=unique(), workflow_execution_retention_period={"seconds": 7 * 86400})
+    await temporal.workflow_service.register_namespace(week)
+    settings = {
+        "TEMPORAL_NAMESPACE": week.namespace,
+        "SURECALL_DATABASE_URL": postgres_url,
+        "SURECALL_CODEC_KEYS": f"first:{'A' * 43}=",
+        "SURECALL_CONSOLE_URL": "https://approve.example.com",
+    }
+    assert await failed("ready:agent", **settings) == set()  # it exits with 1 only for want of a worker
 
 
 async def test_doctor_reads_variables_from_a_file_with_crlf(shop):

@@ -103,9 +103,9 @@ def test_every_bfcl_case_is_read():
 
 
 def test_the_manual_s_cases_are_sound(read, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/evaluation.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/testing.md").read_text(encoding="utf-8")
     tools = {tool.name: tool for tool in ops.ops_agent(tmp_path).tools}
-    assert len(read(manual.split("```yaml")[1].split("```")[0], tools=tools)) == 3
+    assert len(read(manual.split("```yaml")[1].split("```")[0], tools=tools)) == 2
 
 
 @pytest.mark.parametrize("indent", [None, 2, "\t"])

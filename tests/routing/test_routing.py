@@ -198,5 +198,5 @@ def test_importing_loads_nothing_heavy():
 
 def test_the_docs_show_the_current_graph():
     graph = build_graph(Router(restate=True, choose_groups=True, choose_tools=True)).get_graph()
-    page = Path(__file__).parents[2] / "docs" / "routing.md"
+    page = Path(__file__).parents[2] / "docs" / "architecture.md"
     assert graph.draw_mermaid(with_styles=False).expandtabs(4) in page.read_text(encoding="utf-8")
