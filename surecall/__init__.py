@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from surecall.client import Run as Run
     from surecall.client import RunFailed as RunFailed
     from surecall.client import Session as Session
+    from surecall.client.sync import SyncClient as SyncClient
+    from surecall.client.sync import SyncRun as SyncRun
+    from surecall.client.sync import SyncSession as SyncSession
     from surecall.guards.parameter_guards import Allow as Allow
     from surecall.guards.parameter_guards import Deny as Deny
     from surecall.guards.parameter_guards import Grounded as Grounded
@@ -47,6 +50,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "agent": ("Agent",),
     "client": ("Client", "Run", "RunFailed", "Session"),
+    "client.sync": ("SyncClient", "SyncRun", "SyncSession"),
     "guards.parameter_guards": ("Allow", "Deny", "Grounded", "Guard"),
     "guards.rate_limit": ("RateLimit",),
     "protocol.attachments": ("Attachment",),

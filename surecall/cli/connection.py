@@ -1,4 +1,4 @@
-"""Reaching Temporal, as `TEMPORAL_ADDRESS`, its kin and Temporal's own config file say."""
+"""A command's connection to Temporal, and the workers that it finds there."""
 
 import asyncio
 import contextlib
@@ -12,30 +12,18 @@ from temporalio.api.enums.v1 import TaskQueueType, WorkerVersioningMode
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from surecall._utils.settings import Settings
+from surecall.client.connection import configured, reach
 from surecall.codec.connection import with_codec
-from surecall.local.process import LOOPBACK, listens
+from surecall.local.process import listens
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError
 
 _WITHIN = timedelta(seconds=10)
 _LONG_POLL_SECONDS = 150  # a worker polls again every minute, and the clocks may differ
 _VERSIONED = WorkerVersioningMode.WORKER_VERSIONING_MODE_VERSIONED
-_CURE = "start one with `surecall dev`, or set TEMPORAL_ADDRESS to one that runs"
-
-
-def configured() -> ClientConnectConfig:
-    try:
-        return ClientConfig.load_client_connect_config()
-    except (RuntimeError, ValueError, OSError) as error:
-        raise SurecallError(f"Temporal's settings cannot be read ({error}): mend the TEMPORAL_* variables") from None
-
-
-def local_address() -> str:
-    return f"{LOOPBACK}:{Settings().dev_port}"
 
 
 @contextlib.asynccontextmanager
@@ -54,19 +42,11 @@ async def with_local_server() -> AsyncIterator[None]:
 
 async def connect(address: str | None = None) -> Client:
     """Connects as the settings say, or to the dev server at `address`, for which they are ignored."""
-    config = ClientConnectConfig(target_host=address) if address else configured()
-    address = config["target_host"] = config.get("target_host") or local_address()
+    temporal = await reach(**({"target_host": address} if address else configured()))
     try:
-        async with asyncio.timeout(_WITHIN.total_seconds()):
-            temporal = await Client.connect(**config)
-            await pollers(temporal, "surecall")  # a wrong namespace or key shows here
+        await pollers(temporal, "surecall")  # a wrong namespace or key shows here
     except RPCError as error:
         raise _refusal(error) from None
-    except TimeoutError:
-        raise SurecallError(f"no Temporal server answered at {address} within {_WITHIN.seconds} s: {_CURE}") from None
-    except (RuntimeError, ValueError) as error:
-        cause = "connection refused" if "ConnectionRefused" in str(error) else str(error)[:300]
-        raise SurecallError(f"no Temporal server answers at {address} ({cause}): {_CURE}") from None
     return with_codec(temporal)
 
 

@@ -16,7 +16,7 @@ import typer
 from temporalio.service import RPCError
 
 from surecall._utils.settings import Settings
-from surecall.cli.connection import configured, connect
+from surecall.cli.connection import connect
 from surecall.cli.output import AsJson, note, say, say_json
 from surecall.cli.questions import ask, send
 from surecall.cli.serving import UI_PORT, open_console, say_received
@@ -25,6 +25,7 @@ from surecall.cli.tenants import Tenant, flag
 from surecall.cli.terminal import is_attended, login_name, read_line
 from surecall.cli.watching import Watch, ending_of, exit_as
 from surecall.client import Client, Run, RunFailed
+from surecall.client.connection import configured
 from surecall.demo import Demo, demo_agent
 from surecall.local.process import usable_port
 from surecall.local.temporal import DevServer

@@ -16,13 +16,14 @@ from surecall._utils.settings import Settings
 from surecall._utils.web_server import listen, serving_app, url_of
 from surecall.admin.loading import load_agent
 from surecall.agent import Agent
-from surecall.cli.connection import configured, connect
+from surecall.cli.connection import connect
 from surecall.cli.options import Context, DryRun, ReadOnly, read_context, split_roles
 from surecall.cli.output import note
 from surecall.cli.stopping import stoppable
 from surecall.cli.tenants import Tenant
 from surecall.cli.terminal import login_name
 from surecall.client import Client
+from surecall.client.connection import configured
 from surecall.gateway.guards_file import GuardsFile
 from surecall.gateway.http import PATH, http_app
 from surecall.gateway.server import Caller, Gateway

@@ -13,11 +13,12 @@ from surecall import console, telemetry
 from surecall._utils.settings import Settings
 from surecall.admin.loading import load_agent
 from surecall.agent import Agent
-from surecall.cli.connection import configured, connect, local_address
+from surecall.cli.connection import connect
 from surecall.cli.output import note, say, say_text
 from surecall.cli.stopping import stoppable
 from surecall.cli.tenants import checked, flag
 from surecall.cli.terminal import login_name
+from surecall.client.connection import configured, local_address
 from surecall.local.process import listens
 from surecall.local.temporal import DevServer
 from surecall.protocol.errors import SurecallError

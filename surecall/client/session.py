@@ -60,6 +60,13 @@ class Session(Run):
         first = described.raw_info.first_run_id or None
         self._updates = self._temporal.get_workflow_handle(self.id, first_execution_run_id=first)
 
+    def _on(self, temporal: temporalio.client.Client) -> "Session":
+        """The same session, through another connection."""
+        other = Session(temporal, self._agent, self.id, self._request, self._own_tenant)
+        first = self._updates.first_execution_run_id
+        other._updates = other._temporal.get_workflow_handle(self.id, first_execution_run_id=first)
+        return other
+
     async def say(
         self,
         message: str,
