@@ -107,8 +107,10 @@ class SaySignal(Say):
 class Thread(Incoming):
     """Makes a run part of a front end's thread, whose runs follow each other under one workflow id."""
 
-    id: Name  # of the first message
+    id: Name  # of the first message, as it is worded
     attempt: Name
+    name: str = ""  # stays the same when that message is edited
+    acted_on: list[str] = []  # the keys of the messages that earlier runs may have written for
 
 
 class RunRequest(Caller, Say):

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from surecall.protocol.payloads import Thread
+
 WriteState = Literal["waiting", "approved", "accepted", "done", "not_done", "unknown"]
 
 
@@ -35,6 +37,7 @@ class View(BaseModel):
     is_reading: bool = False  # a message has arrived, and is not accounted for here yet
     said: list[str] = []  # the keys of the latest messages' ids, and of the attempts at them
     thread: dict[str, int] = {}  # for each message of a thread, how many turns had been answered when it came
+    thread_start: Thread | None = None
     roles: list[str] = []
     context: str = ""  # its digest
     status: str = ""  # once the run has ended

@@ -13,7 +13,7 @@ from surecall.protocol.reasons import reason
 from surecall.protocol.updates import Draft, Update, View
 from surecall.web.errors import UNREACHABLE
 from surecall.web.sse import BROKEN_OFF, KEEP_ALIVE, for_one_connection, line
-from surecall.web.threads import MAY_HAVE_HAPPENED, OPEN_STATES, Exchange, acted_on, interrupt_of, text_of
+from surecall.web.threads import OPEN_STATES, Exchange, acted_on, interrupt_of, text_of
 
 DISCARDED = "surecall.discarded"  # a custom event: the text that was streamed under this message id is not the reply
 
@@ -109,10 +109,14 @@ class _FrontEnd:
             self._turn, self._draft = self._turn - 1, id
 
     def _of_calls(self, view: View, asked: list[Update]) -> Events:
+        edited = self._exchange.edited | {each.call_id: each.arguments for each in asked if each.arguments}
+        yield from self._correct(edited)
         for each in asked:
             yield from self._call(each, {"question": each.text} if each.kind == "question" else each.arguments)
         for call_id, _ in self._exchange.answered:
             yield from self._result(call_id, {"outcome": "ok"})
+        for call_id in self._exchange.dropped:
+            yield from self._result(call_id, {"outcome": "cancelled"})
         for each in view.of_kind("write"):
             if each.call_id in self._calls or each not in self._exchange.before.updates:
                 is_rejected = each.call_id in self._exchange.rejected
@@ -134,6 +138,18 @@ class _FrontEnd:
             yield ui.ToolCallStartEvent(tool_call_id=id, tool_call_name=update.tool, parent_message_id=f"call-{id}")
             yield ui.ToolCallArgsEvent(tool_call_id=id, delta=text)
             yield ui.ToolCallEndEvent(tool_call_id=id)
+
+    def _correct(self, arguments: dict[str, dict[str, Any]]) -> Events:
+        """A front end must not go on showing what was proposed in place of what will run."""
+        calls = [call for each in self._messages.values() for call in getattr(each, "tool_calls", None) or ()]
+        changed = [
+            call for call in calls if call.id in arguments and call.function.arguments != dumps(arguments[call.id])
+        ]
+        for call in changed:
+            call.function.arguments = dumps(arguments[call.id])
+        if changed and self._exchange.request.messages:
+            yield from self._end_message()
+            yield ui.MessagesSnapshotEvent(messages=list(self._messages.values()))
 
     def _is_resumed(self, call_id: str) -> bool:
         return any(f".{call_id}." in each.interrupt_id for each in self._exchange.request.resume or ())
@@ -178,9 +194,7 @@ class _FrontEnd:
         if isinstance(self._state, dict | None):
             waiting = [*asked, *(each for each in view.of_kind("write") if each.state == "waiting")]
             pending = [each.model_dump(mode="json", exclude_defaults=True) for each in waiting]
-            own = {"run": self._exchange.conversation.id, "hasMore": has_more, "actedOn": acted_on(self._state)}
-            if any(each.state in MAY_HAVE_HAPPENED for each in view.updates):
-                own["actedOn"] = next(reversed(view.thread), "")
+            own = {"run": self._exchange.conversation.id, "hasMore": has_more, "actedOn": acted_on(self._state, view)}
             if (state := {**(self._state or {}), "pending": pending, "surecall": own}) != self._state:
                 self._state = state
                 yield ui.StateSnapshotEvent(snapshot=state)

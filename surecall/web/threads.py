@@ -23,10 +23,12 @@ from surecall.web.conversations import ID_TAKEN, Caller, Conversation, OwnChoice
 OPEN_STATES = ("waiting", "approved", "accepted")  # of a write that there will be news of
 
 _INTERRUPT_ID = re.compile(r"(tool_call|input_required)\.(\w{32})\.(\w{1,64})\.(\w{1,64})\.(\d{1,9})")
-MAY_HAVE_HAPPENED = ("approved", "accepted", "done", "unknown")
+_MAY_HAVE_HAPPENED = ("approved", "accepted", "done", "unknown")
 _TRIES = 4
+_KEPT_KEYS = 200
 _END_SECONDS = 60
 _SPARE_BYTES = 100_000  # of a request, for the user's roles and context
+_ANSWERED_BEFORE = "I have dealt with the next message before, so I will only word my answer anew."
 _QUEUED = "Temporal holds your answer, and no worker has judged it yet. Send the same request again."
 _STILL_ENDING = "The earlier part of this conversation has not ended yet. Send the same request again."
 
@@ -35,7 +37,10 @@ class Confirmed(Incoming):
     model_config = ConfigDict(title="Confirmation")
 
     approved: StrictBool
-    edited_args: dict[str, Any] = Field(default={}, alias="editedArgs", description="Replaces all the arguments.")
+    # The schema states no default, or a form that is made from it would send one, as an edit.
+    edited_args: dict[str, Any] = Field(
+        default_factory=dict, alias="editedArgs", description="Replaces all the arguments."
+    )
     reason: str = Field(default="", max_length=2000)
 
 
@@ -55,6 +60,7 @@ class Exchange:
     before: View = field(default_factory=View)  # as things stood before a new message
     answered: set[tuple[str, str]] = field(default_factory=set)  # calls and their digests
     rejected: set[str] = field(default_factory=set)
+    edited: dict[str, dict[str, Any]] = field(default_factory=dict)  # the new arguments of calls
     dropped: set[str] = field(default_factory=set)  # questions that the user will not answer
 
 
@@ -90,7 +96,7 @@ async def take(caller: Caller, agent: str, request: ui.RunAgentInput) -> Exchang
                 break
             if not lines.ends_with_user:
                 return None
-            conversation, view = await _start(caller, agent, thread, lines, request.run_id, view), None
+            conversation, view = await _start(caller, agent, thread, lines, request.run_id, view or View()), None
             break
         except (WorkflowAlreadyStartedError, RPCError) as error:
             if isinstance(error, RPCError) and error.status != RPCStatusCode.NOT_FOUND:
@@ -111,7 +117,7 @@ class _Lines:
     """The conversation as the front end has it."""
 
     def __init__(self, request: ui.RunAgentInput) -> None:
-        messages, self.acted_on = request.messages, acted_on(request.state)
+        messages, self.state = request.messages, request.state
         spoken = [each for each in messages if each.role == "user" or (each.role == "assistant" and text_of(each))]
         self.ids = [digest(each.id, text_of(each)) for each in spoken if each.role == "user"]
         self.ends_with_user = bool(spoken) and spoken[-1].role == "user"
@@ -119,6 +125,10 @@ class _Lines:
         last = max((place for place, each in enumerate(spoken) if each.role == "user"), default=0)
         self._earlier = spoken[:last]
         self._rest: list[Any] = spoken[last:]
+
+    @property
+    def name(self) -> str:
+        return id_key(self._rest[0].id)
 
     @property
     def last(self) -> Say:
@@ -137,10 +147,16 @@ class _Lines:
         return kept[::-1]
 
 
-def acted_on(state: Any) -> str:
-    """The key of the last message whose run has written. The front end's state outlasts Temporal's history."""
-    own = state.get("surecall") if isinstance(state, dict) else None
-    return str(own.get("actedOn") or "") if isinstance(own, dict) else ""
+def acted_on(state: Any, view: View) -> list[str]:
+    """The keys of the messages whose runs may have written. The front end's state outlasts Temporal's history."""
+    match state:
+        case {"surecall": {"actedOn": [*kept]}}:
+            keys = [str(key)[:16] for key in kept]
+        case _:
+            keys = []
+    keys += view.thread_start.acted_on if view.thread_start else []
+    keys += view.thread if any(each.state in _MAY_HAVE_HAPPENED for each in view.updates) else []
+    return [*dict.fromkeys(keys)][-_KEPT_KEYS:]
 
 
 def text_of(message: Any) -> str:
@@ -191,7 +207,8 @@ def _fits(conversation: Conversation, view: View, lines: _Lines) -> bool:
     if conversation.has_lost(view.roles) or (keys[-1] in view.thread and keys[-1] != latest):
         return False
     unsettled = {each.call_id for each in view.updates if each.state in OPEN_STATES}
-    is_next = latest in keys[-2:] or len(keys) == 1  # some front ends send only the new message
+    is_edit = view.thread_start and view.thread_start.name == lines.name
+    is_next = latest in keys[-2:] or (len(keys) == 1 and not is_edit)  # some front ends send only the new message
     is_same_context = view.context == digest(conversation.caller.user.context)
     return (is_next and is_same_context) or bool(unsettled if is_next or latest in keys else unsettled & lines.calls)
 
@@ -211,16 +228,15 @@ async def _end(conversation: Conversation, view: View) -> None:
         raise HTTPException(409, _STILL_ENDING)
 
 
-async def _start(
-    caller: Caller, agent: str, thread: str, lines: _Lines, attempt: str, last: View | None
-) -> Conversation:
+async def _start(caller: Caller, agent: str, thread: str, lines: _Lines, attempt: str, last: View) -> Conversation:
     say, id, user, workflow_id = lines.last, lines.ids[-1], caller.user, _workflow_id(caller, thread)
     history = lines.history(MAX_REQUEST_BYTES - _SPARE_BYTES - len(say.model_dump_json().encode()))
     # A message that an earlier run has acted on is answered again, and is not acted on again.
-    writes = last.of_kind("write") if last and id_key(id) in last.thread else []
-    if done := "\n".join(f"[{each.tool}: {each.text}]" for each in writes if each.state in MAY_HAVE_HAPPENED):
-        history.append({"role": "assistant", "text": done})
-    has_acted = bool(done) or lines.acted_on == id_key(id)
+    acted = acted_on(lines.state, last)
+    if has_acted := id_key(id) in acted:
+        writes = last.of_kind("write") if id_key(id) in last.thread else []
+        done = "".join(f" {each.tool}: {each.text}" for each in writes if each.state in _MAY_HAVE_HAPPENED)
+        history.append({"role": "assistant", "text": f"[{_ANSWERED_BEFORE}{done}]"})
     request = payload(
         RunRequest,
         **dict(say),
@@ -230,7 +246,7 @@ async def _start(
         keep_open=not has_acted,
         read_only=has_acted,
         stream=True,
-        thread=Thread(id=id, attempt=digest(id, attempt)),
+        thread=Thread(id=id, attempt=digest(id, attempt), name=lines.name, acted_on=acted),
     )
     await begin(caller.temporal, agent, "AgentRun", request, workflow_id, say.message, user.tenant)
     if (conversation := await caller.own(workflow_id)) is None:
@@ -288,3 +304,5 @@ async def _decide(exchange: Exchange, call_id: str, seen: str, reply: Confirmed)
         raise HTTPException(422, f"resume: {judged.reason}")
     if judged.accepted and not reply.approved:  # after any other refusal, the events say how the call stands
         exchange.rejected.add(call_id)
+    elif judged.accepted and is_edit:
+        exchange.edited[call_id] = reply.edited_args

@@ -210,5 +210,6 @@ class AgentRun(AgentLoop[RunRequest]):
         said = {"history": request.history, "attachments": request.attachments}
         opened = await self.open_in_store(request.message, **said, is_repeated=request.thread is not None)
         if request.thread:
+            state.thread_start = request.thread
             loop.note_message(state, request.thread.id, request.thread.attempt)
         state.queued.append(self._queued(opened.message_id, request, opened.history))

@@ -49,6 +49,7 @@ def view_of(state: RunState, pending: Sequence[Pending]) -> View:
         listens=state.keep_open and not state.ending,
         said=state.said,
         thread=state.thread,
+        thread_start=state.thread_start,
         roles=state.run.roles,
         context=digest(state.run.context),
         status=state.ending.status if state.ending else "",

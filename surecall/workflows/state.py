@@ -13,7 +13,7 @@ from surecall.protocol.calls import Call, Settled
 from surecall.protocol.limits import INLINE_RECORD_BYTES, MAX_FAILED_WRITES
 from surecall.protocol.messages import Closed, Parent
 from surecall.protocol.packing import HistoryModel
-from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, Outcome, RunStatus, Usage
+from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, Outcome, RunStatus, Thread, Usage
 from surecall.protocol.runs import RunRef, RunSettings
 
 _LATEST_WRITES = 50
@@ -210,6 +210,7 @@ class RunState(HistoryModel):
     skipped: timedelta = timedelta(0)  # the time that a test has skipped
     said: list[str] = []  # digests of the latest messages' ids, and of the attempts at them
     thread: dict[str, int] = {}  # for each of a thread's latest messages, the number of `turns` when it came
+    thread_start: Thread | None = None
     before_answer: tuple[str, list[str]] | None = None  # a thread's `last_step` and `new_messages`, to answer anew
     session: SessionState = Field(default_factory=SessionState)
     undo_on_failure: bool = False

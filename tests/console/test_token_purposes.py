@@ -51,6 +51,7 @@ async def test_an_agent_s_token_runs_agents_and_does_nothing_that_is_for_people(
     assert [each["state"] for each in several.json()] == ["refused"]
     for path in (f"/calls/{listed.call_id}", "/controls/unpause", f"/runs/{run.id}/undo", "/api/codec/decode"):
         assert (await agent.post(path, data={**choice, "agent": open_agent})).status_code == 403
+    assert (await agent.post(f"/api/runs/{run.id}/calls/{listed.call_id}/decision", json=choice)).status_code == 403
     as_cookie = {"Cookie": f"surecall_session_{agent.base_url.port}={secret}"}
     assert (await decide(await visitor(), listed, headers=as_cookie)).status_code == 403
 

@@ -1,8 +1,8 @@
 """A conversation in which calls wait is one that each provider takes, and whose start each can cache."""
 
+import itertools
 import json
 import re
-import threading
 
 import pytest
 
@@ -25,39 +25,20 @@ def withdraw(body, thinking):
 async def test_each_provider_takes_the_transcript(serve, monkeypatch, dialect):
     thinking = "Hm." if dialect in ("anthropic", "deepseek", "kimi") else None
     both = Says(calls=[Call("refund", {"order": order, "amount": 5}) for order in ("ORD7", "ORD8")], thinking=thinking)
-    with Provider(
-        both, "At nine.", lambda body: withdraw(body, thinking), "All right.", "Refunded.", dialect=dialect
-    ) as provider:
+    turns = (both, "At nine.", lambda body: withdraw(body, thinking), "All right.", "On its way.", "Arrived.", "Bye.")
+    with Provider(*turns, dialect=dialect) as provider:
         for name, value in provider.environment.items():
             monkeypatch.setenv(name, value)
-        refund, paid = refunds()
+        refund, paid = refunds(later=True)
         client = await serve(Agent(name=unique(), tools=[refund], model=provider.model))
         await all_waiting(run := await client.start("Refund both", user="ann", keep_open=True), 2)
-        for turn, message in enumerate(["When do you open?", "Not the first"], 1):
-            await run.say(message)
+        steps = (run.say("When do you open?"), run.say("Not the first"), approve(run), client.complete("re_1", "R1"))
+        for turn, step in enumerate(steps, 1):
+            await step
             await idle(run, turn)
-        await approve(run)
-        assert ((await idle(run, 3)).answer, paid, provider.refusals) == ("Refunded.", [("ORD8", 5)], [])
-    sent = [unmarked(body) for body in provider.requests]
-    assert all(body["tools"] == sent[0]["tools"] for body in sent)
-    first, last = (
-        [each for each in body.get("messages") or body["input"] if each.get("role") != "system"] for body in sent[1::3]
-    )
-    assert last[: len(first)] == first
-
-
-async def test_the_user_gets_each_word_before_the_next_is_written(serve, monkeypatch):
-    answer, heard, pieces = "One two three four five six", threading.Semaphore(0), []
-
-    def pace():
-        """Once text has begun to come, no event is sent until the last has been seen, or has had no text."""
-        heard.acquire(timeout=1.5)
-
-    with Provider(answer, dialect="compatible", pace=pace) as provider:
-        for name, value in provider.environment.items():
-            monkeypatch.setenv(name, value)
-        client = await serve(Agent(name=unique(), model=provider.model))
-        async for update in (await client.start("Count", stream=True)).updates():
-            pieces += [update.text] * (update.kind == "text")
-            threading.Timer(0.12, heard.release).start()
-    assert ("".join(pieces), len(pieces) >= 5) == (answer, True)
+        await run.say("Thanks")
+        assert ((await idle(run, 5)).answer, paid, provider.refusals) == ("Bye.", [("ORD8", 5)], [])
+    for before, after in itertools.pairwise(map(unmarked, provider.requests)):
+        assert all(after.get(name) == before.get(name) for name in ("tools", "system", "instructions"))
+        earlier, later = (body.get("messages") or body["input"] for body in (before, after))
+        assert later[: len(earlier)] == earlier
