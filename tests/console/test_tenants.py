@@ -8,11 +8,12 @@ from fastapi import APIRouter
 from sqlalchemy import select
 
 import surecall
-from surecall.console import running, server, streams
+from surecall.console import running, server
 from surecall.console.access import SignedIn
 from surecall.store import audit, indexing, pending, tables
 from surecall.store.tenants import TenantStore
-from surecall.testing import call
+from surecall.testing import approve, call
+from surecall.web import sse
 from tests.console.shop import decide, inbox_of
 from tests.support import on_both_databases, outcomes, unique
 
@@ -24,7 +25,7 @@ SEVERAL = {"/decisions", "/api/decisions"}
 
 
 class Acme:
-    """A run of the tenant acme, with a stored result and a waiting call."""
+    """A run of the tenant acme, with a stored result and a waiting call, beside a batch and a write."""
 
     async def start(self, shop, store, agent):
         await shop.open(call("orders"), call("refund", order="ORD1", memo="acme-memo"), "Done.", name=agent)
@@ -38,8 +39,14 @@ class Acme:
             "seq": str(next(each.seq for each in records if "acme-memo" in str(each.data))),
             "field": "arguments",
         }
-        self.ids |= {"run": self.run.id, "agent": "closed"}
-        self.words = ("acme-memo", "acme-words", "ORD499", self.call.digest, "Calls: 1")
+        batch = await shop.client.call_many(
+            "refund", [{"order": "ORD2", "memo": "acme-memo"}], user="ann", tenant="acme"
+        )
+        self.ids |= {"run": self.run.id, "agent": "closed", "id": (await shop.listed(batch)).batch.id}
+        paid, _ = await shop.ask(tenant="acme", order="ORD3", amount=765.25, memo="acme-memo")
+        await approve(paid)
+        await paid.wait()
+        self.words = ("765.25", "acme-memo", "acme-words", "ORD499", self.call.digest, "Calls: 1", "been passed on")
         return self
 
     def bodies(self):
@@ -48,6 +55,7 @@ class Acme:
         return {
             "/controls/{switch}": {"agent": self.call.agent, "tenant": "acme"},
             "/api/completions": {"reference": "r", "result": 1, "tenant": "acme"},
+            "/api/erasures": {"user": "ann", "tenant": "acme"},
             "/chat": {"agent": "closed", "id": "chat-1", "message": "Hi"},
             "/api/runs": {"agent": "closed", "id": self.run.id, "message": "Hi"},
             "/api/runs/{run}/say": {"message": "Hi"},
@@ -89,9 +97,8 @@ class Acme:
 
 
 def everything(connection):
-    return {
-        table.name: sorted(map(repr, connection.execute(table.select()))) for table in tables.metadata.sorted_tables
-    }
+    lasting = [table for table in tables.metadata.sorted_tables if table.name != "surecall_workers"]  # has heartbeats
+    return {table.name: sorted(map(repr, connection.execute(table.select()))) for table in lasting}
 
 
 @on_both_databases
@@ -103,7 +110,7 @@ async def test_a_namesake_in_another_tenant_finds_nothing_and_changes_nothing(
     people = [("ann", ""), ("li", "globex"), ("ann", "Acme")]
     strangers = [await visitor(name, *ROLES, tenant=tenant) for name, tenant in people]
     member, starter = await visitor("li", *ROLES, tenant="acme"), await visitor("ann", tenant="acme")
-    monkeypatch.setattr(streams, "LONGEST_SECONDS", 0.05)
+    monkeypatch.setattr(sse, "LONGEST_SECONDS", 2)
     await indexing.catch_up(TenantStore(store, None), 60)
     before = await store.read(everything)
     for stranger in strangers:
