@@ -11,13 +11,15 @@ import types
 import typing
 from pathlib import Path
 
+import django.conf
 import pytest
 import typer.main
 import yaml
+from django.test import RequestFactory
 from temporalio.envconfig import ClientConfig
 
 from docs import generate
-from surecall import Agent, cli, testing, tool
+from surecall import Agent, SurecallError, cli, testing, tool
 from surecall.cli import going_live
 from surecall.local.programs import find_program
 from surecall.protocol import payloads
@@ -26,7 +28,7 @@ from surecall.testing.serving import serve_in_memory
 from surecall.workflows.served import WORKFLOWS
 from tests import diagrams
 from tests.compatibility.surface import MODULES
-from tests.support import in_a_new_namespace, waiting
+from tests.support import in_a_new_namespace, scripted, waiting
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted(ROOT.glob("docs/*.md"))  # tests/crashes/test_readme.py runs the READMEs
@@ -97,12 +99,13 @@ def _run(source, name, module):
         test(serve_agent=serve_in_memory)
 
 
-async def test_the_temporal_commands_work_as_written(server, serve):
-    @tool(effect="dangerous")
-    def refund(order_id: str) -> str:
-        """Refund an order."""
-        return "refunded"
+@tool(effect="dangerous")
+def refund(order_id: str) -> str:
+    """Refund an order."""
+    return "refunded"
 
+
+async def test_the_temporal_commands_work_as_written(server, serve):
     client = await serve(
         Agent(name="shop", model=ScriptedModel(call("refund", order_id="ORD7"), "Done."), tools=[refund])
     )
@@ -169,6 +172,25 @@ def test_every_command_in_the_manual_has_the_options_that_it_is_given():
 def _file(page, title):
     (text,) = (text for _, name, text in _fences(ROOT / "docs" / page) if name == title)
     return text
+
+
+async def test_the_views_for_django_confirm_a_refund_and_reach_no_other_users_run(server, serve, monkeypatch):
+    django.conf.settings.configure()
+    monkeypatch.setenv("TEMPORAL_ADDRESS", server.address)
+    agent = scripted([refund], call("refund", order_id="ORD7"), "Refunded.")
+    await serve(agent)
+    exec(_file("recipes.md", "views.py").replace('"shop"', repr(agent.name)), views := {})
+
+    async def post(view, user, **form):
+        request = RequestFactory().post("/", form)
+        request.user = types.SimpleNamespace(pk=f"{agent.name}-{user}", username=user, is_authenticated=True)
+        return json.loads((await asyncio.to_thread(views[view], request, ticket=1)).content)
+
+    asked = await post("ask", "li", message="Refund ORD7")
+    assert asked["arguments"] == {"order_id": "ORD7"}
+    with pytest.raises(SurecallError, match="does not exist"):
+        await post("confirm", "wang", call_id=asked["call_id"], digest=asked["digest"])
+    assert await post("confirm", "li", call_id=asked["call_id"], digest=asked["digest"]) == {"answer": "Refunded."}
 
 
 def test_the_settings_for_temporal_cloud_ask_for_tls():
