@@ -126,11 +126,13 @@ async def serve(worker):
 
 
 @pytest.fixture
-def serve_twice(serve, server):
+def serve_twice(serve, temporal):
     """Two workers, each with a connection of its own, since one connection serves a task queue only once."""
 
     async def start(agent, **options):
-        await serve(agent, connection=await temporalio.client.Client.connect(server.address), **options)
+        address = temporal.service_client.config.target_host
+        other = temporal if address == "memory" else await temporalio.client.Client.connect(address)
+        await serve(agent, connection=other, **options)
         return await serve(agent, **options)
 
     return start

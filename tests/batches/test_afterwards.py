@@ -7,6 +7,7 @@ from surecall.admin.pruning import delete_run
 from surecall.store import batches, pending
 from surecall.testing import approve
 from tests.batches.bank import FINANCE, Bank, items
+from tests.memory import on_a_real_server
 from tests.support import eventually, on_both_databases, reset, waiting
 
 
@@ -72,6 +73,7 @@ async def test_a_cancelled_batch_needs_its_approval_again(serve):
     assert ((await again.wait()).counts, len(bank.paid)) == ({"ok": 12}, 12)
 
 
+@on_a_real_server
 @pytest.mark.parametrize("how", ["terminate", "reset"])
 async def test_a_batch_that_loses_its_history_pays_each_item_once(serve, temporal, how):
     bank = Bank()

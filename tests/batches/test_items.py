@@ -25,6 +25,7 @@ from surecall.store.timeline import calls_in
 from surecall.testing import approve
 from tests.batches.bank import FINANCE, Bank, items
 from tests.codec.keys import NEW
+from tests.memory import on_a_real_server
 from tests.support import eventually, history, on_both_databases, outcomes, scheduled, unique, waiting
 
 
@@ -32,6 +33,7 @@ async def listed(run, database_url):
     return [each async for each in run.items(database_url=database_url)]
 
 
+@on_a_real_server
 @on_both_databases
 async def test_each_item_has_its_own_activity_outcome_and_record(serve, temporal, store, database_url):
     bank = Bank()
@@ -134,6 +136,7 @@ async def test_an_id_gives_one_batch(serve):
     assert len(bank.paid) == 2
 
 
+@on_a_real_server
 async def test_items_that_do_not_fit_the_request_follow_it_once(worker, temporal, monkeypatch):
     monkeypatch.setattr(sending, "_PART_BYTES", 100)
     bank, id = Bank(), unique()
@@ -254,6 +257,7 @@ async def test_an_id_gives_one_batch_after_temporal_has_forgotten_it(serve, temp
     assert (again["counts"], again["run_id"], len(bank.paid)) == (first.counts, first.run_id, 1)
 
 
+@on_a_real_server
 async def test_all_the_parts_of_a_batch_are_encrypted(temporal, database_url, monkeypatch):
     monkeypatch.setattr(sending, "_PART_BYTES", 40)
     monkeypatch.setenv("SURECALL_CODEC", "surecall.codec:AESGCMCodec")

@@ -9,6 +9,7 @@ from pydantic import SecretStr
 from surecall import Agent, DeclarationError, Grounded, Undo, tool
 from surecall.testing import approve, call, reject
 from tests.batches.bank import FINANCE, Bank, items
+from tests.memory import on_a_real_server
 from tests.support import idle, outcomes, scripted, told, unique
 
 
@@ -108,6 +109,7 @@ async def test_a_child_agents_batch_is_approved_and_undone_through_the_top_run(s
     assert sorted(bank.taken_back) == ["c1", "c2"]
 
 
+@on_a_real_server
 async def test_a_models_secrets_stay_out_of_both_histories(serve, temporal):
     got = []
 

@@ -17,6 +17,8 @@ WITHOUT_A_TENANT = {
     "route": "opens no store",
     "lint": "opens no store",
     "manifest": "opens no store",
+    "describe": "opens no store",
+    "diff": "compares releases, which all tenants share",
     "worker": "serves every tenant",
     "console": "takes the tenant from each login",
     "migrate": "changes the tables, which all tenants share",

@@ -7,6 +7,7 @@ from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 
 from surecall import Client, Worker
 from tests.defaults.ways import WAYS, Player
+from tests.memory import temporal as temporal
 from tests.support import unique
 
 

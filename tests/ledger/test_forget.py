@@ -16,6 +16,7 @@ from surecall.store import audit, behind, indexing, journal, runs, search, table
 from surecall.store.tenants import TenantStore
 from surecall.testing import approve, call
 from tests.ledger.conftest import Bank, called, listed
+from tests.memory import on_a_real_server
 from tests.support import idle, on_both_databases, outcomes, reset, unique, waiting
 
 
@@ -48,7 +49,7 @@ async def findings(temporal, store, run_id):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("temporal", ["server"], indirect=True)
+@on_a_real_server
 @on_both_databases
 async def test_a_users_words_go_from_the_store_and_temporal_and_the_money_stays(
     bank, serve, store, temporal, server, dump

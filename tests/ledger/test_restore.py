@@ -22,6 +22,7 @@ from surecall.store.tenants import TenantStore
 from surecall.testing import ScriptedModel, approve, call
 from tests.codec.keys import NEW
 from tests.ledger.conftest import Bank, called, listed
+from tests.memory import on_a_real_server
 from tests.support import eventually, history, idle, on_both_databases, outcomes, unique, waiting
 
 
@@ -60,9 +61,10 @@ async def test_a_restore_under_a_running_worker_stops_writes_until_it_is_recover
     assert await called(client, "credit", customer="ed", amount=1) == "paused"
     assert await store.write(pauses.unpause, Pause(bank.name))
     after = [await client.writes(tenant=tenant) for tenant in ("", "acme")]
+    unknown = {"at", "result", "release"}  # a history has the first two only roughly, and the last not at all
     for old, new in zip(sum(before, []), sum(after, []), strict=True):  # noqa: RUF017
         assert abs(old.at - new.at) < timedelta(seconds=20)
-        assert old.model_dump(exclude={"at", "result"}) == new.model_dump(exclude={"at", "result"})
+        assert old.model_dump(exclude=unknown) == new.model_dump(exclude=unknown)
     assert after[1][0].result == {"id": "cr_bob", "fee": 1}
 
     assert await called(client, "credit", tenant="acme", customer="bob", amount=1) == "duplicate"
@@ -104,7 +106,7 @@ async def test_a_call_that_waited_at_the_backup_and_was_paid_since_is_noticed(ba
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("temporal", ["server"], indirect=True)
+@on_a_real_server
 async def test_lost_writes_of_every_kind_come_back_from_encrypted_histories(
     bank, worker, store, temporal, backup, monkeypatch
 ):

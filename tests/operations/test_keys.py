@@ -10,6 +10,7 @@ from surecall.core.reservations import key_resource
 from surecall.protocol.errors import SurecallError
 from surecall.store import audit
 from surecall.testing import ScriptedModel, approve, call
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop, ended, refund, start
 from tests.support import eventually, history, on_both_databases, outcomes, scripted, told, unique, waiting
 
@@ -51,6 +52,7 @@ async def test_a_reworded_call_is_a_duplicate_and_an_equal_one_a_repeat(serve):
     assert len(result.writes) == 1
 
 
+@on_a_real_server
 @pytest.mark.parametrize(("first", "second"), [("slow", "duplicate"), ("slow fails", "ok")])
 async def test_a_call_waits_for_the_running_write_with_its_key(serve, temporal, first, second):
     shop = Shop(key=Key("order_id"))

@@ -8,6 +8,7 @@ from surecall import Agent, Approval, tool
 from surecall.core.write import Write
 from surecall.store import tables
 from surecall.testing import ScriptedModel, approve, call
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop, ended, refund, start
 from tests.support import eventually, history, on_both_databases, scripted, unique, waiting
 
@@ -115,6 +116,7 @@ async def test_a_preview_that_gives_no_facts_refuses_the_call(serve, preview):
     assert (await refund(await serve(Shop("dangerous", preview=preview).agent()))).outcome == "failed"
 
 
+@on_a_real_server
 async def test_a_preview_shows_no_secret(serve, temporal):
     @tool(effect="dangerous", preview=lambda card: f"Pay to {card.get_secret_value()}")
     def pay(card: SecretStr) -> str:

@@ -10,6 +10,7 @@ from langchain_core.tools import tool as langchain_tool
 
 from surecall import Agent, Approval, Key, Limit, MCPServers, from_langchain
 from surecall.testing import approve, call
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop, ended, refund, start
 from tests.support import all_waiting, eventually, history, outcomes, reset, scripted, unique, waiting
 
@@ -86,6 +87,7 @@ async def test_the_next_write_under_the_lock_of_one_left_in_doubt_needs_a_person
     assert (await ended(second)).outcome == "ok"
 
 
+@on_a_real_server
 async def test_a_reset_after_an_edited_write_neither_pays_nor_counts_again(serve, temporal):
     shop = Shop("dangerous", key=KEY, limits=[HUNDRED])
     client = await serve(shop.agent())

@@ -6,6 +6,7 @@ import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
 from surecall import Agent, Deferred, Undo, tool
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop
 from tests.support import eventually, on_both_databases, reset, unique, waiting
 
@@ -44,6 +45,7 @@ async def test_a_session_that_is_terminated_inside_a_write_writes_once(serve, te
     assert (reply.outcome, reply.result, shop.entered) == ("ok", "receipt-1", ["ORD7"])
 
 
+@on_a_real_server
 @on_both_databases
 @pytest.mark.parametrize("ending", ["cancel", "terminate", "reset"])
 async def test_a_turnless_session_that_loses_a_deferred_write_does_not_make_it_again(serve, temporal, ending):
@@ -71,6 +73,7 @@ async def test_a_turnless_session_that_loses_a_deferred_write_does_not_make_it_a
     assert (last.result == "sent" or last.outcome == "waiting", sent) == (True, [5])
 
 
+@on_a_real_server
 async def test_a_turnless_session_that_is_reset_after_a_write_does_not_make_it_again_unasked(serve, temporal):
     shop = Shop()
     session = await (await serve(shop.agent())).session(user="li", turnless=True)

@@ -126,7 +126,11 @@ async def test_a_deferred_call_is_no_waiting_decision_and_a_resume_is_counted(po
     client = await serve(scripted([wire], call("wire"), "done", max_steps=1))
     run = await client.start("go")
     await waiting(run)
-    during = await scrape(port)
+
+    async def once_listed():
+        return counted if (counted := await scrape(port))["waiting_calls", "external"] else None
+
+    during = await eventually(once_listed)
     assert (during["waiting_calls", "external"], during["waiting_decisions",]) == (1, 0)
     await client.complete("W1", "sent")
     await run.wait()

@@ -1,6 +1,7 @@
 import pytest
 
 from surecall.demo.shop import fill
+from tests.memory import temporal as temporal
 from tests.standins.dingtalk import FaultyRobot
 from tests.standins.smtp import MailServer
 from tests.standins.weather import OpenMeteo

@@ -7,6 +7,7 @@ from surecall import Agent, Grounded, tool
 from surecall.store import audit
 from surecall.testing import ScriptedModel, call
 from surecall.tools import ask_user, sleep
+from tests.memory import on_a_real_server
 from tests.support import all_waiting, eventually, history, idle, outcomes, scripted, told, unique, waiting
 
 
@@ -46,6 +47,7 @@ async def test_answers_reach_a_childs_questions_in_order_and_then_begin_a_turn(s
     assert [text.split("\n")[0] for text in told(script)] == ["ORD7", "Broken", "refunded"]
 
 
+@on_a_real_server
 @pytest.mark.slow
 async def test_a_question_expires_but_an_answer_sent_in_time_counts(worker, temporal):
     asks = call("ask_user", question="Which?")

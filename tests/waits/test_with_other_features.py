@@ -8,6 +8,7 @@ from surecall import Agent, Deferred, Key, RunFailed, Undo, tool
 from surecall.models import ModelError
 from surecall.testing import approve, call
 from surecall.tools import ask_user
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop
 from tests.support import all_waiting, eventually, history, idle, outcomes, reset, scripted, unique, waiting
 from tests.waits.test_outages import waits_for
@@ -31,6 +32,7 @@ def transfer(sent):
     return transfer
 
 
+@on_a_real_server
 @pytest.mark.slow
 async def test_a_completion_that_was_sent_in_time_counts_though_no_worker_ran(worker, temporal):
     async def has_timed_out():
@@ -51,6 +53,7 @@ async def test_a_completion_that_was_sent_in_time_counts_though_no_worker_ran(wo
         assert [(await run.wait()).output for run in runs] == ["ready"] * 3
 
 
+@on_a_real_server
 @pytest.mark.slow
 async def test_a_deferred_write_is_not_repeated_by_a_reset_and_its_undo_can_be_deferred(
     serve, temporal, transfer, sent

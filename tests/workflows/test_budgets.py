@@ -7,6 +7,7 @@ import pytest
 from surecall import RunFailed, SurecallError, tool
 from surecall.models import AssistantMessage, Reply
 from surecall.testing import call
+from tests.memory import on_a_real_server
 from tests.support import history, outcomes, scripted, told, tool_error
 
 
@@ -72,6 +73,7 @@ async def test_polling_is_no_repetition_while_the_result_changes(serve):
     assert (await (await (await serve(scripted([poll], *[call("poll")] * 7, "ok"))).start("go")).wait()).answer == "ok"
 
 
+@on_a_real_server
 @pytest.mark.slow
 async def test_five_megabytes_of_arguments_and_a_huge_answer_make_no_large_payload(serve, temporal):
     sizes = []

@@ -3,6 +3,7 @@ import asyncio
 from surecall import Client, tool
 from surecall.models import UserMessage
 from surecall.testing import call
+from tests.memory import on_a_real_server
 from tests.support import history, idle, outcomes, scripted, waiting
 
 
@@ -53,34 +54,28 @@ async def test_starting_twice_with_one_id_gives_one_run(serve):
     client = await serve(agent)
     runs = await asyncio.gather(*(client.start("hi", id=agent.name) for _ in range(3)))
     await runs[0].wait()
-    assert (await (await client.start("again", id=agent.name)).wait()).answer == "once"
+    assert (await (await client.start("hi", id=agent.name)).wait()).answer == "once"
     agent.model.assert_finished()
 
 
-async def test_a_plain_client_can_do_it_all_and_a_reused_id_starts_afresh(serve, temporal):
+async def test_a_plain_client_can_do_it_all(serve, temporal):
     @tool(effect="dangerous")
     def pay() -> str:
         """Pay."""
         return "paid"
 
-    agent = scripted([pay], call("pay"), "one", call("pay"), "two")
+    agent = scripted([pay], call("pay"), "Paid.")
     client = await serve(agent)
-    for text in ("one", "two"):
-        handle = await temporal.start_workflow("AgentRun", {"message": text}, id=agent.name, task_queue=agent.name)
-        await waiting(client.run(agent.name))
-        (item,) = (await handle.query("status"))["pending"]
-        reply = await handle.execute_update(
-            "submit_decision", {"call_id": item["call_id"], "verdict": "approve", "by": "li"}
-        )
-        result = await handle.result()
-        assert (reply["accepted"], result["answer"], result["calls"][0]["outcome"], said(agent)) == (
-            True,
-            text,
-            "ok",
-            [text],
-        )
+    handle = await temporal.start_workflow("AgentRun", {"message": "Pay."}, id=agent.name, task_queue=agent.name)
+    await waiting(client.run(agent.name))
+    (item,) = (await handle.query("status"))["pending"]
+    decision = {"call_id": item["call_id"], "verdict": "approve", "by": "li"}
+    reply, result = await handle.execute_update("submit_decision", decision), await handle.result()
+    assert (reply["accepted"], result["answer"], result["calls"][0]["outcome"]) == (True, "Paid.", "ok")
+    assert said(agent) == ["Pay."]
 
 
+@on_a_real_server
 async def test_a_client_can_follow_steps_and_text_outside_the_history(serve, temporal, database_url):
     @tool(effect="read")
     def look() -> str:

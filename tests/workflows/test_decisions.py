@@ -9,6 +9,7 @@ import pytest
 
 from surecall import Agent, Approval, OutcomeUnknown, tool
 from surecall.testing import ScriptedModel, call
+from tests.memory import on_a_real_server
 from tests.support import (
     all_waiting,
     answer_to,
@@ -85,6 +86,7 @@ async def test_second_thoughts_beat_an_approval_that_was_queued(
         assert ((await answer_to(temporal, run, "second")).follows, paid) == (follows, payments)
 
 
+@on_a_real_server
 @SECOND_THOUGHTS
 @pytest.mark.parametrize("is_queued", [False, True], ids=["counted at once", "queued"])
 async def test_second_thoughts_beat_an_approval_whose_write_has_not_started(

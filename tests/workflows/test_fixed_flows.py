@@ -11,6 +11,7 @@ from surecall import Agent, Grounded, SurecallError, tool
 from surecall.demo import demo_agent
 from surecall.store import pending
 from surecall.workflows import call_tool
+from tests.memory import on_a_real_server
 from tests.support import eventually, outcomes, scripted, unique, waiting
 
 
@@ -36,6 +37,7 @@ async def test_a_service_runs_one_tool_with_the_same_guards_and_no_model(serve):
     assert ((await run.wait()).output, paid) == ({"receipt": 1}, [5])
 
 
+@on_a_real_server
 async def test_the_daily_report_runs_on_a_schedule(serve, temporal, store):
     async with (
         demo_agent() as demo,

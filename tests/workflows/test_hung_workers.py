@@ -5,10 +5,12 @@ from datetime import timedelta
 
 from surecall.activities.window import Windows
 from surecall.workflows import agent_run
+from tests.memory import on_a_real_server
 from tests.operations.shop import Shop
 from tests.support import history, scheduled, scripted
 
 
+@on_a_real_server
 async def test_a_step_of_the_model_is_given_up_within_minutes(serve, temporal):
     tools = [Shop(name=f"refund_{number}").refund for number in range(4)]
     run = await (await serve(scripted(tools, "Hello.", max_tools=3))).start("Hello")

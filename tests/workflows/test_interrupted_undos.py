@@ -8,6 +8,7 @@ from surecall import Deferred, RunFailed, SurecallError, ToolError, Undo, tool
 from surecall.models import ModelError
 from surecall.store import ledger, pauses
 from surecall.testing import approve, call
+from tests.memory import on_a_real_server
 from tests.support import eventually, on_both_databases, outcomes, scripted, waiting
 
 BAD_KEY = ModelError("bad key", "final")
@@ -81,6 +82,7 @@ async def test_two_undos_at_once_take_each_write_back_once(serve):
     assert (sorted(agency.cancelling), [left(each) for each in undos]) == (["car", "flight", "hotel"], [[], []])
 
 
+@on_a_real_server
 @pytest.mark.parametrize("needs_approval", [False, True], ids=["during the first", "while the first waits"])
 async def test_an_undo_that_is_cancelled_lists_what_it_left(serve, temporal, needs_approval):
     async def has_heard():

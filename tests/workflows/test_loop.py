@@ -12,6 +12,7 @@ from temporalio.worker import Replayer
 from surecall import RunFailed, ToolError, tool
 from surecall.testing import call
 from surecall.workflows.served import WORKFLOWS
+from tests.memory import on_a_real_server
 from tests.support import (
     eventually,
     history,
@@ -68,6 +69,7 @@ async def test_four_calls_of_two_seconds_overlap(serve):
     assert told(agent.model) == ["1", "2", "3", "4"]
 
 
+@on_a_real_server
 async def test_each_tool_keeps_its_own_timeout_and_retries(serve, temporal):
     entered = []
 
@@ -207,6 +209,7 @@ async def test_cancelling_stops_a_read_and_an_approval_but_sees_a_write_through(
     assert "save ×1" in result.answer
 
 
+@on_a_real_server
 async def test_a_run_works_with_the_workflow_cache_off_and_replays(serve, temporal):
     @tool(effect="dangerous")
     def pay(amount: int) -> str:

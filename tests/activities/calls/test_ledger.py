@@ -16,6 +16,7 @@ from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.messages import CALL_SLACK_SECONDS, HEARTBEAT_SECONDS
 from surecall.store import audit, pending
 from surecall.testing import approve, call
+from tests.memory import on_a_real_server
 from tests.support import (
     eventually,
     history,
@@ -169,6 +170,7 @@ async def test_a_tool_that_blocks_the_event_loop_puts_no_write_in_doubt_and_is_n
     assert "look_up blocks the worker's event loop" in caplog.text
 
 
+@on_a_real_server
 async def test_the_time_allowed_for_an_attempt_follows_from_its_hooks(start, temporal):
     pay, _ = payer(timeout=1, validate=lambda: None, approval=lambda: None, check=lambda: None)
     run, _ = await start(pay)

@@ -11,6 +11,7 @@ from surecall.store import pending
 from surecall.store.database import Store
 from surecall.testing import call
 from surecall.workflows import scheduler
+from tests.memory import on_a_real_server
 from tests.support import eventually, on_both_databases, outcomes, scripted, told, unique, waiting
 
 PAY = call("pay", amount=5)
@@ -89,6 +90,7 @@ async def test_a_run_that_pays_and_then_meets_the_wrong_database_fails_with_its_
     assert listed(failure.value.report.writes) == PAID
 
 
+@on_a_real_server
 async def test_a_run_that_pays_and_then_finds_the_disk_full_fails_with_its_writes(serve, monkeypatch):
     async def no_space(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")

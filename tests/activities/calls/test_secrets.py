@@ -6,6 +6,7 @@ from surecall import Approval, ToolError, tool
 from surecall.models import AssistantMessage, Reply
 from surecall.store import audit, pending, runs, transcript
 from surecall.testing import call
+from tests.memory import on_a_real_server
 from tests.support import eventually, history, outcomes, scripted, waiting
 
 SECRET = 'hunter2"密'
@@ -16,6 +17,7 @@ class Login(BaseModel):
     password: SecretStr
 
 
+@on_a_real_server
 async def test_a_secret_reaches_its_tool_and_nothing_that_surecall_emits(serve, store, temporal, caplog):
     got = []
 

@@ -11,6 +11,7 @@ from surecall.store import tables
 from surecall.store.transcript import AttachedMessage
 from surecall.testing import call
 from surecall.tools.attachments import MAX_FILE_BYTES, take_attachments
+from tests.memory import on_a_real_server
 from tests.models.conversation import IMAGE, PNG
 from tests.support import history, idle, on_both_databases, outcomes, scripted
 
@@ -30,6 +31,7 @@ def refund(order_id: Annotated[str, Grounded()]) -> str:
     return "Refunded."
 
 
+@on_a_real_server
 @on_both_databases
 async def test_attachments_reach_the_model_and_ground_nothing(serve, temporal, store):
     agent = scripted([photo, refund], [call("photo"), call("refund", order_id="ORD77")], "Seen.", "Read.")

@@ -7,6 +7,7 @@ from surecall import Agent, DeclarationError, RunFailed, tool
 from surecall.models import AssistantMessage, ModelError, Reply, ToolCall, load_model
 from surecall.protocol.payloads import Usage
 from surecall.testing import ScriptedModel
+from tests.memory import on_a_real_server
 from tests.support import eventually, history, scripted, unique
 
 
@@ -64,6 +65,7 @@ def test_a_total_is_known_only_if_every_part_is():
     assert total(priced, unpriced, priced) is total(unpriced, priced) is None
 
 
+@on_a_real_server
 async def test_a_failure_says_whether_it_is_an_outage(serve, temporal):
     busy, wrong = ModelError("busy", "transient", retry_after=700), ModelError("bad key", "permanent")
     run = await (await serve(scripted([], busy, fallbacks=[ScriptedModel(wrong)]))).start("Hello")

@@ -3,6 +3,7 @@ import pytest
 from surecall import Tool, tool
 from surecall.store import audit
 from surecall.testing import call
+from tests.memory import on_a_real_server
 from tests.support import history, idle, outcomes, scheduled, scripted
 
 TOPICS = {
@@ -49,6 +50,7 @@ async def test_the_model_gets_a_second_chance_and_the_list_only_grows(serve):
     assert (third[: len(second)], "calendar" in third, "payroll" in third) == (second, True, False)
 
 
+@on_a_real_server
 async def test_with_few_tools_there_is_no_routing_activity(serve, temporal):
     run = await (await serve(scripted(TOOLS[:10], call("weather"), "done"))).start("go")
     await run.wait()

@@ -1,0 +1,1 @@
+from tests.memory import temporal as temporal
