@@ -45,7 +45,7 @@ READ_DIRECTLY = {
 def pages() -> dict[Path, str]:
     made = {"python": _python(), "commands": _commands(), "settings": _settings(), "http": _http()}
     notice = "<!-- Written by `python -m docs.generate`. To change this page, change the code. -->"
-    return {FOLDER / f"{name}.md": "\n\n".join([notice, *filter(None, parts)]) + "\n" for name, parts in made.items()}
+    return {FOLDER / f"{name}.md": "\n\n".join([*filter(None, parts), notice]) + "\n" for name, parts in made.items()}
 
 
 def _python() -> Iterator[str]:
@@ -241,7 +241,8 @@ def _http() -> Iterator[str]:
                 ["Name", "In", "Required", "Meaning"],
                 ([f"`{name}`", at, "yes" if must else "", it.get("description", "")] for name, at, must, it in rows),
             )
-            yield f"It answers with the status {', '.join(sorted(operation['responses']))}."
+            *others, last = sorted(operation["responses"])
+            yield f"The status of its answer is {', '.join(others)}{' or ' if others else ''}{last}."
 
 
 def _table(columns: list[str], rows: Iterable[list[str]]) -> str:

@@ -148,8 +148,10 @@ def test_the_files_that_the_architecture_names_exist():
     assert [name for name in named if not any(package.rglob(name)) and not (ROOT / name).exists()] == []
 
 
-def test_the_references_have_every_workflow_outcome_and_setting():
+def test_the_references_are_current_and_have_every_workflow_outcome_and_setting():
     pages = generate.pages()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert stale == [], "run python -m docs.generate"
     manual = "".join(page.read_text(encoding="utf-8") for page in MANUAL)
     names = {*typing.get_args(payloads.ErrorType), *(workflow.__name__ for workflow in WORKFLOWS)}
     assert {name for name in names if f"`{name}`" not in manual} == set()
