@@ -27,6 +27,15 @@ def dumps(value: Any, *, sort_keys: bool = False) -> str:
     return encodable((_SORTED if sort_keys else _COMPACT).encode(value))
 
 
+def same_json(first: Any, second: Any) -> bool:
+    """50 and 50.0 are one number, since many clients cannot tell them apart. 1 and true are not."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(same_json(value, second[key]) for key, value in first.items())
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(same_json, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
 def size(value: Any) -> int:
     """Returns a value's size in bytes as JSON."""
     return len(dumps(value).encode())

@@ -12,7 +12,14 @@ from surecall.activities.batches.editing import edit_batch
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.compensation import find_ended_run, not_reached
 from surecall.activities.calls.outcomes import end_call
-from surecall.activities.calls.planning import local_call_id, not_a_plain_tool, plan, plan_edit, with_new_facts
+from surecall.activities.calls.planning import (
+    local_call_id,
+    not_a_plain_tool,
+    plan,
+    plan_edit,
+    with_new_facts,
+    with_new_reasons,
+)
 from surecall.activities.calls.report import settle_child, with_items, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, caller_of, new_write, record_result
 from surecall.activities.first_results import find_first
@@ -27,7 +34,9 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import OUTPUT_PAGE_BYTES
 from surecall.protocol.messages import (
     Arrival,
+    CheckAgain,
     CheckDirect,
+    CheckedAgain,
     CheckEdit,
     Closed,
     CloseRun,
@@ -72,9 +81,11 @@ def _store_message(
     message_id = work.request(text, trusted=trusted)
     if attachments:
         work.artifact(*transcript.attachments_artifact(message_id, attachments))
+    names = [each.name or "" for each in attachments]
     listed = [{"media_type": each.media_type, **({"bytes": each.size} if each.data else {})} for each in attachments]
     salted = digest(runs.salt(connection, work.run.id), text)
     record = records.Message(message_id=message_id, characters=len(text), digest=salted, attachments=listed or None)
+    record.names = names if any(names) else None
     work.record(record, Call(id=answers, tool="ask_user") if answers else None)
     return message_id
 
@@ -180,7 +191,7 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             waiting = pending.describe(
                 connection, request.pending, run, call, runtime.agent.name, parameters=parameters
             )
-            pending.put(connection, waiting, activity.info().workflow_run_id or "")
+            pending.put(connection, waiting, activity.info().workflow_run_id or "", call)
         elif call:
             pending.remove(connection, [call.id])
         elif request.kind == "decision" and "call_id" in request.data:
@@ -268,6 +279,16 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
         return Refused(reason=str(why), cause=why)
     await runtime.store.write(work.save)
     return call
+
+
+async def check_again(runtime: Runtime, request: CheckAgain) -> CheckedAgain:
+    """A call that would now be refused goes on waiting, since what is in its way may pass."""
+    arguments = await runtime.store.read(load_arguments, request.run.id, request.call)
+    checking = Checking(runtime, UnitOfWork(request.run, runtime.agent.name), secrets={*arguments.secrets})
+    try:
+        return CheckedAgain(call=await with_new_reasons(checking, request.call, arguments))
+    except Refusal:
+        return CheckedAgain()
 
 
 async def withdraw(runtime: Runtime, request: Withdraw) -> Withdrawn:

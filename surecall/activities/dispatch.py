@@ -66,6 +66,7 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.CheckProposal: sessions.check_proposal,
     messages.ListTools: sessions.list_tools,
     messages.CheckEdit: bookkeeping.check_edit,
+    messages.CheckAgain: bookkeeping.check_again,
     messages.Note: bookkeeping.note,
     messages.Notify: notify,
     messages.Settle: bookkeeping.settle,

@@ -7,7 +7,7 @@ from temporalio.client import Client
 from surecall.admin.requests import first_request
 from surecall.protocol import records
 from surecall.protocol.payloads import Seal
-from surecall.protocol.reasons import Reason, reason
+from surecall.protocol.reasons import Reason, reason, several
 from surecall.store import audit, behind, executions, runs, sealed_rows
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
@@ -22,6 +22,7 @@ class Finding:
     problem: Reason | None = None
     no_seal: Reason | None = None  # why none could be had
     changed: int = 0  # the first record that is not as it was written
+    all_changed: list[int] = field(default_factory=list)
     not_covered: list[int] = field(default_factory=list)  # records whose message or stored result no seal covers
     is_erased: bool = False  # so its seal is the one that the erasure left
 
@@ -48,12 +49,17 @@ async def verify(temporal: Client | None, store: TenantStore, run: StoredRun) ->
         for seal in list[Seal | None](seals) or [None]:
             checked = await store.read(audit.verify, finding.run_id, seal)
             finding.records, finding.sealed = checked.records, max(finding.sealed, checked.sealed)
-            finding.problem, finding.changed = finding.problem or checked.problem, checked.changed
+            finding.problem = finding.problem or checked.problem
         is_short = finding.problem and finding.problem.code in ("records_cut", "records_rewritten")
         if is_short and await store.read(behind.was_recovered, finding.run_id):
             finding.problem, finding.sealed, finding.no_seal = None, 0, reason("records_lost")
-        problem, finding.not_covered = await store.read(sealed_rows.check, finding.run_id)
-        finding.problem = finding.problem or problem
+        beside = await store.read(sealed_rows.check, finding.run_id)
+        # What a changed record says of the run's own row is no longer evidence.
+        problems = {str(why): why for number, why in beside.problems if number or not finding.problem}
+        if reasons := [*filter(None, [finding.problem]), *problems.values()]:
+            finding.problem = several(reasons)
+        finding.all_changed = sorted({*checked.changed, *(number for number, _ in beside.problems)} - {0})
+        finding.changed, finding.not_covered = min(finding.all_changed, default=0), beside.not_covered
     return findings
 
 
@@ -69,7 +75,8 @@ async def _seals_and_children(
     if finding.is_erased and execution:  # `forget` would have deleted it, and left a seal in its place
         finding.problem = reason("erasure_unknown")
     if not temporal or not execution:
-        finding.no_seal = reason("run_unknown_to_temporal") if temporal else reason("temporal_unreachable")
+        unknown = "history_expired" if run and run.status != "open" else "run_unknown_to_temporal"
+        finding.no_seal = reason(unknown if temporal else "temporal_unreachable")
         return [], {}
     others = [await executions.describe(temporal, f"{verb}-{name}") for verb in ("undo", "resume") for name in first]
     others += [await executions.last_execution(temporal, *first)] if last != first else []

@@ -29,6 +29,7 @@ from surecall.protocol.errors import NotSent, SurecallError
 from surecall.protocol.payloads import Decision, DecisionReply, Verdict, Waiting, explain
 from surecall.protocol.reasons import reason as because
 from surecall.store import batches, inbox, ledger, pending, runs
+from surecall.store.database import new_id
 from surecall.store.executions import describe, is_running
 from surecall.store.tenants import TenantStore
 from surecall.tools.schema.masking import has_secrets
@@ -203,8 +204,12 @@ async def _prepare(
 
 async def _send(prepared: _Prepared) -> DecisionReply:
     if prepared.workflow_id:
-        run = Run(prepared.temporal, prepared.workflow_id)
-        return await run.decide(**prepared.decision.model_dump(exclude={"id"}), wait=prepared.wait)
+        decision = prepared.decision.model_copy(update={"id": new_id("d")})
+        reply = await Run(prepared.temporal, prepared.workflow_id).decide(**decision.model_dump(), wait=prepared.wait)
+        if reply.state == "queued":
+            async with TenantStore.open(decision.tenant) as store:
+                await store.write(pending.note_queued, decision)
+        return reply
     async with TenantStore.open(prepared.decision.tenant) as store:
         return await store.write(ledger.settle_write, prepared.decision) or DecisionReply.refused(
             because("not_waiting")

@@ -13,6 +13,7 @@ import typer
 
 from surecall._utils.durations import parse_duration
 from surecall._utils.text import loads_exactly
+from surecall.protocol.attachments import TEXTS, text_in
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import MAX_REQUEST_BYTES
 
@@ -74,4 +75,6 @@ def attachment(place: str) -> dict[str, Any]:
             data = file.read(MAX_REQUEST_BYTES + 1)  # the client refuses that much
     except OSError as error:
         raise SurecallError(f"--attach {place} cannot be read: {error.strerror}") from None
+    if media_type.startswith(TEXTS) and len(data) <= MAX_REQUEST_BYTES and text_in(data) is None:
+        raise SurecallError(f"--attach {place} is not UTF-8 text. Save it as UTF-8.")
     return {"media_type": media_type, "data": data}

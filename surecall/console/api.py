@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from surecall.client import Client
 from surecall.console import deciding
 from surecall.console.access import SignedIn
-from surecall.console.cards import Card, Inbox, inbox_of
+from surecall.console.cards import Card, Inbox
 from surecall.console.deciding import MOST_AT_ONCE, CallChoice, Choice, PathId
 from surecall.console.rendering import render
 from surecall.protocol.payloads import Completion, CompletionReply, Consequence, DecisionReply
@@ -49,13 +49,13 @@ async def me(visit: SignedIn) -> Person:
 @router.get("/api/inbox", responses=problems(401, 422), operation_id="listInbox")
 async def list_inbox(visit: SignedIn, only: InboxFilters, after: Cursor = "") -> Inbox:
     """The calls that wait for this person, oldest first, 25 to a page."""
-    return await visit.store.read(inbox_of, visit.person, after, only)
+    return await deciding.current_inbox(visit, after, only)
 
 
 @router.get("/api/calls/{call_id}", responses=problems(401, 404, 409, 422), operation_id="getCall")
 async def get_call(visit: SignedIn, call_id: PathId) -> Card:
     """One waiting call, with its secrets masked."""
-    return await visit.store.read(deciding.find_call, visit.person, call_id)
+    return await deciding.current_call(visit, call_id)
 
 
 _DECISION_RESPONSES: dict[int | str, dict[str, Any]] = {

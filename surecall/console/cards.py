@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from surecall._utils.text import dumps
+from surecall._utils.text import same_json
 from surecall.console.access import may_object, readable_run
 from surecall.protocol.payloads import EarlierWrite, Waiting
-from surecall.store import inbox
+from surecall.store import audit, current_facts, inbox
 from surecall.store.accounts import Person
 
 
@@ -32,7 +32,9 @@ class Inbox(BaseModel):
 
 
 def card_of(connection: Connection, person: Person, call: Waiting) -> Card:
+    call = current_facts.as_of_now(connection, call)
     shown: dict[str, Any] = {"earlier": _earlier(connection, person, call), "edits": _edits(connection, call)}
+    shown["queued"] = [each for each in call.queued if audit.decision(connection, call.run_id, each.id) is None]
     return Card.model_construct(**dict(call) | shown)
 
 
@@ -55,10 +57,10 @@ def _edits(connection: Connection, call: Waiting) -> list[Edit]:
     edits = []
     for record in records.of("edited") if records else ():
         before, after = record.data.get("before"), record.data.get("arguments")
-        if isinstance(before, dict) and isinstance(after, dict) and dumps(before) != dumps(after):
+        if isinstance(before, dict) and isinstance(after, dict) and not same_json(before, after):
             edits.append(Edit(by=str(record.data.get("by")), before=_apart(before, after), after=_apart(after, before)))
     return edits
 
 
 def _apart(own: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in own.items() if name not in other or dumps(value) != dumps(other[name])}
+    return {name: value for name, value in own.items() if name not in other or not same_json(value, other[name])}

@@ -125,7 +125,7 @@ def _not_said(visit: Visit, error: Exception, typed: str) -> Response:
 async def _new_chat(visit: Visit, status: int = 200, **values: Any) -> Response:
     person, agents = visit.person, visit.site.settings.console_agents
 
-    def earlier(connection: Connection) -> list[tuple[runs.StoredRun, str]]:
+    def earlier(connection: Connection) -> list[tuple[runs.StoredRun, str | None]]:
         found = search.find(connection, search.Filters(q=_PREFIX, user=person.name), UTC, 5 * _LISTED, None, person)
         own = [run for run in found.runs if run.workflow_id == workflow_id(person, run.workflow_id)]
         chats = [run for run in own if run.workflow_id.startswith(_PREFIX) and run.agent in agents][:_LISTED]

@@ -13,6 +13,7 @@ from surecall.codec.connection import codec_of
 from surecall.console.access import SignedIn, has_role, require_person
 from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
+from surecall.protocol.packing import CAME_UNENCODED
 from surecall.store.recipients import ADMIN
 
 PREFIX = "/api/codec/"
@@ -35,6 +36,8 @@ async def transcode(visit: SignedIn, request: Request, direction: Literal["decod
         raise HTTPException(400, 'Send {"payloads": [...]}, in the JSON form of Temporal\'s Payloads.') from None
     except UnreadablePayload as error:
         raise HTTPException(400, str(error)) from None
+    for payload in payloads:
+        payload.metadata.pop(CAME_UNENCODED, None)  # a mark for workers
     return Response(json_format.MessageToJson(Payloads(payloads=payloads), indent=None), media_type="application/json")
 
 

@@ -15,7 +15,7 @@ from surecall.console.rendering import redirect, render
 from surecall.console.run_pages import readable
 from surecall.protocol import records
 from surecall.protocol.payloads import Name, Tenant
-from surecall.store import executions, journal, pauses, pending, runs
+from surecall.store import batches, executions, journal, pauses, pending, runs
 from surecall.store.inbox import Text
 from surecall.store.pauses import Pause
 from surecall.store.recipients import ADMIN
@@ -87,7 +87,8 @@ async def act_on_run(visit: SignedIn, run_id: str, action: Literal["cancel", "re
         if not user:
             await record_request(visit, run, "undo")
         await _unless_refused(await client.undo(run.id, user=user, roles=person.roles, tenant=run.tenant))
-    return redirect(f"/runs/{run.id}", action)
+    is_batch = await visit.store.read(batches.get, run.id) is not None
+    return redirect(f"/batches/{run.id}" if is_batch else f"/runs/{run.id}", action)
 
 
 async def cancel(visit: Visit, run: StoredRun) -> None:

@@ -1,6 +1,7 @@
 """Finding a call and deciding it: one set of rules for the pages and the API."""
 
 import json
+import secrets
 from typing import Annotated, Any, Literal
 
 from fastapi import HTTPException, Path
@@ -10,9 +11,10 @@ from starlette.exceptions import HTTPException as StarletteHTTPException
 from temporalio.service import RPCError
 
 from surecall._utils.text import size
+from surecall.admin.asking_again import ask_again_if_stale
 from surecall.client import Run
 from surecall.console.access import Actor, may_decide, may_object, readable_run, require_person
-from surecall.console.cards import Card, card_of
+from surecall.console.cards import Card, Inbox, card_of, inbox_of
 from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.errors import NotSent, SurecallError, UnreadablePayload
 from surecall.protocol.limits import MAX_NESTING, MAX_REQUEST_BYTES, too_deep
@@ -100,6 +102,19 @@ def find_call(connection: Connection, person: Person, call_id: str) -> Card:
     return card_of(connection, person, call)
 
 
+async def current_call(visit: Actor, call_id: str) -> Card:
+    """Its run first checks it again, if the store has news for its approvers."""
+    call = await visit.store.read(find_call, visit.person, call_id)
+    is_checked = await ask_again_if_stale(visit.site.temporal, visit.store, [call])
+    return await visit.store.read(find_call, visit.person, call_id) if is_checked else call
+
+
+async def current_inbox(visit: Actor, after: str, only: inbox.Filters) -> Inbox:
+    page = await visit.store.read(inbox_of, visit.person, after, only)
+    is_checked = await ask_again_if_stale(visit.site.temporal, visit.store, page.calls)
+    return await visit.store.read(inbox_of, visit.person, after, only) if is_checked else page
+
+
 def run_of_call(connection: Connection, person: Person, call_id: str) -> str:
     waiting = pending.get(connection, call_id)  # a question or an external wait is put to no recipient
     run_id = waiting.run_id if waiting else inbox.run_of_call(connection, call_id)
@@ -124,25 +139,28 @@ def find_version(connection: Connection, person: Person, call_id: str, digest: s
     raise HTTPException(403, NOT_YOURS)
 
 
-async def decide(visit: Actor, call: Waiting, choice: Choice, **options: Any) -> DecisionReply:
+async def decide(visit: Actor, call: Waiting, choice: Choice, *, id: str = "", wait: float = 15) -> DecisionReply:
     """Gives a reply that is counted or queued, and raises for any other."""
     require_person(person := visit.person)
     # Until the write starts, these two count although the call has moved on. Only the run can tell.
     if choice.verdict != "reject" and choice.arguments is None:
+        await ask_again_if_stale(visit.site.temporal, visit.store, [call])
         current = await visit.store.read(pending.get, call.call_id)
         if current is None or current.digest != call.digest:
             raise HTTPException(409, CHANGED) if current else Settled
-    given = {name: getattr(choice, name) for name in Choice.model_fields}
+    given = {"id": id or secrets.token_hex(8), **{name: getattr(choice, name) for name in Choice.model_fields}}
     run, tenant = Run(visit.site.temporal, call.workflow_id), call.tenant if person.all_tenants else person.tenant
     who: dict[str, Any] = {"by": person.name, "roles": person.roles, "tenant": tenant}
+    decision = Decision(call_id=call.call_id, **who, **given)
     try:
         if call.has_ended:
-            decision = Decision(call_id=call.call_id, id=options.get("id", ""), **who, **given)
             reply = await visit.store.write(ledger.settle_write, decision)
         else:
-            reply = await run.decide(call.call_id, **who, **given, **options)
+            reply = await run.decide(call.call_id, **who, **given, wait=wait)
     except (SurecallError, RPCError) as error:
         raise Undelivered(error) from error
     if reply is None or reply.state == "refused":
         raise RefusedByRun(reply) if reply else Settled
+    if reply.state == "queued":
+        await visit.store.write(pending.note_queued, decision)
     return reply

@@ -10,9 +10,11 @@ from decimal import Decimal
 from typing import Any, Literal, cast
 
 from surecall.console.visible import as_json, has_unseen
+from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK
 from surecall.protocol.reasons import Reason
-from surecall.tools.schema.json_schema import Schema, branches, member_branches
+from surecall.tools.schema.json_schema import Schema, UnusableSchema, branches, member_branches
+from surecall.tools.schema.validation import SchemaChecker
 
 CHECK_FIELDS = "Some fields need another look."
 NOT_A_NUMBER = "Write a plain number, such as 1200.5."
@@ -117,7 +119,7 @@ class Field:
 
 class EditForm:
     def __init__(self, arguments: dict[str, Any], schema: Schema) -> None:
-        self._arguments, self._schema = arguments, schema
+        self._arguments, self._schema, self._edited = arguments, schema, arguments
         members = self._members((), arguments, branches(schema, schema))
         self.fields = [Field(f"field-{number}", *member) for number, member in enumerate(members)]
 
@@ -134,21 +136,24 @@ class EditForm:
                 field.problem, is_sound = str(error), False
             if field.widget == "secret":  # should the form come back, it will not carry this
                 field.problem = field.problem or RETYPE_SECRET
+        self._edited = arguments
         return arguments if is_sound else None
+
+    def find_other_problems(self) -> None:
+        """The run's checks stop at the first that fails, and a form with a slip in it never reaches them."""
+        changed = [each for each in self.fields if each.typed != each.initial and not each.problem]
+        try:
+            SchemaChecker(self._schema).require_valid(self._edited)
+        except Refusal as refusal:
+            _place(refusal.cause, [each for each in changed if not each.holds_masks])
+        except UnusableSchema:
+            pass
 
     def place(self, refusal: str | Reason) -> str | Reason:
         """Puts each part of a run's refusal at the field that it names. Gives what is left to say above the form."""
-        parts = list(refusal.parts()) if isinstance(refusal, Reason) else []
-        problems = [each for each in parts if each.code == "field"]
-        is_all_placed = bool(problems) and parts[0].code == "edit_refused"
-        for problem in problems:
-            where, rule = str(problem.values["field"]), cast(str | Reason, problem.values["why"])
-            named = (each for each in self.fields if f"{where}.".startswith(".".join(each.path) + "."))
-            if field := next(named, None):
-                field.problem = rule if where == ".".join(field.path) else problem
-            else:
-                is_all_placed = False
-        return CHECK_FIELDS if is_all_placed else refusal
+        is_about_the_edit = isinstance(refusal, Reason) and refusal.code == "edit_refused"
+        is_all_placed = isinstance(refusal, Reason) and _place(refusal, self.fields)
+        return CHECK_FIELDS if is_all_placed and is_about_the_edit else refusal
 
     def _members(
         self, path: tuple[str, ...], held: dict[str, Any], options: list[Schema]
@@ -161,6 +166,19 @@ class EditForm:
                 yield from self._members((*path, key), value, inner)
             else:
                 yield (*path, key), value, inner, all(key in option.get("required", ()) for option in options)
+
+
+def _place(refusal: Reason, fields: list[Field]) -> bool:
+    """Returns whether the refusal is about fields, and each of them is among these."""
+    problems = [each for each in refusal.parts() if each.code == "field"]
+    is_all_placed = bool(problems)
+    for problem in problems:
+        where, rule = str(problem.values["field"]), cast(str | Reason, problem.values["why"])
+        if field := next((each for each in fields if f"{where}.".startswith(".".join(each.path) + ".")), None):
+            field.problem = rule if where == ".".join(field.path) else problem
+        else:
+            is_all_placed = False
+    return is_all_placed
 
 
 def _is_exact(number: str) -> bool:

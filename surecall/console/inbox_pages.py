@@ -8,13 +8,14 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Form, HTTPException, Query, Response
 from pydantic import BaseModel, Field, ValidationError
+from sqlalchemy import Connection
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
 
+from surecall._utils import text
 from surecall.console import deciding
 from surecall.console.access import SignedIn, Visit
 from surecall.console.api import Cursor, InboxFilters
-from surecall.console.cards import inbox_of
 from surecall.console.deciding import MOST_AT_ONCE, Choice, PathId, Settled
 from surecall.console.editing import CHECK_FIELDS, EditForm
 from surecall.console.forms import posted_fields
@@ -23,7 +24,7 @@ from surecall.protocol.payloads import Waiting
 from surecall.protocol.reasons import Reason, invalid_fields
 from surecall.store import audit, inbox
 from surecall.store.executions import describe
-from surecall.store.timeline import cause_in
+from surecall.store.timeline import CallRecords, cause_in
 
 NOT_EDITABLE = "This call cannot be edited."
 ENDED_FIRST = "The run ended before it took the decision in."
@@ -51,6 +52,7 @@ class DecisionOutcome:
     detail: str | Reason = ""  # what follows from one that is counted, or why it is not
     source: str = ""  # the page that tells what has become of one that was queued
     status: int = 200
+    since: CallRecords | None = None  # its call, where that has taken another course since the decision counted
 
     @classmethod
     def of(cls, refusal: HTTPException) -> "DecisionOutcome":
@@ -59,20 +61,22 @@ class DecisionOutcome:
 
 @router.get("/")
 async def inbox_page(visit: SignedIn, only: InboxFilters, after: Cursor = "") -> Response:
-    page = await visit.store.read(inbox_of, visit.person, after, only)
+    page = await deciding.current_inbox(visit, after, only)
     count = await visit.store.read(inbox.count, visit.person, only) if after or page.next else len(page.calls)
     total = f"{inbox.MOST_COUNTED}+" if count > inbox.MOST_COUNTED else count
     return render(visit.request, "inbox.html", page=page, after=after, only=only, total=total)
 
 
 @router.post("/decisions")
-async def decide_several(visit: SignedIn, chosen: Annotated[Chosen, Form()], back: str = "/") -> Response:
+async def decide_several(
+    visit: SignedIn, chosen: Annotated[Chosen, Form()], back: str = "/", once: Word = ""
+) -> Response:
     async def decide_one(version: str) -> tuple[str, Waiting | None, DecisionOutcome]:
         call, (call_id, _, digest) = None, version.partition(".")
         try:
             call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
             choice = Choice(verdict=chosen.verdict, digest=digest, reason=chosen.reason)
-            return call_id, call, await send_decision(visit, call, choice)
+            return call_id, call, await send_decision(visit, call, choice, once)
         except HTTPException as refusal:
             return call_id, call, DecisionOutcome.of(refusal)
 
@@ -86,10 +90,12 @@ async def call_page(visit: SignedIn, call_id: PathId, queued: Word = "", digest:
 
 
 @router.post("/calls/{call_id}")
-async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()], back: str = "/") -> Response:
+async def decide(
+    visit: SignedIn, call_id: PathId, choice: Annotated[Choice, Form()], back: str = "/", once: Word = ""
+) -> Response:
     try:
         call = await visit.store.read(deciding.find_version, visit.person, call_id, choice.digest)
-        sent = await send_decision(visit, call, choice)
+        sent = await send_decision(visit, call, choice, once)
     except HTTPException as refusal:
         return await _show(visit, call_id, refusal.status_code, sent=DecisionOutcome.of(refusal), reason=choice.reason)
     return redirect(sent.source) if sent.source else redirect(back, str(sent.detail))
@@ -98,7 +104,7 @@ async def decide(visit: SignedIn, call_id: PathId, choice: Annotated[Choice, For
 @router.get("/calls/{call_id}/edit")
 async def edit_page(visit: SignedIn, call_id: PathId) -> Response:
     try:
-        call = await visit.store.read(deciding.find_call, visit.person, call_id)
+        call = await deciding.current_call(visit, call_id)
         form = _form(await visit.store.read(deciding.find_version, visit.person, call_id, call.digest))
     except HTTPException as refusal:
         return await _show(visit, call_id, refusal.status_code, error=refusal.detail)
@@ -124,10 +130,11 @@ async def edit(visit: SignedIn, call_id: PathId, back: str = "/") -> Response:
             sent = DecisionOutcome("refused", invalid_fields(problem), status=422)
         except HTTPException as refusal:
             sent = DecisionOutcome.of(refusal)
-    if sent.state == "counted":
-        return redirect(back, str(sent.detail))
+    if sent.state == "counted":  # its author is shown a version that has yet to be approved
+        return redirect(f"/calls/{call_id}" if sent.detail == "other_approvers" else back, str(sent.detail))
     if sent.state == "refused":
         sent = dataclasses.replace(sent, detail=form.place(sent.detail))
+        await asyncio.to_thread(form.find_other_problems)
     return render(
         visit.request,
         "edit.html",
@@ -145,28 +152,47 @@ def _form(call: Waiting) -> EditForm:
     return EditForm(call.arguments, call.parameters)
 
 
-async def send_decision(visit: Visit, call: Waiting, choice: Choice) -> DecisionOutcome:
-    decision_id = secrets.token_hex(8)
-    reply = await deciding.decide(visit, call, choice, id=decision_id, wait=_WAIT_SECONDS)
+async def send_decision(visit: Visit, call: Waiting, choice: Choice, once: str | None = None) -> DecisionOutcome:
+    """`once` names the page that it was made on. Sent again from that page, it is the same decision."""
+    person, said = visit.person, [call.call_id, choice.digest, choice.verdict, choice.reason]
+    id = secrets.token_hex(8) if once is None else text.digest(once, person.tenant, person.name, said)[:32]
+    source = f"/calls/{call.call_id}?queued={id}&digest={call.digest}"
+    if once is not None and (first := await visit.store.read(_counted, call, id, source)):
+        return first
+    try:
+        reply = await deciding.decide(visit, call, choice, id=id, wait=_WAIT_SECONDS)
+    except HTTPException:
+        if first := await visit.store.read(_counted, call, id, source):  # the two were on their way together
+            return first
+        raise
     if reply.accepted:
         return DecisionOutcome("counted", reply.follows or "counted")
-    return DecisionOutcome(
-        "queued", source=f"/calls/{call.call_id}?queued={decision_id}&digest={call.digest}", status=202
+    return DecisionOutcome("queued", source=source, status=202)
+
+
+def _counted(connection: Connection, call: Waiting, decision_id: str, source: str) -> DecisionOutcome | None:
+    """What has become of a decision that was counted. It has a `source` if that is no longer what first followed."""
+    records = inbox.records_of_call(connection, call.run_id, call.call_id)
+    vote = (
+        next((each for each in records.votes if each.record.data.get("id") == decision_id), None) if records else None
     )
+    if not (records and vote):
+        return None
+    if records.has_overtaken(vote):
+        return DecisionOutcome("counted", source=source, since=records)
+    return DecisionOutcome("counted", vote.follows)
 
 
 async def _look_up(visit: Visit, call_id: str, digest: str, decision_id: str) -> DecisionOutcome:
     """The outcome of a decision that was queued."""
     call = await visit.store.read(deciding.find_version, visit.person, call_id, digest)
     has_ended = await _has_ended(visit, call)  # first, so that a record of the run's last moment is not missed
-    source = here(visit.request)
-    if (record := await visit.store.read(audit.decision, call.run_id, decision_id)) is None:
-        return (
-            DecisionOutcome("refused", ENDED_FIRST, source) if has_ended else DecisionOutcome("queued", source=source)
-        )
-    if record["accepted"]:
-        return DecisionOutcome("counted", record.get("follows") or "", source)
-    return DecisionOutcome("refused", cause_in(record, "refusal"), source)
+    source, record = here(visit.request), await visit.store.read(audit.decision, call.run_id, decision_id)
+    if counted := await visit.store.read(_counted, call, decision_id, source):
+        return dataclasses.replace(counted, source=source)
+    if record:
+        return DecisionOutcome("refused", cause_in(record, "refusal"), source)
+    return DecisionOutcome("refused", ENDED_FIRST, source) if has_ended else DecisionOutcome("queued", source=source)
 
 
 async def _has_ended(visit: Visit, call: Waiting) -> bool:
@@ -181,7 +207,7 @@ async def _has_ended(visit: Visit, call: Waiting) -> bool:
 async def _show(visit: Visit, call_id: str, status: int = 200, **values: Any) -> Response:
     """The call as it stands now."""
     try:
-        call = await visit.store.read(deciding.find_call, visit.person, call_id)
+        call = await deciding.current_call(visit, call_id)
     except Settled:
         run_id = await visit.store.read(deciding.run_of_call, visit.person, call_id)
         step = await visit.store.read(inbox.records_of_call, run_id, call_id)

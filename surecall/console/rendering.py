@@ -2,11 +2,12 @@
 
 import functools
 import re
+import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import jinja2
 from fastapi import Request, Response
@@ -14,29 +15,33 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from surecall._utils.text import clip, dumps, encodable, fold, size
+from surecall._utils.text import clip, digest, dumps, encodable, fold, size
 from surecall.console import access
 from surecall.console.language import CHINESE, language_of
+from surecall.console.markdown import markdown
 from surecall.console.visible import as_json, visible
 from surecall.guards.amounts import plain_number
 from surecall.protocol.reasons import Reason
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.store.audit import LATEST_TIME
 from surecall.store.readers import is_auditor
-from surecall.store.timeline import cause_in, did_not_succeed
+from surecall.store.timeline import cause_for_people, cause_in
+from surecall.tools.arguments import means_the_same
 
 _DONE_COOKIE = "surecall_done"
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    """A notice that `done` left is shown once, by the next page that the person opens."""
+    """A notice that `done` left is shown once, and only on the page that it was left for."""
     is_opened = "x-refresh" not in request.headers
-    notice = request.cookies.get(_DONE_COOKIE, "") if is_opened else ""
+    notice, _, path = request.cookies.get(_DONE_COOKIE, "").partition(".") if is_opened else ("", "", "")
     common = {
         "request": request,
         "person": getattr(request.state, "person", None),
         "here": here(request),
-        "done": notice,
+        "done": notice if path == _place(quote(request.scope["path"])) else "",
+        "once": secrets.token_hex(8),  # a form that is sent twice with it counts once
+        "has_failed": status != 200,
     }
     common["open_agents"] = request.app.state.site.settings.console_agents
     page = _environment(values.pop("language", None) or language_of(request)).get_template(template)
@@ -55,13 +60,19 @@ def redirect(path: str, done: str = "") -> Response:
     """`done` names what has just been done, for the notice on that page."""
     response = RedirectResponse(own_path(path), 303)
     if done:
-        response.set_cookie(_DONE_COOKIE, done, max_age=60, httponly=True)
+        response.set_cookie(_DONE_COOKIE, f"{done}.{_place(own_path(path))}", max_age=60, httponly=True)
     return response
+
+
+def _place(address: str) -> str:
+    return digest(unquote(urlsplit(address).path))[:16]
 
 
 def here(request: Request) -> str:
     """The page's own address, to come back to. It leaves out a sign-in key."""
-    query = urlencode([(name, value) for name, value in request.query_params.multi_items() if name != "key"])
+    query = urlencode(
+        [(name, value) for name, value in request.query_params.multi_items() if name not in ("key", "once")]
+    )
     path = quote(request.scope["path"])
     return f"{path}?{query}" if query else path
 
@@ -92,11 +103,12 @@ def _environment(language: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(_=translate, language=language, address=_address, did_not_succeed=did_not_succeed)
+    environment.globals.update(_=translate, language=language, address=_address)
     environment.globals.update(
         is_auditor=is_auditor, has_role=access.has_role, may_decide=access.may_decide, may_object=access.may_object
     )
-    environment.filters["cause"] = cause_in
+    environment.filters.update(cause=cause_in, cause_for_people=cause_for_people, markdown=markdown)
+    environment.tests["same_as"] = means_the_same
     environment.globals["SESSION_TITLE"] = SESSION_TITLE
     environment.filters.update(
         visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold

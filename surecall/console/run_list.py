@@ -1,7 +1,9 @@
 """The pages that come from the search index: the list of runs, a person's decisions, and the tools' figures."""
 
 import asyncio
+import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -17,12 +19,11 @@ from surecall.console.language import language_of
 from surecall.console.rendering import render
 from surecall.console.run_pages import status_of
 from surecall.releases.sentences import Sentences
-from surecall.store import audit, indexing, releases, runs, search, tool_stats
-from surecall.store.audit import Record
+from surecall.store import audit, inbox, indexing, releases, runs, search, tool_stats
 from surecall.store.inbox import PAGE, Text
 from surecall.store.readers import is_auditor
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import CallRecords, calls_in
+from surecall.store.timeline import CallRecords, Vote, calls_in, did_not_succeed, is_dry_run
 from surecall.web.errors import problems
 
 AUDITORS_ONLY = "This page needs the role auditor or admin."
@@ -53,7 +54,10 @@ class ListedRun(BaseModel):
     status: str = Field(description="open, completed, limit_reached, cancelled or failed; gone if it was terminated.")
     started_at: datetime
     request: str
-    failed_writes: list[FailedWrite]
+    writes: list[search.WriteCount] = Field(description="Without those that a later write made good.")
+    failed_writes: list[FailedWrite] = Field(description="Those of them that did not happen, or may not have.")
+    dry_run: bool
+    is_damaged: bool = Field(description="Some of what is stored of it cannot be read.")
 
 
 class RunList(BaseModel):
@@ -66,7 +70,7 @@ class RunList(BaseModel):
 class Decided:
     run: StoredRun
     call: CallRecords
-    record: Record
+    vote: Vote
 
 
 @router.get("/runs")
@@ -78,40 +82,42 @@ async def runs_page(visit: SignedIn, wanted: Annotated[Search, Query()]) -> Resp
 async def list_runs(visit: SignedIn, wanted: Annotated[Search, Query()]) -> RunList:
     """The runs that this person may read and that meet every filter, newest first, 25 to a page."""
 
-    def details(connection: Connection) -> tuple[list[str], dict[str, list[tuple[str, str]]]]:
-        titles = indexing.readable_titles(connection, found.runs)
-        return titles, search.failed_writes(connection, [run.id for run in found.runs])
+    def listed(connection: Connection) -> Iterator[ListedRun]:
+        ids, titles = [run.id for run in found.runs], indexing.readable_titles(connection, found.runs)
+        writes, openings = search.writes(connection, ids), audit.openings(connection, ids)
+        for run, title, status in zip(found.runs, titles, statuses, strict=True):
+            failed = (each for each in writes[run.id] if did_not_succeed(each.outcome))
+            is_unreadable = any(record.kind == "unreadable" for record in openings[run.id])
+            yield ListedRun(
+                **{name: getattr(run, name) for name in ("agent", "user", "tenant")},
+                id=run.workflow_id,
+                run_id=run.id,
+                status=status,
+                started_at=datetime.fromtimestamp(audit.sound_time(run.started_at), UTC),
+                request=clip(title or "", 2000),
+                writes=writes[run.id],
+                failed_writes=[FailedWrite(tool=each.tool, outcome=each.outcome) for each in failed],
+                dry_run=is_dry_run(openings[run.id]),
+                is_damaged=is_unreadable or title is None or run.roles is None,
+            )
 
     found, not_indexed = await _find(visit, wanted)
-    titles, failed = await visit.store.read(details)
     statuses = await asyncio.gather(*(status_of(visit.site, run) for run in found.runs))
-    listed = [
-        ListedRun(
-            **{name: getattr(run, name) for name in ("agent", "user", "tenant")},
-            id=run.workflow_id,
-            run_id=run.id,
-            status=status,
-            started_at=datetime.fromtimestamp(audit.sound_time(run.started_at), UTC),
-            request=clip(title, 2000),
-            failed_writes=[FailedWrite(tool=tool, outcome=outcome) for tool, outcome in failed.get(run.id, ())],
-        )
-        for run, title, status in zip(found.runs, titles, statuses, strict=True)
-    ]
-    return RunList(runs=listed, next=found.next, not_indexed=not_indexed)
+    return RunList(runs=await visit.store.read(lambda it: list(listed(it))), next=found.next, not_indexed=not_indexed)
 
 
 @router.get("/decided")
 async def decided_page(visit: SignedIn, before: Before = None) -> Response:
     def decisions(connection: Connection) -> list[Decided]:
         made = [
-            Decided(member, call, record)
+            Decided(member, call, vote)
             for root in found.runs
             for member in runs.family(connection, root.id)
             for call in calls_in(audit.records(connection, member.id))
-            for record in call.of("decision")
-            if record.data.get("accepted") and fold(str(record.data.get("by"))) == fold(visit.person.name)
+            for vote in call.votes
+            if fold(vote.by) == fold(visit.person.name)
         ]
-        return sorted(made, key=lambda each: -each.record.at)
+        return sorted(made, key=lambda each: -each.vote.record.at)
 
     found, not_indexed = await _find(visit, Search(approver=visit.person.name, before=before))
     made = await visit.store.read(decisions)
@@ -123,13 +129,32 @@ async def tools_page(visit: SignedIn, days: Literal["1", "7", "30"] = "7") -> Re
     if not is_auditor(visit.person):
         raise HTTPException(403, AUDITORS_ONLY)
     not_indexed = await indexing.catch_up(visit.store, _INDEXING_SECONDS)
-    tools = await visit.store.read(tool_stats.since, time.time() - int(days) * 86400)
+    now = time.time()
+    period = {"since": now - int(days) * 86400, "until": now}
+    tools = await visit.store.read(tool_stats.since, *period.values())
     current = [each.description for each in await visit.store.read_shared(releases.all_current)]
     if visit.store.tenant:  # it may not know of the agents of other tenants
         used = await visit.store.read(runs.recent_agents)
         current = [each for each in current if each.agent in used]
     agents = list(map(Sentences("zh" if language_of(visit.request) == "zh" else "en").agent, current))
-    return render(visit.request, "tools.html", tools=tools, days=days, not_indexed=not_indexed, agents=agents)
+    return render(
+        visit.request, "tools.html", tools=tools, days=days, period=period, not_indexed=not_indexed, agents=agents
+    )
+
+
+@router.get("/tools/calls")
+async def calls_page(visit: SignedIn, wanted: Annotated[tool_stats.Counted, Query()]) -> Response:
+    """The calls behind one figure of the tools' page."""
+
+    def read(connection: Connection) -> tuple[int, list[tuple[str, CallRecords | None]]]:
+        count, found = tool_stats.calls_behind(connection, wanted, PAGE)
+        return count, [(run_id, inbox.records_of_call(connection, run_id, call_id)) for run_id, call_id in found]
+
+    if not is_auditor(visit.person):
+        raise HTTPException(403, AUDITORS_ONLY)
+    count, calls = await visit.store.read(read)
+    values = {"wanted": wanted, "count": count, "calls": calls, "page": wanted.page, "pages": math.ceil(count / PAGE)}
+    return render(visit.request, "tool_calls.html", 200, **values)
 
 
 async def _find(visit: Visit, wanted: Search) -> tuple[search.Found, int]:

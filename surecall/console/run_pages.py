@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -20,19 +21,20 @@ from surecall.console.site import Site
 from surecall.protocol.errors import UnreadablePayload
 from surecall.protocol.payloads import Usage
 from surecall.protocol.runs import SESSION_TITLE
-from surecall.store import audit, batches, executions, inbox, runs
+from surecall.store import audit, batches, executions, inbox, runs, timeline
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
+from surecall.store.search import WriteCount
 from surecall.store.timeline import (
     NO_FAILURE,
     CallRecords,
     Step,
-    calls_in,
+    Undoing,
     did_not_succeed,
     ending,
     kind_of_run,
-    timeline,
+    undoing,
 )
 from surecall.web.errors import NOT_FOUND
 
@@ -46,37 +48,45 @@ router = APIRouter(include_in_schema=False)
 
 
 @dataclass(frozen=True)
-class Story:
+class Reading:
     """What the store holds of a run. For the run at the top, `calls` are those of its child agents too."""
 
     kind: str
-    family: list[StoredRun]
+    family: dict[str, StoredRun]
     steps: list[Step]
-    calls: list[tuple[StoredRun, CallRecords]]
+    calls: list[CallRecords]
+    answers: dict[str, Record | None]  # the last one of each member
+    undoing: Undoing | None
     said: dict[str, str]
+    assistants_lines: dict[str, str]  # of the history that the run was given
     waiting: dict[str, str]  # the kind of wait, by call id
     usage: Usage
+    is_dry_run: bool
     began: float
     ended: float | None
 
     @property
     def title(self) -> str:
         """The first message, with the secrets of the whole family masked. A direct call has its tool's name."""
-        untitled = SESSION_TITLE if self.kind == "session" else next((call.tool for _, call in self.calls), "")
+        untitled = SESSION_TITLE if self.kind == "session" else next((call.tool for call in self.calls), "")
         asked = (step for step in self.steps if isinstance(step, Record) and step.kind == "message")
         return next((self.said.get(str(step.data.get("message_id")), "") for step in asked), untitled)
 
     @property
-    def writes(self) -> list[tuple[StoredRun, CallRecords]]:
-        return [(member, call) for member, call in self.calls if call.is_write]
+    def writes(self) -> list[CallRecords]:
+        return [call for call in self.calls if call.is_write]
 
     @property
-    def failed_writes(self) -> list[CallRecords]:
-        return [call for _, call in self.writes if did_not_succeed(call.outcome)]
+    def failed_writes(self) -> list[WriteCount]:
+        failed = Counter((call.tool, call.known, call.state) for call in self.writes if not call.is_made_good)
+        counts = [
+            WriteCount(tool=tool, outcome=known, state=state, count=n) for (tool, known, state), n in failed.items()
+        ]
+        return [each for each in counts if did_not_succeed(each.outcome)]
 
     @property
-    def other_failures(self) -> list[tuple[StoredRun, CallRecords]]:
-        return [(member, call) for member, call in self.calls if not call.is_write and call.outcome not in NO_FAILURE]
+    def other_failures(self) -> list[CallRecords]:
+        return [call for call in self.calls if not call.is_write and call.outcome not in NO_FAILURE]
 
 
 @router.get("/runs/{name:path}")
@@ -87,17 +97,16 @@ async def run_page(
     run = await readable(visit, name)
     if not visit.request.query_params and await visit.store.read(batches.get, run.id) is not None:
         return redirect(f"/batches/{run.id}")
-    story = await visit.store.read(_story, run)
+    story = await visit.store.read(_reading, run)
     places = (place for place, step in enumerate(story.steps) if call in _anchors(step))
     page, pages = next((place // _STEPS_A_PAGE + 1 for place in places), page), _page_count(story.steps)
     if page > pages:
         return render(visit.request, "refusal.html", 404, message=NO_SUCH_PAGE, back=f"/runs/{run.id}")
     state, (findings, no_codec) = await asyncio.gather(status_of(visit.site, run), verified(visit, run))
-    matches = [
-        (member, each)
-        for member, each in (story.calls if tool or outcome else ())
-        if fold(tool) in ("", fold(each.tool)) and fold(outcome) in ("", each.outcome)
-    ]
+    is_wanted = (
+        each for each in story.calls if fold(tool) in ("", fold(each.tool)) and fold(outcome) in ("", each.known)
+    )
+    matches = list(is_wanted) if tool or outcome else []
     return render(
         visit.request,
         "run.html",
@@ -140,20 +149,24 @@ async def verified(visit: Visit, run: StoredRun) -> tuple[list[Finding], bool]:
         return await verify(None, visit.store, run), isinstance(error, UnreadablePayload)
 
 
-def _story(connection: Connection, run: StoredRun) -> Story:
-    family = runs.family(connection, run.root_id)
-    members = family if run.id == run.root_id else [run]
-    records = {member.id: audit.records(connection, member.id) for member in members}
-    calls = [(member, call) for member in members for call in calls_in(records[member.id])]
-    own, end = records.get(run.id, []), ending(records.get(run.id, []))
-    return Story(
+def _reading(connection: Connection, run: StoredRun) -> Reading:
+    family = runs.family(connection, run.root_id) or [run]
+    records = {member.id: audit.records(connection, member.id) for member in family}
+    whole, members = timeline.story(records), list(records) if run.id == run.root_id else [run.id]
+    own, calls = records[run.id], [call for call in whole.calls if call.run_id in members]
+    end = ending(own)
+    return Reading(
         kind=kind_of_run(own),
-        family=family,
-        steps=timeline(own),
-        calls=sorted(calls, key=lambda each: each[1].at),
+        family={member.id: member for member in family},
+        steps=whole.steps[run.id],
+        calls=calls,
+        answers={id: whole.answer(id) for id in records},
+        undoing=undoing(own, calls),
         said=readable_requests(connection, run.root_id),
-        waiting={call.call_id: call.kind for member in members for call in inbox.of_run(connection, member.id)},
-        usage=_usage(end, [record for each in records.values() for record in each]),
+        assistants_lines=readable_requests(connection, run.root_id, "assistant"),
+        waiting={call.call_id: call.kind for id in members for call in inbox.of_run(connection, id)},
+        usage=_usage(end, [record for id in members for record in records[id]]),
+        is_dry_run=timeline.is_dry_run(own),
         began=own[0].at if own else 0,
         ended=end.at if end else None,
     )

@@ -237,6 +237,10 @@ class EditChecked(Variant):
     is_reopened: bool
 
 
+class Rechecked(Variant):
+    call: Call  # with a reason to ask that has come up while it waited
+
+
 # Commands
 
 
@@ -663,11 +667,18 @@ def _edit_checked(progress: Progress, event: EditChecked, context: Context) -> S
     is_changed, others = checked.digest != progress.call.digest, waits.without(poll.votes, decision.by)
     if not (is_changed or event.is_reopened) and others != poll.votes:
         return _refusing(progress, reason("already_voted", name=decision.by))
-    if is_changed and checked.has_unseen_write:
+    if is_changed and checked.has_new_reason:
         return _new_version(progress, checked, context), [Notify(), DecisionReply.counted("other_approvers")]
     unchanged = progress.to(poll.model_copy(update={"votes": others}))
     progress, follows = _count(_new_version(progress, checked, context) if is_changed else unchanged, decision, context)
     return progress, [*[Notify()] * is_changed, DecisionReply.counted(follows)]
+
+
+@on(Rechecked, AwaitingApproval)
+def _rechecked(progress: Progress, event: Rechecked, context: Context) -> Step:
+    progress = _new_version(progress, event.call, context)
+    assert progress.wait is not None
+    return progress, [Audit(records.Asked.of(context.shown(progress, progress.wait))), Notify(), Announce()]
 
 
 def _new_version(progress: Progress, call: Call, context: Context) -> Progress:

@@ -131,6 +131,11 @@ class Write(HistoryModel, frozen=True):
         return self.attempt.started_at or getattr(self.state, "at", 0)
 
     @property
+    def done_at(self) -> float:
+        """When it happened, or for one that is on its way, when it was sent."""
+        return getattr(self.state, "at", 0) or self.at
+
+    @property
     def held(self) -> list[Reservation]:
         match self.state:
             case Running() | Deferred() | InDoubt():
@@ -347,9 +352,11 @@ on = TRANSITIONS.on
 
 def write_step(write: Write, usage: Usage, event: Variant, now: float) -> Step:
     """`usage` is what other writes have of the reservations that the event asks for."""
-    write = as_of(write, now)
+    was_accepted, write = getattr(write.state, "accepted", None), as_of(write, now)
     handler = TRANSITIONS.handlers.get((type(write.state), type(event)))
     result = handler and handler(write, event, usage, now)
+    if was_accepted and isinstance(write.state, InDoubt) and isinstance(event, TimePassed):
+        return Step(write, records=[records.Overdue()])  # its call has ended, so nothing else would say so
     if result is None:
         return Step(write, is_accepted=False)
     step = result if isinstance(result, Step) else Step(result)

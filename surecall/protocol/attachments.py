@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,60}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 _URL = re.compile(r"https?://[^\s/?#]+\S*", re.IGNORECASE)
 _URL_SAFE_ALPHABET = str.maketrans("-_", "+/")
+TEXTS = ("text/", "application/json", "application/xml", "application/yaml")
+_MARKS = (((b"\xff\xfe\0\0", b"\0\0\xfe\xff"), "utf-32"), ((b"\xff\xfe", b"\xfe\xff"), "utf-16"))
 _SIGNATURES = {
     re.compile(rb"\x89PNG\r\n\x1a\n"): "image/png",
     re.compile(rb"\xff\xd8\xff"): "image/jpeg",
@@ -31,6 +33,16 @@ def media_type_of(data: str) -> str | None:
         return None
 
 
+def text_in(content: bytes) -> str | None:
+    """A file's text as its writer saw it. None if it is no text, or its encoding would have to be guessed."""
+    encoding = next((name for marks, name in _MARKS if content.startswith(marks)), "utf-8-sig")
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
+
+
 class Attachment(BaseModel):
     """Has either `data`, as Base64 or as bytes, or a `url`, which only the model's provider fetches."""
 
@@ -39,6 +51,7 @@ class Attachment(BaseModel):
     media_type: str
     data: str | None = Field(default=None, repr=False)
     url: str | None = Field(default=None, max_length=8192, repr=False)
+    name: str | None = Field(default=None, max_length=256)
 
     @field_validator("media_type")
     @classmethod

@@ -115,6 +115,7 @@ class Call(HistoryModel):
     digest: str = ""
     intent: str = ""  # a hash that the equal writes of one run and its child agents share
     write_id: str = ""
+    fingerprint: str = ""  # of a write that waits for people, unless a secret could be guessed from it
     reserves: list[dict[str, Any]] = []  # its write's reservations, so that a restored store can get them back
     reserves_more: bool = False  # some are left out: there are too many, or they stand for a secret
     step: list[int] = []  # the place of its reply in the run, after that of each call that handed the request down
@@ -131,7 +132,7 @@ class Call(HistoryModel):
     via: list[str] = []  # a copy of its run's `via`
     origins: dict[str, str] = {}
     edited: bool = False
-    has_unseen_write: bool = False  # the edit has made it like an earlier write, which its author was not shown
+    has_new_reason: bool = False  # the edit has brought a reason to ask that its author was not shown
     repeats: str = ""  # the earlier write that an edit has made it equal to
     equal_to: str = ""  # the id of an equal write earlier in the same reply
     delegate: str = ""  # the agent that this call hands a request to

@@ -235,6 +235,15 @@ class CheckEdit(HistoryModel):
     by: str
 
 
+class CheckAgain(HistoryModel):
+    run: RunRef
+    call: Call
+
+
+class CheckedAgain(HistoryModel):
+    call: Call | None = None  # set if there is a new reason to ask
+
+
 class Refused(HistoryModel):
     reason: str
     cause: Reason | None = None
@@ -424,6 +433,7 @@ ACTIVITY_NAMES: dict[type[BaseModel], str] = {
     CheckProposal: "surecall.check_proposal",
     ListTools: "surecall.list_tools",
     CheckEdit: "surecall.check_edit",
+    CheckAgain: "surecall.check_again",
     Note: "surecall.note",
     Notify: "surecall.notify",
     Settle: "surecall.settle",

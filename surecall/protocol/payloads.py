@@ -461,6 +461,12 @@ def explain(error: ValidationError) -> str:
     return str(invalid_fields(error))
 
 
+class QueuedDecision(BaseModel):
+    id: str
+    by: str
+    verdict: Verdict | Literal["edit"]
+
+
 class Waiting(Pending):
     """A pending call with all that a person needs to decide it. Its arguments are whole, with secrets masked."""
 
@@ -470,6 +476,7 @@ class Waiting(Pending):
     request: str
     origins: dict[str, str] = {}  # where each grounded value came from
     parameters: dict[str, Any] = {}  # the tool's JSON Schema
+    queued: list[QueuedDecision] = []  # sent by the console or a command, and not judged yet
     has_ended: bool = False  # its call has ended, so the write waits by itself
     notice: Notice = "new"  # why a notifier is told of it
     notice_number: int = 0  # counts a wait's notices from 0, and is the same on a retry

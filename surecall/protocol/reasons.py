@@ -64,6 +64,12 @@ def verbatim(text: "str | Reason") -> Reason:
     return text if isinstance(text, Reason) else reason("verbatim", text=text)
 
 
+def several(reasons: list[Reason]) -> Reason:
+    """The first few, and how many more there are."""
+    more = [reason("and_more", count=len(reasons) - _MOST_PROBLEMS)] * (len(reasons) > _MOST_PROBLEMS)
+    return reasons[0] if len(reasons) == 1 else reason("several", reasons=[*reasons[:_MOST_PROBLEMS], *more])
+
+
 def invalid_fields(error: ValidationError) -> Reason:
     """Lists each field with the rule that it broke. The values are left out, since they may be secret."""
     problems = []

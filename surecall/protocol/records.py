@@ -64,6 +64,10 @@ class TurnStopped(Record, kind="turn_stopped"):
     pass
 
 
+class Noted(Record, kind="noted"):
+    """Surecall stored something to tell the model, such as the late result of a write."""
+
+
 class Reopened(Record, kind="reopened"):
     """The run had recorded its end, and Temporal carried it on all the same."""
 
@@ -101,6 +105,7 @@ class Message(Record, kind="message", kept="message_id characters attachments"):
     characters: int
     digest: str  # salted. The words are stored elsewhere, since their secrets are not known yet
     attachments: list[dict[str, Any]] | None = None
+    names: list[str] | None = None  # of those
 
 
 class History(Record, kind="history", kept="message_ids"):
@@ -116,7 +121,7 @@ class Routed(Record, kind="routed", kept="out_of"):
     out_of: int | None = None
 
 
-class Replied(Record, kind="replied", kept="model input_tokens output_tokens cached_tokens cost attempt seconds"):
+class Replied(Record, kind="replied", kept="model input_tokens output_tokens cached_tokens cost attempt seconds read"):
     model: str
     text: str
     input_tokens: int
@@ -127,6 +132,7 @@ class Replied(Record, kind="replied", kept="model input_tokens output_tokens cac
     attempt: int
     seconds: float
     unusable: str | None = None
+    read: list[str]  # the user's messages that were new to the model
 
 
 class ModelFailed(Record, kind="model_failed", kept="model attempt"):
@@ -199,6 +205,10 @@ class Contradicted(Record, kind="contradicted"):
     """A completion said the opposite of what was known, so the write is in doubt."""
 
 
+class Overdue(Record, kind="overdue"):
+    """The completion of an accepted write did not come in time, so the write is in doubt."""
+
+
 class KeyFreed(Record, kind="key_freed", kept="by happened"):
     by: str
     reason: str
@@ -208,7 +218,7 @@ class KeyFreed(Record, kind="key_freed", kept="by happened"):
 # People
 
 
-class Asked(Record, kind="asked", kept="question digest approvers quorum expires_at"):
+class Asked(Record, kind="asked", kept="question digest approvers quorum expires_at votes"):
     question: str
     digest: str
     approvers: list[str]
@@ -220,12 +230,16 @@ class Asked(Record, kind="asked", kept="question digest approvers quorum expires
     previous_preview: Any = None
     earlier: dict[str, Any] | None = None
     limits: list[dict[str, Any]] | None = None
+    votes: list[str] | None = None  # those that still stand
 
     @classmethod
     def of(cls, pending: Pending) -> Self:
         """What an earlier write held is left out, since the run's user can read the audit."""
         always = pending.model_dump(mode="json", include={"digest", "approvers", "quorum", "expires_at"})
-        shown, private = {"preview", "previous_preview", "earlier", "limits"}, {"earlier": {"arguments", "result"}}
+        shown, private = (
+            {"preview", "previous_preview", "earlier", "limits", "votes"},
+            {"earlier": {"arguments", "result"}},
+        )
         facts = pending.model_dump(mode="json", include=shown, exclude=private, exclude_defaults=True)
         detail = pending.detail or pending.reference or pending.question
         return cls(question=pending.kind, detail=detail, cause=pending.cause, **always, **facts)

@@ -14,6 +14,7 @@ ITEMS_SIGNAL = "items"
 PAUSE_SIGNAL = "pause"
 UNPAUSE_SIGNAL = "unpause"
 STOP_SIGNAL = "stop"
+RECHECK_SIGNAL = "surecall.recheck"
 UPDATES_QUERY = "updates"
 MAY_START_SIGNAL = "surecall.may_start"
 START_SIGNAL = "surecall.start"
@@ -54,6 +55,12 @@ class MayStart(HistoryModel):
 
     workflow_id: str
     number: int
+
+
+class Recheck(HistoryModel):
+    """The store shows something about a waiting call that its approvers were not told."""
+
+    call_id: str
 
 
 class SkipTime(HistoryModel):

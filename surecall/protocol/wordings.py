@@ -16,6 +16,7 @@ WORDINGS = {
     "field": Wording("{field}: {why}", "{field}：{why}"),
     "several": Wording("{reasons}", "{reasons}"),
     "and_also": Wording("{first} {second}", "{first}{second}"),
+    "and_more": Wording("and {count} more", "另有 {count} 项"),
     "given_reason": Wording("The reason: {reason}", "理由：{reason}"),
     # Releases and dry runs
     "would_run": Wording(
@@ -71,7 +72,7 @@ WORDINGS = {
     "decision_unchecked": Wording("the decision could not be checked: {cause}", "无法核对这项决定：{cause}"),
     "decision_malformed": Wording("the decision is malformed: {cause}", "这项决定的格式有误：{cause}"),
     "run_gone": Wording("run {id} has ended or does not exist", "运行 {id} 已结束或不存在"),
-    "edit_refused": Wording("the edit is refused, as {outcome}: {why}", "修改未被接受：{why}"),
+    "edit_refused": Wording("the edit is refused: {why}", "修改未被接受：{why}"),
     "edit_not_possible": Wording("the call cannot be changed in this way", "这次调用不能这样修改"),
     "not_yours_to_decide": Wording("this call does not wait for your confirmation", "这次调用不在等待您的确认"),
     "approval_withdrawn": Wording(
@@ -218,6 +219,31 @@ WORDINGS = {
     ),
     "not_accepted": Wording("{tool} does not accept these arguments.", "{tool} 不接受这些参数。"),
     "value_not_allowed": Wording("{value} is not allowed.", "不允许使用 {value}。", "Do not try other spellings."),
+    "lacks_approval": Wording(
+        "This call lacks the approval that {tool} needs.", "这次调用缺少 {tool} 所需的批准。", "Propose it again."
+    ),
+    "became_a_write": Wording(
+        "{tool} has been changed into a write.", "{tool} 已改为写操作。", "Propose the call again."
+    ),
+    "read_differently": Wording(
+        "{tool} now reads these arguments differently.",
+        "{tool} 现在对这些参数的理解不同了。",
+        "Propose the call again.",
+    ),
+    "calls_spent": Wording(
+        "This run's budget of tool calls is spent, so the call did not run.",
+        "这次运行的工具调用次数已用完，调用没有执行。",
+    ),
+    "reply_cut_off": Wording(
+        "The model's reply was cut off, so none of its calls ran.",
+        "模型的回复被截断，其中的调用均未执行。",
+        "Send fewer or shorter calls.",
+    ),
+    "no_tool_allowed": Wording("No tool may be used for this request.", "这个请求不允许使用工具。", "Answer in words."),
+    "not_json": Wording(
+        "The arguments are not usable JSON ({cause}).", "参数不是可用的 JSON（{cause}）。", "Send the whole call again."
+    ),
+    "tool_gone": Wording("The tool {tool} no longer exists.", "工具 {tool} 已不存在。"),
     "needs_role": Wording(
         "{tool} needs the role {roles}, which this user does not have.", "{tool} 需要 {roles} 角色，该用户没有。"
     ),
@@ -264,7 +290,54 @@ WORDINGS = {
         "Its completion was recovered from Temporal, without its content.", "完成通知已从 Temporal 恢复，但不含其内容。"
     ),
     "words_erased": Wording("Its arguments were erased.", "它的参数已被清除。"),
+    "undo_left": Wording("Its undo did not succeed. {why}", "撤销没有成功。{why}"),
     "undo_stopped": Wording("The undo ended before it reached this write.", "撤销在处理到这次写操作之前已经结束。"),
+    # What a person is told of a write: whether anything happened, and what to do next
+    "state.waiting": Wording("Nothing has happened yet.", "尚未执行。"),
+    "state.running": Wording("It has no result yet.", "还没有结果。"),
+    "state.accepted": Wording("It is on its way. Its result comes later.", "已受理，正在处理，结果稍后送达。"),
+    "state.done": Wording("It was done.", "已完成。"),
+    "state.repeat": Wording("It had been done already, and was not done again.", "此前已经完成，没有再次执行。"),
+    "state.undone": Wording("It was done, and then taken back.", "曾经执行，之后已撤销。"),
+    "state.not_done": Wording(
+        "It failed, and nothing was changed. You can ask again.", "执行失败，没有任何改动。可以重新发起。"
+    ),
+    "state.unknown": Wording(
+        "It is not known whether this happened. Do not ask for it again until someone has checked.",
+        "无法确定是否已生效。在有人核实之前，请不要重新发起。",
+    ),
+    "state.dry_run": Wording("This was a dry run, so nothing was changed.", "这是试运行，没有任何改动。"),
+    "state.no_result": Wording("It gave no result.", "没有得到结果。"),
+    "outcome.invalid_result": Wording(
+        "It was done, but its result could not be read. Do not ask for it again.",
+        "已执行，但结果无法读取。请不要重新发起。",
+    ),
+    **{
+        f"outcome.{outcome}": Wording(f"Nothing was changed: {english}", f"没有任何改动：{chinese}")
+        for outcome, english, chinese in (
+            ("rejected", "it was rejected.", "已被拒绝。"),
+            ("cancelled", "it was stopped before it ran.", "执行之前已被停止。"),
+            ("expired", "nobody approved it in time. You can ask again.", "期限内无人批准。可以重新发起。"),
+            (
+                "invalid_arguments",
+                "its details were not valid. Correct them, and ask again.",
+                "内容有误。请更正后重新发起。",
+            ),
+            (
+                "ungrounded",
+                "a value had no source. Give the exact value, and ask again.",
+                "有一个值没有来源。请提供准确的值。",
+            ),
+            ("unknown_tool", "the assistant has no such tool.", "助手没有这个工具。"),
+            ("permission", "it is not permitted. Ask someone who may do it.", "没有权限。请联系有权限的人。"),
+            ("duplicate", "the same thing had been done before.", "同样的操作此前已经执行过。"),
+            ("over_limit", "it would go over a limit. Ask for less, or later.", "会超出限额。请减少数额，或稍后再试。"),
+            ("paused", "an operator has paused this. Try again later.", "管理员已暂停这项操作。请稍后再试。"),
+            ("rate_limited", "the service is too busy. Try again later.", "对方服务繁忙。请稍后再试。"),
+            ("unavailable", "the service could not be reached. Try again later.", "无法连接对方服务。请稍后再试。"),
+            ("timeout", "the service did not answer in time. Try again later.", "对方服务响应超时。请稍后再试。"),
+        )
+    },
     # The closing line of an answer
     "closing_line": Wording("[System note: {reasons}.]", "【系统提示：{reasons}。】"),
     "closing_not_done": Wording("{count} action{plural} did not happen ({tools})", "{count} 项操作未完成（{tools}）"),
@@ -430,6 +503,11 @@ WORDINGS = {
     "message_changed": Wording(
         "the message of record {number} was changed or removed", "第 {number} 条记录的消息被修改或删除"
     ),
+    "transcript_changed": Wording(
+        "what record {number} stored for the model was changed or removed",
+        "第 {number} 条记录为模型保存的内容被修改或删除",
+    ),
+    "message_added": Wording("a message was added that no record names", "多出了一条没有记录的消息"),
     "result_changed": Wording(
         "the stored result of record {number} was changed or removed", "第 {number} 条记录保存的结果被修改或删除"
     ),
@@ -437,6 +515,10 @@ WORDINGS = {
     "seal_missing": Wording("the run ended without one", "运行结束时没有留下封印"),
     "run_unknown_to_temporal": Wording(
         "this Temporal namespace does not know the run", "Temporal 的这个命名空间中没有这次运行"
+    ),
+    "history_expired": Wording(
+        "the run's history has expired in Temporal, unless it is in another namespace",
+        "这次运行在 Temporal 中的历史已过期（或位于其他命名空间）",
     ),
     "temporal_unreachable": Wording("Temporal is out of reach", "无法连接 Temporal"),
     # One field's value

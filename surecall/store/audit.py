@@ -1,16 +1,22 @@
 """The audit: a run's journal, read record by record, and checked against its seal."""
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from surecall.protocol.payloads import Seal
-from surecall.protocol.reasons import Reason, reason
+from surecall.protocol.reasons import Reason, reason, several
 from surecall.store import journal, tables
 
 LATEST_TIME = 2.5e11  # near the end of the year 9999
+Covers = dict[str, dict[str, int]]  # by id: each digest that was recorded for it, with the number of that record
+
+_MOST_MARKED = 10_000  # of one row, whose number may have been changed too
+_SCANNED = 300  # records of each run of a list
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
@@ -30,7 +36,7 @@ class Verification:
     records: int
     sealed: int  # how many of them the run's result vouches for
     problem: Reason | None
-    changed: int = 0  # the first record of the first row that is not as it was written
+    changed: tuple[int, ...] = ()  # the records of each row that is not as it was written
 
 
 def _rows(
@@ -61,6 +67,24 @@ def records(
 ) -> list[Record]:
     found = (each for row in _rows(connection, run_id, after, limit, call_id) for each in _records_in(row))
     return [each for each in found if each.seq > after and call_id in ("", each.call_id)][:limit]
+
+
+def covers(connection: Connection, run_id: str, length: int) -> Covers:
+    found: Covers = defaultdict(dict)
+    for row in _rows(connection, run_id):
+        with contextlib.suppress(*_DAMAGE):  # `verify` says so
+            for id, each in journal.covers_in(row).items() if row.seq <= length else ():
+                found[id][each] = row.seq
+    return dict(found)
+
+
+def openings(connection: Connection, run_ids: Collection[str]) -> dict[str, list[Record]]:
+    """The first records of each of these runs, which for most runs are all."""
+    table, found = tables.journal, defaultdict[str, list[Record]](list)
+    query = select(table).where(table.c.run_id.in_(run_ids), table.c.seq <= _SCANNED)
+    for row in connection.execute(query.order_by(table.c.run_id, table.c.seq)):
+        found[row.run_id] += _records_in(row)
+    return found
 
 
 def decision(connection: Connection, run_id: str, decision_id: str) -> dict[str, Any] | None:
@@ -95,20 +119,22 @@ def _accounts_for(row: Any, remains: str) -> bool:
 def verify(connection: Connection, run_id: str, seal: Seal | None) -> Verification:
     """Checks a run's hash chain against `seal`, which comes from Temporal and so survives a rewritten database."""
     stored = connection.execute(select(tables.runs.c.audit_length).where(tables.runs.c.id == run_id)).scalar()
-    sealed, length, last, remains, changed = seal.records if seal else 0, 0, "", "", 0
+    sealed, length, last, remains = seal.records if seal else 0, 0, "", ""
+    changed, blank, is_rewritten = list[range](), list[range](), False
     is_erased = has(connection, run_id, "erased")
     for row in _rows(connection, run_id):
-        first = length + 1
+        numbers = range(length + 1, row.seq + 1)
         if _holds(journal.is_intact, row, last):
-            changed = 0 if changed and _accounts_for(row, remains) else changed
-        elif is_erased and _holds(journal.may_be_erased, row, last):
-            changed = changed or first
+            blank = [] if blank and _accounts_for(row, remains) else blank
         else:
-            return Verification(first, sealed, reason("record_changed", number=first), first)
+            (blank if is_erased and _holds(journal.may_be_erased, row, last) else changed).append(numbers)
         length, last, remains = row.seq, row.hash, journal.with_row(remains, row) if is_erased else ""
-        if seal and first <= sealed <= length and (length, last) != (sealed, seal.hash):
-            return Verification(length, sealed, reason("records_rewritten"))
-    if changed:
-        return Verification(changed, sealed, reason("record_changed", number=changed), changed)
+        is_rewritten |= bool(seal and sealed in numbers and (length, last) != (sealed, seal.hash))
+    if changed := changed or blank:
+        problems = [reason("record_changed", number=each.start) for each in changed]
+        marked = tuple(number for each in changed for number in each[-_MOST_MARKED:])
+        return Verification(length, sealed, several(problems), marked)
+    if is_rewritten:
+        return Verification(length, sealed, reason("records_rewritten"))
     is_cut = length < max(sealed, 1 if stored is None else stored)
     return Verification(length, sealed, reason("records_cut", number=length) if is_cut else None)

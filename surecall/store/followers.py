@@ -64,9 +64,9 @@ def mark_due(connection: Connection, call_ids: Collection[str], **values: Any) -
     _update(connection, followers.c.call_id.in_(call_ids), changes=followers.c.changes + 1, due_at=0, **values)
 
 
-def note_queued(connection: Connection, card: Follower, decision_id: str, name: str) -> None:
-    mark_due(connection, [card.call_id])  # which also locks the rows
-    for each in connection.execute(select(followers).where(followers.c.call_id == card.call_id)).all():
+def note_queued(connection: Connection, call_id: str, decision_id: str, name: str) -> None:
+    mark_due(connection, [call_id])  # which also locks the rows
+    for each in connection.execute(select(followers).where(followers.c.call_id == call_id)).all():
         _update(connection, followers.c.id == each.id, queued={**each.queued, decision_id: name})
 
 

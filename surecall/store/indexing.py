@@ -1,6 +1,7 @@
 """Deriving the tables `search` and `calls` from the audit. Readers do this, so it costs a run nothing."""
 
 import asyncio
+import functools
 import itertools
 import logging
 import time
@@ -18,7 +19,7 @@ from surecall.store.database import insert_new
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 from surecall.store.terms import term
-from surecall.store.timeline import CallRecords, calls_in, kind_of_run
+from surecall.store.timeline import CallRecords, Story, kind_of_run, story
 
 MOST_TERMS = 40_000  # of one run. PostgreSQL's limit for a document is 1 MB
 NO_TIMING = -1.0
@@ -39,6 +40,13 @@ class Family:
     said: list[str] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
     recipients: set[str] = field(default_factory=set)
+
+    @functools.cached_property
+    def story(self) -> Story:
+        return story(self.records)
+
+    def calls_of(self, member: StoredRun) -> list[CallRecords]:
+        return [step for step in self.story.steps[member.id] if isinstance(step, CallRecords)]
 
 
 @dataclass(frozen=True)
@@ -111,23 +119,23 @@ def _read(connection: Connection, root_id: str) -> _Entry | None:
     return _Entry(root, lengths, document(family), list(_call_rows(family)))
 
 
-def readable_requests(connection: Connection, root_id: str) -> dict[str, str]:
+def readable_requests(connection: Connection, root_id: str, role: str = "user") -> dict[str, str]:
     """Returns the user's messages, or none if one was tampered with and cannot be read.
 
     The verification reports that.
     """
     try:
-        return {key: str(text) for key, text in transcript.requests(connection, root_id).items()}
-    except (ValueError, AttributeError):
+        return {key: str(text) for key, text in transcript.requests(connection, root_id, role).items()}
+    except (ValueError, AttributeError, TypeError):
         return {}
 
 
-def readable_titles(connection: Connection, found: Sequence[StoredRun]) -> list[str]:
-    """What each run was first asked. If a message cannot be read, the copies in the list of runs stand in."""
+def readable_titles(connection: Connection, found: Sequence[StoredRun]) -> list[str | None]:
+    """What each run was first asked, or None where that was tampered with and cannot be read."""
     try:
         titles = transcript.titles(connection, [run.id for run in found])
-    except (ValueError, AttributeError):
-        titles = {}
+    except (ValueError, AttributeError, TypeError):
+        return [readable_titles(connection, [run])[0] for run in found] if len(found) > 1 else [None]
     return [str(titles.get(run.id, run.request)) for run in found]
 
 
@@ -150,11 +158,10 @@ def _facets(family: Family) -> Iterator[str]:
         yield term("reader", root.tenant if recipient.startswith("user:") else "", recipient)
     for member in family.members:
         yield term("calls", fold(member.agent), "", "")
-        for call in calls_in(family.records[member.id]):
-            for choice in itertools.product(*(("", fold(each)) for each in (member.agent, call.tool, call.outcome))):
+        for call in family.calls_of(member):
+            for choice in itertools.product(*(("", fold(each)) for each in (member.agent, call.tool, call.known))):
                 yield term("calls", *choice)
-            deciders = (each.data.get("by") for each in call.of("decision") if each.data.get("accepted"))
-            yield from (term("approver", fold(str(name))) for name in deciders)
+            yield from (term("approver", fold(vote.by)) for vote in call.votes)
 
 
 def _texts(family: Family) -> Iterator[str]:
@@ -180,16 +187,18 @@ def _call_rows(family: Family) -> Iterator[dict[str, Any]]:
     for member in family.members:
         records = family.records[member.id]
         is_direct = kind_of_run(records) in ("tool", "batch") and member.id == member.root_id
-        for call in calls_in(records):
+        for call in family.calls_of(member):
             if call.outcome:
                 yield {
                     "call_id": call.call_id,
                     "root_id": member.root_id,
+                    "run_id": member.id,
                     "agent": member.agent,
                     "tool": call.tool,
-                    "outcome": call.outcome.replace("\0", ""),
+                    "outcome": call.known.replace("\0", ""),
+                    "state": "" if call.is_made_good or (call.is_undo and call.state == "done") else call.state,
                     "is_write": call.is_write,
-                    "is_direct": is_direct or bool(call.last("proposed").get("undoes")),
+                    "is_direct": is_direct or call.is_undo,
                     "seconds": _seconds(call, family.members),
                     "at": call.of("settled")[-1].at,
                     "tenant": member.tenant,

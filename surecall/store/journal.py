@@ -1,13 +1,13 @@
 """The journal: one hash chain for each run, to which a transaction adds one row.
 
 A row keeps what people and tools said apart from the rest. Its hash covers a digest of those words, so that they can be
-erased and the chain still verifies.
+erased and the chain still verifies. The words also hold a digest of each thing that the transaction stored elsewhere.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,6 +59,7 @@ class Entry(NamedTuple):
 @dataclass
 class _Row:
     entries: list[Entry] = field(default_factory=list)
+    covers: dict[str, str] = field(default_factory=dict)
     once: str = ""
     may_be_stored: bool = False
     execution: str = ""
@@ -78,13 +79,20 @@ def append(
     If it `may_be_stored`, a recent row with the same `once` is looked for first. With an `execution`, a run that has
     ended raises `RunClosed`.
     """
-    transaction = transaction_of(connection)
-    if run_id not in transaction.deferred:
-        transaction.deferred[run_id] = (_write, _Row())
-    row = transaction.deferred[run_id][1]
+    row = _row(connection, run_id)
     row.entries += entries
     row.once, row.execution = once or row.once, execution or row.execution
-    row.may_be_stored |= may_be_stored or transaction.is_retry
+    row.may_be_stored |= may_be_stored or transaction_of(connection).is_retry
+
+
+def cover(connection: Connection, run_id: str, digests: Mapping[str, str]) -> None:
+    """Puts what is stored elsewhere under the hash, by its id. It counts only if the transaction also adds a record."""
+    _row(connection, run_id).covers |= digests
+
+
+def _row(connection: Connection, run_id: str) -> _Row:
+    row: _Row = transaction_of(connection).deferred.setdefault(run_id, (_write, _Row()))[1]
+    return row
 
 
 def add(connection: Connection, run_id: str, record: Record, at: float) -> None:
@@ -107,7 +115,7 @@ def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
     if row.execution and status != "open":
         raise RunClosed(was_stopped=closed_by == row.execution and status != "completed")
     length, at = length + len(row.entries), row.entries[-1].at
-    data, words = split(row.entries)
+    data, words = split(row.entries, row.covers)
     words_digest = digest_of(words)
     last = link(last, run_id, length, at, data, words_digest)
     stored = {"run_id": run_id, "seq": length, "at": at, "data": data, "once": row.once, "hash": last}
@@ -118,10 +126,10 @@ def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
     return Seal(records=length, hash=last)
 
 
-def split(entries: Sequence[Entry]) -> tuple[str, str]:
+def split(entries: Sequence[Entry], covers: Mapping[str, str] | None = None) -> tuple[str, str]:
     """The words begin with a salt, so that their digest gives nothing away once they are gone."""
     data: list[Any] = []
-    words: list[Any] = [os.urandom(8).hex()]
+    words: list[Any] = [[os.urandom(8).hex(), covers or {}]]
     for each in entries:
         kept = KEPT[each.kind]
         data.append([*each[:4], {name: value if name in kept else None for name, value in each.data.items()}])
@@ -141,6 +149,12 @@ def entries_in(row: Any) -> list[Entry]:
         Entry(at, str(kind), str(call_id), str(tool), {**kept, **said})
         for (at, kind, call_id, tool, kept), said in zip(data, json.loads(row.words)[1:], strict=True)
     ]
+
+
+def covers_in(row: Any) -> dict[str, str]:
+    """Raises as `entries_in` does. A row of an earlier release has none, and nor has one that was erased."""
+    first = json.loads(row.words)[0] if row.words_digest and row.words else None
+    return {str(id): str(each) for id, each in first[1].items()} if isinstance(first, list) else {}
 
 
 def _kept(kind: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -190,10 +190,13 @@ def of_family(connection: Connection, root_id: str, via: Sequence[str] = (), sin
 
 
 def latest_alike(connection: Connection, fingerprint: str, seconds: float, other_than_root: str) -> Write | None:
-    """The latest write that another run made with the same tool and arguments, for any user."""
-    alike = (writes.c.fingerprint == fingerprint, writes.c.settled_at > clock(connection) - seconds)
-    query = _BODIES.where(*alike, writes.c.root_id != other_than_root).order_by(writes.c.settled_at.desc()).limit(20)
-    return next((each for each in _load(connection, query) if isinstance(each.state, rules.Happened)), None)
+    """The latest write that another run made with the same tool and arguments, for any user. It may be on its way."""
+    is_recent = writes.c.settled_at > clock(connection) - seconds
+    is_under_way = (writes.c.settled_at == 0) & writes.c.state.in_(["deferred", "accepted"]).is_(True)
+    alike = _BODIES.where(writes.c.fingerprint == fingerprint, writes.c.root_id != other_than_root)
+    query = alike.where(is_recent | is_under_way).order_by(writes.c.started_at.desc()).limit(20)
+    made = (each for each in _load(connection, query) if isinstance(each.state, rules.Happened | rules.Deferred))
+    return max(made, key=lambda each: each.done_at, default=None)
 
 
 def to_undo(

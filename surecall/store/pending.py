@@ -5,22 +5,32 @@ write whose call has ended, the ledger is.
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, select
 
 from surecall.core.waits import DECISION_KINDS
 from surecall.core.write import Write
 from surecall.protocol.calls import Call
-from surecall.protocol.payloads import Pending, Waiting
+from surecall.protocol.payloads import Decision, Pending, QueuedDecision, Waiting
 from surecall.protocol.runs import RunRef
 from surecall.store import followers, recipients, runs, transcript
 from surecall.store.arguments import shown_arguments
 from surecall.store.database import insert_new
 from surecall.store.tables import pending
 
+_MOST_QUEUED = 20
 _OF_A_CALL = pending.c.execution != ""
+
+
+class Watch(BaseModel):
+    """What it takes to tell, with no worker, whether the facts of a waiting write have changed."""
+
+    write_id: str
+    fingerprint: str
+    reserves: list[dict[str, Any]]
 
 
 def describe(connection: Connection, item: Pending, run: RunRef, call: Call, agent: str, **more: Any) -> Waiting:
@@ -36,16 +46,18 @@ def describe(connection: Connection, item: Pending, run: RunRef, call: Call, age
     )
 
 
-def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
+def put(connection: Connection, waiting: Waiting, execution: str = "", call: Call | None = None) -> None:
     row = {
         **waiting.model_dump(include={"call_id", "run_id", "workflow_id", "agent", "user", "tenant"}),
         "execution": "" if waiting.has_ended else execution or waiting.run_id,
         "wait": waiting.kind,
         "body": waiting.model_dump(mode="json"),
     }
+    if call and call.writes and waiting.kind == "approval":
+        row["body"]["watch"] = call.model_dump(include={*Watch.model_fields})
     if not insert_new(connection, pending, {**row, "asked_at": time.time()}):
-        if not waiting.said_since and (before := get(connection, waiting.call_id)):  # a child agent does not know it
-            row["body"]["said_since"] = before.said_since
+        if (before := get(connection, waiting.call_id)) and before.said_since:  # which a child agent does not know
+            row["body"] |= {"said_since": waiting.said_since or before.said_since, "request": before.request}
         connection.execute(pending.update().where(pending.c.call_id == waiting.call_id), row)
     recipients.ask(connection, waiting, waiting.run_id, waiting.user)
     version = {"digest": waiting.digest} if waiting.kind in DECISION_KINDS else {}
@@ -53,9 +65,35 @@ def put(connection: Connection, waiting: Waiting, execution: str = "") -> None:
 
 
 def show_said(connection: Connection, call_id: str, said: list[str]) -> None:
+    _amend(connection, call_id, lambda _: {"said_since": said})
+
+
+def note_queued(connection: Connection, decision: Decision) -> None:
+    """For a decision that no worker has answered. The run's next word on the call replaces the note."""
+    verdict = "edit" if decision.arguments is not None else decision.verdict
+    queued = QueuedDecision(id=decision.id, by=decision.by, verdict=verdict).model_dump()
+
+    def noted(body: dict[str, Any]) -> dict[str, Any]:
+        others = [each for each in body.get("queued", ()) if each["id"] != decision.id]
+        return {"queued": [*others, queued][-_MOST_QUEUED:]}
+
+    _amend(connection, decision.call_id, noted)
+    followers.note_queued(connection, decision.call_id, decision.id, decision.by)
+
+
+def has_mark(connection: Connection, call_id: str, mark: str) -> bool:
+    body = connection.execute(select(pending.c.body).where(pending.c.call_id == call_id)).scalar()
+    return bool(body and body.get("mark") == mark)
+
+
+def set_mark(connection: Connection, call_id: str, mark: str) -> None:
+    _amend(connection, call_id, lambda _: {"mark": mark})
+
+
+def _amend(connection: Connection, call_id: str, changes: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
     own = pending.c.call_id == call_id
     if body := connection.execute(select(pending.c.body).where(own).with_for_update()).scalar():
-        connection.execute(pending.update().where(own), {"body": {**body, "said_since": said}})
+        connection.execute(pending.update().where(own), {"body": body | changes(body)})
 
 
 def follow_write(connection: Connection, before: Write | None, write: Write) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, false, select
+from sqlalchemy import ColumnElement, Connection, Dialect, Text, TypeDecorator, bindparam, false, select, type_coerce
 
-from surecall._utils.text import clip
+from surecall._utils.text import clip, digest, structured
 from surecall.guards.secrets import scrub
 from surecall.protocol.runs import RunRef
-from surecall.store import deferrals, tables
+from surecall.store import deferrals, journal, tables
 from surecall.store.database import insert_new
 from surecall.store.journal import RunNotFound
 from surecall.store.tables import runs
@@ -28,7 +28,7 @@ class StoredRun:
     workflow_id: str
     agent: str
     user: str
-    roles: list[str]
+    roles: list[str] | None  # None if they were tampered with, and cannot be read
     request: str
     status: str  # as last recorded: a run that was terminated in Temporal still says open
     started_at: float
@@ -44,7 +44,20 @@ class StoredRun:
         return self.resumed_as or self.workflow_id, self.resumed_run or self.id
 
 
-COLUMNS = [runs.c[name] for name in StoredRun.__annotations__]
+class _Roles(TypeDecorator[Any]):
+    """One damaged row must not keep a whole list from being read."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> list[str] | None:
+        return roles if isinstance(roles := structured(str(value)), list) else None
+
+
+COLUMNS = [
+    type_coerce(runs.c.roles, _Roles).label(name) if name == "roles" else runs.c[name]
+    for name in StoredRun.__annotations__
+]
 _OF_WORKFLOW = (
     select(*COLUMNS).where(runs.c.workflow_id == bindparam("workflow")).order_by(runs.c.started_at.desc()).limit(1)
 )
@@ -60,7 +73,7 @@ def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, req
         "roles": run.roles,
         "tenant": run.tenant,
         "context": run.context,
-        "request": clip(request, _REQUEST_CHARS),
+        "request": clip(request, _REQUEST_CHARS).replace("\0", "␀"),
         "salt": os.urandom(16).hex(),
         "status": "open",
         "started_at": time.time(),
@@ -68,12 +81,19 @@ def start(connection: Connection, run: RunRef, workflow_id: str, agent: str, req
         "audit_length": 0,
         "audit_hash": "",
     }
-    if not insert_new(connection, runs, row):  # a reset, or a retry of the workflow
+    if insert_new(connection, runs, row):
+        _cover(connection, run.id, **{name: row[name] for name in ("started_at", "request", "context")})
+    else:  # a reset, or a retry of the workflow
         reopen(connection, run.id)
+
+
+def _cover(connection: Connection, run_id: str, **columns: Any) -> None:
+    journal.cover(connection, run_id, {name: digest(value) for name, value in columns.items()})
 
 
 def backdate(connection: Connection, run_id: str, started_at: float) -> None:
     connection.execute(_UPDATE, {"run": run_id, "started_at": started_at})
+    _cover(connection, run_id, started_at=float(started_at))
 
 
 def end(connection: Connection, run_id: str, status: str, execution: str) -> None:
@@ -180,7 +200,9 @@ def salt(connection: Connection, run_id: str) -> str:
 
 def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str]) -> None:
     """Masks secrets in a stored request. They are recognised only once the model passes them to a secret parameter."""
-    connection.execute(_UPDATE, {"run": run_id, "request": scrub(get(connection, run_id).request, secrets)})
+    request = scrub(get(connection, run_id).request, secrets)
+    connection.execute(_UPDATE, {"run": run_id, "request": request})
+    _cover(connection, run_id, request=request)
 
 
 def delete_words(connection: Connection, root_id: str, spared: Collection[str] = ()) -> None:

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any, get_args
 
 from pydantic import BaseModel, Field, ValidationInfo, field_validator
-from sqlalchemy import ColumnElement, Connection, Select, cast, column, literal_column, select, table
+from sqlalchemy import ColumnElement, Connection, Select, cast, column, func, literal_column, select, table
 from sqlalchemy.dialects.postgresql import TSQUERY
 
 from surecall._utils.text import fold
@@ -20,9 +20,9 @@ from surecall.store.indexing import position
 from surecall.store.runs import COLUMNS, StoredRun
 from surecall.store.tables import TEXT_INDEX, calls, runs, search
 from surecall.store.terms import term
-from surecall.store.timeline import CANCELLED, did_not_succeed
+from surecall.store.timeline import CANCELLED
 
-OUTCOMES = ("ok", *get_args(ErrorType), CANCELLED)
+OUTCOMES = ("ok", "accepted", *get_args(ErrorType), CANCELLED)
 STATUSES = ("open", *get_args(RunStatus), "failed")
 
 _END_OF_TIME = LATEST_TIME - 1
@@ -71,6 +71,13 @@ class Filters(Period):
         return fold(text)
 
 
+class WriteCount(BaseModel):
+    tool: str
+    outcome: str = Field(description="As it is known now.")
+    state: str = Field(description="done, accepted, repeat, undone, not_done, unknown or dry_run.")
+    count: int
+
+
 @dataclass(frozen=True)
 class Found:
     runs: list[StoredRun]
@@ -86,15 +93,15 @@ def find(
     reader: Person | None = None,
 ) -> Found:
     """Top-level runs; with `reader`, only those that this person may read. A time with no zone is in `zone`."""
-    wanted = terms.of_query(filters.q)
-    if filters.q and not wanted:
+    groups = terms.of_query(filters.q)
+    if filters.q and not groups:
         return Found([], None)
-    wanted |= {term(name, fold(value)) for name in ("user", "status", "approver") if (value := getattr(filters, name))}
+    wanted = {term(name, fold(value)) for name in ("user", "status", "approver") if (value := getattr(filters, name))}
     if filters.agent or filters.tool or filters.outcome:
         wanted.add(term("calls", fold(filters.agent), fold(filters.tool), fold(filters.outcome)))
     if (tenant := connection.get_execution_options().get("tenant")) is not None:
         wanted.add(term("tenant", tenant))  # for speed: what keeps other tenants out is `TenantStore`
-    groups = [[each] for each in sorted(wanted) or [term("run")]]
+    groups = [*groups, *([each] for each in sorted(wanted))] or [[term("run")]]
     if reader and not readers.is_auditor(reader):
         by_role = (term("reader", "", recipient) for recipient in recipients.of_roles(reader.roles))
         groups.append([term("reader", reader.tenant, recipients.of_user(reader.name)), *by_role])
@@ -141,13 +148,11 @@ def _in_postgres(connection: Connection, groups: list[list[str]], first: int, en
     return list(connection.execute(page(everywhere, everywhere.c.position >= first, everywhere.c.position < end)))
 
 
-def failed_writes(connection: Connection, root_ids: Collection[str]) -> dict[str, list[tuple[str, str]]]:
-    """For each run, the tools and outcomes of its writes that did not succeed."""
-    query = select(calls.c.root_id, calls.c.tool, calls.c.outcome).where(
-        calls.c.root_id.in_(root_ids), calls.c.is_write
-    )
+def writes(connection: Connection, root_ids: Collection[str]) -> dict[str, list[WriteCount]]:
+    """What became of each run's writes. One that a later write made good is left out."""
+    kind = (calls.c.root_id, calls.c.tool, calls.c.outcome, calls.c.state)
+    query = select(*kind, func.count()).where(calls.c.root_id.in_(root_ids), calls.c.is_write, calls.c.state != "")
     found = defaultdict(list)
-    for root_id, tool, outcome in connection.execute(query.distinct().order_by("tool", "outcome")):
-        if did_not_succeed(outcome):
-            found[root_id].append((tool, outcome))
+    for root_id, tool, outcome, state, count in connection.execute(query.group_by(*kind).order_by(*kind)):
+        found[root_id].append(WriteCount(tool=tool, outcome=outcome, state=state, count=count))
     return found

@@ -1,22 +1,14 @@
-"""Where a call stands for those who follow it: whether it still waits for a decision, and if not, why."""
+"""Loading a call for those who follow it: as it waits, or as it was when its wait ended."""
 
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
 from surecall.core.waits import DECISION_KINDS
-from surecall.protocol.payloads import HAPPENED, ApprovalDetails, Ending, Waiting
+from surecall.protocol.payloads import ApprovalDetails, Waiting
 from surecall.store import inbox, pending, recipients
 from surecall.store.followers import Follower
 from surecall.store.timeline import CallRecords
-
-_BY_CONSEQUENCE: dict[tuple[str, str], Ending] = {
-    ("approval", "approved"): "approved",
-    ("approval", "rejected"): "rejected",
-    ("unknown_outcome", "happened"): "happened",
-    ("unknown_outcome", "retry"): "not_happened",
-    ("unknown_outcome", "not_happened"): "not_happened",
-}
 
 
 @dataclass(frozen=True)
@@ -26,7 +18,7 @@ class Standing:
 
     @property
     def outcome(self) -> str:
-        return self.records.late_outcome or self.records.outcome
+        return self.records.known
 
 
 def standing(connection: Connection, follower: Follower) -> Standing | None:
@@ -37,19 +29,8 @@ def standing(connection: Connection, follower: Follower) -> Standing | None:
         return Standing(call, records)
     if (call := recipients.as_asked(connection, run_id, call_id, follower.digest)) is None:
         return None
-    found = Standing(call, records)
-    last = next((each.data for each in reversed(records.decisions)), {})
-    call.notice, call.ending = "ended", _BY_CONSEQUENCE.get((call.kind, str(last.get("follows")))) or _undecided(found)
-    verdict = last.get("verdict") if (call.kind, last.get("follows")) in _BY_CONSEQUENCE else None
-    names = (str(each.data.get("by")) for each in records.decisions if verdict and each.data.get("verdict") == verdict)
-    call.votes = list(dict.fromkeys(names))
+    call.notice, (call.ending, call.votes) = "ended", records.ending(call.kind)
     if edit := records.last("edited"):  # the last edit may have been approved at once, and so never have waited
         changed = {"arguments": edit.get("arguments", {}), "runs_as": edit.get("runs_as"), "digest_required": True}
         return Standing(call.model_copy(update={**dict(ApprovalDetails()), **changed, "batch": call.batch}), records)
-    return found
-
-
-def _undecided(found: Standing) -> Ending:
-    if found.call.kind == "unknown_outcome" and found.outcome in (*HAPPENED, "failed"):
-        return "happened" if found.outcome in HAPPENED else "not_happened"
-    return "expired" if found.outcome in ("expired", "outcome_unknown") else "withdrawn"
+    return Standing(call, records)

@@ -22,7 +22,7 @@ from sqlalchemy.dialects.postgresql import TSVECTOR
 
 from surecall._utils.text import dumps, encodable
 
-REVISION = "0008"
+REVISION = "0009"
 VERSION_TABLE = "surecall_version"
 
 
@@ -344,7 +344,9 @@ calls = _table(
     root_id=Text,
     agent=Text,
     tool=Label,
-    outcome=Text,
+    run_id=Text,
+    outcome=Text,  # as it is known now
+    state=Text,  # empty for a write that another stands for: a later one that made it good, or the one that it undid
     is_write=Boolean,
     is_direct=Boolean,  # code made it, and no model
     seconds=Double,  # negative if it has no timing

@@ -22,15 +22,22 @@ def term(*parts: str) -> str:
 def of_text(text: str) -> Iterator[str]:
     """Yields a term for each word, and for each pair of joined words. So ORD7 is also found as ORD-7, and as 7."""
     for pieces in _chains(text):
-        yield from (term("word", each) for each in (*pieces, *_pairs(pieces)))
+        yield from (term("word", each) for each in (*pieces, *_pairs(pieces), *_run_together(pieces)))
         for piece in pieces:
             if halves := _LETTERS_THEN_DIGITS.fullmatch(piece):
                 yield from (term("word", each) for each in (*halves.groups(), *_pairs(halves.groups())))
 
 
-def of_query(text: str) -> set[str]:
-    """Returns the terms that a text must have. Pairs keep ORD-7 from matching ORD-8 beside an amount of 7."""
-    return {term("word", each) for pieces in _chains(text) for each in _pairs(pieces) or pieces}
+def of_query(text: str) -> list[list[str]]:
+    """A text must have one term of each group. Pairs keep ORD-7 from matching ORD-8 beside an amount of 7."""
+    groups = {(each, *_run_together(pieces)) for pieces in _chains(text) for each in _pairs(pieces) or pieces}
+    return [[term("word", each) for each in group] for group in sorted(groups)]
+
+
+def _run_together(pieces: Sequence[str]) -> list[str]:
+    """An id without its separators, so that ORD1042 and ORD-1042 find each other. 1.5 is no id, and is not 15."""
+    whole = "".join(pieces)
+    return [whole] if len(pieces) > 1 and whole.isascii() and not (whole.isalpha() or whole.isdigit()) else []
 
 
 def _chains(text: str) -> Iterator[list[str]]:

@@ -3,10 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from pydantic import BaseModel, Field, FiniteFloat
 from sqlalchemy import Connection, case, func, literal_column, select
 
 from surecall.protocol.payloads import SUCCEEDED
 from surecall.store import tables
+from surecall.store.audit import LATEST_TIME
+from surecall.store.inbox import Text
 from surecall.store.timeline import CANCELLED
 
 _MISTAKES = ("invalid_arguments", "ungrounded", "unknown_tool")  # a better description can cure a model of these
@@ -37,12 +40,37 @@ class ToolStats:
         return self.p95_seconds is None and all(outcome in _STOPPED_BEFORE_RUNNING for _, outcome in self.counts)
 
 
-def since(connection: Connection, moment: float) -> list[ToolStats]:
+class Counted(BaseModel):
+    """Names one figure of `since`."""
+
+    agent: Text
+    tool: Text = ""
+    outcome: Text = ""
+    since: FiniteFloat
+    until: FiniteFloat
+    page: int = Field(default=1, ge=1, le=10**6)
+
+
+def calls_behind(connection: Connection, figure: Counted, limit: int) -> tuple[int, list[tuple[str, str]]]:
+    """Their number, and one page of their runs' ids and their own, the newest first."""
+    table = tables.calls
+    is_invented = table.c.outcome == "unknown_tool"
+    which = [table.c.agent == figure.agent.replace("\0", ""), table.c.at.between(figure.since, figure.until)]
+    which += [table.c.tool == figure.tool, ~is_invented] if figure.tool else [is_invented]
+    which += [table.c.outcome == figure.outcome.replace("\0", "")] if figure.outcome else []
+    found = select(table.c.run_id, table.c.call_id).where(*which).order_by(table.c.at.desc(), table.c.call_id)
+    count = connection.execute(select(func.count(table.c.call_id)).where(*which)).scalar_one()
+    return count, [
+        (run, call) for run, call in connection.execute(found.limit(limit).offset((figure.page - 1) * limit))
+    ]
+
+
+def since(connection: Connection, moment: float, until: float = LATEST_TIME) -> list[ToolStats]:
     """The tools with the most failed calls come first."""
     table = tables.calls
     name = case((table.c.outcome == "unknown_tool", literal_column("''")), else_=table.c.tool).label("tool")
     ended = select(table.c.agent, name, table.c.outcome, table.c.is_direct, table.c.seconds)
-    calls = ended.where(table.c.at >= moment).subquery()
+    calls = ended.where(table.c.at.between(moment, until)).subquery()
     tool, kind = (calls.c.agent, calls.c.tool), (calls.c.outcome, calls.c.is_direct)
 
     stats: dict[tuple[str, str], ToolStats] = {}

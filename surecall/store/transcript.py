@@ -1,21 +1,24 @@
 """Reading what was said. Nothing here is ever changed, so a late or repeated activity can only add a branch."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, Text, bindparam, select, type_coerce
+from sqlalchemy import Connection, Text, bindparam, or_, select, type_coerce
 
-from surecall._utils.text import clip
+from surecall._utils.text import clip, dumps
 from surecall.guards.secrets import scrub
 from surecall.protocol.payloads import Attachment, Outcome
-from surecall.store.journal import RunNotFound
+from surecall.store.journal import RunNotFound, digest_of
 from surecall.store.tables import artifacts, entries, messages, runs
 
 HISTORY_NOTE = "history"  # marks a line that was said before the run began
 _ATTACHMENTS_PREFIX = "f"  # before a message's id, in the id of the artifact that holds its attachments
+# The artifacts that a model or a tool is given as they are: attachments, instructions and stored arguments.
+COVERED = (f"{_ATTACHMENTS_PREFIX}m_", f"{_ATTACHMENTS_PREFIX}r_", "i_", "a_")
+IS_COVERED = or_(*(artifacts.c.id.startswith(each, autoescape=True) for each in COVERED))
 _BATCH = 200
 _HAS_SECRETS = type_coerce(entries.c.body, Text).contains('"secrets":')
 
@@ -58,6 +61,13 @@ _ATTACHMENTS = TypeAdapter(tuple[Attachment, ...])
 def attachments_artifact(message_id: str, attachments: Sequence[Attachment]) -> tuple[str, bytes]:
     """Its id and body. They are kept apart from the message's text, so they ground nothing."""
     return _ATTACHMENTS_PREFIX + message_id, _ATTACHMENTS.dump_json(tuple(attachments), exclude_none=True)
+
+
+def digest_of_row(row: Mapping[str, Any]) -> str:
+    """Of a message, an entry or an artifact. It is the same before the row is stored and after it is read."""
+    shown = {name: value for name, value in row.items() if name not in ("duration", "tool")}
+    shown |= {name: digest_of(value) for name, value in shown.items() if isinstance(value, bytes)}
+    return digest_of(dumps([sorted(shown.items()), str(row.get("tool", "")).replace("\0", "␀")]))[:32]
 
 
 def _message(*columns: Any) -> StoredMessage:
@@ -118,9 +128,12 @@ def load_result(connection: Connection, run_id: str, handle: str) -> StoredMessa
     return None if row is None else StoredMessage(*row)
 
 
-def requests(connection: Connection, root_id: str) -> dict[str, str]:
-    """Returns the user's messages by id, with secrets masked. The audit holds only their ids."""
-    asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user").order_by(messages.c.at)
+def requests(connection: Connection, root_id: str, role: str = "user") -> dict[str, str]:
+    """Returns the user's messages by id, or the assistant's lines of a history, with secrets masked.
+
+    The audit holds only their ids.
+    """
+    asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == role).order_by(messages.c.at)
     secrets = known_secrets(connection, root_id)
     return {row.id: scrub(row.text, secrets) for row in connection.execute(asked)}
 

@@ -10,11 +10,11 @@ from surecall._utils.text import digest
 from surecall.guards.secrets import scrub
 from surecall.protocol.calls import Call
 from surecall.protocol.payloads import Outcome, Utterance
-from surecall.protocol.records import Record
+from surecall.protocol.records import Noted, Record
 from surecall.protocol.runs import RunRef
 from surecall.store import journal, tables
 from surecall.store.database import insert_all_new, new_id
-from surecall.store.transcript import HISTORY_NOTE, StoredMessage
+from surecall.store.transcript import COVERED, HISTORY_NOTE, StoredMessage, digest_of_row
 
 
 class UnitOfWork:
@@ -76,6 +76,10 @@ class UnitOfWork:
     def save(self, connection: Connection) -> None:
         for table, rows in self._rows.items():
             insert_all_new(connection, table, rows)
+            covered = (row for row in rows if table is not tables.artifacts or row["id"].startswith(COVERED))
+            journal.cover(connection, self.run.id, {row["id"]: digest_of_row(row) for row in covered})
+        if tables.messages in self._rows and not self._entries:
+            self.record(Noted())
         once = digest(self._once, [each[1:] for each in self._entries]) if self._once else self._mark
         journal.append(
             connection, self.run.id, self._entries, once=once, may_be_stored=bool(self._once), execution=self._execution

@@ -15,7 +15,7 @@ from surecall.guards.refusal import Refusal, quoted
 from surecall.protocol.arguments import Arguments
 from surecall.protocol.context import ToolContext
 from surecall.protocol.limits import too_deep
-from surecall.protocol.reasons import reason
+from surecall.protocol.reasons import Reason, reason, several
 from surecall.tools.declaration import AnyTool
 from surecall.tools.options import Approval, Limit
 from surecall.tools.schema.decoding import decode_arguments
@@ -83,7 +83,7 @@ def _pinned(input: Any, now: Any, approved: Any) -> Any:
 
 def _apply_guards(tool: AnyTool, arguments: CheckedArguments, ctx: ToolContext) -> None:
     input, parameters = arguments.stored.input, tool.parameters
-    compared = dict(arguments.normalised)
+    compared, refused = dict(arguments.normalised), list[Reason]()
     for name, value in arguments.values.items():
         grounded = []
         for path, guard, leaf in parameters.guarded(name, value):
@@ -93,10 +93,12 @@ def _apply_guards(tool: AnyTool, arguments: CheckedArguments, ctx: ToolContext) 
                 arguments.conditions.append((path, verdict, canonical(leaf)))
             elif verdict is not True:
                 why = reason("value_not_allowed", value=quoted(leaf))
-                raise Refusal("permission", reason("field", field=path, why=why))
+                refused.append(reason("field", field=path, why=why))
         arguments.grounded += grounded if name in input else []  # a default is the developer's own
         if grounded and tool.policy.effect != "read":
             compared[name] = _respelt(compared[name], {comparable(leaf) for _, _, leaf in grounded})
+    if refused:
+        raise Refusal("permission", several(refused))
     has_new_defaults = parameters.runs_user_code and arguments.stored.runs_as is not None
     arguments.compared = _as_chosen(compared, input, Position(parameters.schema)) if has_new_defaults else compared
 
@@ -130,7 +132,7 @@ def _as_chosen(value: Any, input: Any, place: Position) -> Any:
 def _masked(
     tool: AnyTool, input: dict[str, Any], exact: dict[str, Any], known: Collection[str], earlier: Arguments | None
 ) -> Arguments:
-    schema, runs_as = tool.parameters.schema, None if _means_the_same(input, exact) else exact
+    schema, runs_as = tool.parameters.schema, None if means_the_same(input, exact) else exact
     own = (
         secrets_in(input, schema) + secrets_in(runs_as, schema) if tool.has_secrets else []
     )  # a validator may alter one
@@ -142,12 +144,12 @@ def _masked(
     return arguments
 
 
-def _means_the_same(input: Any, exact: Any) -> bool:
+def means_the_same(input: Any, exact: Any) -> bool:
     """Whether validation only converted the input's types, and changed no value."""
     if isinstance(input, dict) and isinstance(exact, dict):
-        return all(_means_the_same(input.get(key), exact.get(key)) for key in input.keys() | exact.keys())
+        return all(means_the_same(input.get(key), exact.get(key)) for key in input.keys() | exact.keys())
     if isinstance(input, list) and isinstance(exact, list):
-        return input == exact or (len(input) == len(exact) and all(map(_means_the_same, input, exact)))
+        return input == exact or (len(input) == len(exact) and all(map(means_the_same, input, exact)))
     if type(input) in (int, float) and isinstance(exact, str):  # a Decimal
         return exact in (str(input), str(Decimal(str(input))))
     if isinstance(input, str) and isinstance(exact, str):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from surecall import earlier_releases
-from surecall._utils.text import dumps
+from surecall._utils.text import same_json
 from surecall.guards.secrets import MASK
 from surecall.protocol.arguments import Arguments
 from surecall.protocol.calls import Call
@@ -30,7 +30,7 @@ def edited_input(call: Call, before: Arguments, edit: dict[str, Any], schema: Sc
 
 
 def _same(first: Any, second: Any) -> bool:
-    return first == second and dumps(first, sort_keys=True) == dumps(second, sort_keys=True)
+    return first is not _ABSENT and second is not _ABSENT and same_json(first, second)
 
 
 def _with_named_masks(edit: Any, shown: Any) -> Any:

@@ -41,6 +41,7 @@ from surecall.protocol.signals import (
     MAY_START_SIGNAL,
     OPEN_CALLS_QUERY,
     PAUSE_SIGNAL,
+    RECHECK_SIGNAL,
     SAY_SIGNAL,
     SKIP_TIME_SIGNAL,
     START_SIGNAL,
@@ -52,6 +53,7 @@ from surecall.protocol.signals import (
     ChildDecisions,
     ChildPending,
     MayStart,
+    Recheck,
     SkipTime,
     WriteEnded,
 )
@@ -425,6 +427,8 @@ class BaseRun(Generic[Request]):
             await self.approvals.hear_of_end(ended := parse(WriteEnded, payloads))
             if ended.key and self.kind == "agent":
                 await self.conversation.hear_of_completion(ended.key)
+        elif name == RECHECK_SIGNAL:
+            await self.decisions.recheck(parse(Recheck, payloads).call_id)
         elif name == MAY_START_SIGNAL:
             await self.conversation.answer_child(parse(MayStart, payloads))
         elif name == START_SIGNAL:

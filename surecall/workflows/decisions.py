@@ -14,7 +14,16 @@ from surecall.core import waits
 from surecall.core.machine import Variant
 from surecall.protocol import records
 from surecall.protocol.calls import Call
-from surecall.protocol.messages import Arrival, CheckEdit, FindArrival, Refused, Withdraw, Withdrawn
+from surecall.protocol.messages import (
+    Arrival,
+    CheckAgain,
+    CheckedAgain,
+    CheckEdit,
+    FindArrival,
+    Refused,
+    Withdraw,
+    Withdrawn,
+)
 from surecall.protocol.payloads import Decision, DecisionReply
 from surecall.protocol.reasons import reason
 from surecall.protocol.signals import Forwarded
@@ -101,6 +110,16 @@ class Decisions:
                 )
                 reply = noted.reply or reply
         return reply
+
+    async def recheck(self, call_id: str) -> None:
+        """If there is a new reason to ask about a waiting call, it becomes a new version, with no votes."""
+        async with self._approvals.lock:
+            for each in self._state.open_calls:
+                if each.call.id == call_id and isinstance(each.progress.state, waits.AwaitingApproval):
+                    checked = await self._scheduler.local(CheckAgain(run=self._state.run, call=each.call), CheckedAgain)
+                    if checked.call:
+                        await self._approvals.handle(each, machine.Rechecked(call=checked.call))
+                    return
 
     async def _forward(self, child: Child, decision: Decision, arrived: datetime, signal_number: int) -> DecisionReply:
         if any(item.call_id == decision.call_id and waits.is_past(item, arrived) for item in child.pending):

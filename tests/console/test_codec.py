@@ -14,7 +14,7 @@ def settings(monkeypatch):
     monkeypatch.setenv("SURECALL_CODEC_KEYS", NEW)
 
 
-@pytest.mark.parametrize("lacking", [{"SURECALL_CODEC": ""}, {"SURECALL_CODEC_KEYS": WRONG}])
+@pytest.mark.parametrize("lacking", [{"SURECALL_CODEC": "", "SURECALL_CODEC_KEYS": ""}, {"SURECALL_CODEC_KEYS": WRONG}])
 async def test_only_a_console_with_the_codec_decides_and_verifies(
     shop, visitor, temporal, database_url, monkeypatch, lacking
 ):

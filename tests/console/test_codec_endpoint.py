@@ -72,6 +72,7 @@ async def test_a_missing_key_is_named(admin):
 
 async def test_a_console_without_a_codec_says_so(temporal, database_url, admin, monkeypatch):
     monkeypatch.delenv("SURECALL_CODEC")
+    monkeypatch.delenv("SURECALL_CODEC_KEYS")
     async with running(temporal, database_url=database_url) as console:
         answer = await admin.post(console.url + DECODE, json=body(PLAIN))
     assert answer.status_code == 503

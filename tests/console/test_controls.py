@@ -62,7 +62,7 @@ async def test_a_question_is_shown_and_an_escalated_call_reaches_its_new_approve
     page = await words(ann, f"/calls/{question.call_id}")
     assert "Which <order>?" in page and "For ann to answer" in page and "Approve" not in page
     assert (await decide(ann, question)).status_code == 409
-    await run.say("The red one")
+    await run.say("The red one", call_id=question.call_id)
     await eventually(lambda: inbox_of(zhao))
     assert "Escalated" in await words(zhao, "/")
     await decide(zhao, await shop.listed(run))

@@ -10,7 +10,7 @@ from playwright.async_api import expect
 
 from surecall import Client, Worker
 from surecall.console import inbox_pages, running
-from tests.console.shop import button, decide
+from tests.console.shop import button, decide, words
 from tests.support import outcomes
 
 QUEUED = "Your decision is queued"
@@ -90,6 +90,20 @@ async def test_a_queued_approval_can_still_be_rejected(shop, stranded, tab):
         "Rejected. The call will not run."
     )  # with no reload
     assert shop.done == []
+
+
+async def test_a_queued_approval_shows_to_others_and_its_page_tells_that_it_was_overruled(shop, stranded, tab, visitor):
+    run, call, worker = stranded
+    page, wang = await tab("li", "finance"), await visitor("wang", "finance")
+    await button(page, "Approve").click()
+    await expect(page.locator("#decision-outcome")).to_contain_text(QUEUED)
+    assert "Queued, and not counted yet: li approved" in await words(wang, "/")
+    await decide(wang, call, "reject", reason="wrong order", params={"wait": 0})
+    await expect(page.locator("article")).to_contain_text("li approved · wang rejected")
+    async with worker():
+        await run.wait()
+    await expect(page.locator("#decision-outcome")).to_contain_text("Nothing was changed: it was rejected. wang")
+    assert ("released to run" in await page.content(), shop.done) == (False, [])
 
 
 @pytest.mark.slow

@@ -116,7 +116,7 @@ async def test_a_write_that_did_not_succeed_shows_in_the_list_and_the_header(sho
 
 async def test_a_link_to_a_call_opens_its_page_and_each_message_stands_with_its_answer(shop, visitor, monkeypatch):
     monkeypatch.setattr("surecall.console.run_pages._STEPS_A_PAGE", 3)
-    await shop.open(call("close_account"), "Answer 1", "Answer 2", "Answer 3")
+    await shop.open(call("close_account"), "Answer 1", "Answer 2")
     run = await shop.client.start("Question 1", user="ann", keep_open=True)
     waiting, ann = await shop.listed(run), await visitor("ann")
     link = re.search(r'href="([^"]+)">View run', (await ann.get("/")).text)[1]
@@ -124,14 +124,12 @@ async def test_a_link_to_a_call_opens_its_page_and_each_message_stands_with_its_
     assert f'id="{waiting.call_id}"' not in (await ann.get(f"/runs/{run.id}")).text
 
     monkeypatch.setattr("surecall.console.run_pages._STEPS_A_PAGE", 100)
-    for number in (2, 3):
-        await run.say(f"Question {number}")
+    await run.say("Question 2")
+    await idle(run, 1)
     await decide(ann, waiting)
-    await idle(run, 3)
+    await idle(run, 2)
     timeline = (await words(ann, f"/runs/{run.id}")).partition("Timeline")[2]
-    assert re.findall(r"(Question|Answer) (\d)\b", timeline) == [
-        (kind, n) for n in "123" for kind in ("Question", "Answer")
-    ]
+    assert re.findall(r"(?:Question|Answer) \d\b", timeline) == ["Question 1", "Question 2", "Answer 1", "Answer 2"]
 
 
 @pytest.mark.slow

@@ -17,13 +17,15 @@ from tests.support import on_both_databases
     [
         ("请给订单ORD7退款，谢谢", ["退款", "订单 退款", "ord7", "#ＯＲＤ７", "ORD-7", "7", "款"], ["订款", "ORD77"]),
         ("Refund ORD-8, amount 7.", ["ord-8", "REFUND 7"], ["ORD-7", "refun"]),
+        ("ORD-1042 costs 1.5", ["ORD1042", "ord_1042", "1042"], ["ORD104", "15"]),
+        ("ORD1042 and A1B2", ["ORD-1042", "A1-B2"], ["ORD-104"]),
         ("Mail o'brien@corp.com ❤️", ["o'brien@corp.com", "corp.com", "❤"], ["bob@corp.com"]),
         ("Straße नमस्ते パスワードを変更", ["STRASSE", "नमस्ते", "パスワード"], ["नम"]),
     ],
 )
 def test_what_a_text_is_found_by(text, found, not_found):
     indexed = set(terms.of_text(text))
-    assert [query for query in found + not_found if terms.of_query(query) <= indexed] == found
+    assert [query for query in found + not_found if all(map(indexed.intersection, terms.of_query(query)))] == found
 
 
 @on_both_databases

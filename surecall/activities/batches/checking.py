@@ -16,6 +16,7 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol import records
 from surecall.protocol.batches import Batch, CheckItems, ItemsChecked, ItemsStored, StoreItems
 from surecall.protocol.calls import Call, Settled
+from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunRef
 from surecall.store import batches, ledger, transcript
 from surecall.store.arguments import load_arguments
@@ -91,7 +92,7 @@ class _Checker:
                 return items.take(item, planned, checking)
             text, refusal = dumps(item.input), not_a_plain_tool(tool)
             if batch.calls_left is not None and item.number > batch.calls_left:
-                refusal = Refusal("failed", "This run's budget of tool calls is spent, so the call did not run.")
+                refusal = Refusal("failed", reason("calls_spent"))
             if tool and tool.policy.repeatable:
                 checking.write_id = digest(self._run.lineage or batch.id, item.number)
             call = await plan(checking, "proposal" if batch.is_proposed else "direct", batch.tool, text, refusal)

@@ -57,6 +57,8 @@ async def edit_batch(runtime: Runtime, request: CheckEdit) -> Call | Refused:
     work = UnitOfWork(run, runtime.agent.name, once())
     work.record(records.Edited(by=request.by, before=before, arguments={**after, **told}), call)
     await runtime.store.write(work.save)
+    is_over = [sum(use.used + use.amount > use.most for use in each.details.limits) for each in (original, call)]
+    call.has_new_reason = is_over[1] > is_over[0] or any(each.call and each.call.has_new_reason for each in changed)
     return call.with_rules(call.rules or original.rules)
 
 

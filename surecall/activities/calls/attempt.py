@@ -138,7 +138,7 @@ class Attempt:
         if (tool := self.runtime.find(call.tool, undo=bool(call.undoes))) is None:
             if is_kept and (deployment.absent or deployment.is_rolling):
                 raise HandedBack("source" if deployment.absent else "unfit")
-            raise Refusal("unknown_tool", f"The tool {call.tool} no longer exists.")
+            raise Refusal("unknown_tool", reason("tool_gone", tool=call.tool))
         self.tool = tool
         self.limiter = RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant, is_item=call.item > 0)
         arguments = await self.store.read(load_arguments, run.id, call) if call.stored else inline_arguments(call)

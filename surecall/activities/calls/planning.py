@@ -8,7 +8,7 @@ from temporalio import activity
 from surecall._utils.text import clip, digest, dumps, fold
 from surecall.activities.calls.checks.candidate import Candidate, Checking, Stage
 from surecall.activities.calls.checks.pipeline import check
-from surecall.activities.calls.checks.rules import put_to_people
+from surecall.activities.calls.checks.rules import has_new_reason, put_to_people
 from surecall.activities.calls.results import failure_of, record_result
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, scrub
@@ -19,7 +19,7 @@ from surecall.store.database import new_id
 from surecall.tools.arguments import json_object
 from surecall.tools.declaration import AnyTool, BatchTool, ChildRunTool
 from surecall.tools.edits import edited_input
-from surecall.tools.schema.masking import Masks, secrets_in
+from surecall.tools.schema.masking import Masks, hide_likely_secrets, secrets_in
 from surecall.tools.shaping import preview
 
 
@@ -46,7 +46,7 @@ async def plan(
         request_id=checking.request_id,
         write_id=checking.write_id if tool and tool.policy.effect != "read" else "",
     )
-    proposal = showable(checking, tool, text)
+    proposal = showable(checking, tool, text, name)
     checking.work.record(records.Proposed(arguments=proposal, effect=call.effect), call)
     call.arguments = preview(proposal, checking.room) if isinstance(proposal, dict) else {}
     if refusal or tool is None:
@@ -90,7 +90,7 @@ async def plan_edit(checking: Checking, original: Call, before: Arguments, argum
     if candidate.is_decided:
         return original
     put_to_people(candidate, call)
-    call.has_unseen_write = any(name.startswith(("again:", "doubt:")) for name in {*call.reasons} - {*original.reasons})
+    call.has_new_reason = has_new_reason(candidate, original)
     checking.work.record(records.Edited(by=by, before=before.masked, **_shown(candidate), **candidate.findings()), call)
     return call
 
@@ -106,6 +106,18 @@ async def with_new_facts(checking: Checking, call: Call, arguments: Arguments) -
         return None
     details = call.details.model_copy(update=candidate.details.model_dump(include={"preview", "previous_preview"}))
     return call.model_copy(update={"preview_digest": candidate.preview_digest, "details": details})
+
+
+async def with_new_reasons(checking: Checking, call: Call, arguments: Arguments) -> Call | None:
+    """Returns the waiting call as it must now be put to people, or None if they have been told all."""
+    if (tool := checking.runtime.find(call.tool)) is None:
+        return None
+    ctx, call = checking.runtime.context(checking.work.run, call.id), call.model_copy()
+    await check(candidate := Candidate(checking, "recheck", call, tool, ctx, dumps(arguments.input), arguments))
+    if not has_new_reason(candidate, call):
+        return None
+    put_to_people(candidate, call)
+    return call
 
 
 async def _admit(candidate: Candidate) -> None:
@@ -135,11 +147,15 @@ def _refuse(checking: Checking, call: Call, refusal: Refusal, found: dict[str, A
     call.settled = record_result(checking.work, call, result)
 
 
-def showable(checking: Checking, tool: AnyTool | None, text: str) -> dict[str, Any] | str:
+def showable(checking: Checking, tool: AnyTool | None, text: str, name: str = "") -> dict[str, Any] | str:
     """Masks a proposal for display before any check. If its secrets cannot be located, all of it is masked."""
     arguments = json_object(text)
-    if tool is None and any(other.has_secrets for other in checking.runtime.tools.values()):
-        return MASK
+    if tool is None and (guarded := [each for each in checking.runtime.tools.values() if each.has_secrets]):
+        # It may be a slip for one of those, with a secret under any name.
+        is_near = difflib.get_close_matches(fold(name[:100]), [fold(each.name) for each in guarded], n=1)
+        if is_near or arguments is None:
+            return MASK if arguments is None else dict.fromkeys(arguments, MASK)
+        arguments = hide_likely_secrets(arguments, [each.parameters.schema for each in guarded])
     if tool is not None and tool.has_secrets:
         schema = tool.parameters.schema
         found = secrets_in(arguments, schema)

@@ -44,8 +44,10 @@ from surecall.protocol.messages import (
     Unusable,
 )
 from surecall.protocol.option_checks import seconds
+from surecall.protocol.reasons import reason
 from surecall.store import journal, runs
 from surecall.store.database import patience
+from surecall.store.transcript import HISTORY_NOTE
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.json_schema import tidy
 
@@ -63,6 +65,7 @@ async def ask_model(runtime: Runtime, request: AskModel) -> Answered | Proposed 
 class _Step:
     _window: Window
     _seconds: float
+    _read: list[str]
     _chunks: ChunkWriter
     _instructions = ""
 
@@ -121,6 +124,7 @@ class _Step:
         self._instructions = await instructions_for(self._runtime, self._run, self._window)
         self._window.add_messages(new_messages, request.correction, request.repeating)
         self._window.fit(self._budget)
+        self._read = [each.id for each in new_messages if each.role == "user" and each.note != HISTORY_NOTE]
         for message in new_messages:
             if message.role == "tool" and not request.correction:
                 call = Call(id=message.call_id, tool=message.tool)
@@ -216,7 +220,7 @@ class _Step:
         for index, raw in enumerate(reply.message.calls):
             refusal = blanket
             if left is not None and index >= left:
-                refusal = Refusal("failed", "This run's budget of tool calls is spent, so the call did not run.")
+                refusal = Refusal("failed", reason("calls_spent"))
             elif raw.name == FINAL_ANSWER and self._runtime.agent.output:
                 refusal = blanket or Refusal("invalid_arguments", f"Call {FINAL_ANSWER} alone, once all else is done.")
             calls.append(await plan(checking, "proposal", raw.name, raw.arguments, refusal))
@@ -259,6 +263,7 @@ class _Step:
             "confidence": reply.confidence,
             "attempt": activity.info().attempt,
             "seconds": self._seconds,
+            "read": self._read,
         }
         self._work.record(records.Replied(**{**data, **changes}))
 

@@ -15,6 +15,7 @@ from surecall.protocol.calls import Call
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.limits import INLINE_ANSWER_BYTES, MAX_ARGUMENT_BYTES, MAX_CALLS_IN_REPLY
 from surecall.protocol.payloads import explain
+from surecall.protocol.reasons import reason
 from surecall.tools.arguments import json_object
 from surecall.tools.schema.decoding import decode_arguments
 
@@ -99,13 +100,11 @@ def typed_answer(text: str, output: type[BaseModel]) -> Answer:
 def blanket_refusal(reply: Reply, tools_allowed: bool) -> Refusal | None:
     """Returns the reason to refuse every call of a reply, if there is one."""
     if reply.cut_off:
-        return Refusal(
-            "invalid_arguments", "Your reply was cut off, so none of its calls ran. Send fewer or shorter calls."
-        )
+        return Refusal("invalid_arguments", reason("reply_cut_off"))
     if sum(len(encodable(call.arguments).encode()) for call in reply.message.calls) > MAX_ARGUMENT_BYTES:
         return Refusal("invalid_arguments", "The arguments of one reply are limited to 1 MB in all, so no call ran.")
     if not tools_allowed:
-        return Refusal("permission", "No tool may be used for this request. Answer in words.")
+        return Refusal("permission", reason("no_tool_allowed"))
     return None
 
 

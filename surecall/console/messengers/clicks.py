@@ -58,5 +58,4 @@ async def _decide(site: Site, card: Follower, click: Click, call_digest: str, ki
         return reason("click.refused", why=cause) if is_refused else reason("verbatim", text=cause)
     if reply.accepted:
         return reason("click.counted", follows=reason(str(reply.follows)))
-    await store.write(followers.note_queued, card, id, person.name)
     return reason("click.queued")

@@ -174,7 +174,7 @@ def _votes(call: Waiting, is_open: bool) -> Iterator[Reason]:
 def _ending(found: Standing) -> Iterator[Reason]:
     call = found.call
     yield reason(f"card.{call.ending}_by", names=", ".join(call.votes)) if call.votes else reason(f"card.{call.ending}")
-    if call.ending == "rejected" and (why := found.records.decisions[-1].data.get("reason")):
+    if call.ending == "rejected" and (vote := found.records.rejection) and (why := vote.reason):
         yield reason("given_reason", reason=_json(clip(why, 300)))
     if call.batch:  # its own call ends when its items are released, and says nothing of how they fare
         yield from [reason("card.see_items")] * (call.ending == "approved")

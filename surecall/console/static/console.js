@@ -58,11 +58,50 @@ document.addEventListener("change", ({ target }) => {
 
 // A second click would be told that it came too late.
 document.addEventListener("submit", (event) => {
-  if (event.target.matches(".held")) event.preventDefault();
-  else event.target.classList.add("held");
+  const form = event.target;
+  if (form.matches(".held")) return event.preventDefault();
+  form.classList.add("held");
+  if (form.matches("[action='/sign-out']")) sessionStorage.clear();
+  else if (form.method === "post") sessionStorage.sent = nameOf(form);
 });
 
-addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+// What is typed stays in this tab until the console has taken it, whatever page is loaded meanwhile.
+const DRAFTS = `drafts ${document.body.dataset.person}`;
+const drafts = JSON.parse(sessionStorage[DRAFTS] ?? "{}");
+const TYPED = "form[method=post] :is(textarea, select, input:not([type]))";
+const nameOf = (form) => new URL(form.getAttribute("action"), location).pathname;
+
+function keep(name, fields) {
+  drafts[name] = fields;
+  sessionStorage[DRAFTS] = JSON.stringify(drafts);
+}
+
+function restore(part) {
+  for (const field of part.querySelectorAll(TYPED)) {
+    const typed = drafts[nameOf(field.form)]?.[field.name];
+    if (typed === undefined) continue;
+    field.value = typed;
+    if (typed) document.querySelector(`[aria-controls="${field.form.getAttribute("id")}"]`)?.setAttribute("aria-expanded", "true");
+  }
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target.matches(TYPED)) keep(nameOf(target.form), { ...drafts[nameOf(target.form)], [target.name]: target.value });
+});
+
+document.addEventListener("click", ({ target }) => target.matches("[data-discards]") && keep(nameOf(target.closest("form"))));
+
+// Going back, as from the browser's page for a console that is down, does not show that the form has arrived.
+const hasArrived = !("failed" in document.body.dataset) && performance.getEntriesByType("navigation")[0]?.type !== "back_forward";
+if (sessionStorage.sent && hasArrived) keep(sessionStorage.sent);
+sessionStorage.removeItem("sent");
+restore(document);
+
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  sessionStorage.removeItem("sent");
+  location.reload();
+});
 
 // Enter sends a message, unless it ends an input method's composition or comes with Shift.
 document.addEventListener("keydown", (event) => {
@@ -73,15 +112,23 @@ document.addEventListener("keydown", (event) => {
 });
 
 // A click meant for a card that has just moved would land on another call. A key goes where the focus is.
-function hold(card) {
-  card.classList.add("held");
-  setTimeout(() => card.classList.remove("held"), HOLD_MS);
+function hold(part) {
+  part.classList.add("held");
+  setTimeout(() => part.classList.remove("held"), HOLD_MS);
+}
+
+// The notice of what was just done would be taken for news of whatever comes next.
+function dropNotice() {
+  document.querySelector("[data-passing]")?.remove();
 }
 
 function copyContent(shown, fresh) {
   if (fresh?.dataset.key && fresh.dataset.key === shown.dataset.key) return; // so that an open question stays open
   if (fresh && shown.innerHTML !== fresh.innerHTML) {
-    if (fresh.dataset.key) shown.dataset.key = fresh.dataset.key;
+    if (fresh.dataset.key) {
+      shown.dataset.key = fresh.dataset.key;
+      dropNotice();
+    }
     shown.className = fresh.className;
     shown.replaceChildren(...fresh.childNodes);
   }
@@ -101,17 +148,15 @@ function update(card, fresh) {
 }
 
 function merge(page) {
-  const places = new Map([...list.children].map((card) => [card, card.getBoundingClientRect().top]));
   const fresh = new Map([...page.getElementById("calls").children].map((card) => [card.id, card]));
-  for (const card of places.keys()) {
+  for (const card of [...list.children]) {
     if (fresh.has(card.id)) update(card, fresh.get(card.id));
     else card.remove();
     fresh.delete(card.id);
   }
   list.append(...fresh.values());
-  for (const card of list.children) {
-    if (places.get(card) !== card.getBoundingClientRect().top) hold(card);
-  }
+  fresh.forEach(restore);
+  if (fresh.size) dropNotice();
   list.dataset.pace = page.getElementById("calls").dataset.pace ?? "";
   document.title = page.title;
 }
@@ -136,10 +181,14 @@ async function refresh(source) {
   if (!list !== !page.getElementById("calls") && page.getElementById("items")) return location.assign(source); // a batch has begun or ceased to wait
   localize(page);
   const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 160;
+  const placeOf = (part) => part.getBoundingClientRect().bottom + part.innerText;
+  const pressable = () => [...document.querySelectorAll("main :is(article > footer, .run-actions, .bottom-bar)")];
+  const places = new Map(pressable().map((part) => [part, placeOf(part)]));
   if (chat) mergeChat(chat, page.getElementById("chat"));
   if (list) merge(page);
   for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
   if (chat && wasAtEnd) scrollTo(0, document.body.scrollHeight);
+  for (const part of pressable()) if (places.get(part) !== placeOf(part)) hold(part);
 }
 
 async function keepCurrent(source) {

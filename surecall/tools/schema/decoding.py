@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 from surecall._utils.text import clip, encodable, fits_a_float
 from surecall.guards.refusal import Refusal
 from surecall.protocol.limits import MAX_NESTING, too_deep
-from surecall.protocol.reasons import Reason, reason
+from surecall.protocol.reasons import Reason, reason, several
 from surecall.tools.schema.json_schema import JSON_TYPES, Position, Schema
 from surecall.tools.schema.patterns import time_limit
 
 _Path = tuple[str | int, ...]
 
+_MOST_PROBLEMS = 10
 _TOO_DEEP = f"nested more than {MAX_NESTING} levels deep"
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _OPEN_KEYWORDS = (
@@ -35,9 +36,7 @@ def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
         if isinstance(value, str):  # some providers encode the object twice
             value = _parse(value)
     except ValueError as error:
-        raise Refusal(
-            "invalid_arguments", f"The arguments are not usable JSON ({error}). Send the whole call again."
-        ) from None
+        raise Refusal("invalid_arguments", reason("not_json", cause=error)) from None
     if value is None:
         value = {}
     if not isinstance(value, dict):
@@ -144,7 +143,18 @@ def _conform_object(value: dict[str, Any], position: Position, path: _Path) -> d
         unknown = _unknown_keys(value, nearest, path)[0]
         _refuse((*path, unknown), f"there is no such parameter; the parameters are: {known}")
     position = position.only(fitting)
-    return {key: _conform(item, position.member(key), (*path, key)) for key, item in value.items()}
+    conformed, problems = {}, list[Reason]()
+    for key, item in value.items():
+        try:
+            conformed[key] = _conform(item, position.member(key), (*path, key))
+        except Refusal as refusal:
+            if not (fields := [each for each in refusal.cause.parts() if each.code == "field"]):
+                raise
+            if len(problems := problems + fields) >= _MOST_PROBLEMS:
+                break
+    if problems:
+        raise Refusal("invalid_arguments", several(problems))
+    return conformed
 
 
 def _matches_discriminators(value: dict[str, Any], schema: Schema) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from surecall._utils.text import dumps
+from surecall._utils.text import dumps, fold
 from surecall.guards.refusal import Refusal
 from surecall.guards.secrets import MASK, replace_secrets
 from surecall.protocol.arguments import Mask
@@ -16,6 +16,10 @@ from surecall.protocol.reasons import reason
 from surecall.tools.schema.json_schema import Position, Schema, walk
 
 _MASKS = re.compile(rf"{re.escape(MASK)}(?:~[a-z]{{6}})?")
+
+_LIKELY_SECRET = re.compile(
+    r"pass|pwd|pin|otp|code|key|token|secret|auth|credential|cookie|card|cvv|cvc|ssn|密|口令|验证|卡", re.IGNORECASE
+)
 
 
 def _is_secret(schema: Schema) -> bool:
@@ -30,6 +34,22 @@ def secrets_in(arguments: Any, schema: Schema) -> list[str]:
     found: list[str] = []
     _map_leaves(arguments, schema, lambda leaf: found.append(_as_text(leaf.value)) if leaf.is_secret else None)
     return found
+
+
+def hide_likely_secrets(arguments: dict[str, Any], schemas: Sequence[Schema]) -> dict[str, Any]:
+    """For a call with no schema. It goes by the names of the secrets in `schemas`, and by the usual ones."""
+    members = (each for schema in schemas for node in walk(schema) for each in node.get("properties", {}).items())
+    names = {fold(name) for name, member in members if isinstance(member, dict) and has_secrets(member)}
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                key: MASK if fold(key) in names or _LIKELY_SECRET.search(key) else hidden(item)
+                for key, item in value.items()
+            }
+        return list(map(hidden, value)) if isinstance(value, list) else value
+
+    return dict(hidden(arguments))
 
 
 class Masks:

@@ -10,7 +10,7 @@ import regex
 
 from surecall._utils.text import clip, dumps
 from surecall.guards.refusal import Refusal
-from surecall.protocol.reasons import Reason, reason
+from surecall.protocol.reasons import Reason, reason, several
 from surecall.tools.schema import patterns
 from surecall.tools.schema.json_schema import Schema, UnusableSchema
 
@@ -64,13 +64,25 @@ class SchemaChecker:
 
     def _explain(self, arguments: dict[str, Any]) -> str | Reason:
         """Under a union, the library collects every error of every alternative."""
-        try:
-            if not self._has_unions or _is_small(arguments):
-                self._validator.validate(arguments)
-        except jsonschema_rs.ValidationError as whole:
+        if _is_small(arguments):
+            errors = list(self._validator.iter_errors(arguments))
+        else:
+            errors = [] if self._has_unions else self._first_error(arguments)
+        problems: dict[str, Reason] = {}
+        for whole in errors:
             error = max(_causes(whole), key=lambda cause: (len(cause.instance_path), cause.kind.name != "type"))
-            return reason("field", field=".".join(map(str, error.instance_path)) or "arguments", why=self._rule(error))
+            path = ".".join(map(str, error.instance_path)) or "arguments"
+            problems.setdefault(path, reason("field", field=path, why=self._rule(error)))
+        if problems:
+            return several(list(problems.values()))
         return "The arguments do not satisfy the schema. Send less at a time to be told where."
+
+    def _first_error(self, arguments: dict[str, Any]) -> list[jsonschema_rs.ValidationError]:
+        try:
+            self._validator.validate(arguments)
+        except jsonschema_rs.ValidationError as error:
+            return [error]
+        return []
 
     def _rule(self, error: jsonschema_rs.ValidationError) -> str | Reason:
         if error.kind.name not in ("required", "falseSchema"):

@@ -29,8 +29,8 @@ from surecall.tools.invoking import invoke
 from surecall.tools.options import Approval, Hook, rule_of
 
 # `recovery` is the last check of a write whose earlier attempt may have landed. `review` looks at a stored call again.
-# `preview` only looks up the facts of a waiting call anew.
-Stage = Literal["proposal", "direct", "edit", "undo", "last_check", "recovery", "review", "preview"]
+# `preview` only looks up the facts of a waiting call anew, and `recheck` looks for new reasons to ask about it.
+Stage = Literal["proposal", "direct", "edit", "undo", "last_check", "recovery", "review", "preview", "recheck"]
 
 
 @dataclass
@@ -82,6 +82,7 @@ class Candidate:
     reservations: list[Reservation] = field(default_factory=list)
     lock_token: str = ""
     taken: Conflict | None = None  # by an earlier write of the same operation
+    repeats_own: bool = False  # the earlier write in `details` was for the same user
     rule: ApprovalRule | None = None  # the tool's own
     demands: dict[str, ApprovalRule | None] = field(default_factory=dict)
     details: ApprovalDetails = field(default_factory=ApprovalDetails)

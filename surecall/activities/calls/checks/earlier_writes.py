@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
-from surecall._utils.text import clip
+from surecall._utils.text import clip, fold
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.core.reservations import Conflict
 from surecall.core.write import Write
@@ -14,10 +14,9 @@ from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunRef
 from surecall.store import ledger, readers, runs
 from surecall.store.accounts import Person
+from surecall.store.current_facts import ALIKE_SECONDS, RESULT_CHARS
 from surecall.tools.shaping import preview
 
-_ALIKE_SECONDS = 86400
-_RESULT_CHARS = 1000
 _NAMED_ITEMS = 20
 
 
@@ -34,13 +33,14 @@ async def refusal(candidate: Candidate, conflict: Conflict, found: list[Conflict
         why = reason("duplicate", key=" and ".join(key.parameters), **facts) if key else reason("repeated", **facts)
     write, is_readable = await candidate.store.read(_load, holder.write_id, candidate.run)
     if write and write.known and is_readable:
-        why = why.and_also(reason("earlier_result", result=clip(write.known.text, _RESULT_CHARS)))
+        why = why.and_also(reason("earlier_result", result=clip(write.known.text, RESULT_CHARS)))
     return Refusal("duplicate", why)
 
 
 async def show_earlier_write(candidate: Candidate) -> None:
     call = candidate.call  # an item is shown to people if any item of its batch needs them
-    if call.writes and (candidate.needs_people or call.item) and not call.undoes:
+    is_shown = candidate.stage != "last_check" if call.item else candidate.needs_people
+    if call.writes and is_shown and not call.undoes:
         candidate.details.earlier = await candidate.store.read(_earlier, candidate)
 
 
@@ -48,8 +48,8 @@ def _earlier(connection: Connection, candidate: Candidate) -> EarlierWrite | Non
     taken, run = candidate.taken, candidate.run
     if taken and (holder := taken.holder):
         id, at, run_id, call_id = holder.write_id, holder.at, holder.run_id, holder.call_id
-    elif alike := ledger.latest_alike(connection, candidate.fingerprint, _ALIKE_SECONDS, run.root_id):
-        id, at, run_id, call_id = alike.id, getattr(alike.state, "at", 0), alike.run.id, alike.call.id
+    elif alike := ledger.latest_alike(connection, candidate.fingerprint, ALIKE_SECONDS, run.root_id):
+        id, at, run_id, call_id = alike.id, alike.done_at, alike.run.id, alike.call.id
     else:
         return None
     earlier = EarlierWrite(
@@ -59,8 +59,9 @@ def _earlier(connection: Connection, candidate: Candidate) -> EarlierWrite | Non
         call_id=call_id,
     )
     write, is_readable = _load(connection, id, run)
+    candidate.repeats_own = write is not None and fold(write.run.user) == fold(run.user)
     if write and write.known and (is_readable or any(rule.approvers for rule in candidate.rules)):
-        room = min(_RESULT_CHARS, candidate.checking.room // 4)
+        room = min(RESULT_CHARS, candidate.checking.room // 4)
         earlier.arguments, earlier.result = preview(write.call.received, room), clip(write.known.text, room)
     return earlier
 

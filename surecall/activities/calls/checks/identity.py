@@ -9,6 +9,7 @@ from surecall.guards.refusal import Refusal
 from surecall.protocol.calls import Call
 from surecall.protocol.limits import HOOK_SECONDS
 from surecall.protocol.option_checks import seconds
+from surecall.protocol.reasons import reason
 from surecall.store import runs
 from surecall.tools.declaration import BatchTool
 from surecall.tools.delegation import Delegate
@@ -92,6 +93,4 @@ async def require_unchanged(candidate: Candidate) -> None:
     call, salt = candidate.call, await salt_for(candidate)
     candidate.digest = _digest(candidate, call, salt, _without_nulls(candidate.arguments.exact))
     if call.digest not in ("", candidate.digest) and not _is_as_approved(candidate, call, salt):
-        raise Refusal(
-            "invalid_arguments", f"{call.tool} now reads these arguments differently. Propose the call again."
-        )
+        raise Refusal("invalid_arguments", reason("read_differently", tool=call.tool))

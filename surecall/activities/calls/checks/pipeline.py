@@ -21,7 +21,7 @@ _ALWAYS = get_args(Stage)
 _PROPOSED: tuple[Stage, ...] = ("proposal", "direct", "edit")
 _PLANNING: tuple[Stage, ...] = (*_PROPOSED, "undo")
 _RUNNING: tuple[Stage, ...] = ("last_check", "recovery")
-_NEW: tuple[Stage, ...] = (*_PLANNING, "last_check")  # no attempt can have taken effect yet
+_NEW: tuple[Stage, ...] = (*_PLANNING, "last_check", "recheck")  # no attempt can have taken effect yet
 
 # An earlier attempt may already have changed the facts, so a write in doubt skips the business rules.
 STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Stage, ...]]] = [
@@ -46,7 +46,7 @@ STEPS: list[tuple[Callable[[Candidate], Awaitable[None]], tuple[Stage, ...]]] = 
     (previews.compute_preview, (*_NEW, "preview")),
     (repeats.remember, _PROPOSED),
     (dry_runs.stop_dry_run, ("proposal", "direct", "undo", *_RUNNING)),
-    (earlier_writes.show_earlier_write, _PLANNING),
+    (earlier_writes.show_earlier_write, _NEW),
     (rules.require_approval, _RUNNING),
 ]
 

@@ -1,5 +1,7 @@
 """The checks of who may make a call, and of the tool's own business rules."""
 
+from decimal import Decimal
+
 from surecall.activities.calls.checks.candidate import Candidate, NeedsPeople
 from surecall.core.voting import carries, escalated, unentitled
 from surecall.guards.permissions import forbidden
@@ -17,7 +19,7 @@ async def require_permission(candidate: Candidate) -> None:
     if why := forbidden(tool.name, tool.policy.effect, tool.policy.roles, candidate.run):
         raise Refusal("permission", why)
     if tool.policy.effect != "read" and not candidate.call.writes:
-        raise Refusal("permission", f"{tool.name} has been changed into a write. Propose the call again.")
+        raise Refusal("permission", reason("became_a_write", tool=tool.name))
 
 
 async def run_validate_hook(candidate: Candidate) -> None:
@@ -48,16 +50,31 @@ async def find_approvers(candidate: Candidate) -> None:
         candidate.rule = ApprovalRule()
 
 
+def has_new_reason(candidate: Candidate, shown: Call) -> bool:
+    """Whether the checks have found something that those who decided on `shown` did not see."""
+    details, before, is_edit = candidate.details, shown.details, candidate.stage == "edit"
+    has_other_facts = not is_edit and (candidate.preview_digest or shown.preview_digest) != shown.preview_digest
+    is_further_over = is_edit and _excess(details) > _excess(before)
+    is_repeat = False
+    if details.earlier and shown.rules and not (candidate.tool.policy.repeatable or candidate.call.repeats):
+        is_unseen = before.earlier is None or details.earlier.call_id != before.earlier.call_id
+        # A call that names nobody may be equal for every user. Its approvers are told of that once.
+        is_first = any(rule.approvers for rule in shown.rules) and (is_edit or before.earlier is None)
+        is_repeat = is_unseen and (candidate.repeats_own or is_first)
+    return bool(candidate.demands.keys() - set(shown.reasons)) or has_other_facts or is_further_over or is_repeat
+
+
+def _excess(details: ApprovalDetails) -> Decimal:
+    return sum((max(use.used + use.amount - use.most, Decimal(0)) for use in details.limits), Decimal(0))
+
+
 async def require_approval(candidate: Candidate) -> None:
     call, grant, user = candidate.call, candidate.grant, candidate.run.user
-    if (
-        candidate.demands.keys() - set(call.reasons)
-        or (candidate.preview_digest or call.preview_digest) != call.preview_digest
-    ):
+    if has_new_reason(candidate, call):
         raise NeedsPeople
     votes, waited = (grant.votes, grant.waited) if grant and grant.digest == call.digest else ([], 0)
     if not carries(escalated(call.rules, waited, user), votes, user):
-        raise Refusal("permission", f"This call lacks the approval that {call.tool} needs. Propose it again.")
+        raise Refusal("permission", reason("lacks_approval", tool=call.tool))
     if not carries(escalated(candidate.rules, waited, user), votes, user):  # a release or a hook now asks for more
         rules = [rule.for_user(user) for rule in candidate.rules]
         candidate.standing_votes = [it for it in votes if any(not unentitled(r, it.by, it.roles, user) for r in rules)]
@@ -73,4 +90,5 @@ def put_to_people(candidate: Candidate, call: Call) -> None:
     call.rule, call.more_rules = next(iter(rules), None), rules[1:]
     call.digest = call.digest or (candidate.digest if rules else "")
     call.reasons, call.preview_digest = list(candidate.demands), candidate.preview_digest
+    call.fingerprint = candidate.fingerprint if rules and not candidate.arguments.stored.secrets else ""
     call.details = candidate.details if rules or call.item else ApprovalDetails()
