@@ -1,15 +1,21 @@
 """The request that a workflow was started with, from Temporal alone."""
 
+import time
+from collections.abc import Sequence
 from typing import Any
 
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.api.common.v1 import Payload
+from temporalio.api.enums.v1 import PendingWorkflowTaskState
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
 from surecall._utils.text import fold, request_marks
 from surecall.protocol.errors import IdConflict
+from surecall.protocol.signals import SAY_SIGNAL
 from surecall.store.executions import describe
 
 _SESSION = ("roles", "context", "read_only", "dry_run", "turnless")
+_UNTAKEN_SECONDS = 1
 _SEQUELS = ("UndoRun", "ResumeRun")  # their ids follow from the run's, whoever asks
 
 
@@ -32,6 +38,23 @@ async def _started(temporal: Client, id: str) -> tuple[str, str, dict[str, Any]]
             **({"marks": state["marks"]} if "marks" in state else {}),
         }
     return started.workflow_type.name, started.task_queue.name, request
+
+
+async def untaken_messages(temporal: Client, execution: WorkflowExecutionDescription | None) -> list[str]:
+    """Those that have waited a while for a worker. Until one takes them, only Temporal has them."""
+    task = execution and execution.raw_description.pending_workflow_task
+    if not (execution and task and task.state == PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED):
+        return []
+    if time.time() - task.scheduled_time.ToMilliseconds() / 1000 < _UNTAKEN_SECONDS:
+        return []
+    untaken: list[Sequence[Payload]] = []
+    async for event in temporal.get_workflow_handle(execution.id, run_id=execution.run_id).fetch_history_events():
+        if event.HasField("workflow_task_completed_event_attributes"):
+            untaken = []
+        elif (signal := event.workflow_execution_signaled_event_attributes).signal_name == SAY_SIGNAL:
+            untaken.append(signal.input.payloads[:1])
+    said = [each for payloads in untaken for each in await temporal.data_converter.decode(payloads)]
+    return [str(each.get("message") if isinstance(each, dict) else each) for each in said]
 
 
 async def require_same_request(temporal: Client, id: str, workflow: str, agent: str, request: dict[str, Any]) -> None:

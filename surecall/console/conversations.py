@@ -18,13 +18,12 @@ from surecall.client.requests import payload
 from surecall.console import controls
 from surecall.console.access import SignedIn, Visit, has_role, readable_run
 from surecall.console.cards import Card, card_of
-from surecall.console.events import Translator
 from surecall.protocol.payloads import RunReport, RunRequest, RunStatus
 from surecall.store import audit, earlier_runs, executions, inbox, result_parts, runs
 from surecall.store.audit import Record
 from surecall.store.recipients import ADMIN
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import calls_in, kind_of_run
+from surecall.store.timeline import calls_in, kind_of_run, turns
 from surecall.web import conversations as web
 from surecall.web.conversations import ID_TAKEN, Standing, User
 from surecall.web.errors import HAS_ENDED, NOT_FOUND
@@ -125,12 +124,10 @@ class Conversation(web.Conversation):
     async def progress(self, records: Sequence[Record] | None = None) -> Progress:
         store, run = self.visit.store, self.stored
         records = await store.read(audit.records, self.run_id) if records is None else records
-        answers = [str(each.data.get("answer")) for each in records if each.kind == "answered"]
-        pending = await store.read(self.waiting)
-        turns = Translator(self.id)
-        is_idle = bool([event for record in records for event in turns.take(record)]) and not turns.is_in_turn
-        if kind_of_run(records) == "session":
-            is_idle = all(call.outcome for call in calls_in(records))
+        pending, standing = await store.read(self.waiting), turns(records)
+        answers, is_idle = standing.answers, bool(records) and standing.is_idle
+        if kind_of_run(records) != "agent":
+            is_idle = kind_of_run(records) == "session" and all(call.outcome for call in calls_in(records))
         state: Any = "waiting" if pending else "idle" if is_idle else "working"
         return Progress(
             id=self.id,

@@ -11,8 +11,9 @@ _MAX_FIELDS = 100_000
 
 
 async def posted_fields(request: Request) -> list[tuple[str, str]]:
-    form = await request.form(max_files=0, max_fields=_MAX_FIELDS, max_part_size=MAX_BODY_BYTES)
-    return [(name, str(value)) for name, value in form.multi_items()]
+    """Of a file, it gives only the name."""
+    form = await request.form(max_fields=_MAX_FIELDS, max_part_size=MAX_BODY_BYTES)
+    return [(name, value if isinstance(value, str) else value.filename or "") for name, value in form.multi_items()]
 
 
 def zone_named(name: str) -> tzinfo:

@@ -16,7 +16,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from surecall._utils.text import clip, digest, dumps, encodable, fold, size
-from surecall.console import access
+from surecall.console import access, uploads
 from surecall.console.language import CHINESE, language_of
 from surecall.console.markdown import markdown
 from surecall.console.visible import as_json, visible
@@ -109,7 +109,7 @@ def _environment(language: str) -> jinja2.Environment:
     )
     environment.filters.update(cause=cause_in, cause_for_people=cause_for_people, markdown=markdown)
     environment.tests["same_as"] = means_the_same
-    environment.globals["SESSION_TITLE"] = SESSION_TITLE
+    environment.globals.update(SESSION_TITLE=SESSION_TITLE, uploads=uploads)
     environment.filters.update(
         visible=visible, json=_lenient(as_json), compact=_lenient(dumps), clip=clip, size=size, fold=fold
     )

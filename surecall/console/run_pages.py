@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -25,7 +24,7 @@ from surecall.store import audit, batches, executions, inbox, runs, timeline
 from surecall.store.audit import Record
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
-from surecall.store.search import WriteCount
+from surecall.store.search import WriteCount, count_writes
 from surecall.store.timeline import (
     NO_FAILURE,
     CallRecords,
@@ -78,11 +77,7 @@ class Reading:
 
     @property
     def failed_writes(self) -> list[WriteCount]:
-        failed = Counter((call.tool, call.known, call.state) for call in self.writes if not call.is_made_good)
-        counts = [
-            WriteCount(tool=tool, outcome=known, state=state, count=n) for (tool, known, state), n in failed.items()
-        ]
-        return [each for each in counts if did_not_succeed(each.outcome)]
+        return [each for each in count_writes(self.writes) if did_not_succeed(each.outcome)]
 
     @property
     def other_failures(self) -> list[CallRecords]:

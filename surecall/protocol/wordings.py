@@ -338,6 +338,23 @@ WORDINGS = {
             ("timeout", "the service did not answer in time. Try again later.", "对方服务响应超时。请稍后再试。"),
         )
     },
+    # A file in the console's chat
+    "file.too_much": Wording(
+        "One message takes at most {count} files, of {kilobytes} KB in all. Attach less.",
+        "一条消息最多附 {count} 个文件，合计不超过 {kilobytes} KB。请减少附件。",
+    ),
+    "file.empty": Wording("{name} is empty.", "{name} 是空文件。"),
+    "file.not_utf8": Wording(
+        "{name} is not UTF-8 text, so the assistant might misread it. Save it as UTF-8, and attach it again.",
+        "{name} 不是 UTF-8 编码，助手可能读到乱码。请另存为 UTF-8 后重新添加。",
+    ),
+    "file.unreadable": Wording(
+        "The assistant cannot read {name}. Attach a picture, a PDF file or UTF-8 text.",
+        "助手无法读取 {name}。请添加图片、PDF 或 UTF-8 文本。",
+    ),
+    "file.not_kept": Wording(
+        "{name} was not kept during the sign-in. Attach it again.", "登录期间未能保留 {name}，请重新添加。"
+    ),
     # The closing line of an answer
     "closing_line": Wording("[System note: {reasons}.]", "【系统提示：{reasons}。】"),
     "closing_not_done": Wording("{count} action{plural} did not happen ({tools})", "{count} 项操作未完成（{tools}）"),

@@ -150,10 +150,16 @@ def document(family: Family) -> str:
     return " ".join(sorted(found))
 
 
+def conversation_term(tenant: str, user: str, agent: str) -> str:
+    return term("conversation", tenant, fold(user), agent)
+
+
 def _facets(family: Family) -> Iterator[str]:
     root = family.root
     yield from (term("run"), term("tenant", root.tenant), term("status", root.status), term("user", fold(root.user)))
     yield term("reader", root.tenant, f"user:{fold(root.user)}")
+    if "~" in root.workflow_id:  # its user began it, under an id of their own
+        yield conversation_term(root.tenant, root.user, root.agent)
     for recipient in family.recipients:  # a role counts in every tenant that its holder can see
         yield term("reader", root.tenant if recipient.startswith("user:") else "", recipient)
     for member in family.members:

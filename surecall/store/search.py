@@ -1,7 +1,7 @@
 """Finding runs by their words and by what they did, newest first."""
 
-from collections import defaultdict
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any, get_args
@@ -20,7 +20,7 @@ from surecall.store.indexing import position
 from surecall.store.runs import COLUMNS, StoredRun
 from surecall.store.tables import TEXT_INDEX, calls, runs, search
 from surecall.store.terms import term
-from surecall.store.timeline import CANCELLED
+from surecall.store.timeline import CANCELLED, CallRecords
 
 OUTCOMES = ("ok", "accepted", *get_args(ErrorType), CANCELLED)
 STATUSES = ("open", *get_args(RunStatus), "failed")
@@ -91,8 +91,12 @@ def find(
     limit: int,
     before: int | None = None,
     reader: Person | None = None,
+    one_of: Sequence[str] = (),
 ) -> Found:
-    """Top-level runs; with `reader`, only those that this person may read. A time with no zone is in `zone`."""
+    """Top-level runs; with `reader`, only those that this person may read. A time with no zone is in `zone`.
+
+    If `one_of` has terms of the index, a run must have one of them.
+    """
     groups = terms.of_query(filters.q)
     if filters.q and not groups:
         return Found([], None)
@@ -102,6 +106,7 @@ def find(
     if (tenant := connection.get_execution_options().get("tenant")) is not None:
         wanted.add(term("tenant", tenant))  # for speed: what keeps other tenants out is `TenantStore`
     groups = [*groups, *([each] for each in sorted(wanted))] or [[term("run")]]
+    groups += [list(one_of)] if one_of else []
     if reader and not readers.is_auditor(reader):
         by_role = (term("reader", "", recipient) for recipient in recipients.of_roles(reader.roles))
         groups.append([term("reader", reader.tenant, recipients.of_user(reader.name)), *by_role])
@@ -146,6 +151,12 @@ def _in_postgres(connection: Connection, groups: list[list[str]], first: int, en
     matching = select(search.c.position, search.c.root_id).where(search.c.terms.bool_op("@@")(wanted))
     everywhere = matching.offset(0).subquery()
     return list(connection.execute(page(everywhere, everywhere.c.position >= first, everywhere.c.position < end)))
+
+
+def count_writes(found: Iterable[CallRecords]) -> list[WriteCount]:
+    """As `writes`, from the journal itself."""
+    counts = Counter((call.tool, call.known, call.state) for call in found if not call.is_made_good)
+    return [WriteCount(tool=tool, outcome=known, state=state, count=n) for (tool, known, state), n in counts.items()]
 
 
 def writes(connection: Connection, root_ids: Collection[str]) -> dict[str, list[WriteCount]]:

@@ -394,7 +394,7 @@ class Turns:
     """Where a conversation stands."""
 
     unread: list[str] = field(default_factory=list)  # the messages that the model has yet to read
-    answers: list[str] = field(default_factory=list)  # one for each turn that has ended. A stopped one has no text
+    answers: list[str] = field(default_factory=list)
     is_open: bool = False  # the model has more to say, once its calls let it
 
     @property
@@ -417,9 +417,10 @@ def turns(records: Iterable[Record]) -> Turns:
             found.is_open = False
         elif kind == "noted" or (kind == "settled" and record.call_id in aside):
             found.is_open = found.is_open or not found.unread
-        if kind in ("answered", "turn_stopped"):
-            found.answers.append(str(data.get("answer", "")))
-            found.is_open = False
+        elif kind == "resumed":
+            found.is_open = True
+        found.answers += [str(data.get("answer"))] if kind == "answered" else []
+        found.is_open &= kind not in ("answered", "turn_stopped")
     return found
 
 

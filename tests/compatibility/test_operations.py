@@ -74,7 +74,7 @@ async def test_audits_accounts_pauses_and_totals_are_as_they_were(store):
         seal = RECORDED["seals"].get(run["id"])
         found = await store.read(audit.verify, run["id"], seal and Seal(**seal))
         assert (found.problem, found.records) == (None, run["audit_length"])
-        assert await store.read(sealed_rows.check, run["id"]) == (None, [])
+        assert await store.read(sealed_rows.check, run["id"]) == sealed_rows.Checked([], [])
     people = [await store.read(accounts.holder, token) for token in RECORDED["tokens"].values()]
     assert [each and (each.name, each.roles, each.tenant, each.all_tenants) for each in people] == [
         ("Ann", ["finance"], "acme", False),

@@ -150,7 +150,7 @@ async def test_a_recorded_run_loses_its_words_and_still_verifies(release, databa
         ]
         assert result.answer in repr(before) and result.answer not in repr(after) and "arguments" not in repr(after)
         assert (await store.read(audit.verify, result.run_id, result.seal)).problem is None
-        assert await store.read(sealed_rows.check, result.run_id) == (None, [])
+        assert await store.read(sealed_rows.check, result.run_id) == sealed_rows.Checked([], [])
         changed = tables.journal.update().where(tables.journal.c.seq == 2).values(at=1.0)
         await store.write(lambda connection: connection.execute(changed))
         assert (await store.read(audit.verify, result.run_id, result.seal)).problem

@@ -183,7 +183,7 @@ async def test_words_that_go_in_any_other_way_show_as_tampering(bank, serve, sto
     await client.forget(user="eva")
     assert (await findings(temporal, store, later))[0].problem is None
     await store.write(change, later, words='["", {"user": "bob"}]')
-    problems = [(await findings(temporal, store, id))[0].problem.code for id in ids]
+    problems = [[*(await findings(temporal, store, id))[0].problem.parts()][-1].code for id in ids]
     assert problems == ["record_changed", "erasure_unknown", "record_changed", "record_changed"]
     assert (await store.read(audit.records, laundered))[-1].data["was_intact"] is False
 

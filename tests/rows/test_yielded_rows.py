@@ -103,10 +103,10 @@ async def test_rows_are_stored_while_the_tool_runs_and_read_back_exactly(serve, 
     first, total, last = told(agent.model)
     assert (outcomes(result), stored_by_then[0] >= 2, f"of {COUNT} items" in first) == (["ok"] * 3, True, True)
     assert (json.loads(total)["sum"], json.loads(last)["items"]) == (sum(range(COUNT)), ["ORD2998", "ORD2999"])
-    assert await store.read(sealed_rows.check, result.run_id) == (None, [])
+    assert await store.read(sealed_rows.check, result.run_id) == sealed_rows.Checked([], [])
     last_part = select(func.max(artifacts.c.id)).where(artifacts.c.id.contains(".")).scalar_subquery()
     await store.write(lambda connection: connection.execute(artifacts.delete().where(artifacts.c.id == last_part)))
-    assert (await store.read(sealed_rows.check, result.run_id))[0].code == "result_changed"
+    assert (await store.read(sealed_rows.check, result.run_id)).problems[0][1].code == "result_changed"
 
 
 @both_kinds

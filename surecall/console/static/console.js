@@ -60,6 +60,7 @@ document.addEventListener("change", ({ target }) => {
 document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.matches(".held")) return event.preventDefault();
+  if (form.matches("[data-in-place]")) return; // chat.js sends it
   form.classList.add("held");
   if (form.matches("[action='/sign-out']")) sessionStorage.clear();
   else if (form.method === "post") sessionStorage.sent = nameOf(form);
@@ -77,16 +78,18 @@ function keep(name, fields) {
 }
 
 function restore(part) {
-  for (const field of part.querySelectorAll(TYPED)) {
+  for (const field of part.querySelectorAll(`${TYPED}, .composer [name=id]`)) {
     const typed = drafts[nameOf(field.form)]?.[field.name];
     if (typed === undefined) continue;
     field.value = typed;
-    if (typed) document.querySelector(`[aria-controls="${field.form.getAttribute("id")}"]`)?.setAttribute("aria-expanded", "true");
+    if (typed && field.name === "reason") document.querySelector(`[aria-controls="${field.form.getAttribute("id")}"]`)?.setAttribute("aria-expanded", "true");
   }
 }
 
 document.addEventListener("input", ({ target }) => {
-  if (target.matches(TYPED)) keep(nameOf(target.form), { ...drafts[nameOf(target.form)], [target.name]: target.value });
+  if (!target.matches(TYPED)) return;
+  const name = nameOf(target.form);
+  keep(name, { ...drafts[name], [target.name]: target.value, id: target.form.elements.id?.value });
 });
 
 document.addEventListener("click", ({ target }) => target.matches("[data-discards]") && keep(nameOf(target.closest("form"))));
@@ -177,13 +180,14 @@ async function refresh(source) {
   const response = await fetch(source, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(10000) });
   if (response.redirected || [403, 404].includes(response.status)) return list && location.assign(list.dataset.gone ?? source);
   if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const page = await pageOf(response);
   if (!list !== !page.getElementById("calls") && page.getElementById("items")) return location.assign(source); // a batch has begun or ceased to wait
   localize(page);
   const wasAtEnd = innerHeight + scrollY >= document.body.scrollHeight - 160;
   const placeOf = (part) => part.getBoundingClientRect().bottom + part.innerText;
-  const pressable = () => [...document.querySelectorAll("main :is(article > footer, .run-actions, .bottom-bar)")];
+  const pressable = () => [...document.querySelectorAll("main :is(article > footer, .write > form, .run-actions, .bottom-bar)")];
   const places = new Map(pressable().map((part) => [part, placeOf(part)]));
+  if (chat && chat.textContent !== page.getElementById("chat").textContent) dropNotice();
   if (chat) mergeChat(chat, page.getElementById("chat"));
   if (list) merge(page);
   for (const part of document.querySelectorAll("[data-refresh]")) copyContent(part, page.getElementById(part.id));
@@ -191,10 +195,16 @@ async function refresh(source) {
   for (const part of pressable()) if (places.get(part) !== placeOf(part)) hold(part);
 }
 
+async function pageOf(response) {
+  return new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+let wake = () => {};
+
 async function keepCurrent(source) {
   const offline = document.getElementById("offline");
   while (true) {
-    await new Promise((resolve) => setTimeout(resolve, Number(list?.dataset.pace) || POLL_MS));
+    await new Promise((resolve) => setTimeout((wake = resolve), Number(list?.dataset.pace) || POLL_MS));
     if (document.hidden) continue;
     const answered = await refresh(source).then(() => true, () => false);
     if (offline) offline.hidden = answered;
