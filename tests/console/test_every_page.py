@@ -5,6 +5,7 @@ With SCREENSHOTS=FOLDER it also saves a picture of each, on a phone and on a des
 
 import os
 import re
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, OutcomeUnk
 from surecall.testing import ScriptedModel, call
 from surecall.tools import ask_user
 from tests.console.shop import PHONE
-from tests.support import all_waiting, unique
+from tests.support import all_waiting, idle, unique
 
 pytestmark = pytest.mark.slow
 
@@ -26,6 +27,7 @@ SCREENS = {
     "zh": {"viewport": PHONE, "locale": "zh-CN", "color_scheme": "dark"},
     **({"desktop": {"viewport": {"width": 1100, "height": 720}}} if PICTURES else {}),
 }
+ORDERS = "You have **two** open orders:\n\n| Order | Item | Paid |\n|---|---|--:|\n| ORD1041 | Teapot | 89 |\n| ORD1060 | Cups | 24 |"
 FINDINGS = """axe.run({resultTypes: ["violations"]}).then(({violations}) =>
     violations.map(({id, impact, nodes}) => `${id} (${impact}): ${nodes[0].html.slice(0, 150)}`))"""
 
@@ -77,7 +79,9 @@ async def pages(shop, serve, visitor, open_agent):
     model = ScriptedModel(
         *(call("list_orders"), call("refund", order_id="ORD1042", amount=89, reason="Broken"), "I refunded 89."),
         call("refund", order_id="ORD1051", amount=89, reason="The lid is missing"),
-        *(call("ask_user", question="Which order do you mean?"), call("cancel_order", order_id="ORD1060")),
+        *(call("list_orders"), ORDERS, call("refund", order_id="ORD1041", amount=89), "Finance has turned that down."),
+        *(call("refund", order_id="ORD1041", amount=30), call("ask_user", question="Which order do you mean?")),
+        call("cancel_order", order_id="ORD1060"),
     )
     tools = [list_orders, refund, cancel_order, pay_supplier, ship, ask_user]
     client = shop.client = await serve(Agent(name=open_agent, model=model, tools=tools))
@@ -106,12 +110,20 @@ async def pages(shop, serve, visitor, open_agent):
     await session.call("list_orders")
 
     li, chat = await visitor("li", "finance", "admin"), unique("chat")
-    new = {"agent": open_agent, "id": chat, "message": "Please cancel my last order.", "keep_open": True}
+    new = {"agent": open_agent, "id": chat, "message": "What have I ordered?", "keep_open": True}
     conversation = client.run((await li.post("/api/runs", json=new)).json()["id"])
+    await idle(conversation, 1)
+    note = {"media_type": "text/plain", "data": b"The spout is chipped.", "name": "damage.txt"}
+    await conversation.say("The teapot is chipped. Please refund ORD1041.", attachments=[note])
+    refused = (await shop.listed(conversation)).call_id
+    await conversation.decide(refused, "reject", by="wang", roles=["finance"], reason="A chip is worth 30 at most")
+    await idle(conversation, 2)
+    await conversation.say("Then refund 30.")
     await shop.listed(conversation)
-    await conversation.say("ORD1060, the blue one.")
-    await all_waiting(conversation, 1, "approval")
-    await shop.listed(conversation)
+    await conversation.say("And please cancel my other order.")
+    await all_waiting(conversation, 1, "question")
+    await conversation.say("ORD1060, the cups.")
+    await all_waiting(conversation, 2, "approval")
     return {
         "inbox": "/",
         "call": f"/calls/{waiting.call_id}",
@@ -128,6 +140,7 @@ async def pages(shop, serve, visitor, open_agent):
         "result": re.search(r'href="(/results/[^"]+)"', (await li.get(f"/runs/{done.id}")).text)[1],
         "writes": "/writes",
         "tools": "/tools",
+        "tool-calls": f"/tools/calls?agent={open_agent}&tool=refund&since={time.time() - 3600}&until={time.time()}",
         "controls": "/controls",
         "new-chat": "/chat",
         "chat": f"/chat/{chat}",

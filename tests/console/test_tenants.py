@@ -29,7 +29,8 @@ class Acme:
 
     async def start(self, shop, store, agent):
         await shop.open(call("orders"), call("refund", order="ORD1", memo="acme-memo"), "Done.", name=agent)
-        self.run = await shop.client.start("Refund ORD1, acme-words", id=unique(), user="ann", tenant="acme")
+        whose = {"user": "ann", "tenant": "acme", "attachments": [{"media_type": "text/plain", "data": b"acme-words"}]}
+        self.run = await shop.client.start("Refund ORD1, acme-words", id=unique(), **whose)
         self.call = await shop.listed(self.run)
         results = select(tables.messages.c.id).where(tables.messages.c.tool == "orders")
         handle = await store.read(lambda connection: connection.execute(results).scalar_one())
@@ -38,6 +39,8 @@ class Acme:
         self.ids |= {
             "seq": str(next(each.seq for each in records if "acme-memo" in str(each.data))),
             "field": "arguments",
+            "message_id": next(each.data["message_id"] for each in records if each.kind == "message"),
+            "place": "0",
         }
         batch = await shop.client.call_many(
             "refund", [{"order": "ORD2", "memo": "acme-memo"}], user="ann", tenant="acme"
@@ -83,6 +86,7 @@ class Acme:
                 }[name[1]],
                 route.path,
             )
+            path += f"?agent={self.call.agent}&tool=refund&since=0&until=9e9" if path == "/tools/calls" else ""
             body = self.bodies().get(route.path, {"verdict": "approve", "digest": self.call.digest})
             for method in route.methods - ({"GET", "POST"} - set(methods)):
                 sent = {} if method == "GET" else {"json" if path.startswith("/api/") else "data": body}
