@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export REQUEST
 
-.PHONY: setup demo test test-slow test-live test-interop test-lowest check docs chaos operations outages migration bench
+.PHONY: setup demo test test-slow test-promises test-live test-interop test-lowest check docs simulate chaos operations outages migration bench
 
 setup: .venv/dev
 
@@ -29,6 +29,10 @@ test: .venv/dev
 test-slow: .venv/dev
 	$(BIN)/pytest -n 4 --dist worksteal -m slow --timeout 600 $(TESTS)
 
+# The slow tests of crashes and upgrades, and those that docs/guarantees.md cites.
+test-promises: .venv/dev
+	$(BIN)/pytest -n 4 --dist worksteal -m "promise and (slow or interop)" --timeout 600
+
 test-live: .venv/dev
 	$(BIN)/pytest -m live --timeout 1800
 
@@ -54,6 +58,9 @@ check: .venv/dev
 # Builds the manual into site/. A broken link, or a page that mkdocs.yml does not list, fails the build.
 docs: .venv/dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+simulate: .venv/dev
+	$(BIN)/python -m benchmarks.simulator
 
 chaos: .venv/dev
 	$(BIN)/python -m benchmarks.chaos

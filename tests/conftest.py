@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import re
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -15,6 +16,14 @@ from surecall.local.temporal import DevServer
 from surecall.store.database import Store
 from surecall.testing.serving import make_empty_store
 from tests.postgres import Postgres
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    cited = set(re.findall(r"test_\w+", (config.rootpath / "docs/guarantees.md").read_text(encoding="utf-8")))
+    for item in items:
+        if item.originalname in cited or item.path.parent.name in ("crashes", "compatibility"):
+            item.add_marker("promise")
 
 
 def pytest_collection_finish():

@@ -7,6 +7,8 @@ from unittest import mock
 
 from benchmarks.chaos.guards import GUARDS
 from benchmarks.chaos.oracle import RULES
+from benchmarks.simulator import oracle as simulated
+from benchmarks.simulator.mutations import MUTATIONS
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,10 +23,11 @@ def test_every_benchmark_can_be_imported():
     assert imported.returncode == 0, imported.stderr
 
 
-def test_every_switch_of_the_chaos_run_finds_the_code_that_it_replaces():
-    for guard in GUARDS.values():
+def test_every_switch_of_the_chaos_run_and_the_simulator_finds_the_code_that_it_replaces():
+    for switch in (*(each.switch_off for each in GUARDS.values()), *(each.apply for each in MUTATIONS.values())):
         try:
-            guard.switch_off()
+            switch()
         finally:
             mock.patch.stopall()
+    assert {each.rule for each in MUTATIONS.values()} <= set(simulated.RULES)
     assert {guard.rule.replace(" ", "_") for guard in GUARDS.values()} <= set(RULES)

@@ -137,7 +137,7 @@ MUTATIONS = {
         "the store follows temporal",
     ),
     "a hung model step holds its run": Mutation(
-        lambda: object.__setattr__(agent.shop, "model_timeout", 31_000), "every run ends", ("conversation",)
+        lambda: mock.patch.dict(vars(agent.shop), model_timeout=31_000).start(), "every run ends", ("conversation",)
     ),
 }
 
