@@ -6,6 +6,7 @@ import contextvars
 import heapq
 import os
 import random
+import signal
 import time
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from unittest import mock
 from surecall.tools import invoking
 
 EPOCH = 1_800_000_000
+_SPIN_SECONDS = 10  # of CPU
 
 
 @dataclass(eq=False)
@@ -34,11 +36,16 @@ class Stalled(Exception):
 class Loop(asyncio.BaseEventLoop):
     def __init__(self):
         super().__init__()
-        self.now = 0.0
+        self.now, self._was = 0.0, None
         self.off_the_loop = lambda future, work: future.set_result(work())
 
     def time(self):
         return self.now
+
+    def require_progress(self, *_):
+        was, self._was = self._was, self.now
+        if was == self.now:
+            raise Stalled("this code spins, and no time passes")
 
     def create_task(self, coro, **options):
         task = super().create_task(coro, **options)
@@ -93,8 +100,11 @@ def simulated(seed):
         mock.patch.object(os, "urandom", random.Random(seed).randbytes),
     ):
         random.seed(seed)
+        signal.signal(signal.SIGVTALRM, loop.require_progress)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _SPIN_SECONDS, _SPIN_SECONDS)
         try:
             yield loop
         finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             loop._stopping = False
             loop.close()

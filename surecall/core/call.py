@@ -336,9 +336,8 @@ def _proceed_when_ready(progress: Progress, event: Proceed, context: Context) ->
     return progress, [RunInWorkflow() if call.delegate or call.withdraws else RunAttempt(request)]
 
 
-@on(Proceed, Running | Asking | BackingOff | Sleeping, to=Ending)
+@on(Proceed, Asking | BackingOff | Sleeping, to=Ending)
 def _proceed_unless_stopping(progress: Progress, _: Proceed, context: Context) -> Step:
-    """It is found `Running` only if reporting its child's end failed, which stops the run."""
     if context.is_stopping:
         return _end(progress, _STOPPED)
     return progress, [Await(state.until) if isinstance(state := progress.state, BackingOff | Sleeping) else Show()]
@@ -518,6 +517,7 @@ def _answered(progress: Progress, event: Answered, _: Context) -> Step:
 
 
 @on(TimeIsUp, BackingOff, to=Ready)
+@on(Proceed, Running, to=Ready)  # what it waited for is gone, as after continue-as-new
 def _back_to_ready(progress: Progress, *_: object) -> Step:
     state = progress.state
     assert isinstance(state, Running | BackingOff)

@@ -48,7 +48,9 @@ class CallExecution:
                         await self._attempt(request)
                     case machine.RunInWorkflow():
                         if each.call.withdraws:
+                            scheduler.attached += 1
                             result = await withdraw(scheduler, approvals, self._decisions, each.call)
+                            scheduler.attached -= 1
                         else:
                             result = await delegate(scheduler, approvals, each.call)
                         approvals.step(each, machine.ChildEnded(result=result))

@@ -4,10 +4,12 @@ import pytest
 from pydantic import SecretStr
 
 from surecall import Agent, Approval, Key, tool
+from surecall.core.waits import user_name
 from surecall.models import ToolMessage
 from surecall.store import pending
 from surecall.testing import ScriptedModel, approve, call
 from surecall.tools import ask_user, sleep
+from surecall.workflows import withdrawing
 from tests.conversations.shop import FINANCE, REFUND, last_said, refunds, texts, withdraw
 from tests.support import all_waiting, eventually, idle, on_both_databases, outcomes, scripted, told, unique, waiting
 
@@ -320,6 +322,21 @@ async def test_a_call_outlasts_continue_as_new_and_the_shortening_of_a_long_conv
         [],
         True,
     )
+
+
+@pytest.mark.parametrize("temporal", ["memory"], indirect=True)
+async def test_a_withdrawal_is_not_cut_in_two_by_continue_as_new(talk, temporal, monkeypatch):
+    def as_the_history_fills(user):
+        temporal.service_client._server.long_history = 6
+        return user_name(user)
+
+    monkeypatch.setattr(withdrawing, "user_name", as_the_history_fills)
+    refund, paid = refunds()
+    run, _ = await talk([refund], REFUND, withdraw, "All right.")
+    await waiting(run)
+    await run.say("Never mind")
+    await idle(run, 1)
+    assert (sorted(outcomes(await closed(run))), paid) == (["ok", "rejected"], [])
 
 
 @pytest.mark.parametrize("is_taken_back", [False, True])
