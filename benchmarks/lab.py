@@ -110,7 +110,7 @@ class Worker:
     async def start(self, request: str) -> Handle:
         id = uuid.uuid4().hex
         if self.contender.is_surecall:
-            await self.client.start(request, id=id)
+            await self.client.start(request, id=id, user=id)  # or its write would repeat the last one
         else:
             await self.lab.temporal.start_workflow("Agent", request, id=id, task_queue=self.queue)
         return self.lab.temporal.get_workflow_handle(id)
