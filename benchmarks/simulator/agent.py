@@ -86,8 +86,9 @@ async def payout(ctx: ToolContext, order: str, amount: int) -> Deferred:
     reference, dice = f"po_{ctx.idempotency_key}_{world.now()}", world.dice("webhook", order)
 
     used = world.bank.used_references[ctx.tenant]
-    is_reused = bool(used) and dice.random() < 0.2
-    reference = dice.choice(used) if is_reused else reference
+    reusable = [each for each, since in used if since < world.now()]
+    is_reused = bool(reusable) and dice.random() < 0.2
+    reference = dice.choice(reusable) if is_reused else reference
 
     async def webhooks(happens):
         if is_reused:  # so only a person can settle it
@@ -96,8 +97,9 @@ async def payout(ctx: ToolContext, order: str, amount: int) -> Deferred:
         for outcome in dice.choices([[truth], [truth, truth], [truth, lie], []], [6, 2, 1, 1])[0]:
             await asyncio.sleep(dice.choice([0, 0.1, 2, 10]))
             with contextlib.suppress(SurecallError):
-                await world.client.complete(reference, **outcome, tenant=ctx.tenant, wait=600)
-                used.append(reference)
+                reply = await world.client.complete(reference, **outcome, tenant=ctx.tenant, wait=600)
+                # For a minute, one that no call has taken would count as early for the next write.
+                used.append((reference, world.now() + (61 if reply.state != "delivered" else 0)))
 
     await bank().request(ctx, "payout", {"order": order, "amount": amount}, later=webhooks)
     return Deferred(reference, timeout=dice.choice([8, 86400]), meanwhile=dice.choice(["", "On its way."]))

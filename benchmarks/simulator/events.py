@@ -77,7 +77,7 @@ async def interrupt(world, dice, id):
 def reset(world, dice, id):
     if not (execution := world.server.find(id)) or not execution.tasks:
         return
-    tasks = dice.randrange(len(execution.tasks))
+    tasks = dice.choice([number for number, task in enumerate(execution.tasks) if task.activations])
     jobs = [job for task in execution.tasks[:tasks] for each in task.activations for job in each.jobs]
     started = sum(
         each.HasField("start_child_workflow_execution") for task in execution.tasks[:tasks] for each in task.commands

@@ -110,6 +110,10 @@ class Books:
                 yield each["id"], each["ended_at"], call
 
 
+def _first_name(tool):
+    return tool.removesuffix(".undo").replace("dispatch", "ship")
+
+
 def _same(effect, undo):
     return (f"{effect['tool']}.undo", effect["tenant"], effect["arguments"]) == (
         undo["tool"],
@@ -284,7 +288,7 @@ def an_undo_takes_back_each_write_once_or_lists_it(books):
     runs = {each["id"]: each["run"] for each in books["ended"]}
     for ended in (each for each in books["ended"] if each["type"] == "UndoRun" and each["report"]):
         left, id = ended["report"].get("not_undone", []), ended["id"].removeprefix("undo-")
-        names = {(each["tool"].removesuffix(".undo"), json.dumps(each["arguments"], sort_keys=True)) for each in left}
+        names = {(_first_name(each["tool"]), json.dumps(each["arguments"], sort_keys=True)) for each in left}
         for effect in (
             each
             for each in books.effects

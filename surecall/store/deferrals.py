@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, exists, select
 
 from surecall._utils.text import digest
 from surecall.protocol.messages import CompletionStored, Deferral
@@ -11,6 +11,7 @@ from surecall.protocol.runs import RunRef
 from surecall.store.database import clock, insert_new, serialize_on
 from surecall.store.tables import completions, deferrals
 
+_EARLY_SECONDS = 60  # by which a completion may seem to precede its write, as when a failover changes the clock
 _MATCH = (completions.c.reference == deferrals.c.reference) & (completions.c.tenant == deferrals.c.tenant)
 _WITH_COMPLETION = select(deferrals, completions.c.body, completions.c.is_contradicted).outerjoin_from(
     deferrals, completions, _MATCH
@@ -57,12 +58,13 @@ def complete(connection: Connection, completion: Completion) -> CompletionStored
     return stored
 
 
-def is_of_a_read(connection: Connection, tenant: str, reference: str) -> bool:
-    """Whether the reference's completion has already answered a read, and so says nothing of a later write."""
-    same = (deferrals.c.reference == reference, deferrals.c.tenant == tenant, deferrals.c.attempt == "")
-    return (
-        connection.execute(select(deferrals.c.id).join(completions, _MATCH).where(*same).limit(1)).first() is not None
+def is_of_another_call(connection: Connection, tenant: str, reference: str, first_sent_at: float) -> bool:
+    """Whether the reference has a completion that cannot be this write's: it is older, or has answered a read."""
+    same = (completions.c.reference == reference, completions.c.tenant == tenant)
+    is_anothers = (completions.c.at < first_sent_at - _EARLY_SECONDS) | exists().where(
+        _MATCH, deferrals.c.attempt == ""
     )
+    return connection.execute(select(completions.c.at).where(*same, is_anothers)).first() is not None
 
 
 def is_awaited(connection: Connection, completion: Completion) -> bool:

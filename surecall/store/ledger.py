@@ -41,6 +41,10 @@ _RELATED = _BODIES.where(
     | (_IN_FAMILY & (writes.c.state == "in_doubt") & (writes.c.run_id != bindparam("batch")))
 )
 _OF_FAMILY = _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
+_IS_DUE = (writes.c.due_at > 0, writes.c.due_at <= bindparam("now"), (writes.c.id > bindparam("after")).is_(True))
+# The order is applied afterwards, so that the planner takes the index on `due_at`.
+_ALL_DUE = select(writes.c.id, writes.c.body).where(*_IS_DUE).offset(0).subquery()
+_DUE = select(_ALL_DUE.c.body).order_by(_ALL_DUE.c.id + "").limit(bindparam("most"))
 _MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED, releases.NUMBER.scalar_subquery())
 
 
@@ -211,10 +215,7 @@ def to_undo(
 
 
 def due(connection: Connection, after: str, most: int) -> list[Write]:
-    which = (writes.c.due_at > 0, writes.c.due_at <= clock(connection), (writes.c.id > after).is_(True))
-    # The order is applied afterwards, so that the planner takes the index on `due_at`.
-    found = select(writes.c.id, writes.c.body).where(*which).offset(0).subquery()
-    return _load(connection, select(found.c.body).order_by(found.c.id + "").limit(most))
+    return _load(connection, _DUE, {"now": clock(connection), "after": after, "most": most})
 
 
 def doubts_by_agent(connection: Connection, now: float) -> dict[str, tuple[int, float]]:

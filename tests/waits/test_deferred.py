@@ -93,6 +93,15 @@ async def test_an_error_frees_the_key_and_a_wrong_result_still_happened(serve):
 
 
 @on_both_databases
+async def test_a_completion_from_long_before_a_write_was_sent_does_not_settle_it(serve, store):
+    pay, _ = bank()
+    client = await serve(agent_of(pay))
+    await client.complete("re_ORD7", error="This answers a request whose worker died.")
+    store.skip_time(120)
+    assert "another call" in (await waiting(await start(client), "unknown_outcome")).detail
+
+
+@on_both_databases
 async def test_a_write_that_times_out_is_in_doubt_until_a_late_completion(serve):
     pay, sent = bank(timeout=0.2, idempotent=True, key=Key("order_id"))
     client = await serve(agent_of(pay))

@@ -28,7 +28,8 @@ def apply_outcome(connection: Connection, write: Write, event: events.Outcome, r
         return
     reference = reference or event.reference
     reserving = event.model_copy(update={"reservations": [reference_reservation(write.run.tenant, reference)]})
-    if deferrals.is_of_a_read(connection, write.run.tenant, reference):
+    sent_at = (ledger.get(connection, write.id) or write).attempt.first_sent_at
+    if deferrals.is_of_another_call(connection, write.run.tenant, reference, sent_at):
         ledger.apply(connection, write, events.Lost(token=event.token, cause=reason("shared_reference"), then="ask"))
     elif not ledger.apply(connection, write, reserving).conflicts:
         waiter = deferring.waiter(write.id, write.agent, event.token, reference)

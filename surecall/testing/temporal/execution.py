@@ -62,6 +62,10 @@ class Execution:
     def is_running(self) -> bool:
         return self.status == RUNNING
 
+    @property
+    def last_task(self) -> Task | None:
+        return self.tasks[-1] if self.tasks else None
+
     def add_event(self, kind: str, at: float, /, **attributes: Any) -> int:
         self.events.append((kind, at, attributes))
         return len(self.events)

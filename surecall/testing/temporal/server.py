@@ -56,7 +56,7 @@ class Worker:
         return result
 
     def cached(self, execution: Execution) -> CachedWorkflow:
-        if execution not in self.cache or self.cache[execution].tasks != len(execution.tasks):
+        if execution not in self.cache or self.cache[execution].last_task is not execution.last_task:
             self.evict(execution)
             self.cache[execution] = CachedWorkflow(self, execution)
         return self.cache[execution]

@@ -29,7 +29,7 @@ class CachedWorkflow:
         self._worker, self._execution, self._instance = worker, execution, new_instance(execution)
         self._local: dict[int, asyncio.Future[WorkflowActivationJob]] = {}
         self._scheduled: dict[int, Any] = {}  # the commands of the activities that it waits for
-        self.tasks = len(execution.tasks)
+        self.last_task = execution.last_task  # which Temporal may yet give up on
         for task in execution.tasks:
             for activation, steps in zip(task.activations, task.steps, strict=True):
                 activation.is_replaying = True
@@ -42,7 +42,7 @@ class CachedWorkflow:
 
     async def run_task(self, jobs: list[WorkflowActivationJob], task: Task) -> Task:
         loop = asyncio.get_running_loop()
-        ends_at = loop.time() + _HEARTBEAT_SECONDS
+        ends_at, self.last_task = loop.time() + _HEARTBEAT_SECONDS, task
         while True:
             jobs = [each for each in jobs if self._is_awaited(each)]
             jobs = self._take(jobs, task) if jobs else []
@@ -52,7 +52,6 @@ class CachedWorkflow:
                 if isinstance(command, ScheduleLocalActivity) and seq not in self._local:
                     self._local[seq] = self._worker.run(self._run_local(command))
             if not self._local or loop.time() >= ends_at or any(map(is_last, task.commands)):
-                self.tasks += 1
                 return task
             await asyncio.wait(self._local.values(), timeout=ends_at - loop.time(), return_when="FIRST_COMPLETED")
             jobs = [self._local.pop(seq).result() for seq, each in list(self._local.items()) if each.done()]
