@@ -32,6 +32,7 @@ from surecall import Client
 from surecall.admin.sweeping import Sweep
 from surecall.store.database import Store
 from surecall.store.tenants import TenantStore
+from surecall.testing.serving import in_a_new_namespace
 from tests.standins.providers import Provider
 
 EVERY_FAULT = (
@@ -73,14 +74,19 @@ class Trial:
     async def run(self):
         """The violations of each of the oracle's rules."""
         quiet, setting = Runtime(telemetry=TelemetryConfig(logging=None)), self._setting
-        self._temporal = await temporalio.client.Client.connect(self._server.address, runtime=quiet)
+        namespace = (await in_a_new_namespace(self._server.address)).namespace  # or its new store would be behind
+        self._temporal = await temporalio.client.Client.connect(
+            self._server.address, namespace=namespace, runtime=quiet
+        )
         self._client, self._payments = Client(self._temporal, NAME), Payments(self._seed, setting.behaviours)
         self._customers = Customers(self._client, self._temporal, self._payments, self._name, self._seed, setting)
         self._model = HostileModel(self._customers.visits)
         with (
             self._payments,
             Provider(self._model, repeat=True) as provider,
-            mock.patch.dict(os.environ, provider.environment, SURECALL_MODEL=provider.model),
+            mock.patch.dict(
+                os.environ, provider.environment, SURECALL_MODEL=provider.model, TEMPORAL_NAMESPACE=namespace
+            ),
         ):
             agent = ("benchmarks.chaos.guards:shop_without", setting.guard_off)
             self._cluster = Cluster(self._server, self._postgres, self._payments, agent, self._dice, setting.workers)

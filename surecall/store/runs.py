@@ -229,7 +229,9 @@ def delete_family(connection: Connection, root_id: str) -> None:
 
 
 def context(connection: Connection, run_id: str) -> dict[str, Any]:
-    return dict(connection.execute(select(runs.c.context).where(runs.c.id == run_id)).scalar_one())
+    if (row := connection.execute(select(runs.c.context).where(runs.c.id == run_id)).first()) is None:
+        raise RunNotFound(connection, run_id)
+    return dict(row.context)
 
 
 def latest_by_tenant(connection: Connection, name: str) -> dict[str, StoredRun]:

@@ -19,7 +19,8 @@ from surecall import Worker
 async def main():
     factory, arguments, options = json.loads(sys.argv[1])
     agent = pkgutil.resolve_name(factory)(*arguments)
-    async with Worker(await Client.connect(os.environ["TEMPORAL_ADDRESS"]), agent, **options):
+    namespace = os.environ.get("TEMPORAL_NAMESPACE", "default")
+    async with Worker(await Client.connect(os.environ["TEMPORAL_ADDRESS"], namespace=namespace), agent, **options):
         print({_SERVING!r}, flush=True)
         await asyncio.Future()
 

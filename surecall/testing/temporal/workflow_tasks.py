@@ -106,6 +106,7 @@ class CachedWorkflow:
             asyncio._set_running_loop(loop)  # the instance is a loop of its own, and expects a thread of its own
         if completion.HasField("failed"):
             raise WorkflowBug(f"{completion.failed.failure.message}\n{completion.failed.failure.stack_trace}")
+        activation.available_internal_flags.extend(completion.successful.used_internal_flags)  # for a replay
         for each in activation.jobs:
             self._scheduled.pop(each.resolve_activity.seq, None)
         for command in completion.successful.commands:
