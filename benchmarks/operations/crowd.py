@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
+import os
 import random
 import uuid
 from collections import Counter
 from dataclasses import dataclass
-
-import temporalio.client
+from unittest import mock
 
 from benchmarks.chaos.agent import NAME
 from benchmarks.chaos.approvers import answer_all
@@ -17,6 +17,7 @@ from benchmarks.chaos.runs import see_through
 from benchmarks.operations.agent import MOST
 from surecall import Client, SurecallError
 from surecall.store.database import Store
+from surecall.testing.serving import in_a_new_namespace
 from tests.support import reset
 
 ORDERS = [f"ORD{number}" for number in range(10)]
@@ -73,9 +74,12 @@ async def crowd(server, postgres, tools, runs, kills, seed=1):
         for number in range(kills):
             await (cluster.kill() if number % 2 else cluster.kill_after_payment())
 
-    temporal = await temporalio.client.Client.connect(server.address)
+    temporal = await in_a_new_namespace(server.address)  # or its new store would be behind
     client = Client(temporal, NAME)
-    with Payments(seed, behaviours={"pay": 1}) as payments:
+    with (
+        Payments(seed, behaviours={"pay": 1}) as payments,
+        mock.patch.dict(os.environ, TEMPORAL_NAMESPACE=temporal.namespace),
+    ):
         cluster = Cluster(server, postgres, payments, ["benchmarks.operations.agent:shop"], dice)
         async with cluster, Store(cluster.database_url) as store, asyncio.TaskGroup() as group:
             approving = group.create_task(answer_all(store, settle))

@@ -4,6 +4,7 @@ A seed gives the same scenario on the same commit. `--explain SEED` cuts a faili
 """
 
 import argparse
+import functools
 import multiprocessing
 import os
 import sys
@@ -18,7 +19,6 @@ from benchmarks.simulator.mutations import MUTATIONS
 from benchmarks.simulator.scenario import events_of, play
 from tests.postgres import Postgres
 
-_MOST_SEEDS = 150  # in which a planted fault must show
 _database = None
 
 
@@ -39,10 +39,10 @@ def _judge(seed):
     return seed, writes, counts, {rule: str(detail)[:300] for rule, detail in violations}
 
 
-def _first_to_catch(name):
+def _first_to_catch(most_seeds, name):
     mutation = MUTATIONS[name]
     mutation.apply()
-    for seed in range(1, _MOST_SEEDS + 1):
+    for seed in range(1, most_seeds + 1):
         if mutation.rule in dict(play(seed, events_of(seed, mutation.events), _database)[1]):
             return name, seed
     return name, None
@@ -63,9 +63,9 @@ def simulate(url, seeds, processes, most_writes, seconds):
     return counts, failures
 
 
-def plant_faults(url, names, processes):
+def plant_faults(url, names, processes, most_seeds):
     with multiprocessing.Pool(processes, _begin, [url], maxtasksperchild=1) as pool:
-        for name, seed in pool.imap_unordered(_first_to_catch, names):
+        for name, seed in pool.imap_unordered(functools.partial(_first_to_catch, most_seeds), names):
             print(f"Planted '{name}': " + (f"caught by seed {seed}" if seed else "NOT CAUGHT"))
             yield from [] if seed else [f"the oracle did not catch '{name}'"]
 
@@ -98,7 +98,7 @@ def main(options, url):
         counts, failures = counts + more, failures + failed
     if counts:
         print(coverage.report(counts))
-    return [*failures, *plant_faults(url, options.faults, options.processes)]
+    return [*failures, *plant_faults(url, options.faults, options.processes, options.seeds or 100)]
 
 
 if __name__ == "__main__":
@@ -108,7 +108,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
     parser.add_argument("--writes", type=int, default=1_000_000, help="stop after so many, on SQLite")
     parser.add_argument("--seconds", type=float, default=3000, help="or after so long")
-    parser.add_argument("--seeds", type=int, help="or after so many seeds")
+    parser.add_argument("--seeds", type=int, help="or after so many seeds. A planted fault gets as many, or else 100")
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--postgres-writes", type=int, default=3000)
     parser.add_argument("--faults", nargs="*", choices=MUTATIONS, default=list(MUTATIONS), metavar="FAULT")

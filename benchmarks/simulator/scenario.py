@@ -31,7 +31,7 @@ def events_of(seed, only=()):
     dice = random.Random(seed)
     weights = [weight * dice.choice([0, 1, 1, 3]) if weight < 10 else weight for _, weight in EVENTS.values()]
     weights = [weight * (name in only) for name, (_, weight) in EVENTS.items()] if only else weights
-    names = dice.choices(list(EVENTS), weights, k=dice.randint(20, 60))
+    names = dice.choices(list(EVENTS), weights, k=dice.randint(10, 40))
     return sorted((round(dice.uniform(0, _SECONDS), 3), name, number) for number, name in enumerate(names))
 
 
