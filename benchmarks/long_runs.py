@@ -146,19 +146,22 @@ async def results(lab: Lab) -> list[Row]:
 
 
 async def in_a_new_worker(lab: Lab, script: str, size: int) -> tuple[RunResult, float, float, float]:
-    """A run's result, its seconds, the MB that it added, and the seconds of the slowest small run beside it."""
+    """A run's result, its CPU seconds, the MB that it added, and by what factor it slowed the runs beside it."""
     worker, marks = await lab.worker(EXPORTER), lab.folder / "marks"
     await worker.timed(f"add_up 1000 {marks}", "2 calls")
-    resting, began, beside = worker.megabytes(), time.perf_counter(), [0.0]
+    small = f"export_text 10 {marks}"
+    at_rest = max([await worker.timed(small, "1 calls") for _ in range(10)])
+    resting, beside = worker.megabytes(), [0.0]
     handle = await worker.start(f"{script} {size} {marks}")
-    big = asyncio.ensure_future(watched(worker, worker.answer(handle, LONG_RUN_SECONDS), pause=0.005))
+    big = asyncio.ensure_future(watched(worker, worker.answer(handle, LONG_RUN_SECONDS), pause=0.02))
     while not big.done():
-        beside.append(await worker.timed(f"export_text 10 {marks}", "1 calls"))
-        await asyncio.wait([big], timeout=0.2)
+        beside.append(await worker.timed(small, "1 calls"))
+        await asyncio.wait([big], timeout=1)
     samples = big.result()[1]
     result = await worker.client.run(handle.id).wait()
     worker.process.kill()
-    return result, time.perf_counter() - began, max(each.megabytes for each in samples) - resting, max(beside)
+    cpu = samples[-1].cpu_seconds - samples[0].cpu_seconds
+    return result, cpu, max(each.megabytes for each in samples) - resting, max(beside) / at_rest
 
 
 async def yielded(lab: Lab) -> list[Row]:
@@ -174,10 +177,15 @@ async def yielded(lab: Lab) -> list[Row]:
     found.append(growth("Memory added by 100,000 and by 2,000,000 yielded rows", 2, few, many, "MB"))
     for script, how in (("export_rows", "returned"), ("yield_rows", "yielded")):
         result, seconds, megabytes, slowest = await in_a_new_worker(lab, script, 4_000_000)
-        measured = f"{seconds:.1f} s, {megabytes:,.0f} MB added, {slowest:.2f} s for the slowest run beside it"
+        measured = f"{seconds:.1f} s of CPU, {megabytes:,.0f} MB added, slowest run beside it {slowest:.1f} ×"
         is_refused = result.calls[0].outcome == "invalid_result"
         found.append(
-            Row(f"4,000,000 rows, {how}", "Refused; no run beside it takes 2 s", measured, is_refused and slowest < 2)
+            Row(
+                f"4,000,000 rows, {how}",
+                "Refused; at most 10 × the slowest run at rest",
+                measured,
+                is_refused and slowest <= 10,
+            )
         )
     return found
 

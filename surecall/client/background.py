@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import ctypes
 import os
 import threading
 from collections.abc import Coroutine
@@ -31,6 +32,8 @@ class Background:
 
     @classmethod
     def _after_fork(cls) -> None:
+        # Freeing the parent's runtime would wait for ever for its threads. A list would let go of it at exit.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(cls._current))
         cls._current, cls._lock = None, threading.Lock()
 
     def run(self, work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:

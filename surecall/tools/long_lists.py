@@ -85,8 +85,11 @@ class LongList:
         self, start: Any, secrets: Collection[str], trusted: bool | Sequence[str], keep: Callable[[bytes], None]
     ) -> ListInParts:
         """`start` is `self.start` as JSON."""
+        first = _at(start, self._path)
+        if len(written(first)) * len(self._items) / len(first) > MAX_RESULT_BYTES:  # measuring is quicker than storing
+            require_within_limit(self._items)
         parts = ListInParts(start, self._path, trusted, keep)
-        for offset in range(len(_at(start, self._path)), len(self._items), _PIECE):
+        for offset in range(len(first), len(self._items), _PIECE):
             parts.add(self._piece(offset, secrets))
         return parts
 

@@ -99,7 +99,7 @@ def test_a_failed_connection_is_explained_and_tried_again(server, monkeypatch):
 
 
 FORKING = """
-import gc, json, os, sys
+import gc, json, os, signal, sys
 from surecall import SyncClient
 
 client = SyncClient(sys.argv[1], target_host=sys.argv[2])
@@ -116,6 +116,7 @@ def use():
 use()
 if child := os.fork():
     assert os.waitpid(child, 0)[1] == 0
+signal.alarm(90)  # so that a child that hangs is not left behind
 use()
 del client, run, session, waiting
 gc.collect()

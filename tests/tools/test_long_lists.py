@@ -71,3 +71,10 @@ def test_a_result_of_any_type_is_measured_before_it_is_converted_whole():
         with pytest.raises(Refusal, match="100 MB"):
             require_within_limit(value)
     require_within_limit(Report(lines=[lines[0], *["x"] * 200_000], notes=lines))  # its first line misleads a guess
+
+
+def test_a_list_that_is_plainly_too_large_is_refused_before_a_part_is_stored():
+    long_list, parts = LongList.find(["x" * 100] * 2_000_000, TypeAdapter(list[str]), 500), []
+    with pytest.raises(Refusal, match="100 MB"):
+        long_list.in_parts(long_list.start, [], False, parts.append)
+    assert parts == []
