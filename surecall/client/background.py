@@ -1,16 +1,30 @@
 """The event loop on which a process's synchronous clients do their work."""
 
 import asyncio
+import atexit
 import concurrent.futures
 import ctypes
 import os
 import threading
+import time
 from collections.abc import Coroutine
 from typing import Any, ClassVar, TypeVar
 
 from temporalio.runtime import Runtime, TelemetryConfig
 
 T = TypeVar("T")
+_EXIT_SECONDS = 0.1  # for the runtime's thread to hand over its last result: Python aborts if it is still at that
+_THREADS = "TOKIO_WORKER_THREADS"
+
+
+def _runtime_with_one_thread() -> Runtime:
+    """A second thread would sleep in a table that the whole process shares, and that a fork leaves corrupt."""
+    before, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    try:
+        return Runtime(telemetry=TelemetryConfig())
+    finally:
+        del os.environ[_THREADS]
+        os.environ.update({_THREADS: before} if before else {})
 
 
 class Background:
@@ -20,7 +34,10 @@ class Background:
     _lock = threading.Lock()
 
     def __init__(self) -> None:
-        self.runtime = Runtime(telemetry=TelemetryConfig())
+        self.runtime = _runtime_with_one_thread()
+        # It is never freed, not even at exit. In a forked child, that would wait for ever for the parent's thread.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.runtime))
+        atexit.register(time.sleep, _EXIT_SECONDS)
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="surecall-client", daemon=True).start()
 
@@ -32,8 +49,6 @@ class Background:
 
     @classmethod
     def _after_fork(cls) -> None:
-        # Freeing the parent's runtime would wait for ever for its threads. A list would let go of it at exit.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(cls._current))
         cls._current, cls._lock = None, threading.Lock()
 
     def run(self, work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
