@@ -15,6 +15,7 @@ from surecall.local import temporal as dev_server
 from surecall.local.temporal import DevServer
 from surecall.store.database import Store
 from surecall.testing.serving import make_empty_store
+from tests.memory import another_connection
 from tests.postgres import Postgres
 
 
@@ -136,12 +137,8 @@ async def serve(worker):
 
 @pytest.fixture
 def serve_twice(serve, temporal):
-    """Two workers, each with a connection of its own, since one connection serves a task queue only once."""
-
     async def start(agent, **options):
-        address = temporal.service_client.config.target_host
-        other = temporal if address == "memory" else await temporalio.client.Client.connect(address)
-        await serve(agent, connection=other, **options)
+        await serve(agent, connection=await another_connection(temporal), **options)
         return await serve(agent, **options)
 
     return start

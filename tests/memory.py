@@ -1,6 +1,7 @@
 """A folder whose conftest imports `temporal` from here is tested in memory, and as slow tests on a real server."""
 
 import pytest
+from temporalio.client import Client
 
 from surecall.testing.temporal.server import Server
 from surecall.testing.temporal.service import connect
@@ -16,3 +17,9 @@ def temporal(request):
     yield connect(server := Server())
     server.stop()
     assert server.bugs == []
+
+
+async def another_connection(temporal, **options):
+    """A real connection serves a task queue only once, so a second worker needs its own."""
+    address = temporal.service_client.config.target_host
+    return temporal if address == "memory" else await Client.connect(address, **options)

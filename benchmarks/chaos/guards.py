@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 from benchmarks.chaos.agent import shop
-from surecall.activities import dispatch, operations
+from surecall.activities import dispatch, keys
 from surecall.activities.calls import attempt, write_attempt
 from surecall.activities.calls.checks import pipeline, previews, repeats, reserving, rules, values
 from surecall.admin.sweeping import WriteSweep
@@ -114,7 +114,7 @@ GUARDS = {
         {"habits": ("credit",), "behaviours": {"pay": 1, "pay after hanging up": 1}},
     ),
     "key": Guard(
-        lambda: wrap(operations, "key_resource", new_each_time),
+        lambda: wrap(keys, "key_resource", new_each_time),
         "one payment for each key",
         {"habits": ("split refund",)},
     ),
@@ -166,7 +166,7 @@ GUARDS = {
         {"habits": ("payout",), "scenes": ("intrude",)},
     ),
     "tenant of a key": Guard(
-        lambda: wrap(operations, "key_resource", lambda original, _, *more: original("", *more)),
+        lambda: wrap(keys, "key_resource", lambda original, _, *more: original("", *more)),
         "the model is told the truth",
         {"habits": ("refund",)},
     ),

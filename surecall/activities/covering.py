@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from surecall.activities.operations import key_reservations
+from surecall.activities.keys import key_reservations
 from surecall.core.releases import Current, Description, ToolDescription, succeeding
 from surecall.core.reservations import REPEAT_SECONDS, Reservation, repeat_resource
 from surecall.core.write import Cover, Write

@@ -82,10 +82,10 @@ async def queue_cards(call: Waiting, service: str, places: Collection[str], lang
         wanted = [DIRECT + member] if member and recipients.is_for_its_user(call) else places
         # Each wait, reminder and escalation gets a new card, so that people notice it. An edit does not.
         so_far = inbox.records_of_call(connection, call.run_id, call.call_id)
-        occasion = (call.kind, len(so_far.of("asked")) if so_far else 0)
+        which_wait = (call.kind, len(so_far.of("asked")) if so_far else 0)
         number = None if call.notice == "new" else (call.digest, call.notice_number)
         for place in wanted:
-            id = digest(call.call_id, service, place, occasion, number)
+            id = digest(call.call_id, service, place, which_wait, number)
             card = _follower(call, service, delivery.notifier, id=id, place=place, language=language)
             followers.add(connection, card)
         return bool(wanted)

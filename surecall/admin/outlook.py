@@ -15,8 +15,8 @@ from surecall.protocol.payloads import Waiting
 from surecall.store import releases, tables
 from surecall.store.database import Store
 
-Fate = Literal["goes_on", "asked_again", "lost", "unknown"]
-_FATES: dict[str, Fate] = {"refused": "lost", "not_checked": "unknown"}
+Prediction = Literal["goes_on", "asked_again", "lost", "unknown"]
+_PREDICTIONS: dict[str, Prediction] = {"refused": "lost", "not_checked": "unknown"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class WaitingCall:
     run: str
     tool: str
     arguments: Any
-    fate: Fate = "goes_on"
+    prediction: Prediction = "goes_on"
     reason: str = ""
 
 
@@ -61,9 +61,9 @@ async def outlook(agent: Agent, before: Description, after: Description) -> Outl
         for call in fitting:
             waiting, change = WaitingCall(call.id, call.workflow_id, call.tool, call.shown), changes.get(call.id)
             if change and change.needs_more:
-                waiting = replace(waiting, fate="asked_again", reason=change.reason)
-            elif change and change.verdict in _FATES:
-                waiting = replace(waiting, fate=_FATES[change.verdict], reason=change.reason)
+                waiting = replace(waiting, prediction="asked_again", reason=change.reason)
+            elif change and change.verdict in _PREDICTIONS:
+                waiting = replace(waiting, prediction=_PREDICTIONS[change.verdict], reason=change.reason)
             found.calls.append(waiting)
         found.calls += await store.read(_started, list(old | new))
     return found

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from surecall._utils.text import clip, dumps
 from surecall._utils.typos import json_mistake, read_data_text
 from surecall.admin.loading import load_agent
-from surecall.admin.outlook import Fate, Outlook, outlook
+from surecall.admin.outlook import Outlook, Prediction, outlook
 from surecall.cli.output import UNFINISHED, AsJson, say_json, say_lines
 from surecall.core.releases import Description
 from surecall.protocol.errors import SurecallError
@@ -28,7 +28,7 @@ from surecall.tools.schema.decoding import unique_keys
 AgentSpec = Annotated[str, typer.Argument(help="module:agent, whose MCP servers are started too.")]
 
 _HEADINGS = {"looser": "Looser, or may be", "stricter": "Stricter", "different": "Only different"}
-_FATES: dict[Fate, str] = {
+_PREDICTIONS: dict[Prediction, str] = {
     "lost": "Would be lost",
     "asked_again": "Would need more approval",
     "unknown": "Cannot be told",
@@ -88,7 +88,7 @@ async def diff(
         say_json(_as_plain_data(before, after, changes, ahead))
     else:
         say_lines([*_changes_in_words(before, after, changes), *_outlook_in_words(ahead)])
-    is_lost = any(each.fate == "lost" for each in ahead.calls)
+    is_lost = any(each.prediction == "lost" for each in ahead.calls)
     if is_lost or ahead.refusals or any(each.direction == "looser" for each in changes):
         raise typer.Exit(UNFINISHED)
 
@@ -132,14 +132,16 @@ def _outlook_in_words(ahead: Outlook) -> Iterator[str]:
     if not ahead.store:
         yield "There is no store here, so waiting calls were not looked at."
         return
-    for fate, heading in _FATES.items():
-        found = [each for each in ahead.calls if each.fate == fate]
+    for prediction, heading in _PREDICTIONS.items():
+        found = [each for each in ahead.calls if each.prediction == prediction]
         for each in found[:_LISTED_CALLS]:
             yield f"{heading}: {each.tool} {clip(dumps(each.arguments), 200)} ({each.call_id}, in run {each.run})"
             yield f"  {each.reason}"
         yield from [f"… and {len(found) - _LISTED_CALLS} more, which --json lists."] * (len(found) > _LISTED_CALLS)
-    counts = Counter(each.fate for each in ahead.calls)
-    totals = "".join(f" {heading}: {counts[fate]}." for fate, heading in _FATES.items() if counts[fate])
+    counts = Counter(each.prediction for each in ahead.calls)
+    totals = "".join(
+        f" {heading}: {counts[prediction]}." for prediction, heading in _PREDICTIONS.items() if counts[prediction]
+    )
     yield f"Calls that wait in {ahead.store}: {len(ahead.calls)}. Would go on: {counts['goes_on']}.{totals}"
 
 

@@ -89,7 +89,7 @@ async def test_diff_and_doctor_say_what_becomes_of_waiting_calls(bank):
         (required, "lost", 3),
     ]:
         found = (await bank.run("diff", "old.json", bank.vary(*changes), "--json", code=code)).json["waiting"]
-        assert [(each["call_id"], each["fate"]) for each in found] == [(item.call_id, fate)]
+        assert [(each["call_id"], each["prediction"]) for each in found] == [(item.call_id, fate)]
     new = await bank.serve(*required)
     await approve(run)
     *_, workers, stuck = (await bank.run("doctor", "--json", code=1)).json

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
-from temporalio.client import Client as Temporal
 
 from surecall import (
     Agent,
@@ -31,6 +30,7 @@ from surecall.core.reservations import key_resource
 from surecall.store import ledger, pauses, releases
 from surecall.store.pauses import Pause
 from surecall.testing import ScriptedModel, approve, call
+from tests.memory import another_connection
 from tests.support import eventually, on_both_databases, outcomes, unique, waiting
 
 FINANCE = Approval(approvers=["finance"])
@@ -43,13 +43,11 @@ def quick_beats(monkeypatch):
 
 
 @pytest.fixture
-def worker(server, database_url):
-    """Each has a connection of its own, since one connection cannot serve a task queue twice."""
-
+def worker(temporal, database_url):
     @contextlib.asynccontextmanager
     async def serving(agent):
-        temporal = await Temporal.connect(server.address, identity=unique())
-        async with Worker(temporal, agent, database_url=database_url, graceful_shutdown_timeout=timedelta(0)):
+        options = {"database_url": database_url, "graceful_shutdown_timeout": timedelta(0), "identity": unique()}
+        async with Worker(await another_connection(temporal), agent, **options):
             yield Client(temporal, agent.name)
 
     return serving

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from surecall.guards.grounding.echoes import Echoes
 from surecall.guards.grounding.fields import Field, Path, at_path, fields_in, parsed, quoted_fields
 from surecall.guards.grounding.finder import Finder, as_reading, is_id, is_one_value
+from surecall.guards.grounding.repeated_arguments import RepeatedArguments
 from surecall.guards.grounding.trust import only_fields
 
 USER = "user"
@@ -87,15 +87,15 @@ class Search:
         return {place for field in fields_in(text) for place in self._finder.find(field)} - self._origins.keys()
 
     def look_in(self, evidence: Evidence, among: set[int] | None = None) -> None:
-        echoes = None
+        repeated = None
         for field, filling in self._fields(evidence):
             for place in self._found_in(field, filling):
                 if place in self._origins or (among is not None and place not in among):
                     continue
-                echoes = echoes or Echoes(evidence.arguments, self._finder)
-                if echoes.repeats(place, field):
+                repeated = repeated or RepeatedArguments(evidence.arguments, self._finder)
+                if repeated.repeats(place, field):
                     continue
-                if arguments := echoes.made_from(self._values[place]):
+                if arguments := repeated.made_from(self._values[place]):
                     self._derivations[place].add(Derivation(evidence.origin, frozenset(arguments)))
                 else:
                     self._origins[place] = evidence.origin

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import json
 import time
 import uuid
@@ -89,6 +90,7 @@ class Server:
         self.executions: dict[str, list[Execution]] = {}  # by workflow id, the latest last
         self.workers: list[Worker] = []
         self.bugs: list[BaseException] = []
+        self._turns = itertools.count()
         self._context, self._tasks = contextvars.copy_context(), set[asyncio.Task[Any]]()
         self._has_worker, self._skipped = asyncio.Event(), 0.0
 
@@ -107,7 +109,7 @@ class Server:
         return await work
 
     def choose(self, workers: list[Worker]) -> Worker:
-        return workers[0]
+        return workers[next(self._turns) % len(workers)] if workers[1:] else workers[0]
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         task = asyncio.get_running_loop().create_task(work, context=self._context.copy())

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from surecall._utils.text import digest, fold, size
 from surecall.activities.calls.checks.candidate import Candidate
 from surecall.activities.calls.checks.spellings import with_ids_respelt
-from surecall.activities.operations import key_reservations, labels, require_few
+from surecall.activities.keys import key_reservations, labels, require_few
 from surecall.core.reservations import REPEAT_SECONDS, USER, Reservation, repeat_resource
 from surecall.guards.amounts import as_amount, total
 from surecall.guards.grounding import comparable

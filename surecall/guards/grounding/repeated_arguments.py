@@ -1,4 +1,4 @@
-"""Recognising echoes: values in a result that only repeat the call's arguments, such as `ORD-999` for `999`."""
+"""Recognising values in a result that only repeat the call's arguments, such as `ORD-999` for `999`."""
 
 import re
 from collections.abc import Iterator
@@ -13,9 +13,9 @@ from surecall.guards.grounding.finder import Finder, tokens_of
 from surecall.guards.grounding.numerals import digits
 from surecall.guards.grounding.reading.token import Reading
 
-# Arguments that only select a page. With `limit=10`, an `ORD10` in the result is not an echo.
+# Arguments that only select a page. With `limit=10`, an `ORD10` in the result repeats nothing.
 _PAGING = re.compile(r"(?i:limit|offset|skip|top(?:_?[kn])?|(?:per_?)?page(?:_?(?:size|n[a-z]+))?|max.*|size)")
-# Arguments that are quantities. With `quantity=1`, a new order `ORD1` is not an echo.
+# Arguments that are quantities. With `quantity=1`, a new order `ORD1` repeats nothing.
 _MEASURE = re.compile(r"(?i:(?:.*_)?(?:count|quantity|qty|amount|price|days|nights|hours|guests|priority|level|depth))")
 _PART = re.compile(rf"[0-9]++(?:\.[0-9]++)?|[{LETTERS}]++|[^\W_]")
 _LAST_NAME = re.compile(r"[^\s/\\_:-]++\Z")
@@ -24,7 +24,7 @@ _TIME = re.compile(r"(?:\A|T)([0-9]{2}:[0-9]{2}):[0-9]{2}")
 _TAIL = 8  # the last digits of a phone number, which are the same with or without a country code
 
 
-class Echoes:
+class RepeatedArguments:
     """Tells which values in a result may have come from the arguments of its call."""
 
     def __init__(self, arguments: Any, finder: Finder) -> None:
@@ -56,7 +56,7 @@ class Echoes:
         for word, readings in tokens_of(field):
             texts = [word, *(digits(each) if isinstance(each, Decimal) else each for each in readings)]
             moments = [found[1] for text in texts for form in (_DAY, _TIME) if (found := form.search(text[:30]))]
-            is_moment = moments and not word.isdigit()  # the 14 of a date does not make ORD14 an echo
+            is_moment = moments and not word.isdigit()  # the 14 of a date does not make ORD14 a repeat
             for part in [*moments, *([] if is_moment else (part for text in texts for part in _parts(text)))]:
                 self._holders.setdefault(part, word)
             self._holders.setdefault(_joined(word), word)
