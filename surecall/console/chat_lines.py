@@ -96,9 +96,14 @@ class _Lines:
         else:  # that a child agent has answered says nothing of its writes
             yield Line(id, "handed_over", call=call)
             under = _calls_under(call, self.family, self.calls)
-            ended = [each for each in under if each.is_write and each.outcome]
-            is_counted = len(ended) > _MOST_WRITES
-            yield from [Line(f"{id}-writes", "counts", call=ended[0], counts=count_writes(ended))] if is_counted else []
-            for each in under:
-                if (each.is_write or each.of("asked")) and (each.waits_for or not is_counted):
+            writes = [each for each in under if each.is_write and (each.outcome or not each.held)]
+            is_counted = len(writes) > _MOST_WRITES
+            for each in under:  # the call that stands for a batch's items is shown unless it has released them
+                is_asked = each.waits_for or (
+                    each.of("asked") and not each.is_write and each.ending("approval")[0] != "approved"
+                )
+                if is_asked or (not is_counted and any(each is write for write in writes)):
                     yield from self._of_call(each)
+            yield from (
+                [Line(f"{id}-writes", "counts", call=writes[0], counts=count_writes(writes))] if is_counted else []
+            )

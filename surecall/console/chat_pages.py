@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from surecall._utils.text import digest
 from surecall.admin.requests import first_request, untaken_messages
 from surecall.console import conversations, deciding, uploads
-from surecall.console.access import SignedIn, Visit
+from surecall.console.access import SignedIn, Visit, may_decide
 from surecall.console.chat_lines import Chat, read_chat
 from surecall.console.conversations import Conversation
 from surecall.console.deciding import PathId
@@ -198,6 +198,7 @@ async def _show(conversation: Conversation, status: int = 200, *, whole: bool = 
         path=f"/chat/{quote(visit.request.path_params['run'], safe='')}",
         progress=progress,
         waiting={call.call_id: call for call in progress.pending},
+        cards=[call for call in progress.pending if call.kind == "question" or may_decide(visit.person, call)],
         whole=whole,
         chat=chat,
         lines=chat.lines if whole else chat.lines[-_SHOWN_LINES:],

@@ -330,7 +330,7 @@ WORDINGS = {
             ),
             ("unknown_tool", "the assistant has no such tool.", "助手没有这个工具。"),
             ("permission", "it is not permitted. Ask someone who may do it.", "没有权限。请联系有权限的人。"),
-            ("duplicate", "the same thing had been done before.", "同样的操作此前已经执行过。"),
+            ("duplicate", "it repeats another call.", "它与另一次调用重复。"),
             ("over_limit", "it would go over a limit. Ask for less, or later.", "会超出限额。请减少数额，或稍后再试。"),
             ("paused", "an operator has paused this. Try again later.", "管理员已暂停这项操作。请稍后再试。"),
             ("rate_limited", "the service is too busy. Try again later.", "对方服务繁忙。请稍后再试。"),

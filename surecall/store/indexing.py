@@ -194,7 +194,8 @@ def _call_rows(family: Family) -> Iterator[dict[str, Any]]:
         records = family.records[member.id]
         is_direct = kind_of_run(records) in ("tool", "batch") and member.id == member.root_id
         for call in family.calls_of(member):
-            if call.outcome:
+            stands_for_items = kind_of_run(records) == "batch" and call.tool.endswith("_many") and not call.is_write
+            if (call.outcome or call.is_write) and not stands_for_items:
                 yield {
                     "call_id": call.call_id,
                     "root_id": member.root_id,
@@ -206,7 +207,7 @@ def _call_rows(family: Family) -> Iterator[dict[str, Any]]:
                     "is_write": call.is_write,
                     "is_direct": is_direct or call.is_undo,
                     "seconds": _seconds(call, family.members),
-                    "at": call.of("settled")[-1].at,
+                    "at": (call.of("settled") or call.records)[-1].at,
                     "tenant": member.tenant,
                 }
 
@@ -216,7 +217,7 @@ def _seconds(call: CallRecords, members: Sequence[StoredRun]) -> float:
     if isinstance(seconds := call.last("returned").get("seconds"), int | float):
         return float(seconds)
     is_delegated = any(call.handed_to(member.workflow_id) for member in members)
-    return max(call.of("settled")[-1].at - call.at, 0) if is_delegated else NO_TIMING
+    return max(call.of("settled")[-1].at - call.at, 0) if is_delegated and call.outcome else NO_TIMING
 
 
 def _save(connection: Connection, entries: Sequence[_Entry]) -> None:

@@ -73,8 +73,8 @@ class Filters(Period):
 
 class WriteCount(BaseModel):
     tool: str
-    outcome: str = Field(description="As it is known now.")
-    state: str = Field(description="done, accepted, repeat, undone, not_done, unknown or dry_run.")
+    outcome: str = Field(description="As it is known now. Empty until the call has ended.")
+    state: str = Field(description="waiting, running, done, accepted, repeat, undone, not_done, unknown or dry_run.")
     count: int
 
 

@@ -68,6 +68,7 @@ class CallRecords:
     run_id: str = ""
     is_made_good: bool = False  # it did not happen, and a later write of its turn did the same thing
     undo: "CallRecords | None" = None  # the latest try at taking it back
+    held: State | None = None  # for an item of a batch that still waits for people, or has ended without it
     kind = "call"
 
     def of(self, *kinds: str) -> list[Record]:
@@ -112,7 +113,7 @@ class CallRecords:
     @property
     def state(self) -> State:
         if not (known := self.known):
-            return _BY_WAIT.get(self.waits_for, "waiting") if self.waits_for else "running"
+            return _BY_WAIT.get(self.waits_for, "waiting") if self.waits_for else self.held or "running"
         if known in HAPPENED and self.is_repeat:
             return "repeat"
         if known in HAPPENED and known != "accepted":
@@ -129,9 +130,9 @@ class CallRecords:
     def summary(self) -> Reason:
         """Whether anything happened, and what to do next. It holds nothing that the tool returned, and no figure."""
         state, known = self.state, self.known
-        if state == "not_done" and not self.is_write:
+        if state == "not_done" and not (self.is_write or self.of("asked")):
             return reason("state.no_result")
-        code = f"outcome.{known}"
+        code = f"outcome.{known or CANCELLED}"
         return reason(code if state in ("not_done", "done") and code in WORDINGS else f"state.{state}")
 
     @property
@@ -320,14 +321,21 @@ def story(records: Mapping[str, Sequence[Record]]) -> Story:
     answers = (each for own in records.values() for each in own if each.kind == "answered")
     made_good = {id for each in answers for id in _listed(each.data.get("made_good"))}
     for run_id, own in steps.items():
+        held = _held(records[run_id], own) if kind_of_run(records[run_id]) == "batch" else None
         for call in own:
             if isinstance(call, CallRecords):
-                call.run_id, call.is_made_good = run_id, call.call_id in made_good
+                call.run_id, call.is_made_good, call.held = run_id, call.call_id in made_good, held
                 calls.append(call)
     calls.sort(key=lambda call: call.at)
     if undos := [call for call in calls if call.is_undo and call.outcome != "dry_run"]:
         _pair(undos, [call for call in calls if call.is_write and call.state == "done"], records)
     return Story(steps, calls)
+
+
+def _held(records: Sequence[Record], steps: list[Step]) -> State | None:
+    if any(isinstance(each, CallRecords) and each.waits_for == "approval" and not each.is_write for each in steps):
+        return "waiting"
+    return "not_done" if ending(records) else None
 
 
 def _pair(undos: list[CallRecords], writes: list[CallRecords], records: Mapping[str, Sequence[Record]]) -> None:

@@ -57,7 +57,7 @@ def calls_behind(connection: Connection, figure: Counted, limit: int) -> tuple[i
     is_invented = table.c.outcome == "unknown_tool"
     which = [table.c.agent == figure.agent.replace("\0", ""), table.c.at.between(figure.since, figure.until)]
     which += [table.c.tool == figure.tool, ~is_invented] if figure.tool else [is_invented]
-    which += [table.c.outcome == figure.outcome.replace("\0", "")] if figure.outcome else []
+    which += [table.c.outcome == figure.outcome.replace("\0", "") if figure.outcome else table.c.outcome != ""]
     found = select(table.c.run_id, table.c.call_id).where(*which).order_by(table.c.at.desc(), table.c.call_id)
     count = connection.execute(select(func.count(table.c.call_id)).where(*which)).scalar_one()
     return count, [
@@ -70,7 +70,7 @@ def since(connection: Connection, moment: float, until: float = LATEST_TIME) -> 
     table = tables.calls
     name = case((table.c.outcome == "unknown_tool", literal_column("''")), else_=table.c.tool).label("tool")
     ended = select(table.c.agent, name, table.c.outcome, table.c.is_direct, table.c.seconds)
-    calls = ended.where(table.c.at.between(moment, until)).subquery()
+    calls = ended.where(table.c.at.between(moment, until), table.c.outcome != "").subquery()
     tool, kind = (calls.c.agent, calls.c.tool), (calls.c.outcome, calls.c.is_direct)
 
     stats: dict[tuple[str, str], ToolStats] = {}

@@ -71,6 +71,19 @@ async def test_an_equal_write_made_meanwhile_is_shown_before_any_approval_counts
     assert outcomes(await stale.wait()) == ["rejected"]
 
 
+async def test_a_limit_that_fills_while_a_call_waits_is_shown_on_the_open_inbox(bank, tab):
+    run, _ = await bank.ask("pay", payee="eva", amount=200)
+    page = await tab("li", "finance")
+    await approved(bank, payee="max", amount=250)
+    await page.evaluate("wake()")
+    card = page.locator("article")
+    await expect(card.get_by_role("button", name="Approve")).to_be_hidden()
+    await card.get_by_role("link", name="Show the new version").click()
+    await expect(card).to_contain_text("Over by 150")
+    await button(page, "Approve").click()
+    assert (outcomes(await run.wait()), len(bank.done)) == (["ok"], 2)
+
+
 async def test_an_edit_is_checked_whole_and_is_no_approval_of_a_new_reason(bank, tab, visitor):
     await approved(bank, payee="eva", amount=20)
     run, waiting = await bank.ask("pay", payee="eva", amount=50)
@@ -173,6 +186,7 @@ async def test_votes_that_disagree_say_who_said_what_and_what_is_still_needed(ba
     await button(page, "It did not happen: run it again").click()
     said = "People disagree. li said that it happened. wang said that it did not. Votes still needed: 1 to settle"
     await expect(page.locator("article")).to_contain_text(said)
+    assert "wire: Outcome unknown" in await words(li, "/runs")
     assert "认定已生效还需 1 票，认定未生效还需 1 票" in await words(li, "/", "zh")
 
 
@@ -180,7 +194,6 @@ async def test_the_approver_sees_what_the_user_has_said_since_and_a_withdrawn_ca
     await shop.open(call("refund", order="ORD1"), "At nine.", "As you wish.")
     run = await shop.client.start("Refund ORD1", user="ann", keep_open=True)
     waiting, page = await shop.listed(run), await tab("li", "finance")
-    await page.evaluate("list.dataset.pace = 100")
     await button(page, "Reject…").click()
     await page.keyboard.type("too lat")
     await run.say("When do you open?")
@@ -191,6 +204,7 @@ async def test_the_approver_sees_what_the_user_has_said_since_and_a_withdrawn_ca
     await expect(page.get_by_label("拒绝的理由")).to_be_visible()
 
     await run.decide(waiting.call_id, "reject", by="ann")
+    await page.evaluate("wake()")
     await expect(page.get_by_text("暂无待办")).to_be_visible()
     li = await visitor("li")
     late = await li.post(f"/calls/{waiting.call_id}", data={"verdict": "approve", "digest": waiting.digest})

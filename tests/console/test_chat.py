@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 from playwright.async_api import expect
 
-from surecall import Agent, Deferred, Worker, tool
+from surecall import Agent, Approval, Deferred, Worker, tool
 from surecall.models import AssistantMessage, Model, Reply
-from surecall.testing import call
+from surecall.testing import ScriptedModel, call
 from surecall.tools import ask_user
 from tests.console.shop import PHONE, button, inbox_of, words
 from tests.support import eventually, on_both_databases, unique
@@ -25,10 +25,10 @@ async def test_a_conversation_by_keyboard_with_a_question_and_a_confirmation(sho
     await page.keyboard.press("Enter")
     await expect(button(page, "批准")).to_be_visible()
     await page.reload()
+    await page.get_by_label("你的消息").fill("谢谢")
     await button(page, "批准").press("Enter")
     await expect(page.get_by_role("log")).to_contain_text("已关闭。")
-    await page.get_by_label("你的消息").fill("谢谢")
-    await page.keyboard.press("Enter")
+    await page.get_by_label("你的消息").press("Enter")  # what was typed has outlived the page
     said = ["关闭账户", "哪个<b>账户？", "旧的", "已关闭。", "谢谢", "不客气。"]
     await expect(page.locator(".chat .speech")).to_have_text(said)
     await expect(page.locator(".write")).to_contain_text("成功")
@@ -229,3 +229,28 @@ async def test_all_of_a_persons_conversations_can_be_found(shop, visitor, open_a
         (["3"], None),
     )
     assert (await listed(ann, "/chat?q=ord0"), await listed(ann, "/chat?q=ord3")) == ((["0"], None), ([], None))
+
+
+async def test_a_batch_waits_as_one_mark_and_its_items_are_counted(serve, visitor, open_agent):
+    @tool(effect="dangerous", approval=Approval(approvers=["finance"]))
+    def credit(amount: int) -> str:
+        """Credit the account."""
+        return "credited"
+
+    few, many = (call("credit_many", items=[{"amount": each} for each in range(count)]) for count in (2, 12))
+    await serve(Agent(name=open_agent, model=ScriptedModel(few, "No.", many, "Yes."), tools=[credit.as_batch()]))
+    ann, li, id = await visitor("ann"), await visitor("li", "finance"), unique("chat")
+    for path, verdict, answer in (("/chat", "reject", "No."), (f"/chat/{id}", "approve", "Yes.")):
+        await ann.post(path, data={"id": id, "agent": open_agent, "message": "Credit them"})
+        (waiting,) = await eventually(lambda: inbox_of(li))
+        page = await words(ann, f"/chat/{id}")
+        assert "credit_many Waiting for finance" in page and not re.search("Under way|Not finished|Working", page)
+        card = (await li.get(f"/api/calls/{waiting}")).json()
+        await li.post(f"/api/calls/{waiting}/decision", json={"verdict": verdict, "digest": card["digest"]})
+
+        async def answered(answer=answer):
+            return page if answer in (page := await words(ann, f"/chat/{id}")) else ""
+
+        page = await eventually(answered)
+    assert re.search("credit_many Rejected.*Nothing was changed.*li rejected.*credit: Succeeded ×12", page)
+    assert "credit_many Succeeded" not in page

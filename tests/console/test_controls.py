@@ -112,4 +112,5 @@ async def test_an_admin_pauses_resumes_undoes_and_cancels(shop, serve, tools, vi
     await admin.post(f"/runs/{waiting.run_id}/cancel")
     assert (await run.wait()).status == "cancelled"
     page = await words(admin, f"/runs/{run.id}")
+    assert "was cancelled" not in await words(admin, f"/runs/{run.id}", "zh")
     assert "root asked to cancel" in page and "The audit verifies" in page and "never ran" not in page

@@ -74,7 +74,7 @@ async def test_a_guards_outcome_is_named_in_both_languages(shop, order, visitor)
     cases = [
         ("A", True, "Dry run", "试运行"),
         ("A", False, "Succeeded", "成功"),
-        ("A", False, "Already done", "此前已完成"),
+        ("A", False, "Duplicate", "重复"),
         ("B", False, "Over a limit", "超出限额"),
     ]
     for name, dry_run, english, chinese in cases:
