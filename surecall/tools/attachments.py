@@ -33,7 +33,9 @@ def take_attachments(data: Any) -> tuple[Any, tuple[Attachment, ...]]:
 def _file_in(value: dict[str, Any]) -> Attachment | None:
     """One with a URL stays text: a tool's result must not make the provider fetch an address."""
     match value:
-        case {"media_type": str(kind), "data": str(data), "url": None} if len(value) == 3:  # an `Attachment`
+        case {"media_type": str(kind), "data": str(data), "url": None} if (
+            value.keys() <= Attachment.model_fields.keys()
+        ):
             pass
         case {"type": "image" | "file", "mime_type": str(kind), "data": str(data)}:  # MCP
             pass

@@ -27,7 +27,12 @@ SCREENS = {
     "zh": {"viewport": PHONE, "locale": "zh-CN", "color_scheme": "dark"},
     **({"desktop": {"viewport": {"width": 1100, "height": 720}}} if PICTURES else {}),
 }
-ORDERS = "You have **two** open orders:\n\n| Order | Item | Paid |\n|---|---|--:|\n| ORD1041 | Teapot | 89 |\n| ORD1060 | Cups | 24 |"
+ORDERS = """You have **two** open orders:
+
+| Order | Item | Paid |
+|---|---|--:|
+| ORD1041 | Teapot | 89 |
+| ORD1060 | Cups | 24 |"""
 FINDINGS = """axe.run({resultTypes: ["violations"]}).then(({violations}) =>
     violations.map(({id, impact, nodes}) => `${id} (${impact}): ${nodes[0].html.slice(0, 150)}`))"""
 

@@ -123,7 +123,7 @@ async def test_a_call_that_only_waits_holds_no_key_and_a_certain_duplicate_asks_
     assert (await ended(first)).outcome == "duplicate"
     assert (await refund(client)).outcome == "duplicate"
     reply = await edited.decide(item.call_id, "approve", by="li", arguments={"order_id": "ORD7"})
-    assert "duplicate" in reply.reason
+    assert reply.cause.values["outcome"] == "duplicate"
 
 
 async def test_again_puts_a_second_write_to_people_with_the_first_one_shown(serve):

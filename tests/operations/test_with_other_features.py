@@ -32,8 +32,8 @@ async def test_an_edit_meets_the_key_and_the_limit_and_takes_them_as_edited(serv
     await approve(first := await start(client, "ORD1", amount=50))
     await first.wait()
     run = await start(client, "ORD2", amount=50)
-    assert "duplicate" in (await edit(run, order_id="#ord1")).reason
-    assert "over_limit" in (await edit(run, amount=51)).reason
+    assert (await edit(run, order_id="#ord1")).cause.values["outcome"] == "duplicate"
+    assert (await edit(run, amount=51)).cause.values["outcome"] == "over_limit"
     assert (await edit(run, order_id="ORD3", amount=20)).accepted
     if again := await run.next_pending():
         assert again.preview == "order ORD3"
@@ -46,8 +46,9 @@ async def test_an_edit_meets_the_key_and_the_limit_and_takes_them_as_edited(serv
 async def test_an_edit_past_a_limit_goes_to_those_who_may_pass_it(serve):
     shop = Shop("dangerous", limits=[Limit("refunds", most=100, sum="amount", beyond=Approval(["finance"]))])
     run = await start(await serve(shop.agent()), amount=50)
-    assert (await edit(run, amount=500)).follows == "more_votes"
+    assert (await edit(run, amount=500)).follows == "other_approvers"
     assert ((await waiting(run)).approvers, shop.paid) == (["finance"], [])
+    assert (await edit(run)).follows == "more_votes"  # now that its author has seen the excess
     await approve(run)
     assert ((await ended(run)).outcome, shop.paid) == ("ok", [("ORD7", 500)])
 

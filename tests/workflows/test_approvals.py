@@ -107,8 +107,8 @@ async def test_an_edit_is_checked_voids_votes_and_is_what_runs(serve, store, pay
         return await run.decide(before.call_id, "approve", by=by, **FINANCE, **more)
 
     await approve("ann")
-    assert "invalid_arguments" in (await approve("wu", arguments={"to": "acme", "amount": -1})).reason
-    assert "permission" in (await approve("wu", arguments={"to": "Mallory", "amount": 5})).reason
+    assert (await approve("wu", arguments={"to": "acme", "amount": -1})).cause.values["outcome"] == "invalid_arguments"
+    assert (await approve("wu", arguments={"to": "Mallory", "amount": 5})).cause.values["outcome"] == "permission"
     assert (await waiting(run)).votes == ["ann"]
     assert (await approve("wu", arguments={"to": "globex", "amount": 5})).accepted
     after = await waiting(run)

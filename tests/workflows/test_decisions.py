@@ -205,7 +205,7 @@ async def test_a_parent_lists_all_of_a_childs_calls_and_passes_on_its_answers(se
     run = await (await serve(parent_of([paying()], [call("pay", amount=n) for n in range(5)]))).start("Pay")
     items = await all_waiting(run, 5)
     refused = await run.decide(items[0].call_id, "approve", by="li", arguments={"amount": "less"})
-    assert (refused.state, "invalid_arguments" in refused.reason) == ("refused", True)
+    assert (refused.state, refused.cause.values["outcome"]) == ("refused", "invalid_arguments")
     replies = await asyncio.gather(*(run.decide(item.call_id, "approve", by="li") for item in items))
     assert [reply.follows for reply in replies] == ["approved"] * 5
     assert (len((await run.wait()).writes), sorted(paid)) == (5, [0, 1, 2, 3, 4])
