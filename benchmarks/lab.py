@@ -64,8 +64,11 @@ class Lab:
             "DO_NOT_TRACK": "1",
         }
 
-    async def spawn(self, name: str, command: list[str], ready: Callable[[], Awaitable[bool]]) -> Child:
-        self.children.append(child := Child(name, command, self.folder / f"{name}.log", self.environment(name)))
+    async def spawn(
+        self, name: str, command: list[str], ready: Callable[[], Awaitable[bool]], **settings: str
+    ) -> Child:
+        environment = self.environment(name) | settings
+        self.children.append(child := Child(name, command, self.folder / f"{name}.log", environment))
         await child.wait_until(ready, BOOT_SECONDS)
         return child
 
@@ -91,21 +94,30 @@ async def open_lab() -> AsyncIterator[Lab]:
 
 
 class Worker:
-    process: psutil.Process
-
-    def __init__(self, lab: Lab, contender: Contender) -> None:
+    def __init__(self, lab: Lab, contender: Contender, settings: dict[str, str] | None = None) -> None:
         self.lab, self.contender, self.name = lab, contender, contender.name
         self.queue = f"shop-{uuid.uuid4().hex[:8]}"
-        self.client = surecall.Client(lab.temporal, self.queue)
-        self._log = lab.folder / f"{self.queue}.log"
+        self.client, self.processes = surecall.Client(lab.temporal, self.queue), list[psutil.Process]()
+        self._settings = {"SURECALL_HOME": str(lab.folder / self.queue), **(settings or {})}
+
+    @property
+    def process(self) -> psutil.Process:
+        return self.processes[-1]
 
     async def boot(self) -> None:
-        async def ready() -> bool:
-            return READY in self._log.read_text()
+        """Starts one more process on its task queue."""
 
+        async def ready() -> bool:
+            return READY in log.read_text()
+
+        name = f"{self.queue}-{uuid.uuid4().hex[:4]}"
+        self._log = log = self.lab.folder / f"{name}.log"
         command = [self.contender.python, "-m", "benchmarks.contenders", self.contender.module]
-        child = await self.lab.spawn(self.queue, [*command, self.lab.address, self.queue], ready)
-        self.process = psutil.Process(child.pid)
+        child = await self.lab.spawn(name, [*command, self.lab.address, self.queue], ready, **self._settings)
+        self.processes.append(psutil.Process(child.pid))
+
+    def cpu_seconds(self) -> float:
+        return sum(cpu_seconds(each) for each in self.processes if each.is_running())
 
     async def start(self, request: str) -> Handle:
         id = uuid.uuid4().hex

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from benchmarks.lab import ROOT, SURECALL, Contender, open_lab
+from benchmarks.lab import SURECALL, Contender, open_lab
 from benchmarks.peers import costs, endurance, speed
 from benchmarks.peers.environment import peers_python
 from benchmarks.peers.field import FLOOR, PEERS, QUICK, Field, Findings, Sizes
@@ -22,6 +22,7 @@ SECTIONS: tuple[Section, ...] = (
     speed.short,
     speed.load,
     speed.long,
+    speed.postgres,
     endurance.crash,
     endurance.memory,
     endurance.waiting,
@@ -29,7 +30,6 @@ SECTIONS: tuple[Section, ...] = (
     costs.actions,
     costs.sizing,
 )
-PAGE, OPENS, CLOSES = ROOT / "docs" / "benchmarks.md", "<!-- peers -->", "<!-- /peers -->"
 FINDINGS = TypeAdapter(Findings)
 
 
@@ -40,7 +40,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="try it at small sizes, and save nothing")
     parser.add_argument("--no-peers", action="store_true", help="only Surecall and the floor, and save nothing")
     parser.add_argument("--saved", action="store_true", help="measure nothing, and use each section's last result")
-    parser.add_argument("--write", action="store_true", help="put each section's last result in docs/benchmarks.md")
     return parser.parse_args()
 
 
@@ -98,9 +97,6 @@ def main() -> None:
             print(f"In all, on {machine()}:\n\n{markdown(results)}")
         if len(results) < len(sections):
             sys.exit("A section broke: see its error above.")
-    if options.write:
-        before, _, rest = PAGE.read_text(encoding="utf-8").partition(OPENS)
-        PAGE.write_text(f"{before}{OPENS}\n{saved_report()}\n{rest[rest.index(CLOSES) :]}", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -66,13 +66,13 @@ class Findings:
 
 class Field:
     def __init__(self, lab: Lab, contenders: Sequence[Contender], sizes: Sizes) -> None:
-        self.lab, self.sizes, self._contenders = lab, sizes, contenders
+        self.lab, self.sizes, self.contenders = lab, sizes, contenders
         self._workers: list[Worker] = []
 
     async def workers(self) -> list[Worker]:
         """A warm worker for each contender."""
         if not self._workers:
-            self._workers = await asyncio.gather(*(self.warm_worker(self.lab, each) for each in self._contenders))
+            self._workers = await asyncio.gather(*(self.warm_worker(self.lab, each) for each in self.contenders))
         return self._workers
 
     async def warm_worker(self, lab: Lab, contender: Contender) -> Worker:

@@ -1,10 +1,11 @@
 """The agents whose runs are recorded for each release, and read back by every later one."""
 
+import re
 from typing import Annotated
 
 from pydantic import SecretStr
 
-from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, OutcomeUnknown, ToolError, Undo, tool
+from surecall import Agent, Approval, Deferred, Grounded, Key, Limit, OutcomeUnknown, ToolContext, ToolError, Undo, tool
 from surecall.models import ModelError, ToolMessage, UserMessage
 from surecall.testing import ScriptedModel, call
 from surecall.tools import ask_user, sleep
@@ -102,3 +103,23 @@ def bank():
     tools = [list_orders, pay_out, transfer, ask_user, sleep]
     hooks = {"notify": [lambda _: None], "on_end": [lambda _: None]}
     return Agent(name="recorded-bank", model=Player(), tools=tools, max_steps=4, **hooks)
+
+
+@tool(effect="dangerous", approval=Approval(["finance"]))
+def send_money(ctx: ToolContext) -> str | Deferred:
+    """Send money, which takes days."""
+    return Deferred(ctx.user, meanwhile="It is on its way.")
+
+
+class Talker(ScriptedModel):
+    async def complete(self, request):
+        said, heard = request.messages[-1].text, " ".join(each.text for each in request.messages)
+        turn = call("send_money") if said == "send money" else "完成"
+        if said == "take back":
+            turn = call("withdraw_call", call_id=re.findall(r"c_\w+", heard)[-1])
+        return await ScriptedModel(turn).complete(request)
+
+
+def desk():
+    """Has what came with release 0.3."""
+    return Agent(name="recorded-desk", model=Talker(), tools=[send_money, refund])
