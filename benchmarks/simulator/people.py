@@ -38,7 +38,7 @@ class People:
         elif luck < 0.12 and "amount" in item.arguments:
             edit = {**item.arguments, "amount": dice.choice([5, 55, 95])}
             plans.append(self._decide(item, "approve", someone, dice.random() / 2, arguments=edit))
-        elif luck < 0.22:
+        elif luck < 0.4:
             stranger = dice.choice(
                 [("bob", [], item.tenant), (item.user, ["finance"], item.tenant), ("li", ["finance"], "other")]
             )
