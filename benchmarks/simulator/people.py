@@ -35,10 +35,10 @@ class People:
         luck, someone = dice.random(), self._entitled(item, dice)[0]
         if luck < 0.06:
             plans.append(self._decide(item, "reject", someone, dice.random() / 2))
-        elif luck < 0.12 and "amount" in item.arguments:
+        elif luck < 0.22 and "amount" in item.arguments:
             edit = {**item.arguments, "amount": dice.choice([5, 55, 95])}
-            plans.append(self._decide(item, "approve", someone, dice.random() / 2, arguments=edit))
-        elif luck < 0.4:
+            plans.append(self._decide(item, "approve", someone, dice.random() ** 2 / 3, arguments=edit))
+        elif luck < 0.45:
             stranger = dice.choice(
                 [("bob", [], item.tenant), (item.user, ["finance"], item.tenant), ("li", ["finance"], "other")]
             )
