@@ -60,7 +60,7 @@ async def test_markup_stays_text_and_a_rejection_carries_its_reason_on_a_chinese
     assert "金额不对" in (await run.wait()).calls[0].error
     await expect(page.get_by_text("已拒绝")).to_be_visible()
     await page.goto(f"/runs/{run.id}")
-    await expect(page.locator("q")).to_have_text("金额不对")
+    await expect(page.locator(".timeline q")).to_have_text("金额不对")
     assert (await page.locator("main img").count(), shop.done) == (0, [])
 
 

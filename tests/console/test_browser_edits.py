@@ -89,7 +89,7 @@ async def test_an_edit_that_goes_to_other_approvers_says_so(shop, payment, tab, 
     await page.get_by_label("amount").fill("2000")
     await button(page, "Save and approve").click()
     await expect(page.locator("#decision-outcome")).to_contain_text("still waits for approval")
-    await expect(page.get_by_text("Nothing is waiting for you")).to_be_visible()
+    await expect(page.get_by_text("This call is not yours to decide.")).to_be_visible()
     assert (await page.goto(f"/runs/{run.id}")).status == 200
 
     await late.get_by_label("note").fill("a long explanation")

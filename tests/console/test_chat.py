@@ -160,6 +160,7 @@ async def test_a_message_counts_once_a_turn_can_be_stopped_and_nothing_is_lost(t
     await expect(page.get_by_text("You can then write no more in it.")).to_be_visible()
 
 
+@pytest.mark.slow
 async def test_a_file_reaches_the_model_as_it_is_or_the_user_is_told_why_not(serve, tab, visitor, open_agent):
     seen = []
 

@@ -22,10 +22,11 @@ pytestmark = pytest.mark.slow
 
 PICTURES = os.environ.get("SCREENSHOTS")
 FINANCE = Approval(approvers=["finance"], quorum=2, expires=4 * 3600)
+DESKTOP = {"viewport": {"width": 1100, "height": 720}}
 SCREENS = {
     "en": {"viewport": PHONE},
     "zh": {"viewport": PHONE, "locale": "zh-CN", "color_scheme": "dark"},
-    **({"desktop": {"viewport": {"width": 1100, "height": 720}}} if PICTURES else {}),
+    **({"desktop": DESKTOP, "desktop-zh": {**DESKTOP, "locale": "zh-CN"}} if PICTURES else {}),
 }
 ORDERS = """You have **two** open orders:
 

@@ -44,7 +44,7 @@ async def test_a_family_is_read_and_verified_as_one(shop, serve, visitor, store)
     assert VERIFIES in page
     assert f"Writes refund order: ORD1 Succeeded By the agent {child.name}. li approved" in page
     assert f"The run of {child.name}" in page and re.search(r"Took \d", page)
-    assert "refund Succeeded li approved" in await words(li, f"/calls/{waiting.call_id}")
+    assert "refund order: ORD1 Succeeded It was done. li approved" in await words(li, f"/calls/{waiting.call_id}")
     assert "Never ran" not in await words(li, "/tools")
 
     def swap(connection, source, target):

@@ -98,6 +98,7 @@ async def test_the_lists_say_what_happened_to_the_money_and_a_figure_opens_its_c
     await expect(page.locator(".rows li")).to_have_count(3)
 
 
+@pytest.mark.slow
 async def test_a_long_result_is_a_table_with_headings_search_and_a_jump(serve, tab):
     @tool(effect="read", max_chars=300)
     def report(wide: bool) -> dict:
@@ -123,6 +124,7 @@ async def test_a_long_result_is_a_table_with_headings_search_and_a_jump(serve, t
     await expect(page.locator("tr").last).to_contain_text("ORD99999")
 
 
+@pytest.mark.slow
 async def test_the_answer_comes_first_and_each_call_shows_what_it_can(serve, tab, monkeypatch):
     @tool(effect="read")
     def log_in(phrase: SecretStr) -> str:
