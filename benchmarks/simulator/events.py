@@ -267,6 +267,12 @@ async def rush(world, dice, id):
     await asyncio.gather(*map(want, range(dice.randint(2, 4))))
 
 
+@event(1)
+async def large_refund(world, dice, id):
+    given, who = {"order": id, "amount": dice.choice([60, 95])}, {"user": id, "tenant": dice.choice(TENANTS)}
+    await ended(await world.client.call_tool("refund", given, id=id, **who))
+
+
 @contextlib.contextmanager
 def alone(world, name):
     """Yields whether nobody is doing this already."""

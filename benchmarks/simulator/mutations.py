@@ -13,7 +13,10 @@ from surecall.activities.deployment import Deployment
 from surecall.admin import keys_and_limits, pruning
 from surecall.core.write import Write
 from surecall.earlier_releases import Changes
+from surecall.protocol.payloads import DecisionReply
+from surecall.protocol.reasons import reason
 from surecall.store import behind, journal, ledger, pauses, runs, tables
+from surecall.workflows.decisions import Decisions
 
 ONCE, APPROVED, TRUE = "each request once", "as entitled people approved", "the ledger agrees with the bank"
 REPEATED, LISTED = "no repeat unless confirmed", "an undo takes back each write once or lists it"
@@ -28,6 +31,12 @@ class Mutation:
 
 def _without_change(name):
     return lambda: wrap(Changes, "apply", lambda original, self, change: change != name and original(self, change))
+
+
+async def _refuse_the_second(original, self, decision, *more):
+    if decision.id in self._unjudged:
+        return self._state.replies.setdefault(decision.id, DecisionReply.refused(reason("not_waiting")))
+    return await original(self, decision, *more)
 
 
 def _no_guard_against_repeats():
@@ -89,11 +98,11 @@ MUTATIONS = {
     "lock": _guard("lock", "within the balance unless a person was warned", "rush"),
     "validate": _guard("validate", "within the balance unless a person was warned", "rush"),
     "approval": _guard("approval", APPROVED),
-    "role of an approver": _guard("role of an approver", APPROVED),
+    "role of an approver": _guard("role of an approver", APPROVED, "large refund"),
     "no approval of one's own call": _guard("no approval of one's own call", APPROVED),
     "quorum": _guard("quorum", APPROVED),
-    "digest": _guard("digest", APPROVED, "conversation"),
-    "tenant of a decision": _guard("tenant of a decision", APPROVED),
+    "digest": _guard("digest", APPROVED, "large refund"),
+    "tenant of a decision": _guard("tenant of a decision", APPROVED, "large refund"),
     "sweep": _guard("sweep", "every write ends or is in an inbox"),
     "pause": Mutation(
         lambda: wrap(pauses, "covering", lambda original, _, *more: original(["nobody"], *more)),
@@ -103,7 +112,9 @@ MUTATIONS = {
         lambda: wrap(behind, "shortfall", lambda *_: ""), "each key once", ("rush", "restore")
     ),
     "current release": Mutation(_old_rules_go_on, APPROVED, ("conversation", "release")),
-    "one decision sent twice": Mutation(_without_change("one-reply-for-each-id"), "one reply for each decision"),
+    "one decision sent twice": Mutation(
+        lambda: wrap(Decisions, "take", _refuse_the_second), APPROVED, ("large refund", "kill")
+    ),
     "a refused message uses its id": Mutation(_without_change("refusals-use-no-id"), "each message counts once"),
     "a write in doubt is pruned": Mutation(
         lambda: wrap(pruning, "delete_run", _prune_writes_too), "no reservation leaks"
