@@ -113,7 +113,7 @@ MUTATIONS = {
     ),
     "current release": Mutation(_old_rules_go_on, APPROVED, ("conversation", "release")),
     "one decision sent twice": Mutation(
-        lambda: wrap(Decisions, "take", _refuse_the_second), APPROVED, ("large refund", "kill")
+        lambda: wrap(Decisions, "take", _refuse_the_second), APPROVED, ("large refund", "kill", "freeze")
     ),
     "a refused message uses its id": Mutation(_without_change("refusals-use-no-id"), "each message counts once"),
     "a write in doubt is pruned": Mutation(

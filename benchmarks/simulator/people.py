@@ -79,7 +79,7 @@ class People:
                 reply = await run.decide(item.call_id, verdict, by=by, roles=roles, **given)
                 world.note("reply", id=id, state=reply.state, cause=reply.cause and reply.cause.code)
 
-        await asyncio.gather(*(send() for _ in range(2 if world.network.random() < 0.1 else 1)))
+        await asyncio.gather(*(send() for _ in range(2 if world.network.random() < 0.3 else 1)))
 
 
 def _write_of(connection, call_id):
