@@ -28,6 +28,7 @@ WITHOUT_A_TENANT = {
 NOT_WALKED = dict.fromkeys(("pause", "unpause", "pauses"), "covers all tenants by default; see test_operations") | {
     "mcp": "makes sessions of its own, in the tenant of its option or of each token; see tests/gateway",
     "demo": "makes a run of its own",
+    "batch": "makes a run of its own",
     "dev": "passes the tenant on to the console, which is walked itself",
 }
 WHO = ("--by", "wang", "--role", "finance")
@@ -37,6 +38,7 @@ def attempts(agent, ended, open_run, approval, doubt, done, question, reference)
     """Each command's arguments, and the code that it must exit with in another tenant."""
     return {
         "runs": [((), 0)],
+        "trial": [((agent,), 0)],
         "approvals": [((), 0), (("--kind", "external"), 0)],
         "approve": [((approval, *WHO), 1), ((approval, *WHO, "--set", "amount=1"), 1)],
         "reject": [((approval, *WHO), 1)],

@@ -106,7 +106,7 @@ async def test_keys_limits_locks_and_pauses_still_hold(client, store, tmp_path):
         ("pay_all", {**lines(Ann=1), "tenant": "acme"}, "paused"),
         ("refund", {"order": "NEW"}, "paused"),
         ("transfer", {"reference": "tr_done"}, "duplicate"),
-        ("transfer", {"reference": "tr_early"}, "ok"),
+        ("transfer", {"reference": "tr_early"}, "unknown_outcome"),  # its completion is older than the write
         ("withdraw", {"account": "A1", "amount": 1, "user": "locked"}, "outcome_unknown"),
         *(("withdraw", {"account": account, "amount": 2}, "approval") for account in ("A2", "A3")),
     ]

@@ -102,6 +102,7 @@ async def test_a_run_that_pays_and_then_finds_the_disk_full_fails_with_its_write
     monkeypatch.setattr(scheduler.PATIENT, "maximum_attempts", 1)
     with pytest.raises(RunFailed, match="No space") as failure:
         await (await (await serve(scripted([pay], PAY, fill_the_disk))).start("Pay")).wait()
+    monkeypatch.undo()  # so that the worker can sign off
     assert listed(failure.value.report.writes) == PAID
 
 
