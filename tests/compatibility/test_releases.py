@@ -70,7 +70,13 @@ def _holder(line):
 
 
 @each_release
-@pytest.mark.parametrize("workflows", [WORKFLOWS, sandboxed.WORKFLOWS], ids=["as-served", "in-the-sandbox"])
+@pytest.mark.parametrize(
+    "workflows",
+    [
+        pytest.param(WORKFLOWS, id="as-served"),
+        pytest.param(sandboxed.WORKFLOWS, id="sandboxed", marks=pytest.mark.slow),
+    ],
+)
 async def test_the_recorded_histories_replay(release, workflows):
     # The sandbox imports the workflows anew for each history. Their plain data would take most of that time.
     restrictions = SandboxRestrictions.default.with_passthrough_modules("surecall.protocol")
