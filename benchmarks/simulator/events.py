@@ -268,6 +268,12 @@ async def rush(world, dice, id):
 
 
 @event(1)
+async def payout(world, dice, id):
+    given, who = {"order": id, "amount": 10}, {"user": id, "tenant": dice.choice(TENANTS)}
+    await ended(await world.client.call_tool("payout", given, id=id, **who))
+
+
+@event(1)
 async def large_refund(world, dice, id):
     given, who = {"order": id, "amount": dice.choice([60, 95])}, {"user": id, "tenant": dice.choice(TENANTS)}
     await ended(await world.client.call_tool("refund", given, id=id, **who))

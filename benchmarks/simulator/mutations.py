@@ -134,7 +134,7 @@ MUTATIONS = {
         ("conversation", "pause"),
     ),
     "an old completion settles a new write": Mutation(
-        lambda: wrap(deferring, "event_of", _references_are_not_reserved), TRUE, ("batch",)
+        lambda: wrap(deferring, "event_of", _references_are_not_reserved), TRUE, ("payout",)
     ),
     "each list has a total of its own": Mutation(
         lambda: wrap(reserving, "_shares", _one_total_for_each_list), "within limits", ("rush",)
