@@ -80,7 +80,9 @@ class UnitOfWork:
             journal.cover(connection, self.run.id, {row["id"]: digest_of_row(row) for row in covered})
         if tables.messages in self._rows and not self._entries:
             self.record(Noted())
-        once = digest(self._once, [each[1:] for each in self._entries]) if self._once else self._mark
+        # A workflow task that runs again has a later clock, and so gives the same wait a later expiry.
+        content = ((*each[1:4], {**each.data, "expires_at": None}) for each in self._entries)
+        once = digest(self._once, list(content)) if self._once else self._mark
         journal.append(
             connection, self.run.id, self._entries, once=once, may_be_stored=bool(self._once), execution=self._execution
         )

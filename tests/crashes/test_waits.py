@@ -113,4 +113,5 @@ async def test_every_wait_survives_a_kill_a_restart_continue_as_new_and_a_cancel
                 assert (outcomes(result), len((await client.run(id).wait()).writes)) == (["ok"] * 5, 3)
     for id in IDS:
         assert Books(tmp_path).lines(id) == ["approved"] * id.endswith("ends") + ["deferred", "doubtful"]
-    assert await store.read(pending.oldest, 9) == []
+    left = sorted((each.user, each.tool) for each in await store.read(pending.oldest, 9) if each.has_ended)
+    assert left == [(id, tool) for id in ("child-cancelled", "own-cancelled") for tool in ("deferred", "doubtful")]

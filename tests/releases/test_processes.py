@@ -12,7 +12,10 @@ from surecall import Agent, Approval, Client, Deferred, Key, OutcomeUnknown, too
 from surecall.store import releases
 from surecall.testing import approve
 from tests.crashes.processes import WorkerProcess
+from tests.memory import on_a_real_server
 from tests.support import eventually, outcomes, unique, waiting
+
+pytestmark = on_a_real_server
 
 
 def shop(name, folder, change):

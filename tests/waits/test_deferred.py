@@ -52,7 +52,7 @@ async def test_a_completion_ends_the_call_once_and_only_in_its_tenant(serve):
     assert "completion" in (await run.decide(item.call_id, "approve", by="li")).reason
     assert (await client.complete("re_ORD7", {"receipt": "R-1"}, wait=60)).state == "stored"
     assert (await client.complete("re_ORD7", {"receipt": "R-55"}, tenant="acme", wait=60)).state == "delivered"
-    assert (await client.complete("re_ORD7", error="declined", tenant="acme", wait=60)).state == "repeated"
+    assert (await client.complete("re_ORD7", {"receipt": "R-2"}, tenant="acme", wait=60)).state == "repeated"
     result = await run.wait()
     assert outcomes(result) == ["ok", "ok"]
     assert told(agent.model)[0] == '{"receipt":"R-55"}'

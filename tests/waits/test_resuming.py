@@ -1,4 +1,5 @@
 import asyncio
+import functools
 
 import pytest
 from temporalio.client import WorkflowFailureError
@@ -30,11 +31,12 @@ async def test_a_failed_run_goes_on_with_its_transcript_and_ledger(serve, store)
     run_id = (await failed(run)).report.run_id
     with pytest.raises(SurecallError, match="no run"):
         await (await client.resume(run_id, tenant="other")).wait()
-    assert "The key is wrong" in str(await failed(await client.resume(run.id)))
-    resumed, twin = await asyncio.gather(client.resume(run.id, by="sam"), client.resume(run.id, by="sam"))
+    resume = functools.partial(client.resume, run.id, tenant="acme")
+    assert "The key is wrong" in str(await failed(await resume()))
+    resumed, twin = await asyncio.gather(resume(by="sam"), resume(by="sam"))
     assert resumed.id == twin.id
     assert (await waiting(resumed)).tenant == "acme"
-    assert "still open" in str(await failed(await client.undo(run.id)))
+    assert "still open" in str(await failed(await client.undo(run.id, tenant="acme")))
     await approve(resumed)
     result = await resumed.wait()
     assert (result.run_id, result.answer, result.usage.steps) == (run_id, "Done.", 3)
@@ -44,7 +46,7 @@ async def test_a_failed_run_goes_on_with_its_transcript_and_ledger(serve, store)
     assert told(model, 3) == ["receipt-1"]
     assert (await store.read(runs.find, resumed.id)).status == "completed"
     assert (await store.read(audit.verify, run_id, result.seal)).problem is None
-    assert (await (await client.resume(run.id)).wait()).answer == "Done."
+    assert (await (await resume()).wait()).answer == "Done."
 
 
 async def test_two_plain_resumes_make_one_and_it_gets_a_new_allowance(serve, temporal):
