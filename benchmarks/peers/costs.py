@@ -86,7 +86,7 @@ async def sizing(field: Field) -> Findings:
 
     counts = {
         "History events": recorded.events,
-        "Store transactions that write": statements["COMMIT"],
+        "Store transactions": statements["COMMIT"],
         "Store statements that write": sum(statements[verb] for verb in ("INSERT", "UPDATE", "DELETE")),
         "Store queries": statements["SELECT"],
     }
