@@ -7,7 +7,7 @@ from unittest import mock
 from benchmarks.chaos.guards import GUARDS, new_each_time, wrap
 from benchmarks.simulator import agent
 from surecall.activities import bookkeeping
-from surecall.activities.calls import deferring
+from surecall.activities.calls import outcomes
 from surecall.activities.calls.checks import reserving
 from surecall.activities.deployment import Deployment
 from surecall.admin import keys_and_limits, pruning
@@ -15,7 +15,7 @@ from surecall.core.write import Write
 from surecall.earlier_releases import Changes
 from surecall.protocol.payloads import DecisionReply
 from surecall.protocol.reasons import reason
-from surecall.store import behind, journal, ledger, pauses, runs, tables
+from surecall.store import behind, deferrals, journal, ledger, pauses, runs, tables
 from surecall.workflows.decisions import Decisions
 
 ONCE, APPROVED, TRUE = "each request once", "as entitled people approved", "the ledger agrees with the bank"
@@ -65,12 +65,18 @@ async def _one_total_for_each_list(original, candidate, *more):
     return [each.model_copy(update={"resource": whole or each.resource}) for each in shares]
 
 
-def _references_are_not_reserved(original, *given):
-    return original(*given).model_copy(update={"reservations": []})
+def _any_completion_will_do():
+    wrap(outcomes, "reference_reservation", lambda original, tenant, _: original(tenant, new_each_time()))
+    wrap(deferrals, "is_of_another_call", lambda *_: False)
 
 
 def _resume_and_undo_both_win():
     wrap(runs, "begin_undo", lambda *_: True)
+
+
+def _the_first_end_stands():
+    first = {}
+    wrap(runs, "end", lambda original, connection, id, *end: original(connection, id, *first.setdefault(id, end)))
 
 
 def _old_rules_go_on():
@@ -133,9 +139,7 @@ MUTATIONS = {
         "no write starts in a pause",
         ("conversation", "pause"),
     ),
-    "an old completion settles a new write": Mutation(
-        lambda: wrap(deferring, "event_of", _references_are_not_reserved), TRUE, ("payout",)
-    ),
+    "an old completion settles a new write": Mutation(_any_completion_will_do, TRUE, ("payout",)),
     "each list has a total of its own": Mutation(
         lambda: wrap(reserving, "_shares", _one_total_for_each_list), "within limits", ("rush",)
     ),
@@ -144,19 +148,10 @@ MUTATIONS = {
         "the journal verifies and has each start once",
     ),
     "the store does not follow Temporal": Mutation(
-        lambda: wrap(runs, "end", lambda original, connection, id, *more: _end_once(original, connection, id, *more)),
+        _the_first_end_stands,
         "the store follows temporal",
     ),
     "a hung model step holds its run": Mutation(
         lambda: mock.patch.dict(vars(agent.shop), model_timeout=31_000).start(), "every run ends", ("conversation",)
     ),
 }
-
-
-def _end_once(original, connection, run_id, *more):
-    """The status that was stored first stands."""
-    first = _FIRST_ENDS.setdefault(run_id, more)
-    original(connection, run_id, *first)
-
-
-_FIRST_ENDS = {}
