@@ -5,12 +5,14 @@ import sqlite3
 import time
 from unittest import mock
 
-from sqlalchemy import StaticPool, create_engine, text
+from sqlalchemy import StaticPool, create_engine, event, text
 
 from surecall.store import database, tables
 from surecall.store.database import Store
 
-real_time = time.time
+
+def _on_simulated_time(_, __, statement, values, *___):
+    return statement.replace("extract(epoch FROM clock_timestamp())", f"{time.time()!r}::float8"), values
 
 
 class Database:
@@ -21,6 +23,7 @@ class Database:
             self.engine = create_engine("sqlite://", creator=lambda: self._connection, poolclass=StaticPool)
         else:
             self.engine = Store(url)._engine
+            event.listen(self.engine, "before_cursor_execute", _on_simulated_time, retval=True)
         self.engine.dispose = lambda: None
         for name in ("_sqlite_engine", "_postgres_engine"):
             mock.patch.object(database, name, lambda *_: self.engine).start()
@@ -47,10 +50,6 @@ class Database:
                 connection.execute(table.delete())
                 if rows:
                     connection.execute(table.insert(), rows)
-
-    def follow_the_clock(self):
-        if not self.is_sqlite:
-            database._SKIPPED[self.engine.url] = time.time() - real_time()
 
     def rows(self, query):
         with self.engine.connect() as connection:

@@ -151,7 +151,6 @@ class World:
             try:
                 if process and self.loop.now < self.store_is_down_until:
                     raise _outage()
-                self.database.follow_the_clock()
                 result = work()
                 if mishap == "unheard":
                     raise _outage()

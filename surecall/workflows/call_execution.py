@@ -176,5 +176,6 @@ class CallExecution:
             )
         except ActivityError as error:  # without the store, a write's outcome cannot be known
             scheduler.stop(Ending(status="failed", reason=cause_of(error)))
-            is_unknown = each.call.writes and each.progress.tries.was_scheduled
+            may_be_reset = workflow.info().run_id != scheduler.state.run.id  # and so have made the write before
+            is_unknown = each.call.writes and (each.progress.tries.was_scheduled or may_be_reset)
             return Settled(message_id="", outcome="outcome_unknown" if is_unknown else "failed", result=cause_of(error))
