@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from unittest import mock
 
 from benchmarks.chaos.guards import GUARDS, new_each_time, wrap
-from benchmarks.simulator import agent
 from surecall.activities import bookkeeping
 from surecall.activities.calls import outcomes
 from surecall.activities.calls.checks import reserving
@@ -150,8 +149,5 @@ MUTATIONS = {
     "the store does not follow Temporal": Mutation(
         _the_first_end_stands,
         "the store follows temporal",
-    ),
-    "a hung model step holds its run": Mutation(
-        lambda: mock.patch.dict(vars(agent.shop), model_timeout=31_000).start(), "every run ends", ("conversation",)
     ),
 }

@@ -255,6 +255,7 @@ def one_reply_for_each_decision(books):
 def told_the_truth(books):
     for id, at, call in books.told():
         outcome, own = call["outcome"], books.effects_of[call["call_id"]]
+        may_run_again = books.was_reset or any(each["id"] == id for each in books["resume"])
         if call["tool"] in ("clerk", "voucher_many", "withdraw_call") or outcome in (
             "outcome_unknown",
             "waiting",
@@ -265,7 +266,7 @@ def told_the_truth(books):
             effects = own or books.effects_of[call.get("repeat_of")]
             is_right = any(each["arguments"] == call.get("arguments", each["arguments"]) for each in effects)
             yield from [(id, call)] * (not is_right and not (call.get("repeat_of") and effects))
-        elif any(not books.may_be_reversed(each) and (each["at"] < at or not books.was_reset) for each in own):
+        elif any(not books.may_be_reversed(each) and (each["at"] < at or not may_run_again) for each in own):
             yield id, call
 
 
@@ -344,7 +345,10 @@ def every_write_ends_or_is_in_an_inbox(books):
 @rule
 def the_ledger_agrees_with_the_bank(books):
     runs = {each["id"] for each in books.tables["runs"]}
+    started = {each["call_id"] for each in books.tables["writes"] if each["state"] != "prepared"}
     for write in (each for each in books.tables["writes"] if each["root_id"] in runs or each["state"] != "prepared"):
+        if write["state"] == "prepared" and write["call_id"] in started:  # an edit made another write of its call
+            continue
         effects = books.effects_of[write["call_id"]]
         stands = any(not books.may_be_reversed(each) for each in effects)
         wrong = {"happened": not effects, "failed": bool(effects), "prepared": bool(effects), "undone": stands}

@@ -36,7 +36,7 @@ class Scheduler:
         self.state = state
         self.stopping: Ending | None = None
         self.busy = 0  # activities and children under way
-        self.attached = 0  # updates and withdrawals that wait for a call's end, which continue-as-new would cut off
+        self.attached = 0  # handlers and withdrawals that wait for a call's end, which continue-as-new would cut off
         self.children: dict[str, Child] = {}
         self._stoppable: dict[asyncio.Task[Any], str] = {}  # each with its owner: a call's id, or the turn
         self._stopped: set[asyncio.Task[Any]] = set()

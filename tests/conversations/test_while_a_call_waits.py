@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import SecretStr
 
-from surecall import Agent, Approval, Key, tool
+from surecall import Agent, Approval, Deferred, Key, tool
 from surecall.core.waits import user_name
 from surecall.models import ToolMessage
 from surecall.store import pending
@@ -337,6 +337,20 @@ async def test_a_withdrawal_is_not_cut_in_two_by_continue_as_new(talk, temporal,
     await run.say("Never mind")
     await idle(run, 1)
     assert (sorted(outcomes(await closed(run))), paid) == (["ok", "rejected"], [])
+
+
+@pytest.mark.parametrize("temporal", ["memory"], indirect=True)
+async def test_a_completion_that_comes_as_the_history_fills_ends_its_call(serve, temporal):
+    @tool(effect="write")
+    def wire() -> str | Deferred:
+        """Send money."""
+        return Deferred("W1")
+
+    client = await serve(scripted([wire], call("wire"), "Sent."))
+    await waiting(run := await client.start("Send it", keep_open=True))
+    temporal.service_client._server.long_history = 7
+    await client.complete("W1", "arrived")
+    assert (await idle(run, 1)).answer == "Sent."
 
 
 @pytest.mark.parametrize("is_taken_back", [False, True])
