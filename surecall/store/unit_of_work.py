@@ -16,6 +16,9 @@ from surecall.store import journal, tables
 from surecall.store.database import insert_all_new, new_id
 from surecall.store.transcript import COVERED, HISTORY_NOTE, StoredMessage, digest_of_row
 
+# A workflow task that runs again has a later clock, and its worker may be of another release.
+_MAY_DIFFER = dict.fromkeys(("expires_at", "offered"))
+
 
 class UnitOfWork:
     def __init__(self, run: RunRef, agent: str, once: str = "", execution: str = "") -> None:
@@ -80,8 +83,7 @@ class UnitOfWork:
             journal.cover(connection, self.run.id, {row["id"]: digest_of_row(row) for row in covered})
         if tables.messages in self._rows and not self._entries:
             self.record(Noted())
-        # A workflow task that runs again has a later clock, and so gives the same wait a later expiry.
-        content = ((*each[1:4], {**each.data, "expires_at": None}) for each in self._entries)
+        content = ((*each[1:4], each.data | _MAY_DIFFER) for each in self._entries)
         once = digest(self._once, list(content)) if self._once else self._mark
         journal.append(
             connection, self.run.id, self._entries, once=once, may_be_stored=bool(self._once), execution=self._execution
