@@ -27,6 +27,7 @@ from surecall.workflows.state import Ending, RunState
 T = TypeVar("T")
 
 PATIENT = RetryPolicy(maximum_interval=timedelta(seconds=30), maximum_attempts=30)
+_LOCAL_SECONDS = 120 + MAX_HOOKS * HOOK_SECONDS
 _MOST_TRIES = {UnreadablePayload.__name__: 100, HANDED_BACK: 1000}
 _LONGEST_STORE_OUTAGE = timedelta(days=90)
 
@@ -78,14 +79,14 @@ class Scheduler:
         except ActivityError as error:
             if getattr(error.cause, "type", None) != HANDED_BACK:
                 raise
-        return await self.remote(request, returns, 120 + MAX_HOOKS * HOOK_SECONDS, can_stop=False)
+        return await self.remote(request, returns, _LOCAL_SECONDS, can_stop=False)
 
     async def _run_local(self, request: BaseModel) -> RawValue:
         handle: Awaitable[RawValue] = workflow.start_local_activity(
             ACTIVITY_NAMES[type(request)],
             pack(request),
             result_type=RawValue,
-            start_to_close_timeout=timedelta(seconds=120 + MAX_HOOKS * HOOK_SECONDS),
+            start_to_close_timeout=timedelta(seconds=_LOCAL_SECONDS),
             retry_policy=PATIENT,
             local_retry_threshold=timedelta(seconds=1),  # longer waits are timers, which let a worker stop
         )

@@ -51,7 +51,7 @@ class Execution:
     inbox: list[WorkflowActivationJob] = field(default_factory=list)  # what no completed task has seen
     tasks: list[Task] = field(default_factory=list)
     events: list[tuple[str, float, dict[str, Any]]] = field(default_factory=list)
-    timers: dict[int, tuple[float, asyncio.TimerHandle]] = field(default_factory=dict)
+    timers: dict[int, asyncio.TimerHandle] = field(default_factory=dict)
     activities: dict[int, "Activity"] = field(default_factory=dict)
     children: dict[int, "Execution"] = field(default_factory=dict)
     updates: dict[str, Outcome | None] = field(default_factory=dict)  # those that were accepted or rejected

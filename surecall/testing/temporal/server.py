@@ -92,17 +92,10 @@ class Server:
         self.bugs: list[BaseException] = []
         self._turns = itertools.count()
         self._context, self._tasks = contextvars.copy_context(), set[asyncio.Task[Any]]()
-        self._has_worker, self._skipped = asyncio.Event(), 0.0
+        self._has_worker = asyncio.Event()
 
     def now(self) -> float:
-        return time.time() + self._skipped
-
-    def skip(self, seconds: float) -> None:
-        self._skipped += seconds
-        for *_, execution in self.executions.values():
-            for seq, (due, timer) in list(execution.timers.items()):
-                timer.cancel()
-                self._set_timer(execution, seq, due)
+        return time.time()
 
     async def remotely(self, work: Awaitable[T]) -> T:
         """Stands for the network between Temporal and whoever does the work."""
@@ -121,7 +114,7 @@ class Server:
         for task in self._tasks:
             task.cancel()
         for executions in self.executions.values():
-            for _, timer in executions[-1].timers.values():
+            for timer in executions[-1].timers.values():
                 timer.cancel()
 
     def workers_changed(self) -> None:
@@ -216,20 +209,18 @@ class Server:
 
     def _start_timer(self, execution: Execution, command: Any, since: float = 0) -> None:
         execution.add_event("timer_started", self.now())
-        self._set_timer(execution, command.seq, (since or self.now()) + seconds(command.start_to_fire_timeout))
+        seq, due = command.seq, (since or self.now()) + seconds(command.start_to_fire_timeout)
 
-    def _set_timer(self, execution: Execution, seq: int, due: float) -> None:
         def fire() -> None:
             del execution.timers[seq]
             execution.add_event("timer_fired", self.now())
             self.deliver(execution, job(fire_timer={"seq": seq}))
 
-        timer = asyncio.get_running_loop().call_later(due - self.now(), fire, context=self._context)
-        execution.timers[seq] = due, timer
+        execution.timers[seq] = asyncio.get_running_loop().call_later(due - self.now(), fire, context=self._context)
 
     def _cancel_timer(self, execution: Execution, command: Any) -> None:
         if command.seq in execution.timers:
-            execution.timers.pop(command.seq)[1].cancel()
+            execution.timers.pop(command.seq).cancel()
 
     def _schedule_activity(self, execution: Execution, command: Any) -> None:
         kind, input = {"name": command.activity_type}, payloads(*command.arguments)
@@ -291,7 +282,7 @@ class Server:
     def _close(self, execution: Execution, how: str, for_parent: dict[str, Any] | None, **attributes: Any) -> None:
         execution.status, execution.closed_at = Status.Value(f"WORKFLOW_EXECUTION_STATUS_{how.upper()}"), self.now()
         execution.add_event(f"workflow_execution_{how}", execution.closed_at, **attributes)
-        for _, timer in execution.timers.values():
+        for timer in execution.timers.values():
             timer.cancel()
         execution.timers.clear()
         for activity in list(execution.activities.values()):
