@@ -1,10 +1,11 @@
 """Plays scenarios from seeds, and judges each. It then plants faults, to show that the oracle would notice.
 
-A seed gives the same scenario on the same commit. `--explain SEED` cuts a failing one down, and prints its story.
+A seed gives the same scenario on the same commit. `--explain` cuts a failing one down, and prints its story.
 """
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import os
 import sys
@@ -16,9 +17,10 @@ from collections import Counter
 from benchmarks.simulator import coverage
 from benchmarks.simulator.database import Database
 from benchmarks.simulator.mutations import MUTATIONS
-from benchmarks.simulator.scenario import events_of, play
+from benchmarks.simulator.scenario import SCOPES, events_of, play
 from tests.postgres import Postgres
 
+_SEEDS_FOR_A_FAULT = 100
 _database = None
 
 
@@ -27,78 +29,80 @@ def _begin(url):
     global _database
     warnings.simplefilter("ignore")
     _database = Database(url)
-    play(0, events_of(0)[:6], _database)
+    for scope in SCOPES:
+        play(scope, 0, events_of(scope, 0)[:6], _database)
+    gc.freeze()
 
 
-def _judge(seed):
+def _judge(scope, seed):
     with coverage.counting() as counts:
-        facts, violations = play(seed, events_of(seed), _database)
+        facts, violations = play(scope, seed, events_of(scope, seed), _database)
     counts.update(("event", each["name"]) for each in facts if each["kind"] == "event")
     counts.update(("fact", each["kind"]) for each in facts)
     writes = len({each["key"] for each in facts if each["kind"] == "request"})
     return seed, writes, counts, {rule: str(detail)[:300] for rule, detail in violations}
 
 
-def _first_to_catch(most_seeds, name):
-    mutation = MUTATIONS[name]
+def _first_to_catch(fault):
+    scope, mutation = fault[0], MUTATIONS[fault[1]]
     mutation.apply()
-    for seed in range(1, most_seeds + 1):
-        if mutation.rule in dict(play(seed, events_of(seed, mutation.events), _database)[1]):
-            return name, seed
-    return name, None
+    only = [each for each in mutation.events if each in SCOPES[scope].events]
+    for seed in range(1, _SEEDS_FOR_A_FAULT + 1):
+        if mutation.rule in dict(play(scope, seed, events_of(scope, seed, only), _database)[1]):
+            return *fault, seed
+    return *fault, None
 
 
-def simulate(url, seeds, processes, most_writes, seconds):
+def simulate(scope, url, first_seed, most_writes, processes):
     counts, total, failures, began = Counter(), 0, [], time.monotonic()
     with multiprocessing.Pool(processes, _begin, [url]) as pool:
-        for number, (seed, writes, reached, violations) in enumerate(pool.imap_unordered(_judge, seeds), 1):  # noqa: B007
-            counts, total = counts + reached, total + writes
+        seeds = range(first_seed, first_seed + most_writes)
+        for seed, writes, reached, violations in pool.imap(functools.partial(_judge, scope), seeds):
+            counts.update(reached)
             for rule, detail in violations.items():
-                print(f"Seed {seed} breaks the rule '{rule}': {detail}")
-                failures.append(f"seed {seed} broke the rule '{rule}'")
-            if total >= most_writes or time.monotonic() > began + seconds:
+                print(f"Seed {seed} of the {scope} breaks the rule '{rule}': {detail}")
+                failures.append(f"seed {seed} of the {scope} broke the rule '{rule}'")
+            if (total := total + writes) >= most_writes:
                 break
-    took, kind = time.monotonic() - began, url.partition(":")[0]
-    print(f"{kind}: {total:,} writes in {number:,} scenarios, {took:.0f} s, {len(failures)} violations")
-    return counts, failures
+    took, where = time.monotonic() - began, url.partition(":")[0]
+    print(f"The {scope} on {where}: {total:,} writes from the seeds {first_seed} to {seed}, in {took:.0f} s")
+    print(f"Violations: {len(failures)}")
+    print(coverage.report(counts), end="\n\n")
+    return failures
 
 
-def plant_faults(url, names, processes, most_seeds):
+def plant_faults(url, faults, processes):
     with multiprocessing.Pool(processes, _begin, [url], maxtasksperchild=1) as pool:
-        for name, seed in pool.imap_unordered(functools.partial(_first_to_catch, most_seeds), names):
-            print(f"Planted '{name}': " + (f"caught by seed {seed}" if seed else "NOT CAUGHT"))
-            yield from [] if seed else [f"the oracle did not catch '{name}'"]
+        for scope, name, seed in pool.imap_unordered(_first_to_catch, faults):
+            print(f"Planted '{name}' in the {scope}: " + (f"caught by seed {seed}" if seed else "NOT CAUGHT"))
+            yield from [] if seed else [f"the oracle did not catch '{name}' in the {scope}"]
 
 
-def explain(url, seed):
+def explain(url, scope, seed):
     """Leaves out each event in turn, as long as the same rule stays broken."""
     _begin(url)
-    events = events_of(seed)
-    if not (broken := dict(play(seed, events, _database)[1])):
+    events = events_of(scope, seed)
+    if not (broken := dict(play(scope, seed, events, _database)[1])):
         sys.exit("It breaks no rule.")
     rule = next(iter(broken))
     for event in reversed(events):
-        if rule in dict(play(seed, fewer := [each for each in events if each != event], _database)[1]):
+        if rule in dict(play(scope, seed, fewer := [each for each in events if each != event], _database)[1]):
             events = fewer
-    facts, violations = play(seed, events, _database)
+    facts, violations = play(scope, seed, events, _database)
     for fact in facts:
         print(f"{fact.pop('at') % 10**6:10.3f} {fact.pop('kind')} {str(fact)[:240]}")
     print(*violations, sep="\n")
 
 
 def main(options, url):
-    counts, failures = Counter(), []
-    if options.writes:
-        seeds = range(options.first_seed, options.first_seed + (options.seeds or options.writes // 20))
-        counts, failures = simulate(url, seeds, options.processes, options.writes, options.seconds)
-    if options.postgres_writes:
-        with Postgres() as postgres:
-            seeds = range(10**6, 10**6 + options.postgres_writes)
-            more, failed = simulate(postgres.new_database(), seeds, 1, options.postgres_writes, options.seconds)
-        counts, failures = counts + more, failures + failed
-    if counts:
-        print(coverage.report(counts))
-    return [*failures, *plant_faults(url, options.faults, options.processes, options.seeds or 100)]
+    failures, sizes = [], {"system": options.system_writes, "core": options.core_writes}
+    for scope in (each for each in SCOPES if sizes[each]):
+        failures += simulate(scope, url, options.first_seed, sizes[scope], options.processes)
+        if writes := round(sizes[scope] * options.postgres_share):
+            with Postgres() as postgres:
+                failures += simulate(scope, postgres.new_database(), 10**6 + options.first_seed, writes, 1)
+    faults = [(scope, name) for name in options.faults for scope in MUTATIONS[name].scopes]
+    return [*failures, *plant_faults(url, faults, options.processes)]
 
 
 if __name__ == "__main__":
@@ -106,19 +110,18 @@ if __name__ == "__main__":
     if not os.environ.items() >= settings.items():
         os.execve(sys.executable, sys.orig_argv, {**os.environ, **settings})
     parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
-    parser.add_argument("--writes", type=int, default=1_000_000, help="stop after so many, on SQLite")
-    parser.add_argument("--seconds", type=float, default=3000, help="or after so long")
-    parser.add_argument("--seeds", type=int, help="or after so many seeds. A planted fault gets as many, or else 100")
+    parser.add_argument("--core-writes", type=int, default=1_000_000, help="on SQLite")
+    parser.add_argument("--system-writes", type=int, default=15_000, help="on SQLite")
+    parser.add_argument("--postgres-share", type=float, default=0.005, help="so many more are made on PostgreSQL")
     parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--postgres-writes", type=int, default=3000)
     parser.add_argument("--faults", nargs="*", choices=MUTATIONS, default=list(MUTATIONS), metavar="FAULT")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
-    parser.add_argument("--explain", type=int, metavar="SEED")
+    parser.add_argument("--explain", nargs=2, metavar=("{system,core}", "SEED"))
     options = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/simulated.db"
         if options.explain is not None:
-            explain(url, options.explain)
+            explain(url, options.explain[0], int(options.explain[1]))
         elif failures := main(options, url):
             sys.exit(f"FAILED: {'; '.join(failures[:10])}")

@@ -30,7 +30,7 @@ class Bank:
 
     async def request(self, ctx, tool, arguments, *, honours_keys=False, later=None):
         """`later` is called with whether the write will happen, if its result comes by webhook."""
-        if PROCESS.get().is_dead:
+        if (process := PROCESS.get()) and process.is_dead:
             raise asyncio.CancelledError
         key, world = ctx.idempotency_key, self._world
         who = {"tenant": ctx.tenant, "user": ctx.user, "run": ctx.run_id, "call": ctx.call_id, "key": key}

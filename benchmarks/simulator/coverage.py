@@ -21,7 +21,7 @@ def counting():
         return write_step(before, usage, event, now)
 
     def step_call(before, event, context):
-        counts["call", before.state.type, event.type] += not workflow.unsafe.is_replaying()
+        counts["call", before.state.type, event.type] += not (workflow.in_workflow() and workflow.unsafe.is_replaying())
         return call_step(before, event, context)
 
     with mock.patch.object(ledger, "write_step", step_write), mock.patch.object(call, "call_step", step_call):

@@ -5,14 +5,16 @@ import sqlite3
 import time
 from unittest import mock
 
-from sqlalchemy import StaticPool, create_engine, event, text
+from sqlalchemy import StaticPool, create_engine, text
 
+from benchmarks.chaos.guards import wrap
 from surecall.store import database, tables
 from surecall.store.database import Store
+from surecall.store.statements import Result
 
 
-def _on_simulated_time(_, __, statement, values, *___):
-    return statement.replace("extract(epoch FROM clock_timestamp())", f"{time.time()!r}::float8"), values
+def _on_simulated_time(send, connection, sql, *parameters):
+    return Result([(time.time(),)], 0) if sql == database._NOW else send(connection, sql, *parameters)
 
 
 class Database:
@@ -23,7 +25,7 @@ class Database:
             self.engine = create_engine("sqlite://", creator=lambda: self._connection, poolclass=StaticPool)
         else:
             self.engine = Store(url)._engine
-            event.listen(self.engine, "before_cursor_execute", _on_simulated_time, retval=True)
+            wrap(database, "send", _on_simulated_time)
         self.engine.dispose = lambda: None
         for name in ("_sqlite_engine", "_postgres_engine"):
             mock.patch.object(database, name, lambda *_: self.engine).start()

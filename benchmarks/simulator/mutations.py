@@ -1,7 +1,7 @@
 """Faults that the simulator must catch: each guard switched off, and each hole of release 0.2 put back in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 from benchmarks.chaos.guards import GUARDS, new_each_time, wrap
@@ -10,6 +10,7 @@ from surecall.activities.calls import outcomes
 from surecall.activities.calls.checks import reserving
 from surecall.activities.deployment import Deployment
 from surecall.admin import keys_and_limits, pruning
+from surecall.core import reservations
 from surecall.core.write import Write
 from surecall.earlier_releases import Changes
 from surecall.protocol.payloads import DecisionReply
@@ -26,6 +27,7 @@ class Mutation:
     apply: Callable[[], object]
     rule: str  # which the oracle must then find broken
     events: tuple = ()  # those of which its scenarios are made. By default, all
+    scopes: tuple = ("system",)
 
 
 def _without_change(name):
@@ -149,5 +151,28 @@ MUTATIONS = {
     "the store does not follow Temporal": Mutation(
         _the_first_end_stands,
         "the store follows temporal",
+        ("direct call",),
     ),
+}
+_ALSO_IN_THE_CORE = (
+    *("idempotency key", "lock", "role of an approver", "no approval of one's own call", "quorum", "digest"),
+    *("tenant of a decision", "sweep", "pause", "a key is freed behind its write"),
+)
+MUTATIONS |= {name: replace(MUTATIONS[name], scopes=("system", "core")) for name in _ALSO_IN_THE_CORE}
+MUTATIONS |= {
+    name: Mutation(apply, rule, scopes=("core",))
+    for name, apply, rule in (
+        ("no total is passed", lambda: wrap(reservations, "_of_total", lambda *_: ()), "within limits"),
+        ("nothing is ever taken", lambda: wrap(reservations, "_of_single", lambda *_: ()), "each key once"),
+        (
+            "an ended call may still start",
+            lambda: wrap(Write, "bar_of", lambda *_: -1),
+            "a rejection that counted holds",
+        ),
+        (
+            "each version of a call is a write",
+            lambda: wrap(Write, "is_other_version_of", lambda *_: False),
+            "told the truth",
+        ),
+    )
 }

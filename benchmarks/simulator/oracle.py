@@ -266,6 +266,12 @@ def told_the_truth(books):
             effects = own or books.effects_of[call.get("repeat_of")]
             is_right = any(each["arguments"] == call.get("arguments", each["arguments"]) for each in effects)
             yield from [(id, call)] * (not is_right and not (call.get("repeat_of") and effects))
+        elif (
+            outcome == "duplicate"
+            and id in books.was_reset
+            and all(it["arguments"] != call.get("arguments") for it in own)
+        ):
+            continue  # another version of it was made before the reset
         elif any(not books.may_be_reversed(each) and (each["at"] < at or not may_run_again) for each in own):
             yield id, call
 

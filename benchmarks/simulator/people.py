@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 
 from surecall import SurecallError
 from surecall.store import ledger, pending
@@ -17,9 +16,8 @@ class People:
     async def work(self):
         while True:
             await asyncio.sleep(1)
-            for row in self._world.database.rows("SELECT call_id, body FROM surecall_pending WHERE wait != 'external'"):
-                body = row["body"] if isinstance(row["body"], dict) else json.loads(row["body"])
-                question = (row["call_id"], body["digest"])
+            for call_id, body in self._world.inbox().items():
+                question = (call_id, body["digest"])
                 if self._seen.get(question, 0) <= self._world.now():
                     self._seen[question] = self._world.now() + 15
                     self._world.spawn(self._consider(pending.Waiting(**body)))
@@ -56,7 +54,7 @@ class People:
         write = await self._world.store.read(_write_of, item.call_id)
         if write and not bank.is_in_flight(write.idempotency_key) and dice.random() < 0.8:
             verdict = "happened" if bank.has_effect(write.idempotency_key) else "not_happened"
-            if write.state.type == "InDoubt" and item.digest == await self._world.store.read(_digest, item.call_id):
+            if write.state.type == "InDoubt" and item.digest == self._world.inbox().get(item.call_id, {}).get("digest"):
                 await asyncio.gather(
                     *(
                         self._decide(item, verdict, by, 0, key=write.idempotency_key)
@@ -74,9 +72,8 @@ class People:
 
         async def send():
             with contextlib.suppress(SurecallError):
-                run = world.client.run(item.workflow_id, tenant=item.tenant)
                 given = {"arguments": arguments, "digest": item.digest, "tenant": tenant, "id": id}
-                reply = await run.decide(item.call_id, verdict, by=by, roles=roles, **given)
+                reply = await world.decide(item, verdict, by=by, roles=roles, **given)
                 world.note("reply", id=id, state=reply.state, cause=reply.cause and reply.cause.code)
 
         await asyncio.gather(*(send() for _ in range(2 if world.network.random() < 0.3 else 1)))
@@ -86,7 +83,3 @@ def _write_of(connection, call_id):
     query = "SELECT id FROM surecall_writes WHERE state IN ('in_doubt', 'running', 'deferred', 'accepted')"
     writes = (ledger.get(connection, id) for id in connection.exec_driver_sql(query).scalars().all())
     return next((each for each in writes if (each.caller.call_id if each.caller else each.call.id) == call_id), None)
-
-
-def _digest(connection, call_id):
-    return (item := pending.get(connection, call_id)) and item.digest

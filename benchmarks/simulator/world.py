@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import json
 import random
 import sqlite3
 import time
@@ -55,18 +56,12 @@ def renew_on_the_loop(watchdog):
     return watchdog
 
 
-class World:
+class Surroundings:
+    """What every scenario has: its dice, the bank, the store, and the facts for the oracle."""
+
     def __init__(self, seed, loop, database):
-        agent.WORLD.set(self)
-        self.seed, self.loop, self.database, self.facts = seed, loop, database, []
-        self.is_hostile, self.store_is_down_until = True, 0.0
-        self.network, self.bank = self.dice("network"), Bank(self)
-        self._context, self._workers, self._disk = contextvars.copy_context(), {}, self.dice("disk")
-        self.server = Network(self)
-        self.temporal = connect(self.server)
-        self.client, self.store = Client(self.temporal, "shop"), Store(database.url)
-        self.agent, self.busy = agent.shop, set()  # what a new worker serves, and what operators are doing
-        loop.off_the_loop = self._transact
+        self.seed, self.loop, self.database, self.facts, self.is_hostile = seed, loop, database, [], True
+        self.network, self.bank, self.store = self.dice("network"), Bank(self), Store(database.url)
 
     def dice(self, *purpose):
         return random.Random(repr((self.seed, purpose)))
@@ -76,6 +71,42 @@ class World:
 
     def note(self, kind, /, **facts):
         self.facts.append({"kind": kind, "at": time.time(), "number": len(self.facts), **facts})
+
+    def inbox(self):
+        rows = self.database.rows("SELECT call_id, body FROM surecall_pending WHERE wait != 'external'")
+        return {row["call_id"]: json.loads(row["body"]) for row in rows}
+
+    async def let_happen(self, events, functions):
+        """Returns their tasks once the last has begun."""
+
+        async def happen(name, number):
+            self.note("event", name=name)
+            try:
+                await functions[name][0](self, self.dice(name, number), f"run-{number}")
+            except Exception as error:
+                self.note("bug", error=error)
+
+        last, tasks = 0, []
+        for at, name, number in events:
+            await asyncio.sleep(at - last)
+            tasks.append(self.spawn(happen(name, number)))
+            last = at
+        return tasks
+
+
+class World(Surroundings):
+    def __init__(self, seed, loop, database):
+        super().__init__(seed, loop, database)
+        agent.WORLD.set(self)
+        self._context, self._workers, self._disk = contextvars.copy_context(), {}, self.dice("disk")
+        self.server, self.store_is_down_until = Network(self), 0.0
+        self.temporal = connect(self.server)
+        self.client = Client(self.temporal, "shop")
+        self.agent, self.busy = agent.shop, set()  # what a new worker serves, and what operators are doing
+        loop.off_the_loop = self._transact
+
+    async def decide(self, item, verdict, **given):
+        return await self.client.run(item.workflow_id, tenant=item.tenant).decide(item.call_id, verdict, **given)
 
     def spawn(self, work):
         return self.server.spawn(work)

@@ -23,7 +23,7 @@ from surecall.activities.calls.planning import (
 from surecall.activities.calls.report import settle_child, with_items, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, caller_of, new_write, record_result
 from surecall.activities.first_results import find_first
-from surecall.activities.runtime import Runtime, once
+from surecall.activities.runtime import Runtime
 from surecall.core.write import EVERY_REVISION, Asked, Confirmed
 from surecall.core.write import Withdraw as WithdrawApproval
 from surecall.guards.refusal import Refusal, scrubbed
@@ -78,12 +78,12 @@ def _store_message(
     answers: str = "",
 ) -> str:
     """Stores a message. The audit gets only its id and a salted digest, since its secrets are not known yet."""
-    message_id = work.request(text, trusted=trusted)
+    salted = digest(runs.salt(connection, work.run.id), text)
+    message_id = work.request(text, salted, trusted=trusted)
     if attachments:
         work.artifact(*transcript.attachments_artifact(message_id, attachments))
     names = [each.name or "" for each in attachments]
     listed = [{"media_type": each.media_type, **({"bytes": each.size} if each.data else {})} for each in attachments]
-    salted = digest(runs.salt(connection, work.run.id), text)
     record = records.Message(message_id=message_id, characters=len(text), digest=salted, attachments=listed or None)
     record.names = names if any(names) else None
     work.record(record, Call(id=answers, tool="ask_user") if answers else None)
@@ -108,7 +108,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     def save(connection: Connection) -> list[transcript.StoredMessage] | FirstResult:
         if is_new_request and (first := find_first(connection, request, _workflow_id(), agent)):
             return first
-        work, text, parent = UnitOfWork(run, agent, once()), request.message, request.parent
+        work, text, parent = UnitOfWork(run, agent, request.once), request.message, request.parent
         if parent is not None and request.kind == "agent":
             text = load_arguments(connection, parent.run.id, parent.call).input["request"]
         if request.is_reset or parent:
@@ -150,7 +150,7 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
     def save(connection: Connection) -> Closed:
         pending.remove_of_workflow(connection, run.id, _workflow_id())
         if request.kind == "undo" or not runs.has_ended_as(connection, run.id, request.status, execution):
-            work = UnitOfWork(run, runtime.agent.name, once() if request.kind == "undo" else "")
+            work = UnitOfWork(run, runtime.agent.name, request.once if request.kind == "undo" else "")
             work.record(records.Ended(status=request.status, reason=request.reason, usage=request.usage.model_dump()))
             work.save(connection)
         closed = Closed(**dict(journal.seal(connection, run.id)))
@@ -173,7 +173,7 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             return Noted(reply=reply)
         if is_asking and _has_ended_meanwhile(connection, runtime, request):
             return Noted(outdated=True)
-        work, noted = UnitOfWork(run, runtime.agent.name, once() + digest(request.message), execution), Noted()
+        work, noted = UnitOfWork(run, runtime.agent.name, request.once, execution), Noted()
         if request.message:
             noted.message_id = _store_message(
                 connection, work, request.message, request.attachments, answers=request.answers
@@ -224,7 +224,7 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
     run, call = request.run, request.call
 
     def save(connection: Connection) -> Settled:
-        work, result, settled = UnitOfWork(run, runtime.agent.name, once()), request.told.model_copy(), None
+        work, result, settled = UnitOfWork(run, runtime.agent.name, request.once), request.told.model_copy(), None
         handle, secrets = work.new_id("r", call.id, result.plain()), load_arguments(connection, run.id, call).secrets
         if request.same_as:
             (first,) = transcript.load_messages(connection, run.id, [request.same_as])
@@ -255,7 +255,10 @@ async def settle(runtime: Runtime, request: Settle) -> Settled:
 
 async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
     """Checks a direct call. Its values need no grounding, since no model made them."""
-    work, refusal = UnitOfWork(request.run, runtime.agent.name, once()), not_a_plain_tool(runtime.find(request.tool))
+    work, refusal = (
+        UnitOfWork(request.run, runtime.agent.name, request.once),
+        not_a_plain_tool(runtime.find(request.tool)),
+    )
     call = await plan(
         Checking(runtime, work), "direct", request.tool, dumps(request.arguments), refusal, id=local_call_id()
     )
@@ -266,7 +269,7 @@ async def check_direct(runtime: Runtime, request: CheckDirect) -> Call:
 async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
     if request.call.batch:
         return await edit_batch(runtime, request)
-    work = UnitOfWork(request.run, runtime.agent.name, once())
+    work = UnitOfWork(request.run, runtime.agent.name, request.once)
     checking = Checking(runtime, work)
     before = await runtime.store.read(load_arguments, request.run.id, request.call)
     try:

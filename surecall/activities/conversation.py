@@ -4,7 +4,7 @@ from sqlalchemy import Connection
 
 from surecall._utils.text import clip, dumps
 from surecall.activities.calls.results import record_result
-from surecall.activities.runtime import Runtime, once
+from surecall.activities.runtime import Runtime
 from surecall.guards.secrets import scrub
 from surecall.protocol import records
 from surecall.protocol.calls import Call
@@ -17,7 +17,7 @@ _SAID_CHARS = 500
 
 
 async def set_aside(runtime: Runtime, request: SetAside) -> Noted:
-    work = UnitOfWork(request.run, runtime.agent.name, once())
+    work = UnitOfWork(request.run, runtime.agent.name, request.once)
     if request.again:
         listed = [
             reason("waiting_call", arguments=clip(dumps(each.arguments), 300), **_facts(each)) for each in request.calls
@@ -40,7 +40,7 @@ async def find_result(runtime: Runtime, request: FindResult) -> Noted:
         write = ledger.get(connection, request.write_id)
         if write is None or write.caller or (known := write.known) is None or known.outcome == "accepted":
             return Noted()
-        work = UnitOfWork(request.run, runtime.agent.name, once())
+        work = UnitOfWork(request.run, runtime.agent.name, request.once)
         settled = record_result(work, write.call, known, ends_call=False)
         work.save(connection)
         error = "" if known.outcome == "ok" else clip(known.text, 300)

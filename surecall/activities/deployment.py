@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import math
 from collections import Counter
@@ -20,6 +21,7 @@ from surecall.store.tables import pauses, pending
 logger = logging.getLogger("surecall")
 
 _FRESH_SECONDS = 2 * BEAT_SECONDS  # for so long a worker goes by what it last read
+_BEATS_FOR_A_RENEWAL = 3  # of its lease. The others only read, and so cost no write to disk
 
 
 class Deployment:
@@ -86,20 +88,20 @@ class Deployment:
 
     async def run_forever(self) -> None:
         was_failing = False
-        while True:
+        for number in itertools.count(1):
             await asyncio.sleep(BEAT_SECONDS)
             try:
-                await self.step()
+                await self.step(renews=was_failing or number % _BEATS_FOR_A_RENEWAL == 0)
                 was_failing = False
             except Exception as error:  # the database is away; the next beat tries again
                 if not was_failing:
                     logger.warning("This worker cannot say that it is alive: %r", error)
                 was_failing = True
 
-    async def step(self) -> None:
+    async def step(self, *, renews: bool = True) -> None:
         """One beat. If its release is the newest with a live worker, this makes it the current one."""
         began = asyncio.get_running_loop().time()
-        stored, self._live = await self._store.write(self._beat)
+        stored, self._live = await (self._store.write(self._beat) if renews else self._store.read(self._look_around))
         self._note(stored, began)
         if self._is_due(stored, self._live):
             covering = Covering(stored, self.description, await self._store.read(clock))
@@ -126,6 +128,10 @@ class Deployment:
         stored = releases.current(connection, agent, self._stored)  # first, to take locks in the order of `_take_over`
         releases.beat(connection, self._id, self._identity, self.description, self.absent)
         return stored, releases.live(connection, agent)
+
+    def _look_around(self, connection: Connection) -> tuple[Current | None, list[LiveWorker]]:
+        agent = self.description.agent
+        return releases.current(connection, agent, self._stored), releases.live(connection, agent)
 
     def _is_due(self, stored: Current | None, live: list[LiveWorker]) -> bool:
         release = self.description.release

@@ -53,12 +53,6 @@ _RECORDED_WRITES = 200  # tool names, in each run's history
 activity_error = functools.partial(ApplicationError, category=ApplicationErrorCategory.BENIGN)
 
 
-def once() -> str:
-    """Names this activity. It is the same on a retry, and when a failed workflow task runs a local activity again."""
-    info = activity.info()
-    return f"{info.workflow_run_id}:{info.activity_id}"
-
-
 class Runtime:
     def __init__(
         self, agent: Agent, store: Store, family: Mapping[str, "Runtime"], watchdog: Watchdog | None = None

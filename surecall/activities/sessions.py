@@ -8,7 +8,7 @@ from surecall._utils.text import dumps
 from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.planning import local_call_id, plan
-from surecall.activities.runtime import Runtime, once
+from surecall.activities.runtime import Runtime
 from surecall.core.write import Undone
 from surecall.protocol.calls import Call
 from surecall.protocol.messages import CheckProposal, ListTools, Replayed
@@ -38,7 +38,7 @@ async def check_proposal(runtime: Runtime, request: CheckProposal) -> Call | Rep
     known = await store.read(transcript.known_secrets, run.root_id) if has_secrets else set()
     if sent and sent.call.request_id and sent.call.request_id.request != request_id.request:  # in an earlier session
         return Replayed(request=sent.call.request_id.request, reply=CallReply(call_id=sent.call.id, outcome="failed"))
-    work = UnitOfWork(run, runtime.agent.name, once(), activity.info().workflow_run_id or "")
+    work = UnitOfWork(run, runtime.agent.name, request.once, activity.info().workflow_run_id or "")
     checking = Checking(runtime, work, _ARGUMENT_BYTES, secrets={*known}, step=request.step, request_id=request_id)
     checking.open_writes, checking.write_id = request.open_writes, request.write_id
     checking.recent_writes, checking.edited_to = request.recent_writes, request.edited_to

@@ -51,6 +51,7 @@ class Usage:
 
     holders: Mapping[str, Sequence[Holder]] = field(default_factory=dict)  # by resource, the newest first
     totals: Mapping[str, Decimal] = field(default_factory=dict)  # of each limit, within its window
+    is_call_made: bool = False  # another version of the call has a write that happened, or may have
     is_paused: bool = False
     release_number: int = 0  # of the agent's current release, if it has one
 

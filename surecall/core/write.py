@@ -5,7 +5,7 @@ through the events below, which `store.ledger.apply` brings here. What it has re
 two cannot disagree. An event that is not listed for a state changes nothing, since it is late or repeated.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
@@ -184,6 +184,15 @@ class Write(HistoryModel, frozen=True):
         bars = ((name, bar) for name, bar in self.barred.items() if name not in caller.supersedes)
         return max((bar for name, bar in bars if name.startswith(f"{caller.call_id}:")), default=-1)
 
+    def is_other_version_of(self, call: Call) -> bool:
+        """Whether it is, or may be, the one write of this call, with other arguments.
+
+        A reset can take a call back to before an edit, or to before the approval that an edit then replaces.
+        """
+        is_edit = (call.edited or self.call.edited) and call.received != self.call.received
+        is_made = isinstance(self.state, Unsettled | Happened) and self.call.id == call.id
+        return is_made and (is_edit or self.id != call.write_id)
+
     def with_(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
@@ -212,6 +221,7 @@ class Start(Variant):
     lock_token: str = ""
     replaces: str = ""  # the attempt in doubt that this one sends again, or its own earlier start
     is_renewal: bool = False  # that earlier start never entered the tool
+    key_life: float = 0  # how long its service remembers an idempotency key
     tool_names: list[str] = []  # all that its tool has had, since a pause of any of them holds
     release: str = ""
     release_number: int = 0  # of the current release, as its worker last read it
@@ -400,7 +410,7 @@ def _unlock(write: Write, event: Unlock, *_: object) -> Write | None:
 @on(Start, Prepared, to=Running)
 def _start(write: Write, event: Start, usage: Usage, now: float) -> Step | Write | None:
     has_locks = getattr(write.state, "lock_token", "") == event.lock_token  # so its checks are still true
-    if event.replaces or not has_locks or event.token == write.attempt.token:
+    if event.replaces or not has_locks or event.token == write.attempt.token or usage.is_call_made:
         return None
     standing = [
         each
@@ -432,6 +442,8 @@ def _start_again(write: Write, event: Start, usage: Usage, now: float) -> Step |
         return None
     if not event.is_renewal:
         attempt = attempt.model_copy(update={"sends": attempt.sends + 1, "earlier_may_land": True})
+    if attempt.earlier_may_land and not _is_key_remembered(write, event.call, event.key_life, now):
+        return None  # its worker has stalled since it chose to send again
     return _run(write, event, usage, now, attempt)
 
 
@@ -711,11 +723,17 @@ class Recovery:
 Action = Literal["start", "resend", "look_up", "wait", "await_deadline", "await_completion", "ask", "end", "withdrawn"]
 
 
+def write_of(call: Call, writes: Sequence[Write]) -> Write | None:
+    """A call makes one write at most, so one that another version of it has made comes before its own."""
+    versions = (each for each in writes if each.is_other_version_of(call))
+    return next(versions, None) or next((each for each in writes if each.id == call.write_id), None)
+
+
 def next_action(write: Write, call: Call, caller: Caller, recovery: Recovery, now: float) -> Action:
     state, attempt, bar = write.state, write.attempt, write.bar_of(caller)
     if caller.revision <= bar < EVERY_REVISION:
         return "withdrawn"
-    if bar == EVERY_REVISION or isinstance(state, Happened | Failed | Undone):
+    if bar == EVERY_REVISION or isinstance(state, Happened | Failed | Undone) or write.is_other_version_of(call):
         return "end"
     if isinstance(state, Prepared):
         return "start"
@@ -724,15 +742,18 @@ def next_action(write: Write, call: Call, caller: Caller, recovery: Recovery, no
     if isinstance(state, Running) and now < attempt.started_at + call.timeout:
         return "wait"
     then = state.then if isinstance(state, InDoubt) else "resend"  # a thread can outlive its timeout
-    margin = min(call.timeout, recovery.key_life / 2)  # for the request to arrive. A long timeout must not use it all
-    is_remembered = now + margin < attempt.first_sent_at + recovery.key_life
-    if then == "resend" and is_remembered and may_send_again(write, call):
+    if then == "resend" and _is_key_remembered(write, call, recovery.key_life, now) and may_send_again(write, call):
         return "resend"
     if recovery.can_look_up:
         return "look_up"
     if recovery.found is False and recovery.settles_after and may_send_again(write, call):
         return "await_deadline"
     return "wait" if isinstance(state, Running) else "end" if then == "end" else "ask"
+
+
+def _is_key_remembered(write: Write, call: Call, key_life: float, now: float) -> bool:
+    margin = min(call.timeout, key_life / 2)  # for the request to arrive. A long timeout must not use it all
+    return now + margin < write.attempt.first_sent_at + key_life
 
 
 def may_send_again(write: Write, call: Call) -> bool:

@@ -1,5 +1,6 @@
 """The inputs and outputs of activities, in the order of a run."""
 
+from collections.abc import Hashable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -36,6 +37,20 @@ UNUSABLE_REPLIES = 3  # in a row, after which a model is given up
 REFUSED_ANSWERS = 3  # in a turn, after which the run fails
 
 
+class Journalled(HistoryModel):
+    """A request whose activity must add to the journal only once, though a failed workflow task runs it again.
+
+    That task may have more to do the second time, so an activity's id can shift. `once` is therefore made by counting
+    the requests that have the same subject. What is stored tells the subjects apart.
+    """
+
+    once: str = ""
+
+    @property
+    def subject(self) -> Hashable:
+        return None
+
+
 class Parent(HistoryModel):
     """What a child run inherits."""
 
@@ -49,7 +64,7 @@ class Parent(HistoryModel):
     is_turnless: bool = False
 
 
-class OpenRun(HistoryModel):
+class OpenRun(Journalled):
     run: RunRef
     message: str = ""
     kind: RunKind = "agent"
@@ -121,15 +136,19 @@ class WaitingCall(HistoryModel):
     pending: list[str] = []  # the ids under which people see it: its own, or those of a child agent's calls
 
 
-class SetAside(HistoryModel):
+class SetAside(Journalled):
     run: RunRef
     calls: list[WaitingCall]
     again: bool = False  # one note reminds the model of them all
 
 
-class FindResult(HistoryModel):
+class FindResult(Journalled):
     run: RunRef
     write_id: str
+
+    @property
+    def subject(self) -> Hashable:
+        return self.write_id
 
 
 class AskModel(HistoryModel):
@@ -195,13 +214,13 @@ class Unusable(ModelReply):
         return f"[Your last reply could not be used: {self.problem}.]"
 
 
-class CheckDirect(HistoryModel):
+class CheckDirect(Journalled):
     run: RunRef
     tool: str
     arguments: dict[str, Any] = {}
 
 
-class CheckProposal(HistoryModel):
+class CheckProposal(Journalled):
     """A call that a session's own model has proposed."""
 
     run: RunRef
@@ -214,6 +233,10 @@ class CheckProposal(HistoryModel):
     write_id: str = ""  # stays the same if the caller sends the call again, even to a new session
     open_writes: list[Call] = []
     recent_writes: list[str] | None = None  # in a turnless session, the calls that an equal write would repeat
+
+    @property
+    def subject(self) -> Hashable:
+        return self.request_id.key, self.request_id.request
 
 
 class Replayed(HistoryModel):
@@ -228,11 +251,15 @@ class ListTools(HistoryModel):
     offset: int = 0
 
 
-class CheckEdit(HistoryModel):
+class CheckEdit(Journalled):
     run: RunRef
     call: Call
     arguments: dict[str, Any]
     by: str
+
+    @property
+    def subject(self) -> Hashable:
+        return self.call.id
 
 
 class CheckAgain(HistoryModel):
@@ -338,7 +365,7 @@ class Arrival(HistoryModel):
     at: datetime | None = None
 
 
-class Settle(HistoryModel):
+class Settle(Journalled):
     """Ends a call from the workflow. For a write, the ledger's record takes precedence over `told`."""
 
     run: RunRef
@@ -348,8 +375,12 @@ class Settle(HistoryModel):
     same_as: str = ""  # the id of a stored message whose text to use
     repeat_of: str = ""
 
+    @property
+    def subject(self) -> Hashable:
+        return self.call.id
 
-class Note(HistoryModel):
+
+class Note(Journalled):
     """One audit record, with the change that it makes to the list of pending calls."""
 
     run: RunRef
@@ -361,6 +392,10 @@ class Note(HistoryModel):
     answers: str = ""  # the call whose question that message answers
     attachments: list[Attachment] = []
     verdict: Decision | None = None  # on a call that has ended, whose write may still be in doubt
+
+    @property
+    def subject(self) -> Hashable:
+        return self.kind, self.call and self.call.id, self.message
 
 
 class Noted(HistoryModel):
@@ -400,7 +435,7 @@ class Reopen(HistoryModel):
     unanswered: int = 0  # calls whose end was never stored
 
 
-class PlanUndo(HistoryModel):
+class PlanUndo(Journalled):
     run: RunRef
     before: tuple[float, str] | None = None  # how far back in the ledger the undo has come
     undone_batches: list[str] = []
@@ -415,7 +450,7 @@ class UndoStep(HistoryModel):
     batch: Batch | None = None  # undoes the whole batch that the write is an item of
 
 
-class CloseRun(HistoryModel):
+class CloseRun(Journalled):
     run: RunRef
     status: str
     usage: Usage

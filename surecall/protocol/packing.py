@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from types import UnionType
 from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 from temporalio.api.common.v1 import Payload
 from temporalio.common import Priority, RawValue
 
@@ -27,6 +27,13 @@ class HistoryModel(BaseModel):
     Temporal's histories and the store record it. So a field may be added, with a default, and a default never changes.
     A field that is renamed needs an entry in `earlier_releases.py`.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Pydantic would deep-copy an empty list or dict for each instance, which is slower than making a new one."""
+        super().__init_subclass__(**options)
+        for name in cls.__annotations__:
+            if isinstance(default := vars(cls).get(name), list | dict) and not default:
+                setattr(cls, name, Field(default_factory=type(default)))
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)

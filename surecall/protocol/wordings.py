@@ -198,6 +198,11 @@ WORDINGS = {
         "tell the user, and do not call it again.",
     ),
     "earlier_result": Wording("Its result was: {result}", "当时的结果：{result}"),
+    "made_before_reset": Wording(
+        "This call was already sent with other arguments, before its run was reset: {arguments}.",
+        "在运行被重置之前，这次调用已用另一组参数发出：{arguments}。",
+        "Do not send it again.",
+    ),
     "earlier_in_doubt": Wording(
         "An earlier {tool} like this may already have happened, so this one did not run.",
         "更早的一次同样的 {tool} 可能已经生效，因此这次调用未执行。",

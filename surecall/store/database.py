@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from sqlalchemy import URL, Connection, Dialect, Engine, Insert, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Dialect, Engine, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from sqlalchemy.util import LRUCache
@@ -20,6 +20,7 @@ from sqlalchemy.util import LRUCache
 from surecall._utils.extras import needs_extra
 from surecall._utils.settings import Settings
 from surecall.protocol.errors import SurecallError
+from surecall.store.statements import Statement, send
 from surecall.store.tables import REVISION, TEXT_INDEX, VERSION_TABLE, metadata
 
 P = ParamSpec("P")
@@ -46,6 +47,7 @@ _GENERATION = {  # by whether it is SQLite
     False: "SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), oid, "
     "pg_relation_filenode('surecall_writes')) FROM pg_database WHERE datname = current_database()",
 }
+_NOW = "SELECT extract(epoch FROM clock_timestamp())"
 _SKIPPED: dict[URL, float] = {}  # the seconds by which a test has moved a store's clock on
 _SQLITE_OUTAGES = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY")
 _READ_ONLY = "25006"  # PostgreSQL's state on a standby, as during a failover
@@ -201,7 +203,7 @@ class Store:
 
     def _transact(self, work: Callable[[Connection], T], writes: bool, is_retry: bool = False) -> tuple[T, Committed]:
         with self._engine.begin() as connection:
-            connection.exec_driver_sql(_BEGIN[self._sqlite, writes])
+            send(connection, _BEGIN[self._sqlite, writes])
             transaction = connection.info["transaction"] = Transaction(is_retry)
             result = work(connection)
             for name, (write, content) in sorted(transaction.deferred.items()):
@@ -257,17 +259,16 @@ def unless_outage() -> Iterator[None]:
 
 def insert_new(connection: Connection, table: Table, row: dict[str, Any]) -> bool:
     """Whether the row was new."""
-    return connection.execute(_insert_new(connection.dialect.name, table), row).rowcount == 1
+    return insert_all_new(connection, table, [row]) == 1
 
 
-def insert_all_new(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> None:
-    connection.execute(_insert_new(connection.dialect.name, table), rows)
+def insert_all_new(connection: Connection, table: Table, rows: list[dict[str, Any]]) -> int:
+    return _insert_new(connection.dialect.name, table).change(connection, *rows)
 
 
 @functools.cache
-def _insert_new(dialect: str, table: Table) -> Insert:
-    insert = sqlite.insert if dialect == "sqlite" else postgresql.insert
-    return insert(table).on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+def _insert_new(dialect: str, table: Table) -> Statement:
+    return Statement((sqlite.insert if dialect == "sqlite" else postgresql.insert)(table).on_conflict_do_nothing())
 
 
 def clock(connection: Connection) -> float:
@@ -275,12 +276,12 @@ def clock(connection: Connection) -> float:
     skipped = _SKIPPED.get(connection.engine.url, 0) if _SKIPPED else 0
     if connection.dialect.name == "sqlite":
         return time.time() + skipped
-    return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one()) + skipped
+    return float(send(connection, _NOW).rows[0][0]) + skipped
 
 
 def generation(connection: Connection) -> str:
     """Changes with every restore and failover, even one that breaks no connection. So does some upkeep."""
-    return str(connection.exec_driver_sql(_GENERATION[connection.dialect.name == "sqlite"]).scalar_one())
+    return str(send(connection, _GENERATION[connection.dialect.name == "sqlite"]).rows[0][0])
 
 
 def serialize_on(connection: Connection, names: Iterable[str]) -> None:
@@ -289,7 +290,7 @@ def serialize_on(connection: Connection, names: Iterable[str]) -> None:
     They are taken together and in order, so they cannot deadlock.
     """
     if connection.dialect.name != "sqlite" and (numbers := sorted({int(name[:15], 16) for name in names})):
-        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(n) FROM unnest(%s::bigint[]) AS n", (numbers,))
+        send(connection, "SELECT pg_advisory_xact_lock(n) FROM unnest(%s::bigint[]) AS n", (numbers,))
 
 
 def _parse(setting: str) -> URL:

@@ -18,16 +18,19 @@ from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import Seal
 from surecall.protocol.records import KEPT, Record
 from surecall.store.database import transaction_of
+from surecall.store.statements import Statement
 from surecall.store.tables import journal, runs
 
 _RECENT = 1000  # how many records back a repeat is looked for
 _END = select(runs.c.audit_length, runs.c.audit_hash, runs.c.status, runs.c.closed_by, runs.c.is_indexed)
-_LOCKED_END = _END.where(runs.c.id == bindparam("run")).with_for_update()
-_MOVE_END = runs.update().where(runs.c.id == bindparam("run"))
-_MARKED = select(journal.c.seq).where(
-    journal.c.run_id == bindparam("run"), journal.c.seq > bindparam("after"), journal.c.once == bindparam("mark")
+_LOCKED_END = Statement(_END.where(runs.c.id == bindparam("run")).with_for_update())
+_MOVE_END = Statement(runs.update().where(runs.c.id == bindparam("run")))
+_MARKED = Statement(
+    select(journal.c.seq).where(
+        journal.c.run_id == bindparam("run"), journal.c.seq > bindparam("after"), journal.c.once == bindparam("mark")
+    )
 )
-_INSERT = journal.insert()
+_INSERT = Statement(journal.insert())
 
 
 class RunNotFound(SurecallError):
@@ -105,12 +108,14 @@ def seal(connection: Connection, run_id: str) -> Seal:
 
 
 def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
-    end = connection.execute(_LOCKED_END, {"run": run_id}).first()
+    end = _LOCKED_END.first(connection, run=run_id)
     if end is None:
         raise RunNotFound(connection, run_id)
     length, last, status, closed_by, is_indexed = end
-    marked = {"run": run_id, "after": length - _RECENT, "mark": row.once}
-    if not row.entries or (row.once and row.may_be_stored and connection.execute(_MARKED, marked).first()):
+    may_be_stored = row.entries and row.once and row.may_be_stored and length
+    if not row.entries or (
+        may_be_stored and _MARKED.first(connection, run=run_id, after=length - _RECENT, mark=row.once)
+    ):
         return Seal(records=length, hash=last)
     if row.execution and status != "open":
         raise RunClosed(was_stopped=closed_by == row.execution and status != "completed")
@@ -119,9 +124,9 @@ def _write(connection: Connection, run_id: str, row: _Row) -> Seal:
     words_digest = digest_of(words)
     last = link(last, run_id, length, at, data, words_digest)
     stored = {"run_id": run_id, "seq": length, "at": at, "data": data, "once": row.once, "hash": last}
-    connection.execute(_INSERT, {**stored, "words": words, "words_digest": words_digest})
+    _INSERT.change(connection, {**stored, "words": words, "words_digest": words_digest})
     stale = {"is_indexed": False} if is_indexed else {}  # setting a column rewrites its index, even to the same value
-    connection.execute(_MOVE_END, {"run": run_id, "audit_length": length, "audit_hash": last, **stale})
+    _MOVE_END.change(connection, {"run": run_id, "audit_length": length, "audit_hash": last, **stale})
     transaction_of(connection).committed.append((run_id, row.entries))
     return Seal(records=length, hash=last)
 
@@ -166,7 +171,7 @@ def erase_words(connection: Connection, run_id: str) -> str:
 
     An earlier release's row was hashed with its words. So from now on, only that digest vouches for it.
     """
-    connection.execute(_LOCKED_END, {"run": run_id})
+    _LOCKED_END.first(connection, run=run_id)
     remains, of_run = "", journal.c.run_id == run_id
     connection.execute(journal.update().where(of_run, journal.c.words_digest != "").values(words=""))
     for row in connection.execute(select(journal).where(of_run, journal.c.words_digest == "")).all():

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, exists, func, select, tuple_
 
+from surecall._utils.text import digest
 from surecall.core import write as rules
 from surecall.core.machine import Variant
 from surecall.core.reservations import Usage
@@ -16,6 +17,7 @@ from surecall.protocol.payloads import Decision, DecisionReply
 from surecall.store import audit, journal, pauses, pending, releases, reservations
 from surecall.store.arguments import shown_arguments
 from surecall.store.database import clock, insert_new, serialize_on
+from surecall.store.statements import Statement
 from surecall.store.tables import runs, writes
 
 UNSETTLED = ("running", "deferred", "accepted", "in_doubt")
@@ -30,35 +32,50 @@ _NAMES: dict[type, str] = {
     rules.Undone: "undone",
 }
 _BODIES = select(writes.c.body)
-_BY_ID = _BODIES.where(writes.c.id == bindparam("wanted"))
-_LOCKED = _BY_ID.with_for_update()
-_UPDATE = writes.update().where(writes.c.id == bindparam("wanted"))
-_DELETE = writes.delete().where(writes.c.id == bindparam("wanted"))
+_IS_WANTED = writes.c.id == bindparam("wanted")
+_BY_ID, _LOCKED = Statement(_BODIES.where(_IS_WANTED)), Statement(_BODIES.where(_IS_WANTED).with_for_update())
+_UPDATE, _DELETE = Statement(writes.update().where(_IS_WANTED)), Statement(writes.delete().where(_IS_WANTED))
 _IN_FAMILY = writes.c.root_id == bindparam("root")
-_RELATED = _BODIES.where(
-    (writes.c.id == bindparam("wanted"))
-    | (_IN_FAMILY & writes.c.intent.in_([bindparam(f"intent_{number}") for number in range(3)]))
-    | (_IN_FAMILY & (writes.c.state == "in_doubt") & (writes.c.run_id != bindparam("batch")))
+# IS TRUE keeps the planner from the index of states.
+_IS_MADE_BY_CALL = (writes.c.call_id == bindparam("call")) & writes.c.state.in_(["happened", *UNSETTLED]).is_(True)
+_MADE_BY_CALL = Statement(_BODIES.where(_IS_MADE_BY_CALL))
+_RELATED = Statement(
+    _BODIES.where(
+        _IS_WANTED
+        | _IS_MADE_BY_CALL
+        | (_IN_FAMILY & writes.c.intent.in_(bindparam("intents", expanding=True)))
+        | (_IN_FAMILY & (writes.c.state == "in_doubt") & (writes.c.run_id != bindparam("batch")))
+    )
 )
-_OF_FAMILY = _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
+_OF_FAMILY = Statement(
+    _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
+)
 _IS_DUE = (writes.c.due_at > 0, writes.c.due_at <= bindparam("now"), (writes.c.id > bindparam("after")).is_(True))
 # The order is applied afterwards, so that the planner takes the index on `due_at`.
 _ALL_DUE = select(writes.c.id, writes.c.body).where(*_IS_DUE).offset(0).subquery()
-_DUE = select(_ALL_DUE.c.body).order_by(_ALL_DUE.c.id + "").limit(bindparam("most"))
-_MAY_START = select(exists().where(runs.c.id == bindparam("run")), pauses.IS_PAUSED, releases.NUMBER.scalar_subquery())
+_DUE = Statement(select(_ALL_DUE.c.body).order_by(_ALL_DUE.c.id + "").limit(bindparam("most")))
+_MAY_START = Statement(
+    select(
+        exists().where(runs.c.id == bindparam("run")),
+        exists().where(_IS_MADE_BY_CALL, ~_IS_WANTED),
+        pauses.IS_PAUSED,
+        releases.NUMBER.scalar_subquery(),
+    )
+)
 
 
 def apply(connection: Connection, write: Write | str, event: Variant, now: float | None = None) -> Step:
     """Loads a write, steps it and stores the result. Given a `Write`, it enters that if the ledger lacks its id."""
     id = write if isinstance(write, str) else write.id
-    body = connection.execute(_LOCKED, {"wanted": id}).scalar()
+    body = _LOCKED.value(connection, wanted=id)
     if body is None and isinstance(write, str):
         raise journal.RunNotFound(connection, f"with the write {id}")
     stored = None if body is None else Write.model_validate_json(body)
     before = stored or write
     assert isinstance(before, Write)
     wanted = getattr(event, "reservations", ())
-    serialize_on(connection, [each.resource for each in wanted])
+    own_call = [digest(event.call.id)] if isinstance(event, rules.Start) else []
+    serialize_on(connection, [*own_call, *(each.resource for each in wanted)])
     now = clock(connection) if now is None else now
     usage = reservations.usage(connection, wanted, id, now) if wanted else Usage()
     if isinstance(event, rules.Start):
@@ -70,9 +87,9 @@ def apply(connection: Connection, write: Write | str, event: Variant, now: float
             return apply(connection, id, event, now)  # another transaction has entered it meanwhile
         reservations.move(connection, stored, after, usage, now)
         if after.is_pruned and not after.held and state_of(before) in ("prepared", TRIED):
-            connection.execute(_DELETE, {"wanted": id})
+            _DELETE.change(connection, {"wanted": id})
         elif stored is not None:
-            connection.execute(_UPDATE, {**row_of(after), "wanted": id})
+            _UPDATE.change(connection, {**row_of(after), "wanted": id})
         pending.follow_write(connection, stored, after)
     if step.records and not after.is_pruned:
         entries = [journal.Entry(now, each.kind, after.call.id, after.call.tool, each.data()) for each in step.records]
@@ -106,10 +123,11 @@ def settle_write(connection: Connection, decision: Decision, root_id: str | None
 def _with_switches(connection: Connection, usage: Usage, agent: str, start: rules.Start) -> Usage:
     """An agent's pause also covers those that work for it. In a store that lacks the run, a start guards nothing."""
     scope = pauses.covering([*start.run.agents, agent], start.tool_names or [start.call.tool], start.run.tenant)
-    has_run, is_paused, number = connection.execute(_MAY_START, {"run": start.run.id, "agent": agent, **scope}).one()
+    ids = {"run": start.run.id, "call": start.call.id, "wanted": start.call.write_id, "agent": agent}
+    has_run, is_made, is_paused, number = _MAY_START.first(connection, **ids, **scope)
     if not has_run:
         raise journal.RunNotFound(connection, start.run.id)
-    return replace(usage, is_paused=bool(is_paused), release_number=number or 0)
+    return replace(usage, is_call_made=bool(is_made), is_paused=bool(is_paused), release_number=number or 0)
 
 
 def state_of(write: Write) -> str:
@@ -156,14 +174,14 @@ def _due_at(write: Write) -> float:
     return write.expires_at or (1 if is_watched else 0)
 
 
-def _load(connection: Connection, query: Select[Any], values: dict[str, Any] | None = None) -> list[Write]:
-    bodies = connection.execute(query, values).scalars().all()
-    now = clock(connection) if bodies else 0
-    return [as_of(Write.model_validate_json(body), now) for body in bodies]
+def _load(connection: Connection, query: Select[Any] | Statement, **values: Any) -> list[Write]:
+    rows = query.rows(connection, **values) if isinstance(query, Statement) else connection.execute(query, values).all()
+    now = clock(connection) if rows else 0
+    return [as_of(Write.model_validate_json(body), now) for (body,) in rows]
 
 
 def get(connection: Connection, id: str) -> Write | None:
-    return next(iter(_load(connection, _BY_ID, {"wanted": id})), None)
+    return next(iter(_load(connection, _BY_ID, wanted=id)), None)
 
 
 def of_call(connection: Connection, call_id: str) -> Write | None:
@@ -172,18 +190,24 @@ def of_call(connection: Connection, call_id: str) -> Write | None:
     return next(iter(_load(connection, _BODIES.where(*started))), None)
 
 
+def made_by(connection: Connection, call: Call) -> Write | None:
+    """The write of any version of a call that happened, or may have."""
+    return next(iter(_load(connection, _MADE_BY_CALL, call=call.id)), None)
+
+
 def related(connection: Connection, root_id: str, call: Call, *intents: str) -> list[Write]:
-    """A call's own write, the equal ones of its run and child agents, and all of theirs that are in doubt.
+    """A call's own writes, the equal ones of its run and child agents, and all of theirs that are in doubt.
 
     The other items of its own batch are left out: none of them is a second try at another.
     """
-    padded = [*filter(None, intents), *[call.intent] * 3]
-    wanted = {f"intent_{number}": padded[number] for number in range(2)} | {"intent_2": call.intent}
-    return _load(connection, _RELATED, {"wanted": call.write_id, "root": root_id, "batch": call.batch, **wanted})
+    wanted = [call.intent, *filter(None, intents)]
+    return _load(
+        connection, _RELATED, wanted=call.write_id, call=call.id, root=root_id, batch=call.batch, intents=wanted
+    )
 
 
 def all_of(connection: Connection, root_id: str, since: float = 0) -> list[Write]:
-    return _load(connection, _OF_FAMILY, {"root": root_id, "since": since})
+    return _load(connection, _OF_FAMILY, root=root_id, since=since)
 
 
 def of_family(connection: Connection, root_id: str, via: Sequence[str] = (), since: float = 0) -> list[Write]:
@@ -215,7 +239,7 @@ def to_undo(
 
 
 def due(connection: Connection, after: str, most: int) -> list[Write]:
-    return _load(connection, _DUE, {"now": clock(connection), "after": after, "most": most})
+    return _load(connection, _DUE, now=clock(connection), after=after, most=most)
 
 
 def doubts_by_agent(connection: Connection, now: float) -> dict[str, tuple[int, float]]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from surecall.core.waits import DECISION_KINDS
 from surecall.core.write import Write
@@ -19,10 +19,12 @@ from surecall.protocol.runs import RunRef
 from surecall.store import followers, recipients, runs, transcript
 from surecall.store.arguments import shown_arguments
 from surecall.store.database import insert_new
+from surecall.store.statements import Statement
 from surecall.store.tables import pending
 
 _MOST_QUEUED = 20
 _OF_A_CALL = pending.c.execution != ""
+_ANY_OF = Statement(select(pending.c.call_id).where(pending.c.call_id.in_(bindparam("calls", expanding=True))))
 
 
 class Watch(BaseModel):
@@ -116,7 +118,8 @@ def oldest(connection: Connection, limit: int, kinds: Collection[str] = ()) -> l
 
 
 def remove(connection: Connection, call_ids: Collection[str]) -> None:
-    _remove(connection, pending.c.call_id.in_(call_ids), _OF_A_CALL)
+    if _ANY_OF.first(connection, calls=list(call_ids)):  # most calls never wait
+        _remove(connection, pending.c.call_id.in_(call_ids), _OF_A_CALL)
 
 
 def remove_of_workflow(connection: Connection, run_id: str, workflow_id: str, call_id: str = "") -> None:

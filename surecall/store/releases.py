@@ -1,11 +1,13 @@
 """The releases of each agent, the workers that are alive, and which release is the current one."""
 
+import json
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Text, bindparam, select, type_coerce
 
 from surecall.core.releases import Current, Description
 from surecall.store.database import clock, insert_new
+from surecall.store.statements import Statement
 from surecall.store.tables import current_releases, releases, workers
 
 BEAT_SECONDS = 1
@@ -13,14 +15,18 @@ LEASE_SECONDS = 10  # without a beat, after which a worker counts as gone
 
 # For the statement that starts a write.
 NUMBER = select(current_releases.c.number).where(current_releases.c.agent == bindparam("agent"))
-_RENEW = workers.update().where(workers.c.id == bindparam("worker"))
+_NUMBER, _RENEW = Statement(NUMBER), Statement(workers.update().where(workers.c.id == bindparam("worker")))
 _LIVE = (
-    select(workers, releases.c.first_seen)
+    select(
+        *(each for each in workers.c if each.name != "absent"),
+        releases.c.first_seen,
+        type_coerce(workers.c.absent, Text).label("absent"),
+    )
     .join_from(workers, releases, releases.c.id == workers.c.release)
     .where(workers.c.seen_at > bindparam("after"))
     .order_by(workers.c.agent, releases.c.first_seen.desc(), workers.c.identity)
 )
-_LIVE_OF_AGENT = _LIVE.where(workers.c.agent == bindparam("agent"))
+_ALL_LIVE, _LIVE_OF_AGENT = Statement(_LIVE), Statement(_LIVE.where(workers.c.agent == bindparam("agent")))
 
 
 @dataclass(frozen=True)
@@ -29,15 +35,15 @@ class LiveWorker:
     agent: str
     identity: str
     release: str
-    absent: list[str]  # the MCP servers that it has not reached
     seen_at: float
     first_seen: float  # of its release
+    absent: list[str]  # the MCP servers that it has not reached
 
 
 def beat(connection: Connection, id: str, identity: str, description: Description, absent: list[str]) -> None:
     """Says that a worker is alive. The first time, that enters it and its release."""
     now, release = clock(connection), description.release
-    if not connection.execute(_RENEW, {"worker": id, "seen_at": now}).rowcount:
+    if not _RENEW.change(connection, {"worker": id, "seen_at": now}):
         connection.execute(workers.delete().where(workers.c.seen_at < now - 10 * LEASE_SECONDS))
         shared = {"agent": description.agent}
         insert_new(connection, releases, {**shared, "id": release, "first_seen": now, "body": description.plain()})
@@ -50,8 +56,10 @@ def leave(connection: Connection, id: str) -> None:
 
 
 def live(connection: Connection, agent: str | None = None) -> list[LiveWorker]:
-    values = {"after": clock(connection) - LEASE_SECONDS, "agent": agent}
-    return [LiveWorker(**row) for row in connection.execute(_LIVE_OF_AGENT if agent else _LIVE, values).mappings()]
+    rows = (_LIVE_OF_AGENT if agent else _ALL_LIVE).rows(
+        connection, after=clock(connection) - LEASE_SECONDS, agent=agent
+    )
+    return [LiveWorker(**{**row._asdict(), "absent": json.loads(row.absent)}) for row in rows]
 
 
 def get(connection: Connection, release: str) -> Description | None:
@@ -61,7 +69,7 @@ def get(connection: Connection, release: str) -> Description | None:
 
 def current(connection: Connection, agent: str, known: Current | None = None) -> Current | None:
     """If the `known` one still holds, no description is read."""
-    if known and connection.execute(NUMBER, {"agent": agent}).scalar() == known.number:
+    if known and _NUMBER.value(connection, agent=agent) == known.number:
         return known
     body = connection.execute(select(current_releases.c.body).where(current_releases.c.agent == agent)).scalar()
     return Current(**body) if body else None

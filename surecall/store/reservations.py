@@ -11,6 +11,7 @@ from surecall.core.reservations import Holder, HolderState, Kind, Reservation, U
 from surecall.core.write import Happened, Write
 from surecall.guards.amounts import total
 from surecall.store.database import insert_new, serialize_on
+from surecall.store.statements import Statement
 from surecall.store.tables import limit_totals, reservations, writes
 
 UNSETTLED = 1e15  # the time of a reservation whose write is not settled, so that it never leaves a window
@@ -21,23 +22,22 @@ _HOLDER = (
 )
 _WITH_WRITE = select(reservations, *_HOLDER).join_from(reservations, writes, writes.c.id == reservations.c.write_id)
 _NEWEST = _WITH_WRITE.where(reservations.c.at >= bindparam("since")).order_by(reservations.c.at.desc())
-_HOLDERS_OF_ONE = _NEWEST.where(reservations.c.resource == bindparam("wanted")).limit(_MORE_HOLDERS)
-_HOLDERS = _NEWEST.where(reservations.c.resource.in_(bindparam("wanted", expanding=True))).limit(bindparam("most"))
-_BETWEEN = select(reservations.c.amount).where(
-    reservations.c.resource == bindparam("wanted"),
-    reservations.c.at > bindparam("after"),
-    reservations.c.at <= bindparam("until"),
+_HOLDERS = Statement(
+    _NEWEST.where(reservations.c.resource.in_(bindparam("wanted", expanding=True))).limit(bindparam("most"))
 )
-_TOTAL = select(limit_totals.c.scope, limit_totals.c.since, limit_totals.c.total).where(
-    limit_totals.c.scope == bindparam("wanted")
+_BETWEEN = Statement(
+    select(reservations.c.amount).where(
+        reservations.c.resource == bindparam("wanted"),
+        reservations.c.at > bindparam("after"),
+        reservations.c.at <= bindparam("until"),
+    )
 )
-_SET_TOTAL = limit_totals.update().where(limit_totals.c.scope == bindparam("wanted"))
+_OF_SCOPE = limit_totals.c.scope == bindparam("wanted")
+_TOTAL = Statement(select(limit_totals.c.scope, limit_totals.c.since, limit_totals.c.total).where(_OF_SCOPE))
+_SET_TOTAL = Statement(limit_totals.update().where(_OF_SCOPE))
 _ONE = (reservations.c.resource == bindparam("wanted"), reservations.c.write_id == bindparam("write"))
-_INSERT, _UPDATE, _DELETE = (
-    reservations.insert(),
-    reservations.update().where(*_ONE),
-    reservations.delete().where(*_ONE),
-)
+_INSERT = Statement(reservations.insert())
+_UPDATE, _DELETE = Statement(reservations.update().where(*_ONE)), Statement(reservations.delete().where(*_ONE))
 
 
 def usage(connection: Connection, wanted: Sequence[Reservation], write_id: str, now: float) -> Usage:
@@ -48,21 +48,17 @@ def usage(connection: Connection, wanted: Sequence[Reservation], write_id: str, 
         defaultdict[Kind, list[str]](list),
     )
     for each in wanted:
-        if each.kind == "limit" and (row := connection.execute(_TOTAL, {"wanted": each.resource}).first()):
+        if each.kind == "limit" and (row := _TOTAL.first(connection, wanted=each.resource)):
             totals[each.resource] = total_since(connection, row, _window_start(each, now))
         if each.kind != "limit" or total([totals.get(each.resource, Decimal(0)), each.amount]) > each.capacity:
             by_kind[each.kind].append(each.resource)
     for kind, resources in by_kind.items():
-        values: dict[str, Any] = {"since": UNSETTLED if kind == "limit" else 0}
-        if len(resources) == 1:
-            rows = connection.execute(_HOLDERS_OF_ONE, {**values, "wanted": resources[0]})
-        else:
-            rows = connection.execute(_HOLDERS, {**values, "wanted": resources, "most": len(resources) + _MORE_HOLDERS})
-        for row in rows:
+        since, most = UNSETTLED if kind == "limit" else 0, len(resources) + _MORE_HOLDERS
+        for row in _HOLDERS.rows(connection, wanted=resources, since=since, most=most):
             if row.write_id != write_id and (state := _state_of(row, kind, now)):
                 at = row.at if row.at < UNSETTLED else row.started_at
                 who = (row.write_id, row.run_id, row.root_id, row.call_id)
-                holders[row.resource].append(Holder(*who, state, at, Decimal(row.amount), row.has_caller))
+                holders[row.resource].append(Holder(*who, state, at, Decimal(row.amount), bool(row.has_caller)))
     return Usage(holders, totals)
 
 
@@ -80,7 +76,7 @@ def total_since(connection: Connection, row: Any, start: float) -> Decimal:
     if start == row.since:
         return Decimal(row.total)
     span = {"wanted": row.scope, "after": min(start, row.since), "until": max(start, row.since)}
-    crossed = list(map(Decimal, connection.execute(_BETWEEN, span).scalars()))
+    crossed = [Decimal(amount) for (amount,) in _BETWEEN.rows(connection, **span)]
     return total([Decimal(row.total)], minus=crossed) if start > row.since else total([Decimal(row.total), *crossed])
 
 
@@ -101,8 +97,7 @@ def move(connection: Connection, before: Write | None, after: Write, found: Usag
         else:
             gone.append({"wanted": name, "write": after.id})
     for statement, rows in ((_INSERT, new), (_UPDATE, moved), (_DELETE, gone)):
-        if rows:
-            connection.execute(statement, rows)
+        statement.change(connection, *rows)
     for each in limits:
         times = had.get(each.resource, _NONE)[1], has.get(each.resource, _NONE)[1]
         _adjust_total(connection, each, after.run.tenant, times, found, now)
@@ -125,12 +120,12 @@ def _adjust_total(
     shown = {"per": limit.per, "most": str(limit.capacity), "within": limit.window or 0}
     if (used := found.totals.get(limit.resource)) is not None:
         running = {"since": _window_start(limit, now), "total": str(total([used, limit.amount]))}
-        connection.execute(_SET_TOTAL, {"wanted": limit.resource, **running, **shown})
-    elif row := connection.execute(_TOTAL, {"wanted": limit.resource}).first():
+        _SET_TOTAL.change(connection, {"wanted": limit.resource, **running, **shown})
+    elif row := _TOTAL.first(connection, wanted=limit.resource):
         was_counted, is_counted = (at > row.since for at in times)
         if was_counted != is_counted:
             change = limit.amount if is_counted else limit.amount.copy_negate()
-            connection.execute(_SET_TOTAL, {"wanted": row.scope, "total": str(total([Decimal(row.total), change]))})
+            _SET_TOTAL.change(connection, {"wanted": row.scope, "total": str(total([Decimal(row.total), change]))})
         if not limit.name:  # a dry run's, which goes with the last of its writes
             is_used = select(reservations).where(reservations.c.resource == row.scope).exists()
             connection.execute(limit_totals.delete().where(limit_totals.c.scope == row.scope, ~is_used))

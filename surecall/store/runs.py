@@ -14,10 +14,11 @@ from surecall.protocol.runs import RunRef
 from surecall.store import deferrals, journal, tables
 from surecall.store.database import insert_new
 from surecall.store.journal import RunNotFound
+from surecall.store.statements import Statement
 from surecall.store.tables import runs
 
-_UPDATE = runs.update().where(runs.c.id == bindparam("run"))
-_SALT = select(runs.c.salt).where(runs.c.id == bindparam("run"))
+_UPDATE = Statement(runs.update().where(runs.c.id == bindparam("run")))
+_SALT = Statement(select(runs.c.salt).where(runs.c.id == bindparam("run")))
 _REQUEST_CHARS = 2000
 
 
@@ -58,8 +59,8 @@ COLUMNS = [
     type_coerce(runs.c.roles, _Roles).label(name) if name == "roles" else runs.c[name]
     for name in StoredRun.__annotations__
 ]
-_OF_WORKFLOW = (
-    select(*COLUMNS).where(runs.c.workflow_id == bindparam("workflow")).order_by(runs.c.started_at.desc()).limit(1)
+_OF_WORKFLOW = Statement(
+    select(runs.c.id).where(runs.c.workflow_id == bindparam("workflow")).order_by(runs.c.started_at.desc()).limit(1)
 )
 
 
@@ -92,12 +93,12 @@ def _cover(connection: Connection, run_id: str, **columns: Any) -> None:
 
 
 def backdate(connection: Connection, run_id: str, started_at: float) -> None:
-    connection.execute(_UPDATE, {"run": run_id, "started_at": started_at})
+    _UPDATE.change(connection, {"run": run_id, "started_at": started_at})
     _cover(connection, run_id, started_at=float(started_at))
 
 
 def end(connection: Connection, run_id: str, status: str, execution: str) -> None:
-    connection.execute(_UPDATE, {"run": run_id, "status": status, "ended_at": time.time(), "closed_by": execution})
+    _UPDATE.change(connection, {"run": run_id, "status": status, "ended_at": time.time(), "closed_by": execution})
 
 
 def has_ended_as(connection: Connection, run_id: str, status: str, execution: str) -> bool:
@@ -144,8 +145,8 @@ def find(connection: Connection, name: str) -> StoredRun | None:
 
 
 def latest_of_workflow(connection: Connection, workflow_id: str) -> StoredRun | None:
-    row = connection.execute(_OF_WORKFLOW, {"workflow": workflow_id}).first()
-    return StoredRun(*row) if row else None
+    id = _OF_WORKFLOW.value(connection, workflow=workflow_id)
+    return get(connection, id) if id else None
 
 
 def not_pruned(connection: Connection, ids: Collection[str]) -> set[str]:
@@ -192,7 +193,7 @@ def agent_to_complete(connection: Connection, reference: str) -> str | None:
 
 
 def salt(connection: Connection, run_id: str) -> str:
-    found = connection.execute(_SALT, {"run": run_id}).scalar()
+    found = _SALT.value(connection, run=run_id)
     if found is None:
         raise RunNotFound(connection, run_id)
     return str(found)
@@ -201,7 +202,7 @@ def salt(connection: Connection, run_id: str) -> str:
 def hide_in_request(connection: Connection, run_id: str, secrets: Collection[str]) -> None:
     """Masks secrets in a stored request. They are recognised only once the model passes them to a secret parameter."""
     request = scrub(get(connection, run_id).request, secrets)
-    connection.execute(_UPDATE, {"run": run_id, "request": request})
+    _UPDATE.change(connection, {"run": run_id, "request": request})
     _cover(connection, run_id, request=request)
 
 

@@ -24,6 +24,7 @@ from sqlalchemy.sql.visitors import replacement_traverse
 
 from surecall.store import tables
 from surecall.store.database import Store
+from surecall.store.statements import TENANT
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,12 +85,12 @@ class TenantStore:
         def restrict(_: Connection, statement: Any, many: Any, values: Any, options: Any) -> tuple[Any, Any, Any]:
             return statement if options.get(EVERY_TENANT) else _restricted(statement, tenant), many, values
 
-        return connection.execution_options(tenant=tenant)
+        return connection.execution_options(**{TENANT: tenant})
 
 
 def tenant_of(connection: Connection) -> str:
     """The tenant that a transaction is held to, or else the default one."""
-    return str(connection.get_execution_options().get("tenant", ""))
+    return str(connection.get_execution_options().get(TENANT, ""))
 
 
 def _restricted(statement: Any, tenant: str) -> Any:

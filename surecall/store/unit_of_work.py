@@ -22,7 +22,7 @@ _MAY_DIFFER = dict.fromkeys(("expires_at", "offered"))
 
 class UnitOfWork:
     def __init__(self, run: RunRef, agent: str, once: str = "", execution: str = "") -> None:
-        """`once` names an activity that may run again, and must then store nothing twice.
+        """`once` names work that may run again, and must then store nothing twice.
 
         `execution` is given for work that belongs only in a run which is open: see `journal.append`.
         """
@@ -46,9 +46,9 @@ class UnitOfWork:
         """Masks secrets that came to light after a record was gathered."""
         self._entries = [each._replace(data=scrub(each.data, secrets)) for each in self._entries]
 
-    def request(self, text: str, *, trusted: bool) -> str:
+    def request(self, text: str, salted_digest: str = "", *, trusted: bool) -> str:
         """Stores a user's message. One that a parent agent's model wrote is not trusted."""
-        return self._message(self.new_id("m"), "user", "", "", None, "ok", text, "", trusted, 0)
+        return self._message(self.new_id("m", salted_digest), "user", "", "", None, "ok", text, "", trusted, 0)
 
     def earlier_line(self, line: Utterance) -> str:
         """Stores a line of the history that a service supplied. Only the user's lines can ground a value."""
@@ -57,7 +57,7 @@ class UnitOfWork:
 
     def note(self, text: str, tool: str = "") -> str:
         """Stores what Surecall tells the model. With a `tool`, it stands in for the result of the next call."""
-        return self._message(self.new_id("n"), "note", "", tool, None, "ok", text, "", False, 0)
+        return self._message(self.new_id("n", text), "note", "", tool, None, "ok", text, "", False, 0)
 
     def result(
         self, handle: str, call: Call, outcome: Outcome, text: str, note: str, trust: Any, seconds: float

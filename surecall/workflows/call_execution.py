@@ -48,9 +48,8 @@ class CallExecution:
                         await self._attempt(request)
                     case machine.RunInWorkflow():
                         if each.call.withdraws:
-                            scheduler.attached += 1
-                            result = await withdraw(scheduler, approvals, self._decisions, each.call)
-                            scheduler.attached -= 1
+                            with scheduler.in_this_execution():
+                                result = await withdraw(scheduler, approvals, self._decisions, each.call)
                         else:
                             result = await delegate(scheduler, approvals, each.call)
                         approvals.step(each, machine.ChildEnded(result=result))

@@ -145,9 +145,10 @@ class Conversation:
         calls = [each for each in state.open_calls if each.call.write_id == write_id]
         if not (state.keep_open and state.settings.hears_user) or state.ending:
             return
-        self._scheduler.attached += 1  # or the call would wait for continue-as-new, and that for this handler
-        await self._scheduler.wait(lambda: all(each.settled or each.progress.wait for each in calls), None, "")
-        self._scheduler.attached -= 1
+        with (
+            self._scheduler.in_this_execution()
+        ):  # or the call would wait for continue-as-new, and that for this handler
+            await self._scheduler.wait(lambda: all(each.settled or each.progress.wait for each in calls), None, "")
         if any(not each.settled or each.settled.outcome != "accepted" for each in calls):
             return
         noted = await self._scheduler.local(FindResult(run=state.run, write_id=write_id), Noted)

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import functools
 import itertools
-from collections.abc import Awaitable, Callable, Collection
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
 from datetime import datetime, timedelta
 from types import UnionType
 from typing import Any, TypeVar
@@ -18,7 +19,7 @@ from temporalio.exceptions import TimeoutError as TemporalTimeoutError
 from surecall.earlier_releases import Changes, unpack
 from surecall.protocol.errors import HANDED_BACK, STORE_UNAVAILABLE, UnreadablePayload
 from surecall.protocol.limits import HOOK_SECONDS, MAX_HOOKS
-from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS
+from surecall.protocol.messages import ACTIVITY_NAMES, HEARTBEAT_SECONDS, Journalled
 from surecall.protocol.packing import fair_share, pack
 from surecall.workflows import outages
 from surecall.workflows.children import Child
@@ -37,11 +38,12 @@ class Scheduler:
         self.state = state
         self.stopping: Ending | None = None
         self.busy = 0  # activities and children under way
-        self.attached = 0  # handlers and withdrawals that wait for a call's end, which continue-as-new would cut off
+        self._attached = 0
         self.children: dict[str, Child] = {}
         self._stoppable: dict[asyncio.Task[Any], str] = {}  # each with its owner: a call's id, or the turn
         self._stopped: set[asyncio.Task[Any]] = set()
         self._ids = itertools.count()
+        self._journalled = Counter[tuple[str, Hashable]]()
         self.workflow_id, self.changes = workflow.info().workflow_id, Changes()
         self.store_errors: dict[object, str] = {}  # one for each activity that waits for the store
 
@@ -65,7 +67,7 @@ class Scheduler:
 
         A running child cannot be carried over, and a run that is stopping need not be.
         """
-        return workflow.info().is_continue_as_new_suggested() and not (self.children or self.attached or self.stopping)
+        return workflow.info().is_continue_as_new_suggested() and not (self.children or self._attached or self.stopping)
 
     def now(self) -> datetime:
         return workflow.now() + self.state.skipped
@@ -73,7 +75,19 @@ class Scheduler:
     def new_id(self) -> str:
         return f"{workflow.info().run_id}:{next(self._ids)}"
 
+    @contextlib.contextmanager
+    def in_this_execution(self) -> Iterator[None]:
+        """Holds off continue-as-new, which would cut off this wait for a call's end."""
+        self._attached += 1
+        try:
+            yield
+        finally:
+            self._attached -= 1
+
     async def local(self, request: BaseModel, returns: type[T] | UnionType) -> T:
+        if isinstance(request, Journalled):
+            self._journalled[key := (ACTIVITY_NAMES[type(request)], request.subject)] += 1
+            request.once = f"{workflow.info().run_id}:{key[0]}:{self._journalled[key]}"
         try:
             return unpack(returns, await self._outlast_store(lambda: self._run_local(request), can_stop=False))
         except ActivityError as error:

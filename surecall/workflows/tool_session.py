@@ -1,6 +1,7 @@
 """The workflow that guards the calls of a loop which runs elsewhere."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -124,13 +125,11 @@ class ToolSession(BaseRun[SessionRequest]):
     async def call(self, payload: RawValue = NOTHING) -> RawValue:
         wanted = parse_request(SessionCall, payload)
         await self._wait_until_working()
-        self.scheduler.attached += not wanted.detach
         try:
-            return pack(await self._call(wanted))
+            with contextlib.nullcontext() if wanted.detach else self.scheduler.in_this_execution():
+                return pack(await self._call(wanted))
         except ActivityError as error:
             raise ApplicationError(f"the call could not be checked: {cause_of(error)}", non_retryable=True) from None
-        finally:
-            self.scheduler.attached -= not wanted.detach
 
     @call.validator
     def _admit(self, payload: RawValue = NOTHING) -> None:

@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import ActivityInboundInterceptor, Interceptor
 
 from surecall import Approval, Undo
+from surecall.protocol.messages import FindArrival
 from surecall.store import audit, pending, runs, transcript
 from surecall.testing import approve, call
 from surecall.workflows.approvals import Approvals
@@ -73,15 +74,17 @@ class LosingResults(Interceptor):
 
 
 def fail_the_task_after_each_local_activity(monkeypatch):
+    """The task that fails has one activity more, so that the ids of the others shift."""
     seen, run_local = set(), Scheduler._run_local
 
     async def failing(scheduler, request):
-        result = await run_local(scheduler, request)
         scheduler.count = getattr(scheduler, "count", 0) + 1
-        if (place := (workflow.info().run_id, scheduler.count)) not in seen:
-            seen.add(place)
-            raise RuntimeError("the task fails")
-        return result
+        if (place := (workflow.info().run_id, scheduler.count)) in seen:
+            return await run_local(scheduler, request)
+        seen.add(place)
+        await run_local(scheduler, FindArrival(number=1))
+        await run_local(scheduler, request)
+        raise RuntimeError("the task fails")
 
     monkeypatch.setattr(Scheduler, "_run_local", failing)
 

@@ -3,12 +3,13 @@
 import asyncio
 
 import pytest
+from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
 from surecall import OutcomeUnknown, RunFailed, Undo, tool
 from surecall.admin.pruning import delete_run
 from surecall.store import runs
-from surecall.testing import call
-from tests.support import eventually, history, on_both_databases, outcomes, reset, scripted, told, waiting
+from surecall.testing import approve, call, reject
+from tests.support import eventually, history, on_both_databases, outcomes, reset, scripted, told, tool_error, waiting
 
 PAY = call("pay", amount=5)
 
@@ -79,6 +80,42 @@ async def test_an_old_approval_does_not_release_what_is_proposed_after_a_reset(s
     assert (outcomes(await run.wait()), paid) == (["rejected"], [5])
     events = (await history(temporal, run)).events
     assert sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events) == 2
+
+
+async def reset_to_its_approval(temporal, run):
+    signals = [ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL]
+    await reset(temporal, run, 1, reset_reapply_exclude_types=signals)
+    await waiting(run)
+
+
+@pytest.mark.parametrize(
+    ("first", "then"),
+    [(7, None), (None, 7), (7, 8), (7, "reject")],
+    ids=["an edit, then none", "no edit, then one", "two edits", "an edit, then a rejection"],
+)
+async def test_a_call_that_is_decided_anew_after_a_reset_makes_no_second_write(serve, temporal, first, then):
+    paid = []
+    agent = scripted(paying(paid, effect="dangerous"), PAY, "Done.", "Done before.")
+    run = await (await serve(agent)).start("Pay")
+    await approve(run, arguments=first and {"amount": first})
+    await run.wait()
+    await reset_to_its_approval(temporal, run)
+    await (reject(run) if then == "reject" else approve(run, arguments=then and {"amount": then}))
+    result = await run.wait()
+    assert (outcomes(result), paid) == (["duplicate"], [first or 5])
+    assert f'reset: {{"amount":{paid[0]}}}' in tool_error(told(agent.model)[0])["message"]
+    assert [each.arguments["amount"] for each in result.writes] == paid
+
+
+async def test_a_reset_run_that_the_store_has_lost_does_not_say_that_its_write_failed(serve, temporal, store):
+    paid = []
+    run = await (await serve(scripted(paying(paid, effect="dangerous"), PAY, "Done."))).start("Pay")
+    await approve(run)
+    run_id = (await run.wait()).run_id
+    await reset_to_its_approval(temporal, run)
+    await store.write(delete_run, run_id)
+    await run.cancel()
+    assert (outcomes(await run.wait()), paid) == (["outcome_unknown"], [5])
 
 
 @pytest.mark.parametrize("point", [1, 2], ids=["before the write", "at the question"])

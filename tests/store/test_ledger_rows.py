@@ -11,9 +11,11 @@ from surecall._utils.text import digest
 from surecall.core import write as events
 from surecall.core.reservations import Reservation
 from surecall.core.write import Caller, Write
+from surecall.protocol import records
 from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.runs import RunRef
-from surecall.store import ledger, runs
+from surecall.store import audit, database, ledger, runs
+from surecall.store.unit_of_work import UnitOfWork
 from tests.support import on_both_databases
 
 RUN, FAILED = RunRef(id="run"), CallResult(outcome="failed")
@@ -49,16 +51,44 @@ async def test_a_finding_about_an_old_start_does_not_free_its_renewal(apply):
     await apply(start("old"))
     assert (await apply(start("renewed", replaces="old", is_renewal=True))).write.attempt.sends == 1
     await apply(events.NotSent(token="old"))
-    assert not (await apply(start("second attempt", replaces="old"))).is_accepted
+    assert not (await apply(start("second attempt", replaces="old", key_life=60))).is_accepted
 
 
 @on_both_databases
 async def test_an_attempt_that_wakes_after_it_was_replaced_can_only_add_that_it_happened(apply):
     await apply(start("frozen"))
-    await apply(start("second attempt", replaces="frozen"))
+    await apply(start("second attempt", replaces="frozen", key_life=60))
     assert not (await apply(start("renewed", replaces="frozen", is_renewal=True))).is_accepted
     assert (await apply(events.Refused(token="frozen", result=FAILED))).write.state.type == "Running"
     assert (await apply(events.Succeeded(result=CallResult(text="receipt")))).write.known.text == "receipt"
+
+
+@pytest.mark.parametrize("is_renewal", [False, True])
+async def test_a_worker_that_stalls_until_the_service_has_forgotten_the_key_does_not_send_again(
+    apply, store, is_renewal
+):
+    await apply(start("first"))
+    await apply(events.Lost(token="first", cause=FAILED.reason))
+    if is_renewal:
+        assert (await apply(start("second", replaces="first", key_life=3600))).is_accepted
+    store.skip_time(3600)
+    late = start("late", replaces="second" if is_renewal else "first", is_renewal=is_renewal, key_life=3600)
+    assert not (await apply(late)).is_accepted
+
+
+@on_both_databases
+async def test_of_the_versions_of_one_call_that_start_at_once_one_makes_a_write(apply):
+    versions = [new().with_(call=new().call.model_copy(update={"write_id": f"edit {n}"})) for n in range(16)]
+    steps = await asyncio.gather(*(apply(start("attempt", each), each) for each in versions))
+    assert sum(step.is_accepted for step in steps) == 1
+
+
+async def test_a_run_that_another_release_opens_again_has_one_start_in_its_journal(apply, store):
+    for tools in (["pay"], ["pay", "refund"]):
+        work = UnitOfWork(RUN, "shop", once="opening")
+        work.record(records.Routed(offered=dict.fromkeys(tools, "all tools fit")))
+        await store.write(work.save)
+    assert len(await store.read(audit.records, RUN.id)) == 1
 
 
 @on_both_databases
@@ -81,10 +111,10 @@ async def test_a_transaction_that_loses_its_connection_is_made_again(apply, stor
 
 
 @on_both_databases
-async def test_no_order_of_parallel_writes_deadlocks_shares_a_lock_or_passes_a_limit(apply, store):
+async def test_no_order_of_parallel_writes_deadlocks_shares_a_lock_or_passes_a_limit(apply, monkeypatch):
     """The store would try a deadlocked transaction again, so the database's errors are counted."""
     dice, held, errors, happened = random.Random(1), set(), [], []
-    event.listen(store._engine, "handle_error", lambda context: errors.append(context.original_exception))
+    monkeypatch.setattr(database, "is_outage", errors.append)
 
     def some(kind, names, **more):
         return [

@@ -10,7 +10,7 @@ from surecall._utils.text import dumps
 from surecall.activities.batches import items
 from surecall.activities.batches.review import listed, review, save
 from surecall.activities.calls.planning import plan_edit
-from surecall.activities.runtime import Runtime, once
+from surecall.activities.runtime import Runtime
 from surecall.guards.refusal import Refusal, scrubbed
 from surecall.guards.secrets import MASK
 from surecall.protocol import records
@@ -54,7 +54,7 @@ async def edit_batch(runtime: Runtime, request: CheckEdit) -> Call | Refused:
     numbers = {"dropped": [each.number for each in dropped], "changed": [each.number for each in changed]}
     before, after = ({"items": each.details.batch and each.details.batch.count} for each in (original, call))
     told = {name: each[:_MOST_NAMED] for name, each in numbers.items() if each}
-    work = UnitOfWork(run, runtime.agent.name, once())
+    work = UnitOfWork(run, runtime.agent.name, request.once)
     work.record(records.Edited(by=request.by, before=before, arguments={**after, **told}), call)
     await runtime.store.write(work.save)
     is_over = [sum(use.used + use.amount > use.most for use in each.details.limits) for each in (original, call)]

@@ -10,7 +10,7 @@ from surecall._utils.text import digest
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.finding import find_top_run
 from surecall.activities.calls.planning import local_call_id, plan_compensation
-from surecall.activities.runtime import Runtime, once
+from surecall.activities.runtime import Runtime
 from surecall.core.write import Failed, Happened, Write
 from surecall.protocol.batches import Batch
 from surecall.protocol.calls import Call
@@ -44,7 +44,7 @@ async def plan_undo(runtime: Runtime, request: PlanUndo) -> UndoStep:
         id = f"u_{digest(activity.info().workflow_run_id, write.run.id)[:16]}"
         step.batch = Batch(id=id, tool=f"{stored.batch.tool}.undo", undoes=write.run.id)
     elif not made.undoes:
-        work = UnitOfWork(run.model_copy(update={"agents": write.run.agents}), runtime.agent.name, once())
+        work = UnitOfWork(run.model_copy(update={"agents": write.run.agents}), runtime.agent.name, request.once)
         planned = await undo_of(Checking(runtime, work), write)
         step.call, step.impossible = (planned, None) if isinstance(planned, Call) else (None, planned)
         await runtime.store.write(work.save)

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from surecall._utils.text import clip, dumps
 from surecall.activities.calls import deferring
 from surecall.activities.calls.results import failure_of, new_write, record_result
 from surecall.activities.calls.returned import Returned, trust_of
@@ -54,7 +55,14 @@ def end_call(
     if not step.is_accepted:
         return None
     write, repeat_of = step.write, ""
-    if (known := write.known) and not (is_rejected and write.call.id != call.id):
+    if (made := ledger.made_by(connection, call)) and made.is_other_version_of(call):
+        ledger.apply(connection, made.id, events.CallEnded(caller=caller))
+        why = reason("made_before_reset", arguments=clip(dumps(made.call.received), 300))
+        write, result = (
+            made,
+            CallResult.because("duplicate" if isinstance(made.state, events.Happened) else "outcome_unknown", why),
+        )
+    elif (known := write.known) and not (is_rejected and write.call.id != call.id):
         result, repeat_of = known, "" if known.outcome == "outcome_unknown" else write.call.id
     settled = record_result(work, call, result, duration=duration, repeat_of=repeat_of)
     settled.is_listed = getattr(write.state, "then", "") == "end" and write.call.id == call.id

@@ -121,7 +121,7 @@ class WriteAttempt(Attempt):
             return ledger.related(connection, self.run_ref.root_id, self.call), clock(connection)
 
         related, now = await self.store.read(read)
-        write = next((each for each in related if each.id == self._new.id), self._new)
+        write = events.write_of(self.call, related) or self._new
         if write.attempt.reference and await deferring.apply_latest(self.runtime, write.id):
             return await self._read()
         replaced = [name for name in write.barred if name.startswith(f"{self.call.id}:") and name != self._caller.name]
@@ -218,6 +218,7 @@ class WriteAttempt(Attempt):
             lock_token=self.checked.lock_token,
             replaces=self._start.attempt.token if self._start else self._replaces,
             is_renewal=self._start is not None,
+            key_life=self.tool.policy.key_life,
             tool_names=self.runtime.relatives(self.tool.name),
             release=self.runtime.deployment.description.release,
             release_number=self.release_number,
