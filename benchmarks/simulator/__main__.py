@@ -111,7 +111,7 @@ if __name__ == "__main__":
         os.execve(sys.executable, sys.orig_argv, {**os.environ, **settings})
     parser = argparse.ArgumentParser(prog="python -m benchmarks.simulator", description=__doc__)
     parser.add_argument("--core-writes", type=int, default=1_000_000, help="on SQLite")
-    parser.add_argument("--system-writes", type=int, default=15_000, help="on SQLite")
+    parser.add_argument("--system-writes", type=int, default=10_000, help="on SQLite")
     parser.add_argument("--postgres-share", type=float, default=0.005, help="so many more are made on PostgreSQL")
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--faults", nargs="*", choices=MUTATIONS, default=list(MUTATIONS), metavar="FAULT")

@@ -351,9 +351,10 @@ def every_write_ends_or_is_in_an_inbox(books):
 @rule
 def the_ledger_agrees_with_the_bank(books):
     runs = {each["id"] for each in books.tables["runs"]}
-    started = {each["call_id"] for each in books.tables["writes"] if each["state"] != "prepared"}
+    unmade = ("prepared", "failed")
+    made = {each["call_id"] for each in books.tables["writes"] if each["state"] not in unmade}
     for write in (each for each in books.tables["writes"] if each["root_id"] in runs or each["state"] != "prepared"):
-        if write["state"] == "prepared" and write["call_id"] in started:  # an edit made another write of its call
+        if write["state"] in unmade and write["call_id"] in made:  # an edit made another write of its call
             continue
         effects = books.effects_of[write["call_id"]]
         stands = any(not books.may_be_reversed(each) for each in effects)

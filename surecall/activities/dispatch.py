@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from surecall.activities import bookkeeping, conversation, resuming, sessions
 from surecall.activities.batches import checking, running
@@ -127,7 +128,7 @@ class Activities:
                 logger.warning("the store is unavailable, so the run waits: %s", message)
                 raise activity_error(message, type=STORE_UNAVAILABLE, non_retryable=True) from None
             message = scrub_credentials(f"{type(error).__name__}: {error}"[:1000])
-            logger.error(
-                "activity %s failed: %s", info.activity_type, message, exc_info=logger.isEnabledFor(logging.DEBUG)
-            )
+            level = logging.WARNING if isinstance(error, RPCError) else logging.ERROR  # Temporal is slow, or away
+            is_debugging = logger.isEnabledFor(logging.DEBUG)
+            logger.log(level, "activity %s failed: %s", info.activity_type, message, exc_info=is_debugging)
             raise activity_error(message, type=type(error).__name__) from None

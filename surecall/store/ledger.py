@@ -185,9 +185,9 @@ def get(connection: Connection, id: str) -> Write | None:
 
 
 def of_call(connection: Connection, call_id: str) -> Write | None:
-    """The write that a call started."""
+    """The write that a call started last. Another version of it may have failed before a reset."""
     started = (writes.c.call_id == call_id.replace("\0", ""), writes.c.state != "prepared")
-    return next(iter(_load(connection, _BODIES.where(*started))), None)
+    return next(iter(_load(connection, _BODIES.where(*started).order_by((writes.c.started_at + 0).desc()))), None)
 
 
 def made_by(connection: Connection, call: Call) -> Write | None:
