@@ -20,7 +20,7 @@ from benchmarks.simulator.mutations import MUTATIONS
 from benchmarks.simulator.scenario import SCOPES, events_of, play
 from tests.postgres import Postgres
 
-_SEEDS_FOR_A_FAULT = 100
+_SEEDS_FOR_A_FAULT, _REPORT_EVERY = 100, 50_000
 _database = None
 
 
@@ -62,6 +62,8 @@ def simulate(scope, url, first_seed, most_writes, processes):
             for rule, detail in violations.items():
                 print(f"Seed {seed} of the {scope} breaks the rule '{rule}': {detail}")
                 failures.append(f"seed {seed} of the {scope} broke the rule '{rule}'")
+            if total // _REPORT_EVERY < (total + writes) // _REPORT_EVERY:
+                print(f"{total + writes:,} writes so far, up to the seed {seed}")
             if (total := total + writes) >= most_writes:
                 break
     took, where = time.monotonic() - began, url.partition(":")[0]

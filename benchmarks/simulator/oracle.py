@@ -33,7 +33,7 @@ class Books:
             self._facts[fact["kind"]].append(fact)
         self.effects = [each for each in self["effect"] if not each["tool"].endswith(".undo")]
         self.calls_of, self.effects_of = defaultdict(set), defaultdict(list)
-        for request in self["request"]:
+        for request in (*self["request"], *self["start"]):  # after a reset, another call may take a write over
             self.calls_of[request["key"]].add(request["call"])
         for effect in self["effect"]:
             for call in self.calls_of[effect["key"]]:

@@ -5,6 +5,7 @@ import pytest
 from surecall import Agent, Key, tool
 from surecall.models import load_model
 from surecall.testing import ScriptedModel, call
+from tests.memory import on_a_real_server
 from tests.support import outcomes, unique
 
 VOUCHER, LOST = call("send_voucher", customer="C7"), call("send_voucher", customer="C13")
@@ -40,6 +41,7 @@ async def local():
 
 
 @pytest.mark.live
+@on_a_real_server
 @pytest.mark.parametrize(("request_", "before", "calls", "outcome"), SCENES.values(), ids=SCENES)
 async def test_the_local_model_does_not_loop(serve, local, request_, before, calls, outcome):
     sent = []

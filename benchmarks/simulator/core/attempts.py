@@ -72,6 +72,8 @@ class Attempt:
         elif luck < 0.4:
             await asyncio.sleep(luck / 10)
         result = world.store.write_now(work, *given)
+        if isinstance(result, events.Step) and result.is_accepted and isinstance(given[-1], events.Start):
+            world.note("start", key=result.write.idempotency_key, call=self._call.id)
         if mishap.endswith("after"):
             await self._suffer(mishap)
         elif mishap == "commits twice":
