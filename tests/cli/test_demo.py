@@ -85,5 +85,6 @@ async def test_an_interrupted_demo_ends_its_run(place, temporal):
 async def test_a_second_demo_does_not_refund_the_same_again(place):
     asked = request(("refund_order", {"order_id": "ORD2023100101", "amount": 10}))
     assert 'left_to_refund: "617.91"' in (await place.run("demo", asked)).out
-    assert [call["outcome"] for call in (await place.run("demo", asked, "--json")).json["calls"]] == ["duplicate"]
+    again = await place.run("demo", asked, "--json", code=3)
+    assert [call["outcome"] for call in again.json["calls"]] == ["duplicate"]
     assert sql(place, "SELECT count(*) FROM refunds") == (1,)

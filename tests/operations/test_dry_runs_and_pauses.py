@@ -19,7 +19,7 @@ async def test_a_dry_run_reads_and_checks_but_neither_writes_nor_asks(serve):
     guards = {"key": Key("order_id"), "limits": [Limit("refunds", most=50, sum="amount")], "preview": lambda: "a lamp"}
     shop = Shop("dangerous", approval=Approval(approvers=["finance"]), **guards)
     child = Agent(name=unique(), tools=[shop.refund], model=ScriptedModel(call("refund", order_id="ORD9"), "No."))
-    calls = [call("get_order", order_id="ORD7"), *(call("refund", order_id="ORD7", amount=n) for n in (10, 60))]
+    calls = [call("get_order", order_id="ORD7"), *(call("refund", order_id=f"ORD{n}", amount=n) for n in (10, 60))]
     tools = [shop.refund, get_order, child.as_tool("Refunds.", name="refunder")]
     client = await serve(scripted(tools, calls, call("refunder", request="Go"), "Done."))
     result = await (await client.start("Refund", dry_run=True)).wait()

@@ -6,9 +6,10 @@ import pytest
 
 from surecall.testing import approve
 from tests.cli.conftest import place, provider  # noqa: F401
+from tests.memory import on_a_real_server
 from tests.support import unique, waiting
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, on_a_real_server]
 
 BANK = '''
 import os

@@ -53,7 +53,9 @@ async def test_a_sessions_calls_get_every_check_and_stand_in_its_result(serve, s
     page = await session.call("read_result", {"handle": cut.note.split('handle="')[1].split('"')[0], "offset": 100})
     assert "ORD100" in page.text
     await session.say("Once more")
-    assert (await session.call("refund", {"order_id": "X7", "card": "4111-secret"})).result == {"receipt": 2}
+    repeat = asyncio.create_task(session.call("refund", {"order_id": "X7", "card": "4111-secret"}))
+    assert (await approve(session)).earlier
+    assert (await repeat).result == {"receipt": 2}
     await session.close()
     result = await session.wait()
     assert outcomes(result) == ["ungrounded", "ok", "ok", "permission", "ok", "ok", "ok"]
