@@ -61,7 +61,10 @@ async def rewrite_and_have_an_undo_seal_it(shop, id, run_id):
 
 
 async def remove_the_child(shop, id, run_id):
-    execute(shop, "DELETE FROM surecall_runs WHERE root_id = ? AND id != root_id", run_id)
+    """It is listed as pruned, or the worker would find its store behind, and pause the writes of later tests."""
+    children = "FROM surecall_runs WHERE root_id = ? AND id != root_id"
+    execute(shop, f"INSERT INTO surecall_pruned_runs SELECT id, agent, tenant {children}", run_id)
+    execute(shop, f"DELETE {children}", run_id)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ async def test_pausing_a_misspelt_name_is_warned_of(place):
 async def test_a_key_is_looked_up_and_freed_with_an_audited_reason(shop):
     tenant = ("--tenant", unique())
     first = await shop.run("run", shop.name, request(("credit", {"order": "B7", "amount": 10.5})), *tenant, "--json")
-    again = await shop.run("run", shop.name, request(("credit", {"order": "B7", "amount": 20})), *tenant)
+    again = await shop.run("run", shop.name, request(("credit", {"order": "B7", "amount": 20})), *tenant, code=3)
     assert "had happened before" in again.out and "duplicate" in again.out
     held = (await shop.run("key", "credit", "order=#b7", *tenant, "--json")).json
     assert (held["state"], held["id"]) == ("happened", first.json["id"])

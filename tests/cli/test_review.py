@@ -33,19 +33,21 @@ agent = replace(shop.agent, tools=tools, policy=policy, model="openai:needs-a-ke
 async def test_only_the_calls_that_new_rules_treat_otherwise_are_listed(shop):
     tenant = unique()
 
-    async def ran(*calls, asks=False):
-        run = await shop.client.start(request(*calls), user="li", tenant=tenant)
+    async def ran(*calls, asks=False, user="li"):
+        run = await shop.client.start(request(*calls), user=user, tenant=tenant)
         if asks:
             await run.decide((await waiting(run)).call_id, "approve", by="li")
         await run.wait()
         return run
 
     undone = await ran(("book", {"room": "r1"}))
-    await (await shop.client.undo(undone.id)).wait()
+    await (await shop.client.undo(undone.id, tenant=tenant)).wait()
     await ran(
         ("book", {"room": "r1"}), ("ship", {"parcel": "blind"}), ("look", {"text": "x"}), ("ship", {"parcel": "p"})
     )
-    later = await ran(("book", {"room": "R1"}), ("book", {"room": "r2"}), ("book", {"room": "r3"}), ("whoami", {}))
+    later = await ran(
+        ("book", {"room": "R1"}), ("book", {"room": "r2"}), ("book", {"room": "r3"}), ("whoami", {}), user="wu"
+    )
     await ran(("clerk", {"request": request(("look", {"text": "forbidden"}))}), ("pay", {"account": "a"}), asks=True)
     payout = {"payees": [{"name": "Ann", "card": "card-of-ann"}], "cents": 1, "fee": 0, "serial": 1}
     await ran(("payout", payout | {"at": "2027-01-01T07:00:00Z"}), asks=True)

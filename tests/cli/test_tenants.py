@@ -94,7 +94,7 @@ def test_every_command_has_a_scope_or_a_reason_for_none():
 
 def contents(place):
     with contextlib.closing(sqlite3.connect(place.database, timeout=30)) as connection:
-        return list(connection.iterdump())
+        return [line for line in connection.iterdump() if "surecall_workers" not in line]  # which they keep renewing
 
 
 @pytest.mark.parametrize(

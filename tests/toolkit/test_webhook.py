@@ -22,7 +22,7 @@ async def test_a_receiver_hears_of_the_wait_its_reminder_and_the_end_but_of_no_a
         return "paid to 4111"
 
     with receiver() as (url, received):
-        hook = notify.webhook(url, SECRET)
+        hook = notify.webhook(url, SECRET, tenant="acme")
         agent = scripted([refund], call("refund", card="4111-4111"), "Paid to 4111-4111.", notify=[hook], on_end=[hook])
         run = await (await serve(agent)).start("Refund 4111-4111", user="<!channel>", tenant="acme")
         item = await waiting(run)

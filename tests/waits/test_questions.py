@@ -38,13 +38,15 @@ async def test_answers_reach_a_childs_questions_in_order_and_then_begin_a_turn(s
     questions = [call("ask_user", question="Which order?"), call("ask_user", question="Why?")]
     script = ScriptedModel(questions, call("refund", order_id="ORD7"), "Refunded.")
     child = Agent(name=unique(), tools=[refund, ask_user], model=script)
-    parent = scripted([child.as_tool("Refunds.", name="refunder")], call("refunder", request="Go"), "Done.", "Bye.")
+    parent = scripted([child.as_tool("Refunds.", name="refunder")], call("refunder", request="Go"), *["Noted."] * 4)
     run = await (await serve(parent)).start("Refund", keep_open=True)
     asked = [item.question for item in await all_waiting(run, 2)]
     for words in (*({"Which order?": "ORD7", "Why?": "Broken"}[each] for each in asked), "Thanks"):
         await run.say(words)
-    assert (await idle(run, 2)).answer == "Bye."
+    await run.close()
+    assert outcomes(await run.wait()) == ["ok"]
     assert [text.split("\n")[0] for text in told(script)] == ["ORD7", "Broken", "refunded"]
+    assert "Thanks" in [each.text for each in parent.model.requests[-1].messages]
 
 
 @on_a_real_server

@@ -104,7 +104,7 @@ async def test_a_conversation_is_resumed_twice_with_its_messages_its_childs_writ
     assert (await idle(client.run(run.id, tenant="acme"), 2)).answer == "Two."
     await run.close()
     assert (len((await run.wait()).writes), len(shop.paid)) == (1, 1)
-    assert (outcomes(await (await client.undo(first.id)).wait()), shop.paid) == (["ok"], [])
+    assert (outcomes(await (await client.undo(first.id, tenant="acme")).wait()), shop.paid) == (["ok"], [])
 
 
 async def test_a_child_that_outwaits_its_model_says_so_and_can_be_cancelled(serve):

@@ -82,6 +82,7 @@ class LastRows:
         return [(await call_tool(agent, "export", {"count": count}))[-1] for count in (3, 40_000)]
 
 
+@on_a_real_server
 @pytest.mark.slow
 async def test_code_gets_the_whole_of_a_big_result(serve, temporal):
     client = await serve(agent := Agent(name=unique(), tools=[export]))

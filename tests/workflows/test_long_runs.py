@@ -66,12 +66,16 @@ async def test_continue_as_new_loses_no_pending_decision_vote_or_message(serve, 
         return len(await executions(temporal, run)) > 1
 
     await eventually(has_continued)
-    assert await waiting(run) == item.model_copy(update={"votes": ["ann"]})
+    await eventually(lambda: len(agent.model.requests) == 13)
+    now = await waiting(run)
+    assert now == item.model_copy(update={"votes": ["ann"], "said_since": now.said_since})
+    assert now.said_since[-1] == "message 11"
     await run.decide(item.call_id, "approve", by="wu", roles=["finance"])
     await idle(run, 13)
     await run.close()
     result = await run.wait()
     said = [each.text for each in agent.model.requests[-1].messages if isinstance(each, UserMessage)]
+    said = [each for each in said if not each.startswith("[")]  # which Surecall adds about the waiting call
     assert (outcomes(result), paid, said) == (["ok", "ok"], [1], ["go", *(f"message {n}" for n in range(12))])
     assert sum(each.kind == "decision" for each in await store.read(audit.records, result.run_id)) == 14
 
