@@ -6,15 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Delete, Insert, Select, TypeDecorator, Update
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Delete, Insert, Select, TypeDecorator, Update, make_url
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
 Values = Mapping[str, Any]
 TENANT = "tenant"  # the execution option of a connection that is held to one
 
-_DIALECTS: dict[str, Any] = {"sqlite": sqlite.dialect(paramstyle="named"), "postgresql": postgresql.psycopg.dialect()}
+_DIALECTS = {
+    "sqlite": sqlite.dialect(paramstyle="named"),
+    "postgresql": make_url("postgresql+psycopg://").get_dialect()(),
+}
 
 
 class Result(NamedTuple):
@@ -53,7 +56,8 @@ class Statement:
 
     @functools.cached_property
     def _row(self) -> Any:
-        return namedtuple("Row", self._statement.exported_columns.keys(), rename=True)
+        names = map(str, self._statement.exported_columns.keys())
+        return namedtuple("Row", names, rename=True)
 
     def _send(self, connection: Connection, each: Sequence[Values]) -> Result:
         lengths = tuple([(name, len(each[0][name])) for name in self._lists])

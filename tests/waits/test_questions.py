@@ -8,7 +8,7 @@ from surecall.store import audit
 from surecall.testing import ScriptedModel, call
 from surecall.tools import ask_user, sleep
 from tests.memory import on_a_real_server
-from tests.support import all_waiting, eventually, history, idle, outcomes, scripted, told, unique, waiting
+from tests.support import all_waiting, eventually, history, outcomes, scripted, told, unique, waiting
 
 
 @tool(effect="write")
