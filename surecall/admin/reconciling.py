@@ -21,6 +21,7 @@ from surecall.protocol.ledger import ERASED, WriteRecord
 
 Kind = Literal["only_in_ledger", "only_in_file", "twice_in_file", "different", "in_doubt"]
 _MOST_ALIKE = 1000  # rows and writes that share one value
+_LONGEST_AMOUNT = 100
 _FOOTERS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计"}
 _DECORATED = re.compile(
     r"(?P<sign>[-(]?)\s*(?:[A-Z]{0,3}[$€£¥₹]|[A-Z]{3} )?\s*(?P<number>.*?)\s*(?:[$€£¥₹元]|\b[A-Z]{3})?(?P<after>[-)]?)"
@@ -141,8 +142,8 @@ class Reconciliation:
             raise SurecallError(f"{self._sheet.path}, row {row.number}, column {pair.column}: {error}.") from None
 
     def _amount(self, cell: str) -> str:
-        parts = _DECORATED.fullmatch(cell)
-        assert parts is not None
+        if len(cell) > _LONGEST_AMOUNT or not (parts := _DECORATED.fullmatch(cell)):
+            raise ValueError(f"{clip(cell, 40)!r} is not a number")
         number = self._sheet.number(parts["number"])
         return plain_number(number.copy_negate() if parts["sign"] or parts["after"] else number)
 

@@ -30,7 +30,9 @@ from surecall.client import Client, Run, RunFailed
 from surecall.protocol.context import ToolContext
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import HAPPENED, BatchItem, BatchProgress, RunResult
+from surecall.store import runs
 from surecall.store.executions import describe
+from surecall.store.tenants import TenantStore
 from surecall.tools.declaration import ChildRunTool
 
 _BAR = 24
@@ -71,7 +73,8 @@ async def batch(
     await require_worker(temporal, declared.name)
     client = Client(temporal, declared.name)
     id = "" if dry_run else id or f"{tool}-{digest(declared.name, tenant, who['context'], items)[:12]}"
-    is_known = bool(id) and await describe(temporal, id) is not None
+    async with TenantStore.open(tenant) as store:  # which knows a batch for longer than Temporal does
+        is_known = bool(id and (await store.read(runs.find, id) or await describe(temporal, id)))
     if resume and not is_known:
         raise SurecallError("there is no batch of these items to resume: leave out --resume, or give its --id")
     if is_known and not resume:

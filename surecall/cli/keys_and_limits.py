@@ -103,7 +103,7 @@ async def limits(
 
 async def _held(store: TenantStore, tenant: str, tool: str, assignments: list[str]) -> str:
     """A write from before a rename holds its key under the name that the tool had then."""
-    names = [_name(tenant, each, assignments) for each in await store.read_shared(releases.relatives, tool.strip())]
+    names = [_name(tenant, each, assignments) for each in await store.read(releases.relatives, tool.strip())]
     found = {name: await store.read(keys_and_limits.look_up_key, name) for name in names}
     return max(names, key=lambda name: tuple(map(bool, found[name])))
 

@@ -47,7 +47,7 @@ async def mention_what_is_missing(tenant: str | None) -> None:
 async def writes(
     since: Since = "",
     until: Until = "",
-    tool: Annotated[str, typer.Option(help="Only this tool's.")] = "",
+    tool: Annotated[str, typer.Option(help="Only this tool's, under any name that it has had.")] = "",
     user: Annotated[str, typer.Option(help="Only this user's.")] = "",
     state: Annotated[str, typer.Option(help=f"Only those that are {', '.join(STATES)}.")] = "",
     run: Annotated[str, typer.Option(help="Only those of this run and its child agents.")] = "",

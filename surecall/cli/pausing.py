@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from sqlalchemy import Connection, select
 
+from surecall.admin.pausing import unknown_name
 from surecall.cli.options import AgentName, Operator, agent_name
 from surecall.cli.output import UNFINISHED, AsJson, local_time, note, say, say_json, say_table
 from surecall.cli.tenants import checked
@@ -16,7 +16,6 @@ from surecall.protocol.errors import SurecallError
 from surecall.store import pauses as stored
 from surecall.store.database import Store
 from surecall.store.pauses import Pause
-from surecall.store.tables import runs, writes
 from surecall.store.tenants import TenantStore
 
 if TYPE_CHECKING:
@@ -44,11 +43,14 @@ async def pause(
         return
     wanted = Pause(await _name(agent), tool.strip(), tenant, by or login_name(), reason)
     async with Store() as store:
+        unknown = await store.read(unknown_name, wanted, agent_exists=":" in agent)
+        if unknown and unknown.is_mistake:
+            raise SurecallError(f"nothing was paused in {store.location}. {unknown.why}")
         is_new = await store.write(stored.pause, wanted)
-        say(f"{'Paused' if is_new else 'Already paused'}: {_scope(wanted)}, in {store.location}.")
-        say(f"To lift it: {_command_to_lift(wanted)}")
-        if stranger := await store.read(_never_seen, wanted):
-            note(f"warning: this store has no {stranger}. Check the spelling, and SURECALL_DATABASE_URL.")
+    say(f"{'Paused' if is_new else 'Already paused'}: {_scope(wanted)}, in {store.location}.")
+    say(f"To lift it: {_command_to_lift(wanted)}")
+    if unknown:
+        note(f"warning: {unknown.why} Check the spelling, and SURECALL_DATABASE_URL.")
 
 
 async def unpause(agent: AgentName, tool: Tool = "", tenant: OneTenant = None, batch: OneBatch = "") -> None:
@@ -96,17 +98,6 @@ async def _name(agent: str) -> str:
     if not (name := await agent_name(agent)):
         raise SurecallError("the agent's name is empty")
     return name
-
-
-def _never_seen(connection: Connection, wanted: Pause) -> str | None:
-    """Finds names that the store has never seen, since pausing a misspelt name would silently stop nothing."""
-    of_agent = select(runs.c.id).where(runs.c.agent == wanted.agent)
-    queries = {f"run of an agent named {wanted.agent}": of_agent}
-    if wanted.tenant:
-        queries[f"run of a tenant named {wanted.tenant}"] = select(runs.c.id).where(runs.c.tenant == wanted.tenant)
-    if wanted.tool:
-        queries[f"write of a tool named {wanted.tool}"] = select(writes.c.id).where(writes.c.tool == wanted.tool)
-    return next((what for what, query in queries.items() if not connection.execute(query.limit(1)).first()), None)
 
 
 def _meet(one: str | None, other: str | None, everything: str | None) -> bool:

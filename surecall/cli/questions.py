@@ -36,7 +36,7 @@ def described(item: Pending) -> Iterator[str]:
     if item.runs_as is not None:
         yield "  The tool gets:"
         yield from (f"    {name} = {dumps(value)}" for name, value in item.runs_as.items())
-    yield from _briefing(item)
+    yield from _facts_for_approver(item)
     if item.reference:
         yield f"  Its reference: {item.reference}"
     if item.escalated:
@@ -69,7 +69,7 @@ def _items(batch: BatchDetails, items: list[Any] | str) -> Iterator[str]:
         yield f"  All its items: {Settings().console_address}/batches/{batch.id}"
 
 
-def _briefing(item: Pending) -> Iterator[str]:
+def _facts_for_approver(item: Pending) -> Iterator[str]:
     for title, preview in (("Preview:", item.preview), ("When it was last approved:", item.previous_preview)):
         if preview:
             facts = (

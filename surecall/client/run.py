@@ -18,7 +18,7 @@ from surecall.admin.deciding import deliver, deliver_to_write
 from surecall.admin.requests import first_request
 from surecall.client.output import whole_output
 from surecall.client.requests import payload
-from surecall.client.updates import Changes, draft_in, is_thinking
+from surecall.client.updates import Changes, draft_in, is_asking_model
 from surecall.codec.connection import with_codec
 from surecall.protocol.errors import SurecallError
 from surecall.protocol.payloads import (
@@ -221,7 +221,7 @@ class Run:
             if not is_open:
                 return
             with self._explained():
-                if view.streams and is_thinking(described):
+                if view.streams and is_asking_model(described):
                     if draft := await draft_in(described, self._temporal.data_converter):
                         yield draft
                     await asyncio.sleep(_DRAFT_SECONDS)

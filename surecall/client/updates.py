@@ -40,5 +40,5 @@ async def draft_in(run: WorkflowExecutionDescription, converter: DataConverter) 
     return None
 
 
-def is_thinking(run: WorkflowExecutionDescription) -> bool:
+def is_asking_model(run: WorkflowExecutionDescription) -> bool:
     return any(each.activity_type.name == ACTIVITY_NAMES[AskModel] for each in run.raw_description.pending_activities)

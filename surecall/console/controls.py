@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, HTTPException, Response
 from pydantic import BaseModel, Field
 
+from surecall.admin.pausing import unknown_name
 from surecall.client import Client, Run, RunFailed
 from surecall.console.access import SignedIn, Visit
 from surecall.console.deciding import OTHER_TENANT
@@ -15,6 +16,7 @@ from surecall.console.rendering import redirect, render
 from surecall.console.run_pages import readable
 from surecall.protocol import records
 from surecall.protocol.payloads import Name, Tenant
+from surecall.protocol.reasons import Reason
 from surecall.store import batches, executions, journal, pauses, pending, runs
 from surecall.store.inbox import Text
 from surecall.store.pauses import Pause
@@ -43,10 +45,17 @@ class Scope(BaseModel):
 @router.get("/controls")
 async def controls_page(visit: SignedIn) -> Response:
     visit.require(ADMIN)
+    return await _controls(visit)
+
+
+async def _controls(visit: Visit, refused: Scope | None = None, error: Reason | None = None) -> Response:
     outside = await visit.store.read(pending.oldest, _MOST_LISTED, ["external"])
     return render(
         visit.request,
         "controls.html",
+        422 if error else 200,
+        error=error,
+        typed=refused or Scope.model_construct(agent=""),
         pauses=await visit.pauses(),
         agents=sorted(await visit.store.read(runs.recent_agents)),
         outside=outside,
@@ -63,6 +72,8 @@ async def pause(visit: SignedIn, switch: Literal["pause", "unpause"], scope: Ann
     tenant = None if scope.every_tenant else scope.tenant or person.tenant
     wanted = Pause(scope.agent, scope.tool, tenant, person.name, scope.reason)
     if switch == "pause":
+        if (unknown := await visit.store.read(unknown_name, wanted)) and unknown.is_mistake:
+            return await _controls(visit, scope, unknown.why)
         await visit.store.write(pauses.pause, wanted)
     elif not await visit.store.write(pauses.unpause, wanted):
         raise HTTPException(409, NO_SUCH_PAUSE)

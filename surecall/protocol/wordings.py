@@ -182,6 +182,22 @@ WORDINGS = {
         "管理员已暂停 {tool}，调用未执行。",
         "Tell the user to try again later.",
     ),
+    "pause.no_agent": Wording(
+        "No worker of an agent named {name} has used this store.", "没有名为 {name} 的智能体用过这个数据库。"
+    ),
+    "pause.no_tool": Wording("The agent has no tool named {name}.", "该智能体没有名为 {name} 的工具。"),
+    "pause.no_tenant": Wording(
+        "This store has no run of a tenant named {name}.", "这个数据库中没有租户 {name} 的运行。"
+    ),
+    "pause.not_a_write": Wording(
+        "The tool {name} makes no write of its own, and a pause stops only writes.",
+        "工具 {name} 本身不执行写操作，而暂停只能阻止写操作。",
+    ),
+    "pause.tools_unknown": Wording(
+        "This store does not know the tools of {name} until a worker has started.",
+        "在 worker 启动之前，这个数据库还不知道 {name} 有哪些工具。",
+    ),
+    "did_you_mean": Wording("Did you mean {name}?", "你是指 {name} 吗？"),
     "duplicate": Wording(
         "The {tool} for this {key} already happened, at {time}, so it was not made again.",
         "针对此 {key} 的 {tool} 已于 {time} 执行过，未再次执行。",

@@ -56,8 +56,8 @@ class CompiledRouter:
         self._graph = build_graph(router)
         by_name = {card.name: card for card in cards}
         if len(by_name) < len(cards):
-            twin = next(card.name for card in cards if by_name.pop(card.name, None) is None)
-            raise DeclarationError(f"Two tools are named {twin!r}.")
+            repeated = next(card.name for card in cards if by_name.pop(card.name, None) is None)
+            raise DeclarationError(f"Two tools are named {repeated!r}.")
         embeddings = default_embedder() if isinstance(router.embeddings, str) else router.embeddings
         keywords, meanings = KeywordIndex(cards), MeaningIndex(cards, embeddings)
         self._catalogue = Catalogue(by_name, keywords, meanings, Suppliers(cards, keywords), model)

@@ -70,10 +70,10 @@ def note_queued(connection: Connection, call_id: str, decision_id: str, name: st
         _update(connection, followers.c.id == each.id, queued={**each.queued, decision_id: name})
 
 
-def add_twin(connection: Connection, card: Follower, posted_as: str) -> None:
+def add_duplicate(connection: Connection, card: Follower, posted_as: str) -> None:
     """For a card whose posting got no answer, so that it was posted again. A click is the first sign of it."""
-    twin = {"id": digest(card.id, posted_as), "posted_as": posted_as, "shown": "", "is_replaced": True, "due_at": 0}
-    insert_new(connection, followers, asdict(card) | twin)
+    copy = {"id": digest(card.id, posted_as), "posted_as": posted_as, "shown": "", "is_replaced": True, "due_at": 0}
+    insert_new(connection, followers, asdict(card) | copy)
 
 
 def next_due(connection: Connection, service: str) -> Follower | None:

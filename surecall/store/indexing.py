@@ -106,8 +106,8 @@ def _read_batch(connection: Connection) -> list[_Entry]:
 
 def _read(connection: Connection, root_id: str) -> _Entry | None:
     """The lengths are read first, so that whatever is added meanwhile leaves the run to be indexed again."""
-    heads = select(tables.runs.c.id, tables.runs.c.audit_length).where(tables.runs.c.root_id == root_id)
-    lengths = {row.id: row.audit_length for row in connection.execute(heads)}
+    query = select(tables.runs.c.id, tables.runs.c.audit_length).where(tables.runs.c.root_id == root_id)
+    lengths = {row.id: row.audit_length for row in connection.execute(query)}
     if not (members := runs.family(connection, root_id)):
         return None
     root = next((each for each in members if each.id == root_id), members[0])

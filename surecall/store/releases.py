@@ -9,6 +9,7 @@ from surecall.core.releases import Current, Description
 from surecall.store.database import clock, insert_new
 from surecall.store.statements import Statement
 from surecall.store.tables import current_releases, releases, workers
+from surecall.store.tenants import EVERY_TENANT
 
 BEAT_SECONDS = 1
 LEASE_SECONDS = 10  # without a beat, after which a worker counts as gone
@@ -77,7 +78,8 @@ def current(connection: Connection, agent: str, known: Current | None = None) ->
 
 def all_current(connection: Connection) -> list[Current]:
     query = select(current_releases.c.body).order_by(current_releases.c.agent)
-    return [Current(**body) for body in connection.execute(query).scalars()]
+    bodies = connection.execute(query, execution_options={EVERY_TENANT: True}).scalars()
+    return [Current(**body) for body in bodies]
 
 
 def relatives(connection: Connection, tool: str) -> list[str]:

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 # A table with no `tenant` column belongs to the tenant of the row that one of these columns names.
 _OWNERS = {"run_id": tables.runs, "account": tables.accounts}
-EVERY_TENANT = "every_tenant"  # the execution option of a statement whose rows nobody is shown
+EVERY_TENANT = "every_tenant"  # the execution option of a statement whose rows nobody is shown, or are no tenant's
 
 
 class Unscoped(Exception):

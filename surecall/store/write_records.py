@@ -20,7 +20,7 @@ from surecall.core.write import Write, as_of
 from surecall.guards.amounts import signed_amount, total
 from surecall.protocol.calls import CallResult
 from surecall.protocol.ledger import ERASED, WriteRecord, WriteState
-from surecall.store import inbox, ledger, readers, runs
+from surecall.store import inbox, ledger, readers, releases, runs
 from surecall.store.accounts import Person
 from surecall.store.database import clock
 from surecall.store.inbox import Text
@@ -66,7 +66,7 @@ def conditions(connection: Connection, filters: Filters, zone: tzinfo, reader: P
     is_of_state = writes.c.state.in_(states) if filters.state else writes.c.state.not_in(["prepared", ledger.TRIED])
     which.append(is_of_state if filters.state in ("in_doubt", "running", "deferred") else is_of_state.is_(True))
     if filters.tool:
-        which.append(writes.c.tool == filters.tool)
+        which.append(writes.c.tool.in_(releases.relatives(connection, filters.tool)))
     if filters.run:
         run = runs.find(connection, filters.run)  # a pruned run is known only by its `run_id`
         root_id = run.root_id if run else filters.run.replace("\0", "")

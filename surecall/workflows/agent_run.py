@@ -65,7 +65,7 @@ class AgentLoop(BaseRun[Request]):
                 return step
             else:
                 try:
-                    await (self._route(turn, step) if isinstance(step, Route) else self._think(turn, step))
+                    await (self._route(turn, step) if isinstance(step, Route) else self._take_model_step(turn, step))
                 except ActivityError:
                     if not turn.is_stopped:
                         raise
@@ -99,7 +99,7 @@ class AgentLoop(BaseRun[Request]):
         offered = await self.scheduler.remote(step, Offered, seconds, owner=_TURN, summary="choose the tools")
         loop.take_offer(self.state, turn, offered)
 
-    async def _think(self, turn: Turn, step: AskModel) -> None:
+    async def _take_model_step(self, turn: Turn, step: AskModel) -> None:
         step.waiting, self._just_told = self.conversation.waiting(), []
         if ending := await self._ask_model(turn, step):
             if not outages.schedule_retry(turn, self.state.settings.outage_timeout, self.scheduler.now()):

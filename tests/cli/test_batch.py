@@ -8,6 +8,7 @@ import pytest
 
 from surecall import SurecallError, ToolContext, tool
 from surecall.cli.batch_file import read_items
+from surecall.testing.serving import in_a_new_namespace
 
 
 @tool(effect="write")
@@ -77,7 +78,7 @@ def test_a_file_that_could_be_misread_is_refused(tmp_path, name, text, message):
         read(tmp_path, text, name)
 
 
-async def test_a_file_is_tried_approved_settled_and_never_paid_twice(place):
+async def test_a_file_is_tried_approved_settled_and_never_paid_twice(place, temporal):
     await place.serve()
     (place.folder / "outage.csv").write_text("order,amount\nA1,10\nlost,5\n=A3,20\nA1,7\nA5,1\n")
     command = ("batch", "shop:agent", "credit", "outage.csv", "--approver", "finance")
@@ -108,4 +109,10 @@ async def test_a_file_is_tried_approved_settled_and_never_paid_twice(place):
     again = await place.run(*command, "--resume", "--json", code=3)
     assert again.json["counts"] == {"ok": 3, "duplicate": 1, "dropped": 1}
     assert "was started before" in (await place.run(*command, code=3)).err
+
+    without_history = await in_a_new_namespace(temporal.service_client.config.target_host)
+    place.environment["TEMPORAL_NAMESPACE"] = without_history.namespace
+    await place.serve()
+    assert "was started before" in (await place.run(*command, code=3)).err
+    assert (await place.run(*command, "--resume", "--json", code=3)).json["counts"] == again.json["counts"]
     assert sorted(place.effects()) == ["credit =A3 20", "credit A1 10"]

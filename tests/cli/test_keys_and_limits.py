@@ -31,8 +31,23 @@ async def test_a_pause_covers_its_scope_until_that_scope_is_lifted(shop):
     assert await credit(shop, "A1", tenant=tenant) == "ok"
 
 
-async def test_pausing_a_misspelt_name_is_warned_of(place):
-    assert "no run of an agent named shpo" in (await place.run("pause", "shpo")).err
+async def test_a_pause_that_would_stop_nothing_is_refused_with_the_near_match(place):
+    await place.start("pause", place.name).refused("nothing was paused", f"an agent named {place.name}")
+    assert "warning: No worker" in (await place.run("pause", "shop:agent", "--tenant", "early")).err
+    await place.serve()
+    await (await place.client.call_tool("look", {"text": "a"}, tenant="acme-1")).wait()
+    for options, *said in (
+        ([place.name.upper()], f"Did you mean {place.name}?"),
+        ([place.name, "--tool", "refnud"], "no tool named refnud. Did you mean refund?"),
+        ([place.name, "--tool", "book.undo"], "Did you mean book?"),
+        ([place.name, "--tool", "look"], "look makes no write"),
+        ([place.name, "--tool", "clerk"], "clerk makes no write"),
+        ([place.name, "--tenant", "Acme-1"], "Did you mean acme-1?"),
+    ):
+        await place.start("pause", *options).refused("nothing was paused", *said)
+    assert not (await place.run("pause", f"{place.name}-clerk", "--tool", "book", "--tenant", "acme-1")).err
+    assert "no run of a tenant named acme-2" in (await place.run("pause", place.name, "--tenant", "acme-2")).err
+    assert [each["tenant"] for each in (await place.run("pauses", "--json")).json] == ["early", "acme-1", "acme-2"]
 
 
 @pytest.mark.slow

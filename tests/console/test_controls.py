@@ -81,6 +81,9 @@ async def test_an_admin_pauses_resumes_undoes_and_cancels(shop, serve, tools, vi
     async def outcome(tenant):
         return outcomes(await (await shop.client.call_tool("book", tenant=tenant)).wait())
 
+    mistyped = await admin.post("/controls/pause", data={**scope, "tool": "bok", "reason": "a typed reason"})
+    assert mistyped.status_code == 422 and "Did you mean book?" in mistyped.text
+    assert "a typed reason" in mistyped.text and "Nothing is paused" in mistyped.text
     assert "No new write" in (await admin.post("/controls/pause", data=scope)).text
     assert (await outcome("acme"), await outcome("")) == (["paused"], ["ok"])
     await admin.post("/controls/unpause", data=scope)

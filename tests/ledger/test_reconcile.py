@@ -101,8 +101,10 @@ async def test_it_matches_by_an_amount_and_a_day_and_passes_over_what_was_erased
         ("Order,Day\nA,01/02/2027", {"compare": [Pair("Day", "at")]}, "could be 2027-01-02 or 2027-02-01"),
         ("Order,Sum\nA,1", {"compare": [Pair("Sum", "arguments.amuont")]}, "no write has a value in arguments.amuont"),
         ("Order,Amount" + "\nA,1" * 1001, {}, "tells one write from another"),
+        ('Order,Amount\nA,"1\n2\n3"', {}, "row 2, column Amount: .* is not a number"),
+        ("Order,Amount\nA,1" + " " * 100_000 + "2", {}, "row 2, column Amount: .* is not a number"),
     ],
-    ids=["number", "cells", "date", "field", "key"],
+    ids=["number", "cells", "date", "field", "key", "lines", "long"],
 )
 async def test_what_is_ambiguous_is_named(reconcile, text, options, cause):
     with pytest.raises(SurecallError, match=cause):

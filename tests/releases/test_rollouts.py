@@ -24,6 +24,7 @@ from surecall import (
 )
 from surecall.activities import deployment
 from surecall.admin import keys_and_limits
+from surecall.admin.pausing import unknown_name
 from surecall.admin.pruning import delete_run
 from surecall.core.releases import Description
 from surecall.core.reservations import key_resource
@@ -140,6 +141,10 @@ async def test_a_rename_keeps_keys_limits_and_pauses_through_another_rename_and_
         await store.write(pauses.pause, Pause(shop.name, "third"))
         assert outcomes(await (await client.call_tool("refund", {"order_id": "E"}, tenant="t")).wait()) == ["paused"]
     assert shop.paid == [("first", "A"), ("second", "B"), ("third", "C")]
+    for name in ("refund", "third"):
+        listed = await client.writes(tool=name, database_url=store.location)
+        assert [each.tool for each in listed][:2] == ["refund", "second"] and len(listed) == 3
+        assert await store.read(unknown_name, Pause(shop.name, name)) is None
 
 
 async def test_a_worker_does_not_start_after_what_looks_like_a_rename(shop, worker):

@@ -26,7 +26,7 @@ async def take(site: Site, service: str, click: Click) -> str:
     if not (value and card and card.service == service):
         return " ".join(reason("click.refused", why=reason("not_waiting")).text(each) for each in ("en", "zh"))
     if card.posted_as not in ("", click.posted_as):
-        await site.all_tenants.write(followers.add_twin, card, click.posted_as)
+        await site.all_tenants.write(followers.add_duplicate, card, click.posted_as)
     return (await _decide(site, card, click, value[2], value[3])).text(card.language)
 
 

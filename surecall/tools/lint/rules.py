@@ -74,12 +74,14 @@ class _Parameter:
 def find_problems(tools: Sequence[AnyTool | ToolCard]) -> list[Finding]:
     cards = [tool if isinstance(tool, ToolCard) else tool.card for tool in tools]
     findings = []
-    for tool, card, twin in zip(tools, cards, _twins(cards), strict=True):
+    for tool, card, lookalike in zip(tools, cards, _lookalikes(cards), strict=True):
         problems = [*_of_purpose(card), *_of_schema(card)]
         if not isinstance(tool, ToolCard):
             problems += [*_of_examples(tool), *_of_guards(tool)]
-        if twin:
-            problems.append(("too-alike", f"it reads almost like {twin}", "Merge them, or say in each when to use it"))
+        if lookalike:
+            problems.append(
+                ("too-alike", f"it reads almost like {lookalike}", "Merge them, or say in each when to use it")
+            )
         findings += [Finding(card.name, *problem) for problem in problems]
     return findings
 
@@ -227,7 +229,7 @@ def _of_examples(tool: AnyTool) -> _Problems:
                 yield "bad-example", problem, "Mend the example or the signature"
 
 
-def _twins(cards: Sequence[ToolCard]) -> Iterator[str | None]:
+def _lookalikes(cards: Sequence[ToolCard]) -> Iterator[str | None]:
     """For each tool, the earlier one that a model could hardly tell from it."""
     named = [set(terms(card.name)) for card in cards]
     described = [set(terms(card.description)) for card in cards]

@@ -79,7 +79,7 @@ def _usage(connection: Connection, candidate: Candidate) -> tuple[Usage, float]:
 
 
 async def _tell_spellings_apart(candidate: Candidate, usage: Usage) -> None:
-    """A write that is only spelt alike is no obstacle. If nobody can tell, a person decides, as about a repeat."""
+    """A write that is only spelt alike is no conflict. If nobody can tell, a person decides, as about a repeat."""
     for place, wanted in enumerate(candidate.reservations):
         is_single = wanted.kind == "repeat" or (wanted.kind == "key" and not wanted.per)
         for holder in usage.holders.get(wanted.resource, ()) if is_single else ():
