@@ -1,5 +1,6 @@
 """All that it takes for runs of releases 0.1 and 0.2 to finish: their payloads as today's, and their old steps."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from types import UnionType
@@ -212,13 +213,19 @@ class Changes:
     """Each name stands for a change in what a workflow does. Ask only at the points where that makes a difference."""
 
     def __init__(self) -> None:
-        self._old_steps = Counter[str]()
+        self._old_steps, self._old_ids = Counter[str](), itertools.count()
 
     def apply(self, name: str) -> bool:
         """Returns False only while a step from before the change is replayed."""
         is_new = workflow.patched(name + "+" * self._old_steps[name])  # the SDK remembers its answer for each id
         self._old_steps[name] += not is_new
         return is_new
+
+    def earlier_id(self, is_for_child: bool) -> str:
+        """Ids used to be made from the execution's own, which a reset changes."""
+        if self.apply("ids-outlast-a-reset"):
+            return ""
+        return workflow.info().run_id + ("" if is_for_child else f":{next(self._old_ids)}")
 
     def by_arrival(self) -> bool:
         return self.apply("decisions-by-arrival")

@@ -100,11 +100,15 @@ async def reset(temporal, run, after_activities, **options):
         ended += event.HasField("activity_task_completed_event_attributes")
         if ended == after_activities and event.HasField("workflow_task_completed_event_attributes"):
             break
+    await reset_to(temporal, run, event.event_id, **options)
+
+
+async def reset_to(temporal, run, event_id, **options):
     await temporal.workflow_service.reset_workflow_execution(
         ResetWorkflowExecutionRequest(
             namespace=temporal.namespace,
             workflow_execution=WorkflowExecution(workflow_id=run.id),
-            workflow_task_finish_event_id=event.event_id,
+            workflow_task_finish_event_id=event_id,
             request_id=str(uuid.uuid4()),
             **options,
         )

@@ -21,8 +21,7 @@ _ANSWER_CHARS = 12_000
 
 
 async def delegate(scheduler: Scheduler, approvals: Approvals, call: Call) -> CallResult:
-    info = workflow.info()
-    child_id = f"{info.workflow_id[:150]}-{call.id}-{info.run_id[-8:]}"  # a new id after a reset
+    child_id = f"{scheduler.workflow_id[:150]}-{call.id}-{scheduler.new_id(is_for_child=True)[-8:]}"
     scheduler.children[child_id] = Child(child_id, call.id)
     scheduler.busy += 1
     # No `finally`: Python would run it when it collects an abandoned run, perhaps inside another workflow.

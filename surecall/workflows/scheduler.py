@@ -42,7 +42,6 @@ class Scheduler:
         self.children: dict[str, Child] = {}
         self._stoppable: dict[asyncio.Task[Any], str] = {}  # each with its owner: a call's id, or the turn
         self._stopped: set[asyncio.Task[Any]] = set()
-        self._ids = itertools.count()
         self._journalled = Counter[tuple[str, Hashable]]()
         self.workflow_id, self.changes = workflow.info().workflow_id, Changes()
         self.store_errors: dict[object, str] = {}  # one for each activity that waits for the store
@@ -72,8 +71,9 @@ class Scheduler:
     def now(self) -> datetime:
         return workflow.now() + self.state.skipped
 
-    def new_id(self) -> str:
-        return f"{workflow.info().run_id}:{next(self._ids)}"
+    def new_id(self, *, is_for_child: bool = False) -> str:
+        """After a reset, the steps that are replayed get the ids that they had, and later ones get new ids."""
+        return self.changes.earlier_id(is_for_child) or str(workflow.uuid4())
 
     @contextlib.contextmanager
     def in_this_execution(self) -> Iterator[None]:

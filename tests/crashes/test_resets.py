@@ -9,7 +9,18 @@ from surecall import OutcomeUnknown, RunFailed, Undo, tool
 from surecall.admin.pruning import delete_run
 from surecall.store import runs
 from surecall.testing import approve, call, reject
-from tests.support import eventually, history, on_both_databases, outcomes, reset, scripted, told, tool_error, waiting
+from tests.support import (
+    eventually,
+    history,
+    on_both_databases,
+    outcomes,
+    reset,
+    reset_to,
+    scripted,
+    told,
+    tool_error,
+    waiting,
+)
 
 PAY = call("pay", amount=5)
 
@@ -67,6 +78,44 @@ async def signal(temporal, run, item, verdict):
     await temporal.get_workflow_handle(run.id).signal(
         "decide", {"call_id": item.call_id, "verdict": verdict, "by": "ann"}
     )
+
+
+async def reset_to_its_last_task(temporal, run):
+    events = (await history(temporal, run)).events
+    *_, last = (each for each in events if each.HasField("workflow_task_completed_event_attributes"))
+    await reset_to(temporal, run, last.event_id)
+
+
+def with_a_child(paid):
+    def answer_once_told(name, **arguments):
+        return lambda request: "Done." if request.messages[1:] else call(name, **arguments)
+
+    child = scripted(paying(paid, effect="dangerous"), *[answer_once_told("pay", amount=5)] * 4)
+    return scripted([child.as_tool("Pays.", name="clerk")], *[answer_once_told("clerk", request="Pay")] * 4)
+
+
+@pytest.mark.parametrize("has_paid", [False, True], ids=["while the child waits", "after its end"])
+async def test_a_run_that_has_started_a_child_agent_goes_on_after_a_reset(serve, temporal, has_paid):
+    run = await (await serve(with_a_child(paid := []))).start("Pay")
+    item = await waiting(run)
+    if has_paid:
+        await signal(temporal, run, item, "approve")
+        await run.wait()
+    await reset_to_its_last_task(temporal, run)
+    if not has_paid:
+        await signal(temporal, run, await waiting(run), "approve")
+    result = await asyncio.wait_for(run.wait(), 30)
+    assert (result.answer, len(result.writes), paid) == ("Done.", 1, [5])
+
+
+async def test_a_child_agent_that_is_started_again_after_a_reset_has_another_id(serve, temporal):
+    run = await (await serve(with_a_child(paid := []))).start("Pay")
+    before = await waiting(run)
+    await reset(
+        temporal, run, 1, reset_reapply_exclude_types=[ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL]
+    )
+    await signal(temporal, run, after := await waiting(run), "approve")
+    assert (outcomes(await run.wait()), paid) == (["ok"], [5]) and after.workflow_id != before.workflow_id
 
 
 async def test_an_old_approval_does_not_release_what_is_proposed_after_a_reset(serve, temporal):

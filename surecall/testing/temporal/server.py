@@ -324,7 +324,7 @@ class Server:
                         self, new, command.schedule_activity, id, attempt=2
                     )
                 self._cancel_timer(new, command.cancel_timer)
-        self.deliver(new, *first)
+        self.deliver(new, *first, job(update_random_seed={"randomness_seed": int(new.run_id[:8], 16)}))
         for each in later + old.inbox if reapply else ():
             if each.HasField("signal_workflow"):
                 self.signal(new, each.signal_workflow.signal_name, each.signal_workflow.input)

@@ -136,7 +136,9 @@ def is_last(command: WorkflowCommand) -> bool:
 
 
 def _steps(commands: Iterable[WorkflowCommand]) -> list[str]:
+    """What Temporal's SDK compares with the history."""
     return [
         f"{it.WhichOneof('variant')} {it.schedule_activity.activity_type}{it.schedule_local_activity.activity_type}"
+        f"{it.start_child_workflow_execution.workflow_id}"
         for it in commands
     ]
