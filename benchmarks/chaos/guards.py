@@ -52,6 +52,7 @@ def _ledger():
         original(self, runtime, request)
 
     wrap(write_attempt.WriteAttempt, "__init__", begin)
+    wrap(write.Write, "is_other_version_of", lambda *_: False)
     wrap(reserving, "repeat_resource", new_each_time)
 
 

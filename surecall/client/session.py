@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _FIRST_ANSWER_SECONDS = 5
 _MOST_TRIES = 600  # about ten minutes of a session that is too busy to take a call
-_TRANSIENT_FAILURES = (SEND_AGAIN, "AcceptedUpdateCompletedWorkflow")
+_TRANSIENT_FAILURES = (SEND_AGAIN, "AcceptedUpdateCompletedWorkflow", "UnprocessedUpdate")
 _TRANSIENT_STATUSES = (RPCStatusCode.NOT_FOUND, RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.UNAVAILABLE)
 
 

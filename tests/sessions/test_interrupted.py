@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondWorkflowTaskCompletedRequest
 
 from surecall import Agent, Deferred, Undo, tool
 from tests.memory import on_a_real_server
@@ -97,3 +98,19 @@ async def test_a_call_that_is_sent_again_after_its_write_was_undone_is_told_so(s
     await (await client.undo(session.id)).wait()
     reply = await session.call("refund", {"order_id": "ORD7"}, id="c1")
     assert (reply.outcome, "undone" in reply.error, shop.entered) == ("failed", True, ["ORD7"])
+
+
+@on_a_real_server
+async def test_a_call_that_a_worker_leaves_unanswered_is_sent_again(worker, temporal):
+    shop, service, namespace = Shop(), temporal.workflow_service, temporal.namespace
+    async with worker(agent := shop.agent()) as client:
+        session = await client.session(user="li")
+        await session.tools()
+    replying = asyncio.create_task(session.call("refund", {"order_id": "ORD7"}))
+    poll = PollWorkflowTaskQueueRequest(namespace=namespace, task_queue={"name": agent.name})
+    task = await service.poll_workflow_task_queue(poll)
+    assert task.messages
+    nothing = RespondWorkflowTaskCompletedRequest(namespace=namespace, task_token=task.task_token)
+    await service.respond_workflow_task_completed(nothing)
+    async with worker(agent):
+        assert ((await replying).outcome, shop.entered) == ("ok", ["ORD7"])
