@@ -17,6 +17,7 @@ from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, 
 from surecall.protocol.runs import RunRef, RunSettings
 
 _LATEST_WRITES = 50
+_LISTED_IN_FULL = 20
 
 
 class OpenCall(HistoryModel):
@@ -136,7 +137,7 @@ class Records(HistoryModel):
 
     def add_failed_write(self, record: CallRecord) -> None:
         self._note(record)
-        self.failed_writes.append(_brief(record, len(self.failed_writes)))
+        self.failed_writes.append(_brief(record, self.failed_writes))
 
     def mark_made_good(self, call_ids: Sequence[str]) -> None:
         for record in (*self.calls, *self.failed_writes) if call_ids else ():
@@ -145,19 +146,21 @@ class Records(HistoryModel):
     def add_child_write(self, record: CallRecord) -> None:
         self._note(record)
         if len(self.child_writes) < MAX_FAILED_WRITES:
-            self.child_writes.append(_brief(record, len(self.child_writes)))
+            self.child_writes.append(_brief(record, self.child_writes))
         else:
             self.writes_omitted += 1
 
     def add_not_undone(self, record: CallRecord) -> None:
         if len(self.not_undone) < MAX_FAILED_WRITES:
-            self.not_undone.append(_brief(record, len(self.not_undone)))
+            self.not_undone.append(_brief(record, self.not_undone))
         else:
             self.omitted += 1
 
 
-def _brief(record: CallRecord, place: int) -> CallRecord:
-    if place >= 20:
+def _brief(record: CallRecord, earlier: Sequence[CallRecord]) -> CallRecord:
+    """Writes in doubt have places of their own, because someone must look into each."""
+    is_in_doubt = record.outcome == "outcome_unknown"
+    if sum((each.outcome == "outcome_unknown") == is_in_doubt for each in earlier) >= _LISTED_IN_FULL:
         return record.model_copy(update={"arguments": {}, "error": ""})
     arguments = record.arguments if size(record.arguments) <= 1000 else {}
     return record.model_copy(update={"arguments": arguments, "error": clip(record.error, 300)})

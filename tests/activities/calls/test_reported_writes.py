@@ -141,3 +141,19 @@ async def test_a_read_that_another_deployment_declares_a_write_is_a_failed_write
         await eventually(entered.is_set)
     async with worker(Agent(name=name, tools=[pay])):
         assert listed((await run.wait()).failed_writes) == [("pay", {"amount": 5}, "permission")]
+
+
+async def test_a_write_in_doubt_keeps_its_arguments_after_many_refused_ones(serve):
+    @tool(effect="write")
+    def wire(amount: int) -> None:
+        """Send money, and lose the reply."""
+        raise OutcomeUnknown("the line went dead")
+
+    refused = [call("wire", amount=f"no number {place}") for place in range(25)]
+    run = await (await serve(scripted([wire], refused, call("wire", amount=5), "ok"))).start("Pay")
+    await waiting(run, "unknown_outcome")
+    await run.cancel()
+    assert listed((await run.wait()).failed_writes)[-2:] == [
+        ("wire", {}, "invalid_arguments"),
+        ("wire", {"amount": 5}, "outcome_unknown"),
+    ]
