@@ -44,16 +44,9 @@ def new_each_time(*_):
     return uuid.uuid4().hex
 
 
-def _ledger():
-    """An attempt sees nothing of those before it, which is how a plain Temporal activity runs."""
-
-    def begin(original, self, runtime, request):
-        request.call.write_id = new_each_time()
-        original(self, runtime, request)
-
-    wrap(write_attempt.WriteAttempt, "__init__", begin)
-    wrap(write.Write, "is_other_version_of", lambda *_: False)
-    wrap(reserving, "repeat_resource", new_each_time)
+def _send_again_blindly():
+    """An attempt whose end is not known is repeated, which is how a plain Temporal activity runs."""
+    wrap(write, "_is_key_remembered", lambda *_: True)
 
 
 def _forget_at_a_reset():
@@ -93,7 +86,9 @@ def _lose_outcomes(original, work, kind, *more):
 
 
 GUARDS = {
-    "ledger": Guard(_ledger, REPEATED, {"habits": ("gift",), "faults": ("kill_after_payment",)}),
+    "doubt after a lost attempt": Guard(
+        _send_again_blindly, REPEATED, {"habits": ("gift",), "faults": ("kill_after_payment",)}
+    ),
     "respelt repeats": Guard(
         lambda: wrap(arguments, "_respelt", lambda _, value, spellings: value),
         REPEATED,

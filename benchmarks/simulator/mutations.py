@@ -93,7 +93,7 @@ def _guard(name, rule, *events):
 
 
 MUTATIONS = {
-    "ledger": _guard("ledger", "the ledger agrees with the bank"),
+    "doubt after a lost attempt": _guard("doubt after a lost attempt", ONCE),
     "doubt after a 500": _guard("doubt after a 500", "told the truth"),
     "idempotency key": Mutation(
         lambda: mock.patch.object(Write, "idempotency_key", property(new_each_time)).start(), ONCE
