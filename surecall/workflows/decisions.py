@@ -103,7 +103,9 @@ class Decisions:
             except ActivityError as error:
                 reply = DecisionReply.refused(reason("decision_unchecked", cause=cause_of(error)))
             self.objections[call_id] -= may_reopen
-            has_ended = (each is None or each.settled) and decision.verdict in waits.DECISION_KINDS["unknown_outcome"]
+            # The store may know better: of a write in doubt, or of a decision that counted before a reset.
+            is_for_write = decision.verdict in waits.DECISION_KINDS["unknown_outcome"] or reply.state == "refused"
+            has_ended = (each is None or each.settled) and is_for_write
             with contextlib.suppress(ActivityError):  # the store is gone, and the run's next step will say so
                 noted = await approvals.audit(
                     records.Decided.of(decision, reply), each, decision if has_ended else None

@@ -17,7 +17,7 @@ from surecall.protocol.payloads import BatchDetails, CallRecord, DecisionReply, 
 from surecall.protocol.runs import RunRef, RunSettings
 
 _LATEST_WRITES = 50
-_LISTED_IN_FULL = 20
+_LISTED_ERRORS, _LISTED_ARGUMENT_BYTES = 20, 21_000
 
 
 class OpenCall(HistoryModel):
@@ -158,12 +158,12 @@ class Records(HistoryModel):
 
 
 def _brief(record: CallRecord, earlier: Sequence[CallRecord]) -> CallRecord:
-    """Writes in doubt have places of their own, because someone must look into each."""
+    """Keeps a list small. Writes in doubt have room of their own, because someone must look into each."""
     is_in_doubt = record.outcome == "outcome_unknown"
-    if sum((each.outcome == "outcome_unknown") == is_in_doubt for each in earlier) >= _LISTED_IN_FULL:
-        return record.model_copy(update={"arguments": {}, "error": ""})
-    arguments = record.arguments if size(record.arguments) <= 1000 else {}
-    return record.model_copy(update={"arguments": arguments, "error": clip(record.error, 300)})
+    alike = [each.arguments for each in earlier if (each.outcome == "outcome_unknown") == is_in_doubt]
+    fits = size(record.arguments) <= 1000 and size([*alike, record.arguments]) <= _LISTED_ARGUMENT_BYTES
+    error = clip(record.error, 300) if len(alike) < _LISTED_ERRORS else ""
+    return record.model_copy(update={"arguments": record.arguments if fits else {}, "error": error})
 
 
 class SessionState(HistoryModel):

@@ -114,3 +114,21 @@ async def test_a_call_that_a_worker_leaves_unanswered_is_sent_again(worker, temp
     await service.respond_workflow_task_completed(nothing)
     async with worker(agent):
         assert ((await replying).outcome, shop.entered) == ("ok", ["ORD7"])
+
+
+@on_a_real_server
+async def test_an_approval_that_was_acted_on_still_counts_after_a_reset(serve, temporal):
+    @tool(effect="dangerous")
+    def close_account() -> None:
+        """Close the account."""
+
+    session = await (await serve(Agent(name=unique(), tools=[close_account]))).session(user="li")
+    await session.tools()
+    replying = asyncio.create_task(session.call("close_account"))
+    asked = await waiting(session)
+    decision = {"by": "li", "digest": asked.digest}
+    assert (await session.decide(asked.call_id, "approve", id="first", **decision)).state == "counted"
+    assert (await replying).outcome == "ok"
+    await reset(temporal, session, 0, reset_reapply_exclude_types=NOTHING_AGAIN)
+    replies = [await session.decide(asked.call_id, "approve", id=id, **decision) for id in ("first", "second")]
+    assert [each.state for each in replies] == ["counted", "refused"]

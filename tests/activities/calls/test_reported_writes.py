@@ -143,17 +143,17 @@ async def test_a_read_that_another_deployment_declares_a_write_is_a_failed_write
         assert listed((await run.wait()).failed_writes) == [("pay", {"amount": 5}, "permission")]
 
 
-async def test_a_write_in_doubt_keeps_its_arguments_after_many_refused_ones(serve):
+@pytest.mark.parametrize(("length", "with_arguments"), [(5, 25), (990, 20)])
+async def test_a_long_list_keeps_arguments_while_they_are_small_and_for_a_write_in_doubt(serve, length, with_arguments):
     @tool(effect="write")
     def wire(amount: int) -> None:
         """Send money, and lose the reply."""
         raise OutcomeUnknown("the line went dead")
 
-    refused = [call("wire", amount=f"no number {place}") for place in range(25)]
+    refused = [call("wire", amount=f"no{place}".ljust(length - 4, "x")) for place in range(25)]
     run = await (await serve(scripted([wire], refused, call("wire", amount=5), "ok"))).start("Pay")
     await waiting(run, "unknown_outcome")
     await run.cancel()
-    assert listed((await run.wait()).failed_writes)[-2:] == [
-        ("wire", {}, "invalid_arguments"),
-        ("wire", {"amount": 5}, "outcome_unknown"),
-    ]
+    *others, last = listed((await run.wait()).failed_writes)
+    assert last == ("wire", {"amount": 5}, "outcome_unknown")
+    assert sum(bool(arguments) for _, arguments, _ in others) == with_arguments
