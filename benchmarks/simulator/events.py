@@ -143,7 +143,7 @@ async def afterwards(world, dice, run, who):
     )
     if luck > 0.95:
         await prune(world, dice, "")
-    if luck > 0.9:
+    if luck > (0.9 if is_completed else 0.5):
         reset(world, dice, run.id)
 
 
