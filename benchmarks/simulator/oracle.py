@@ -55,9 +55,15 @@ class Books:
             for _, kind, _, _, kept in json.loads(row["data"]):
                 self.journals[row["run_id"]].append("undo" if kind == "started" and kept["type"] == "undo" else kind)
         self.was_reset = {each["id"] for each in self["reset"]}
+        self._reset_families = set(map(_first_workflow, self.was_reset))
+        self.judged_again = {each["id"] for each in self["decision"] if self.is_near_a_reset(each["workflow"])}
 
     def __getitem__(self, kind):
         return self._facts[kind]
+
+    def is_near_a_reset(self, workflow_id):
+        """Whether it was reset, or its parent, its undo or its resumption was."""
+        return _first_workflow(workflow_id) in self._reset_families
 
     def may_be_reversed(self, effect):
         """An undo names only the arguments, so of a run's equal effects it may mean any."""
@@ -76,8 +82,9 @@ class Books:
 
     def approvals(self, effect):
         """The approvals that were sent before it, by people who saw just these arguments and were not told no."""
-        calls, is_reset = self.calls_of[effect["key"]], bool(self.was_reset)
+        calls = self.calls_of[effect["key"]]
         refused = {each["id"] for each in self["reply"] if each["state"] == "refused" and each["cause"] != "run_gone"}
+        refused -= self.judged_again
         return [
             each
             for each in self["decision"]
@@ -88,7 +95,7 @@ class Books:
                 else each["call"] in calls and each["arguments"] == effect["arguments"]
             )
             and each["number"] < effect["number"]
-            and (is_reset or each["id"] not in refused)
+            and each["id"] not in refused
         ]
 
     def is_under_new_release(self, effect):
@@ -108,6 +115,10 @@ class Books:
         for each in self["ended"]:
             for call in each["report"].get("calls", ()):
                 yield each["id"], each["ended_at"], call
+
+
+def _first_workflow(id):
+    return id.partition("-c_")[0].removeprefix("undo-").removeprefix("resume-")
 
 
 def _first_name(tool):
@@ -206,7 +217,7 @@ def no_repeat_unless_confirmed(books):
 def a_rejection_that_counted_holds(books):
     counted = {each["id"] for each in books["reply"] if each["state"] == "counted"}
     for each in books["decision"]:
-        if each["verdict"] == "reject" and each["id"] in counted and not books.was_reset:
+        if each["verdict"] == "reject" and each["id"] in counted and each["id"] not in books.judged_again:
             yield from books.effects_of[each["call"]]
 
 
@@ -248,14 +259,14 @@ def one_reply_for_each_decision(books):
     for each in books["reply"]:
         if each["state"] != "queued" and each["cause"] not in ("run_gone", "not_waiting_any_more"):
             states[each["id"]].add(each["state"])
-    yield from (id for id, seen in states.items() if len(seen) > 1 and not books.was_reset)
+    yield from (id for id, seen in states.items() if len(seen) > 1 and id not in books.judged_again)
 
 
 @rule
 def told_the_truth(books):
     for id, at, call in books.told():
         outcome, own = call["outcome"], books.effects_of[call["call_id"]]
-        may_run_again = books.was_reset or any(each["id"] == id for each in books["resume"])
+        may_run_again = books.is_near_a_reset(id) or any(each["id"] == id for each in books["resume"])
         if call["tool"] in ("clerk", "voucher_many", "withdraw_call") or outcome in (
             "outcome_unknown",
             "waiting",
@@ -336,7 +347,7 @@ def every_write_ends_or_is_in_an_inbox(books):
         {each["key"] for each in books["decision"] if each["key"]},
     )
     # Only a person, a look-up or a webhook settles a doubt, and these tools have only people.
-    for _, _, call in books.told():
+    for id, _, call in books.told():
         requests = [each for each in books["request"] if each["call"] == call["call_id"]]
         if call["outcome"] == "outcome_unknown" and call["tool"] in ("voucher", "credit") and requests:
             calls = books.calls_of[requests[-1]["key"]]
@@ -344,7 +355,7 @@ def every_write_ends_or_is_in_an_inbox(books):
                 calls.isdisjoint(rows)
                 and requests[-1]["key"] not in keys
                 and not books.effects_of[call["call_id"]]
-                and not books.was_reset
+                and not books.is_near_a_reset(id)
             )
 
 

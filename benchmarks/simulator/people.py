@@ -67,7 +67,7 @@ class People:
         await asyncio.sleep(delay)
         id, earlier = f"d{len(world.facts)}", bool(item.earlier or item.cause or item.batch)
         seen = {"call": item.call_id, "tool": item.tool, "arguments": arguments or item.arguments, "earlier": earlier}
-        seen["items"] = item.arguments.get("items")
+        seen |= {"items": item.arguments.get("items"), "workflow": item.workflow_id}
         world.note("decision", id=id, key=key, verdict=verdict, by=by, roles=roles, tenant=tenant, **seen)
 
         async def send():
