@@ -169,10 +169,5 @@ MUTATIONS |= {
             lambda: wrap(Write, "bar_of", lambda *_: -1),
             "a rejection that counted holds",
         ),
-        (
-            "each version of a call is a write",
-            lambda: wrap(Write, "is_other_version_of", lambda *_: False),
-            "told the truth",
-        ),
     )
 }

@@ -50,6 +50,8 @@ class Attempt:
         self._world.loop.call_later(HEARTBEAT_SECONDS, self._report)
 
     async def _run(self):
+        if self._request.grant and (luck := self._world.network.random()) < 0.5:
+            await asyncio.sleep(luck)  # in the task queue, where an objection can overtake it
         try:
             if (finding := self._request.finding) and finding.kind != "completed":
                 kind = events.RuledOut if finding.kind == "not_happened" else events.Overdue
