@@ -68,6 +68,10 @@ class Database:
                 raise OutcomeUnknown("The connection to the database broke during the write.") from None
             transient = error.connection_invalidated or error_code(error).startswith(_TRANSIENT)
             raise ToolError(f"The database says: {self.cause(error)}", retryable=transient) from None
+        except (ValueError, PermissionError) as error:
+            if writes:  # it is rolled back, so the write is known to have failed, which only a ToolError says
+                raise ToolError(str(error)) from None
+            raise
 
     def cause(self, error: DBAPIError) -> str:
         return quoted(str(error.orig).partition("\n")[0], self._engine.url.password)

@@ -139,7 +139,7 @@ def test_a_refund_is_positive_within_what_is_left_and_idempotent(shop_url):
     assert refund_order(keyed, ORDER, 600.1) == {"order_id": ORDER, "refunded": "600.10", "left_to_refund": "17.81"}
     assert refund_order(keyed, ORDER, 600.1)["left_to_refund"] == "17.81"
     for amount, complaint in {-100: "above zero", 0: "above zero", 0.001: "two decimals", 17.82: "Only 17.81"}.items():
-        with pytest.raises(ValueError, match=complaint):
+        with pytest.raises(ToolError, match=complaint):
             refund_order(STAFF, ORDER, amount)
     assert refund_order(STAFF, ORDER, 17.81)["left_to_refund"] == "0.00"
     assert execute(shop_url, "SELECT count(*) FROM refunds") == 2
@@ -150,7 +150,7 @@ def test_racing_refunds_never_pay_more_than_the_order(shop_url):
     with ThreadPoolExecutor(8) as pool:
         refunds = [pool.submit(refund_order, STAFF, ORDER, 300) for _ in range(8)]
 
-    assert sorted(type(refund.exception()).__name__ for refund in refunds) == ["NoneType"] * 2 + ["ValueError"] * 6
+    assert sorted(type(refund.exception()).__name__ for refund in refunds) == ["NoneType"] * 2 + ["ToolError"] * 6
     assert execute(shop_url, "SELECT sum(amount) FROM refunds") == 600
 
 
@@ -163,9 +163,9 @@ def test_a_large_refund_needs_two_approvers():
 
 def test_delete_user_spares_administrators_and_can_be_undone(shop_url):
     shop = shop_tools(shop_url)
-    with pytest.raises(PermissionError, match="administrator"):
+    with pytest.raises(ToolError, match="administrator"):
         shop.delete_user(1)
-    with pytest.raises(ValueError, match="no user"):
+    with pytest.raises(ToolError, match="no user"):
         shop.delete_user(10**30)
 
     assert shop.delete_user(2) == shop.delete_user(2)
