@@ -283,8 +283,9 @@ def told_the_truth(books):
             and all(it["arguments"] != call.get("arguments") for it in own)
         ):
             continue  # another version of it was made before the reset
-        elif any(not books.may_be_reversed(each) and (each["at"] < at or not may_run_again) for each in own):
-            yield id, call
+        else:  # a later call may take over a write that this one did not make
+            due = (each for each in own if each["at"] < at or (each["call"] == call["call_id"] and not may_run_again))
+            yield from [(id, call)] * any(not books.may_be_reversed(each) for each in due)
 
 
 @rule

@@ -541,7 +541,7 @@ def _woken(write: Write, *_: object) -> Write:
 def _withdraw(write: Write, event: Withdraw, *_: object) -> Write | None:
     """Keeps every attempt at this revision of the call from starting, unless one has."""
     has_started = not isinstance(write.state, Prepared) and write.call.id == event.caller.call_id
-    if has_started or write.bar_of(event.caller) == EVERY_REVISION:
+    if has_started or write.barred.get(event.caller.name) == EVERY_REVISION:
         return None
     return _barring(write, event.caller, event.caller.revision)
 
@@ -727,6 +727,12 @@ def write_of(call: Call, writes: Sequence[Write]) -> Write | None:
     """A call makes one write at most, so one that another version of it has made comes before its own."""
     versions = (each for each in writes if each.is_other_version_of(call))
     return next(versions, None) or next((each for each in writes if each.id == call.write_id), None)
+
+
+def other_executions(caller: Caller, writes: Sequence[Write]) -> list[str]:
+    """The names under which other executions have barred this call, on the write of any of its versions."""
+    names = {name for each in writes for name in each.barred if name.startswith(f"{caller.call_id}:")}
+    return sorted(names - {caller.name})
 
 
 def next_action(write: Write, call: Call, caller: Caller, recovery: Recovery, now: float) -> Action:

@@ -7,7 +7,8 @@ from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
 from surecall import OutcomeUnknown, RunFailed, Undo, tool
 from surecall.admin.pruning import delete_run
-from surecall.store import runs
+from surecall.store import pauses, runs
+from surecall.store.pauses import Pause
 from surecall.testing import approve, call, reject
 from tests.support import (
     eventually,
@@ -154,6 +155,36 @@ async def test_a_call_that_is_decided_anew_after_a_reset_makes_no_second_write(s
     assert (outcomes(result), paid) == (["duplicate"], [first or 5])
     assert f'reset: {{"amount":{paid[0]}}}' in tool_error(told(agent.model)[0])["message"]
     assert [each.arguments["amount"] for each in result.writes] == paid
+
+
+async def approve_and_then_object(run, store, agent, verdict, **more):
+    """A pause keeps the approved write from starting, so that the ledger has to bar its attempts."""
+    item = await waiting(run)
+    await store.write(pauses.pause, Pause(agent.name))
+    await approve(run)
+    reply = await run.decide(item.call_id, verdict, by="ann", digest=item.digest, **more)
+    await store.write(pauses.unpause, Pause(agent.name))
+    return reply
+
+
+async def test_a_call_that_was_edited_after_its_approval_ends_after_a_reset(serve, temporal, store):
+    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Done.", "Done before.")
+    run = await (await serve(agent)).start("Pay")
+    await approve_and_then_object(run, store, agent, "approve", arguments={"amount": 7})
+    await run.wait()
+    await reset_to_its_approval(temporal, run)
+    await approve(run)
+    assert (outcomes(await asyncio.wait_for(run.wait(), 20)), paid) == (["duplicate"], [7])
+
+
+async def test_an_approval_can_be_overruled_although_the_call_had_ended_before_a_reset(serve, temporal, store):
+    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Refused.", "Refused again.")
+    run = await (await serve(agent)).start("Pay")
+    await reject(run)
+    await run.wait()
+    await reset_to_its_approval(temporal, run)
+    await approve_and_then_object(run, store, agent, "reject")
+    assert (outcomes(await run.wait()), paid) == (["rejected"], [])
 
 
 async def test_a_reset_run_that_the_store_has_lost_does_not_say_that_its_write_failed(serve, temporal, store):

@@ -99,7 +99,7 @@ class Attempt:
     async def _go_on(self, recovery, failure=None):
         related, now = await self._transact(lambda it: (ledger.related(it, self._new.run.id, self._call), clock(it)))
         write = events.write_of(self._call, related) or self._new
-        replaced = [name for name in write.barred if name.startswith(self._call.id) and name != self._caller.name]
+        replaced = events.other_executions(self._caller, related)
         if replaced and self._execution.is_running:
             self._caller = self._caller.model_copy(update={"supersedes": replaced})
         match action := events.next_action(write, self._call, self._caller, recovery, now):

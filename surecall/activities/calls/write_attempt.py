@@ -124,7 +124,7 @@ class WriteAttempt(Attempt):
         write = events.write_of(self.call, related) or self._new
         if write.attempt.reference and await deferring.apply_latest(self.runtime, write.id):
             return await self._read()
-        replaced = [name for name in write.barred if name.startswith(f"{self.call.id}:") and name != self._caller.name]
+        replaced = events.other_executions(self._caller, related)
         if replaced and executions.is_running(
             await executions.describe(activity.client(), self._caller.workflow_id, self._caller.execution)
         ):
