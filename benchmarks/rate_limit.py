@@ -44,8 +44,8 @@ async def measure(folder, effect, database_url):
             WorkerProcess("benchmarks.rate_limit:agent", effect, folder, log=folder / "2.log", **place) as second,
         ):
             await asyncio.gather(first.serving(), second.serving())
-            request = json.dumps([("use", str(number), {}) for number in range(CALLS_A_RUN)])
-            runs = await asyncio.gather(*(client.start(request) for _ in range(RUNS)))
+            calls = [("use", str(number), {}) for number in range(CALLS)]  # equal writes would count as repeats
+            runs = await asyncio.gather(*(client.start(json.dumps(calls[first::RUNS])) for first in range(RUNS)))
             await asyncio.gather(*(run.wait() for run in runs))
     entries = [line.split(",") for line in Books(folder).lines("entries")]
     if len(entries) != CALLS or len({pid for _, pid in entries}) != 2:
