@@ -162,9 +162,8 @@ async def approve_and_then_object(run, store, agent, verdict, **more):
     item = await waiting(run)
     await store.write(pauses.pause, Pause(agent.name))
     await approve(run)
-    reply = await run.decide(item.call_id, verdict, by="ann", digest=item.digest, **more)
+    await run.decide(item.call_id, verdict, by="ann", digest=item.digest, **more)
     await store.write(pauses.unpause, Pause(agent.name))
-    return reply
 
 
 async def test_a_call_that_was_edited_after_its_approval_ends_after_a_reset(serve, temporal, store):
