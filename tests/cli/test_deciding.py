@@ -101,7 +101,7 @@ async def test_a_new_secret_is_not_printed_back(shop):
     done = await shop.run("approve", call.call_id, "--set", "payees.0.card=4111")
     await run.wait()
     assert "Ann:4111" in shop.effects(note)[0]
-    assert "4111" not in done.out.replace(note, "") + done.err
+    assert "4111" not in (done.out + done.err).replace(note, "").replace(call.call_id, "")
 
 
 async def test_a_counted_decision_says_what_follows(shop):

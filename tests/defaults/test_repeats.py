@@ -167,11 +167,9 @@ async def test_of_equal_writes_in_runs_that_start_together_one_runs(serve, tools
 
 @in_the_loop
 async def test_secrets_are_compared_and_never_shown(player, tools, sent):
-    for pin, end in (("1234", "ok"), ("9876", "ok"), ("1234", "rejected")):
+    for pin, end in (("12x34", "ok"), ("98x76", "ok"), ("12x34", "rejected")):
         assert await player.play(tools(), [send("card", pin=pin)]) == [end]
-    assert "1234" not in player.asked[0].model_dump_json(include={"arguments", "earlier"}).replace(
-        player.asked[0].earlier.run_id, ""
-    )
+    assert "12x34" not in player.asked[0].model_dump_json(include={"arguments", "earlier"})
 
 
 async def test_it_is_the_edited_write_that_is_guarded(serve, tools, sent):

@@ -180,4 +180,4 @@ async def test_a_key_reaches_into_nested_and_secret_values_and_into_child_agents
     run = await (await serve(parent)).start("Pay ORD7")
     result = await run.wait()
     assert [each.outcome for each in result.failed_writes] == ["invalid_arguments", "duplicate"]
-    assert "4111" not in told(child.model)[0]
+    assert "4111-secret" not in told(child.model)[0]

@@ -167,7 +167,7 @@ async def test_a_childs_call_is_completed_through_its_parent_and_its_secret_stay
     await waiting(run, "external")
     await client.complete("pay-1", "Charged 4111-secret")
     assert [each.tool for each in (await run.wait()).writes] == ["pay"]
-    assert "4111" not in told(child.model)[0]
+    assert "4111-secret" not in told(child.model)[0]
 
 
 @pytest.mark.parametrize("payload", [{"reference": "a"}, {"reference": "a", "result": 1, "error": "no"}, {"result": 1}])

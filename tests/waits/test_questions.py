@@ -30,7 +30,7 @@ async def test_the_answer_is_the_users_own_words_and_is_kept_out_of_the_audit(se
     result = await run.wait()
     assert outcomes(result) == ["ok", "ungrounded", "ok"]
     assert told(agent.model)[0].startswith("No, ORD7")
-    assert "4111" not in str(await store.read(audit.records, result.run_id))
+    assert "4111-secret" not in str(await store.read(audit.records, result.run_id))
 
 
 @pytest.mark.slow

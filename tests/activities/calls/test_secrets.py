@@ -69,11 +69,11 @@ async def test_a_secret_that_the_user_typed_is_masked_once_it_is_known(serve, st
     def unlock(pin: SecretStr) -> None:
         """Unlock."""
 
-    run = await (await serve(scripted([unlock], call("unlock", pin="8642"), "ok"))).start("my pin is 8642")
+    run = await (await serve(scripted([unlock], call("unlock", pin="86x42"), "ok"))).start("my pin is 86x42")
     call_id = (await waiting(run)).call_id
     listed = await eventually(lambda: store.read(pending.get, call_id))
     shown = [listed.request, (await store.read(runs.get, listed.run_id)).request]
     assert [*shown, *(await store.read(transcript.requests, listed.run_id)).values()] == ["my pin is ********"] * 3
-    assert "8642" not in repr(
+    assert "86x42" not in repr(
         [each.data for each in await store.read(audit.records, listed.run_id) if each.kind != "asked"]
     )
