@@ -56,7 +56,7 @@ def read_items(path: Path, tool: AnyTool, ctx: ToolContext) -> dict[int, dict[st
 
 def _misfits(tool: AnyTool, item: dict[str, Any], ctx: ToolContext) -> Iterator[tuple[str, str]]:
     try:
-        tool.parameters.validate(decode_arguments(dumps(item), tool.parameters.schema), ctx)
+        tool.parameters.validate(decode_arguments(dumps(item), tool.parameters.position), ctx)
     except Refusal as refusal:
         fields = [each.values for each in refusal.cause.parts() if each.code == "field"]
         yield from [(str(each["field"]), str(each["why"])) for each in fields] or [("any", str(refusal.cause))]
@@ -81,7 +81,7 @@ def _lines(path: Path, problems: Problems) -> Rows:
 
 def _rows(path: Path, tool: AnyTool, problems: Problems) -> Rows:
     schema = tool.parameters.schema
-    places = {name: Position(schema).member(name) for name in schema["properties"]}
+    places = {name: tool.parameters.position.member(name) for name in schema["properties"]}
     sheet = Sheet(path, schema.get("required", ()), places)
     _require_known_columns(sheet, list(places))
     rows = iter(sheet)

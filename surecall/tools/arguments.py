@@ -46,7 +46,7 @@ def check_arguments(
 ) -> CheckedArguments:
     """Validators never see their own earlier output. If it `is_fixed`, a default such as the time stays as it was."""
     render = canonical if shows_normalised else faithful
-    input = decode_arguments(text, tool.parameters.schema)
+    input = decode_arguments(text, tool.parameters.position)
     values = _validated(tool, input, ctx)
     if is_fixed and earlier and earlier.runs_as is not None and (now := render(values)) != earlier.runs_as:
         values = _validated(tool, _pinned(input, now, earlier.runs_as), ctx)
@@ -100,7 +100,7 @@ def _apply_guards(tool: AnyTool, arguments: CheckedArguments, ctx: ToolContext) 
     if refused:
         raise Refusal("permission", several(refused))
     has_new_defaults = parameters.runs_user_code and arguments.stored.runs_as is not None
-    arguments.compared = _as_chosen(compared, input, Position(parameters.schema)) if has_new_defaults else compared
+    arguments.compared = _as_chosen(compared, input, parameters.position) if has_new_defaults else compared
 
 
 def _respelt(value: Any, spellings: set[str]) -> Any:

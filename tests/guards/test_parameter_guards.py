@@ -72,7 +72,7 @@ def declare(annotation):
 
 def guarded(declared, **arguments):
     parameters = declared.parameters
-    values = parameters.validate(decode_arguments(json.dumps(arguments), parameters.schema), CTX)
+    values = parameters.validate(decode_arguments(json.dumps(arguments), parameters.position), CTX)
     return [(path, value) for name in values for path, _, value in parameters.guarded(name, values[name])]
 
 

@@ -18,7 +18,7 @@ CTX = ToolContext(user="li")
 
 
 def check(declared, **arguments):
-    return declared.parameters.validate(decode_arguments(json.dumps(arguments), declared.parameters.schema), CTX)
+    return declared.parameters.validate(decode_arguments(json.dumps(arguments), declared.parameters.position), CTX)
 
 
 def from_schema(schema, **options):

@@ -18,6 +18,7 @@ from surecall.protocol.payloads import explain
 from surecall.protocol.reasons import reason
 from surecall.tools.arguments import json_object
 from surecall.tools.schema.decoding import decode_arguments
+from surecall.tools.schema.json_schema import Position
 
 FINAL_ANSWER = "final_answer"
 _CALL_MARKUP = re.compile(
@@ -82,9 +83,8 @@ def _writes_a_call(text: str, tools: list[str]) -> bool:
 
 def typed_answer(text: str, output: type[BaseModel]) -> Answer:
     try:
-        data = output.model_validate(decode_arguments(text, output.model_json_schema())).model_dump(
-            mode="json", by_alias=True
-        )
+        answer = output.model_validate(decode_arguments(text, Position(output.model_json_schema())))
+        data = answer.model_dump(mode="json", by_alias=True)
     except (Refusal, ValidationError) as error:
         problem = explain(error) if isinstance(error, ValidationError) else error.message
         raise UnusableReply(f"the answer must be one call of {FINAL_ANSWER}, fitting its schema: {problem}") from None

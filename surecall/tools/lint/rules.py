@@ -222,7 +222,7 @@ def _of_examples(tool: AnyTool) -> _Problems:
     for example in tool.policy.examples:
         if example.arguments is not None:
             try:
-                arguments = decode_arguments(dumps(canonical(example.arguments)), tool.parameters.schema)
+                arguments = decode_arguments(dumps(canonical(example.arguments)), tool.parameters.position)
                 tool.parameters.validate(arguments, ToolContext())
             except Exception as error:  # validators are the user's code
                 problem = f"the example {clip(dumps(example.request), 60)} fails: {error}"

@@ -30,7 +30,7 @@ _OPEN_KEYWORDS = (
 )
 
 
-def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
+def decode_arguments(text: str, position: Position) -> dict[str, Any]:
     try:
         value = _parse(text) if text.strip() else {}
         if isinstance(value, str):  # some providers encode the object twice
@@ -42,7 +42,7 @@ def decode_arguments(text: str, schema: Schema) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Refusal("invalid_arguments", "The arguments must be one JSON object, with a key for each parameter.")
     with time_limit():
-        return _conform_object(value, Position(schema), ())
+        return _conform_object(value, position, ())
 
 
 def _parse(text: str) -> Any:

@@ -13,10 +13,10 @@ from surecall.tools.schema.json_schema import Position, Schema
 def misfit(input: Any, schema: Schema) -> Reason | None:
     """It looks at names and types. A value that is no longer allowed is refused by a rule, and is no misfit."""
     try:
-        decoded = decode_arguments(dumps(input), schema)
+        decoded = decode_arguments(dumps(input), top := Position(schema))
     except Refusal as refusal:
         return refusal.cause
-    return next((reason("now_required", name=path) for path in _missing(decoded, Position(schema), "")), None)
+    return next((reason("now_required", name=path) for path in _missing(decoded, top, "")), None)
 
 
 def _missing(value: Any, place: Position, path: str) -> Iterator[str]:

@@ -28,15 +28,10 @@ Found = Iterator[tuple[str, AnyGuard, Any]]
 """The path, the guard and the value, for each single value under a guard."""
 
 
-def guarded_values(annotation: Any, value: Any, path: str) -> Found:
-    """However deep in lists, models, unions and aliases the guard or the value is."""
-    return _Hints([annotation], []).find(value, path)
+class Hints:
+    """The annotations that a value may have, and the guards on it. Each is read once, for all values and calls."""
 
-
-class _Hints:
-    """The annotations that a value may have, and the guards on it. Each is read once, however long a list is."""
-
-    def __init__(self, annotations: Sequence[Any], inherited: list[AnyGuard]) -> None:
+    def __init__(self, annotations: Sequence[Any], inherited: Sequence[AnyGuard] = ()) -> None:
         self._annotations = annotations  # kept, since their ids are the key to this object
         self._kinds = kinds = [part for annotation in annotations for part in _unwrap(annotation)]
         self._guards = list(inherited)
@@ -48,9 +43,10 @@ class _Hints:
         ]
         self._fixed_items = max((len(get_args(kind)) for kind in self._lists), default=0)
         self._classes: dict[type, dict[str, Any]] = {}
-        self._below: dict[tuple[int, ...], _Hints] = {}
+        self._below: dict[tuple[int, ...], Hints] = {}
 
     def find(self, value: Any, path: str) -> Found:
+        """However deep in lists, models, unions and aliases the guard or the value is."""
         if type(value) in _SCALARS or isinstance(value, Enum) or (members := self._members(value)) is None:
             for guard in self._guards if value is not None else ():
                 yield path, guard, value.value if isinstance(value, Enum) else value
@@ -60,7 +56,7 @@ class _Hints:
                 found = hints.find(item, f"{path}.{name}" if name else path)
                 yield from _as_secrets(found) if isinstance(value, _SECRETS) else found
 
-    def _members(self, value: Any) -> Iterable[tuple[str, "_Hints", Any]] | None:
+    def _members(self, value: Any) -> Iterable[tuple[str, "Hints", Any]] | None:
         """The name, the hints and the value of each thing inside a value. None for a single value."""
         if isinstance(value, _SECRETS):
             inner = [argument for kind in self._kinds if get_origin(kind) is Secret for argument in get_args(kind)]
@@ -73,14 +69,14 @@ class _Hints:
             return self._entries(value)
         return self._items(value) if isinstance(value, Collection) and not isinstance(value, str | bytes) else None
 
-    def _entries(self, value: Mapping[Any, Any]) -> Iterator[tuple[str, "_Hints", Any]]:
+    def _entries(self, value: Mapping[Any, Any]) -> Iterator[tuple[str, "Hints", Any]]:
         for key, item in value.items():
             named = [record[key] for record in self._records if key in record]
             yield key if named else "", self._inner([*named, *(pair[-1] for pair in self._pairs)]), item
             if not named:  # the model wrote this key too
                 yield "", self._inner([pair[0] for pair in self._pairs]), key
 
-    def _items(self, value: Collection[Any]) -> Iterator[tuple[str, "_Hints", Any]]:
+    def _items(self, value: Collection[Any]) -> Iterator[tuple[str, "Hints", Any]]:
         for index, item in enumerate(value):
             if index <= self._fixed_items:
                 hints = self._inner([_item(kind, index) for kind in self._lists])
@@ -91,10 +87,10 @@ class _Hints:
             self._classes[record] = _fields(next((kind for kind in self._kinds if get_origin(kind) is record), record))
         return self._classes[record]
 
-    def _inner(self, annotations: list[Any]) -> "_Hints":
+    def _inner(self, annotations: list[Any]) -> "Hints":
         ids = tuple(map(id, annotations))
         if ids not in self._below:
-            self._below[ids] = _Hints(annotations, self._guards)
+            self._below[ids] = Hints(annotations, self._guards)
         return self._below[ids]
 
 
@@ -222,7 +218,7 @@ class NamedGuards:
                 raise DeclarationError(f'give a list of guards, as in guards={{"{path}": [Grounded()]}}')
             if not has_path(schema, path):
                 raise DeclarationError(f"guards name {path!r}, but the parameters are {list(schema['properties'])}")
-        self._schema, self._guards = schema, dict[str, list[AnyGuard]]()
+        self._schema, self._top, self._guards = schema, Position(schema), dict[str, list[AnyGuard]]()
         self.declared = [(path.removesuffix(OPTIONAL), guard) for path, listed in guards.items() for guard in listed]
         for path, guard in self.declared:
             self._guards.setdefault(path, []).append(guard)
@@ -231,12 +227,12 @@ class NamedGuards:
 
     def require_needed(self, arguments: Mapping[str, Any]) -> None:
         for steps in self.needed:
-            if _lacks(Position(self._schema), arguments, steps):
+            if _lacks(self._top, arguments, steps):
                 raise Refusal("invalid_arguments", f"{'.'.join(steps)}: give a value, since a guard must check it")
 
     def values(self, name: str, value: Any) -> Found:
         if self._guards:
-            found = self._find(Position(self._schema), {name: canonical(value)}, "", [])
+            found = self._find(self._top, {name: canonical(value)}, "", [])
             yield from _as_secrets(found) if has_secrets(self._schema["properties"].get(name, {})) else found
 
     def _find(self, position: Position, value: Any, path: str, inherited: list[AnyGuard]) -> Found:

@@ -1,5 +1,6 @@
 """A tool's parameters, from a function's signature or from a JSON Schema."""
 
+import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,8 +23,16 @@ from surecall.protocol.errors import DeclarationError
 from surecall.protocol.limits import MAX_PROPOSED_ITEMS
 from surecall.protocol.reasons import invalid_fields
 from surecall.tools.schema.annotations import Meanings, Unit
-from surecall.tools.schema.guarded_values import NamedGuards, declared_guards, guarded_values
-from surecall.tools.schema.json_schema import UnusableSchema, branches, inline, tidy, walk, with_plain_references
+from surecall.tools.schema.guarded_values import Hints, NamedGuards, declared_guards
+from surecall.tools.schema.json_schema import (
+    Position,
+    UnusableSchema,
+    branches,
+    inline,
+    tidy,
+    walk,
+    with_plain_references,
+)
 from surecall.tools.schema.patterns import bounded_validator, time_limit
 from surecall.tools.schema.validation import SchemaChecker
 
@@ -36,6 +45,11 @@ class Parameters(ABC):
     declared_guards: list[tuple[str, AnyGuard]]  # each with its path
     runs_user_code = True  # when it validates or guards
     validators: Sequence[Callable[..., Any]] = ()  # the user's own, in its types
+
+    @functools.cached_property
+    def position(self) -> Position:
+        """The top of the schema. It keeps what it has read, for the next call."""
+        return Position(self.schema)
 
     @abstractmethod
     def validate(self, arguments: dict[str, Any], ctx: ToolContext) -> dict[str, Any]:
@@ -89,6 +103,7 @@ class SignatureParameters(Parameters):
         self.names = {
             json_name(name, FieldInfo.from_annotation(hint)): name for name, hint in self._annotations.items()
         }
+        self._hints = {key: Hints([self._annotations[name]]) for key, name in self.names.items()}
         try:
             # A TypedDict, since a model would reserve names such as `schema` and `copy`.
             adapter: TypeAdapter[Any] = TypeAdapter(TypedDict("Arguments", self._annotations))  # type: ignore[operator]
@@ -114,7 +129,7 @@ class SignatureParameters(Parameters):
         return {key: values[name] for key, name in self.names.items()}
 
     def guarded(self, name: str, value: Any) -> Iterator[tuple[str, AnyGuard, Any]]:
-        return guarded_values(self._annotations[self.names[name]], value, name)
+        return self._hints[name].find(value, name)
 
 
 def validators_in(node: Any) -> Iterator[Callable[..., Any]]:

@@ -16,7 +16,7 @@ from surecall.protocol.errors import DeclarationError, ToolError
 from surecall.protocol.payloads import Effect
 from surecall.tools.declaration import AnyTool, Tool, make_policy, naming
 from surecall.tools.options import ToolOptions
-from surecall.tools.schema.guarded_values import Found, declared_guards, guarded_values
+from surecall.tools.schema.guarded_values import Found, Hints, declared_guards
 from surecall.tools.schema.json_schema import tidy
 from surecall.tools.schema.parameters import SchemaParameters, SchemaWriter, run_validator, validators_in
 from surecall.tools.schema.patterns import bounded_validator
@@ -86,6 +86,7 @@ class _ModelParameters(SchemaParameters):
         self._model, self._validator = model, bounded_validator(TypeAdapter(model))
         self.validators = list(validators_in(model.__pydantic_core_schema__))
         self._annotations = {name: model.model_fields[name].rebuild_annotation() for name in shown.model_fields}
+        self._hints = {name: Hints([annotation]) for name, annotation in self._annotations.items()}
         for name, annotation in self._annotations.items():
             self.declared_guards += declared_guards(annotation, name, model.model_fields[name].default)
         self.suppliers: dict[str, Callable[[ToolContext], Any]] = {}
@@ -114,7 +115,7 @@ class _ModelParameters(SchemaParameters):
 
     def guarded(self, name: str, value: Any) -> Found:
         yield from super().guarded(name, value)
-        yield from guarded_values(self._annotations[name], value, name)
+        yield from self._hints[name].find(value, name)
 
 
 def _default_of(field: FieldInfo, ctx: ToolContext) -> Any:

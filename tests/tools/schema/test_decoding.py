@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from surecall import ToolContext, tool
 from surecall.guards.refusal import Refusal
 from surecall.tools.schema.decoding import decode_arguments
+from surecall.tools.schema.json_schema import Position
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=120, suppress_health_check=list(HealthCheck)
@@ -54,16 +55,16 @@ def anything(
     """Takes a parameter of each kind."""
 
 
-SCHEMA = anything.parameters.schema
+TOP = anything.parameters.position
 
 
 def checked(text):
-    return anything.parameters.validate(decode_arguments(text, SCHEMA), ToolContext())
+    return anything.parameters.validate(decode_arguments(text, TOP), ToolContext())
 
 
 @pytest.mark.parametrize("text", ["", " \n", "{}", "null", '"{}"'])
 def test_no_arguments_are_an_empty_object(text):
-    assert decode_arguments(text, {"type": "object", "properties": {}}) == {}
+    assert decode_arguments(text, Position({"type": "object", "properties": {}})) == {}
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,7 @@ def test_what_would_need_a_guess_is_refused(text, words):
         checked(text)
 
 
-names = st.sampled_from([*SCHEMA["properties"], "kind", "id", "parts"])
+names = st.sampled_from([*anything.parameters.schema["properties"], "kind", "id", "parts"])
 scalars = (
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=6)
 )
@@ -145,7 +146,7 @@ tokens = st.sampled_from(
 @pytest.mark.slow
 def test_any_text_gives_sound_json_or_a_refusal(text, frame):
     with suppress(Refusal):
-        json.dumps(decode_arguments(frame % text, SCHEMA), allow_nan=False, ensure_ascii=False).encode()
+        json.dumps(decode_arguments(frame % text, TOP), allow_nan=False, ensure_ascii=False).encode()
 
 
 @seeded
@@ -153,10 +154,10 @@ def test_any_text_gives_sound_json_or_a_refusal(text, frame):
 def test_a_cut_object_is_never_accepted(value, encoded_twice):
     text = json.dumps({"free": value, "count": 120})
     text = json.dumps(text) if encoded_twice else text
-    assert decode_arguments(text, SCHEMA) == {"free": value, "count": 120}
+    assert decode_arguments(text, TOP) == {"free": value, "count": 120}
     for end in range(1, len(text)):
         with pytest.raises(Refusal):
-            decode_arguments(text[:end], SCHEMA)
+            decode_arguments(text[:end], TOP)
 
 
 def means_the_same(sent, read):
@@ -174,6 +175,6 @@ def means_the_same(sent, read):
 @seeded
 @given(values)
 def test_an_accepted_value_keeps_its_meaning(value):
-    for name in SCHEMA["properties"]:
+    for name in anything.parameters.schema["properties"]:
         with suppress(Refusal):
-            assert means_the_same(value, decode_arguments(json.dumps({name: value}), SCHEMA)[name])
+            assert means_the_same(value, decode_arguments(json.dumps({name: value}), TOP)[name])

@@ -27,7 +27,7 @@ def imported(**guards):
 
 
 def checked(tool, text):
-    return tool.parameters.validate(decode_arguments(text, tool.parameters.schema), ToolContext())
+    return tool.parameters.validate(decode_arguments(text, tool.parameters.position), ToolContext())
 
 
 @pytest.mark.parametrize("guard", [Allow(["dev"]), Deny(["main"])])

@@ -25,7 +25,7 @@ def typed(annotation):
 
 
 def check(declared, value):
-    arguments = decode_arguments(json.dumps({"value": value}), declared.parameters.schema)
+    arguments = decode_arguments(json.dumps({"value": value}), declared.parameters.position)
     return declared.parameters.validate(arguments, ToolContext())["value"]
 
 
@@ -129,7 +129,7 @@ def test_pydantic_s_pattern_for_keys_does_not_decide_what_is_secret():
 
 
 @pytest.mark.parametrize("item", [0, {"n": 0}])
-def test_a_long_list_is_no_more_work_on_the_schema_than_a_short_one(monkeypatch, item):
+def test_a_schema_is_read_once_for_all_calls_and_items(monkeypatch, item):
     declared = imported({"items": {"anyOf": [{"type": "integer"}, {"type": "object"}]}}, guards={"value": [Grounded()]})
     reads, branches = [], json_schema.branches
     monkeypatch.setattr(json_schema, "branches", lambda *given: reads.append(1) or branches(*given))
@@ -139,4 +139,5 @@ def test_a_long_list_is_no_more_work_on_the_schema_than_a_short_one(monkeypatch,
         assert len(list(declared.parameters.guarded("value", check(declared, [item] * length)))) >= length
         return len(reads)
 
-    assert work(1000) == work(2)
+    assert work(2) > 0
+    assert work(1000) == 0

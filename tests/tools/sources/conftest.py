@@ -27,7 +27,7 @@ def use():
 
     async def use_tool(tool, /, **arguments):
         ctx = ToolContext(user="li", call_id="call-1")
-        values = tool.parameters.validate(decode_arguments(json.dumps(arguments), tool.parameters.schema), ctx)
+        values = tool.parameters.validate(decode_arguments(json.dumps(arguments), tool.parameters.position), ctx)
         return await invoke(tool.bind(ctx, values), 30)
 
     return use_tool

@@ -18,7 +18,6 @@ from surecall.protocol.reasons import reason
 from surecall.tools.options import Limit, rule_of
 from surecall.tools.parameter_paths import combinations, leaves, value_at
 from surecall.tools.schema.fitting import without_defaults
-from surecall.tools.schema.json_schema import Position
 
 
 async def reserve_operation(candidate: Candidate) -> None:
@@ -27,7 +26,7 @@ async def reserve_operation(candidate: Candidate) -> None:
     if not call.writes:
         return
     names = candidate.runtime.deployment.lineage.names_of(candidate.tool.name)
-    chosen = without_defaults(arguments.compared, arguments.stored.input, Position(candidate.tool.parameters.schema))
+    chosen = without_defaults(arguments.compared, arguments.stored.input, candidate.tool.parameters.position)
     candidate.fingerprint = digest(run.tenant, names[-1], chosen)
     if key := policy.key:
         rules = {"window": _window(key.within), "approval": rule_of(key.again) if key.again else None}

@@ -12,7 +12,7 @@ from tests.tools.sources.openapi.documents import FORM, SHOP, TEXT, document, op
 
 def accepts(tool, **arguments):
     try:
-        tool.parameters.validate(decode_arguments(json.dumps(arguments), tool.parameters.schema), ToolContext())
+        tool.parameters.validate(decode_arguments(json.dumps(arguments), tool.parameters.position), ToolContext())
     except Refusal:
         return False
     return True
