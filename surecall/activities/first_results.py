@@ -13,8 +13,9 @@ from surecall.protocol.messages import FirstResult, OpenRun
 from surecall.protocol.payloads import CallRecord, Seal, Usage
 from surecall.protocol.runs import RunRef
 from surecall.store import audit, batches, earlier_runs, journal, runs, transcript
+from surecall.store.call_records import CallRecords
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import CallRecords, calls_in
+from surecall.store.timeline import calls_in
 from surecall.tools.shaping import preview
 
 _ARGUMENT_BYTES = 4000

@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 
 from surecall.store import audit, runs, stream_chunks
 from surecall.store.audit import Record
+from surecall.store.call_records import CallRecords
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
 from surecall.store.search import WriteCount, count_writes
-from surecall.store.timeline import CallRecords, Step, story, turns
+from surecall.store.timeline import Step, story, turns
 
 _MOST_WRITES = 10  # of one child run, such as a batch. Beyond that they are counted
 _ENDS_A_DRAFT = ("replied", "model_failed", "turn_stopped")

@@ -8,8 +8,8 @@ from ag_ui import core as ui
 from surecall._utils.text import dumps
 from surecall.protocol.payloads import SUCCEEDED
 from surecall.store.audit import Record
+from surecall.store.call_records import CallRecords
 from surecall.store.stream_chunks import Chunk
-from surecall.store.timeline import CallRecords
 from surecall.web.ag_ui_events import DISCARDED
 
 

@@ -23,8 +23,8 @@ from surecall.console.rendering import here, own_path, redirect, render
 from surecall.protocol.payloads import Waiting
 from surecall.protocol.reasons import Reason, invalid_fields
 from surecall.store import audit, inbox
+from surecall.store.call_records import CallRecords, cause_in
 from surecall.store.executions import describe
-from surecall.store.timeline import CallRecords, cause_in
 
 NOT_EDITABLE = "This call cannot be edited."
 ENDED_FIRST = "The run ended before it took the decision in."

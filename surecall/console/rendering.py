@@ -24,8 +24,8 @@ from surecall.guards.amounts import plain_number
 from surecall.protocol.reasons import Reason
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.store.audit import LATEST_TIME
+from surecall.store.call_records import cause_for_people, cause_in
 from surecall.store.readers import is_auditor
-from surecall.store.timeline import cause_for_people, cause_in
 from surecall.tools.arguments import means_the_same
 
 _DONE_COOKIE = "surecall_done"

@@ -20,10 +20,11 @@ from surecall.console.rendering import render
 from surecall.console.run_pages import status_of
 from surecall.releases.sentences import Sentences
 from surecall.store import audit, inbox, indexing, releases, runs, search, tool_stats
+from surecall.store.call_records import CallRecords, Vote, did_not_succeed
 from surecall.store.inbox import PAGE, Text
 from surecall.store.readers import is_auditor
 from surecall.store.runs import StoredRun
-from surecall.store.timeline import CallRecords, Vote, calls_in, did_not_succeed, is_dry_run
+from surecall.store.timeline import calls_in, is_dry_run
 from surecall.web.errors import problems
 
 AUDITORS_ONLY = "This page needs the role auditor or admin."

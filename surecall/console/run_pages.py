@@ -22,19 +22,11 @@ from surecall.protocol.payloads import Usage
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.store import audit, batches, executions, inbox, runs, timeline
 from surecall.store.audit import Record
+from surecall.store.call_records import NO_FAILURE, CallRecords, did_not_succeed
 from surecall.store.indexing import readable_requests
 from surecall.store.runs import StoredRun
 from surecall.store.search import WriteCount, count_writes
-from surecall.store.timeline import (
-    NO_FAILURE,
-    CallRecords,
-    Step,
-    Undoing,
-    did_not_succeed,
-    ending,
-    kind_of_run,
-    undoing,
-)
+from surecall.store.timeline import Step, Undoing, ending, kind_of_run, undoing
 from surecall.web.errors import NOT_FOUND
 
 NO_SUCH_PAGE = "This run has no such page."

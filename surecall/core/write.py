@@ -91,6 +91,9 @@ class Caller(HistoryModel, frozen=True):
     def name(self) -> str:
         return f"{self.call_id}:{self.execution}"
 
+    def is_same_call(self, name: str) -> bool:
+        return name.startswith(f"{self.call_id}:")
+
 
 class Attempt(HistoryModel, frozen=True):
     token: str = ""  # never used twice: that one attempt had no effect says nothing of the next
@@ -182,7 +185,7 @@ class Write(HistoryModel, frozen=True):
 
     def bar_of(self, caller: Caller) -> int:
         bars = ((name, bar) for name, bar in self.barred.items() if name not in caller.supersedes)
-        return max((bar for name, bar in bars if name.startswith(f"{caller.call_id}:")), default=-1)
+        return max((bar for name, bar in bars if caller.is_same_call(name)), default=-1)
 
     def is_other_version_of(self, call: Call) -> bool:
         """Whether it is, or may be, the one write of this call, with other arguments.
@@ -731,7 +734,7 @@ def write_of(call: Call, writes: Sequence[Write]) -> Write | None:
 
 def other_executions(caller: Caller, writes: Sequence[Write]) -> list[str]:
     """The names under which other executions have barred this call, on the write of any of its versions."""
-    names = {name for each in writes for name in each.barred if name.startswith(f"{caller.call_id}:")}
+    names = {name for each in writes for name in each.barred if caller.is_same_call(name)}
     return sorted(names - {caller.name})
 
 

@@ -23,9 +23,10 @@ from surecall._utils.text import dumps, fold
 from surecall.protocol.payloads import Waiting
 from surecall.store.accounts import Person
 from surecall.store.audit import records
+from surecall.store.call_records import CallRecords
 from surecall.store.recipients import FORMERLY, of_roles, of_user
 from surecall.store.tables import Label, pending, recipients, runs
-from surecall.store.timeline import CallRecords, calls_in
+from surecall.store.timeline import calls_in
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=256)]
 

@@ -15,11 +15,12 @@ from surecall._utils.text import fold
 from surecall.guards.secrets import MASK, scrub, scrub_credentials
 from surecall.store import audit, runs, tables, terms, transcript
 from surecall.store.audit import Record
+from surecall.store.call_records import CallRecords
 from surecall.store.database import insert_new
 from surecall.store.runs import StoredRun
 from surecall.store.tenants import TenantStore
 from surecall.store.terms import term
-from surecall.store.timeline import CallRecords, Story, kind_of_run, story
+from surecall.store.timeline import Story, kind_of_run, story
 
 MOST_TERMS = 40_000  # of one run. PostgreSQL's limit for a document is 1 MB
 NO_TIMING = -1.0

@@ -15,12 +15,12 @@ from surecall.protocol.payloads import ErrorType, RunStatus
 from surecall.store import readers, recipients, terms
 from surecall.store.accounts import Person
 from surecall.store.audit import LATEST_TIME
+from surecall.store.call_records import CANCELLED, CallRecords
 from surecall.store.inbox import Text
 from surecall.store.indexing import position
 from surecall.store.runs import COLUMNS, StoredRun
 from surecall.store.tables import TEXT_INDEX, calls, runs, search
 from surecall.store.terms import term
-from surecall.store.timeline import CANCELLED, CallRecords
 
 OUTCOMES = ("ok", "accepted", *get_args(ErrorType), CANCELLED)
 STATUSES = ("open", *get_args(RunStatus), "failed")

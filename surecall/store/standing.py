@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.payloads import ApprovalDetails, Waiting
 from surecall.store import inbox, pending, recipients
+from surecall.store.call_records import CallRecords
 from surecall.store.followers import Follower
-from surecall.store.timeline import CallRecords
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from sqlalchemy import Connection, case, func, literal_column, select
 from surecall.protocol.payloads import SUCCEEDED
 from surecall.store import tables
 from surecall.store.audit import LATEST_TIME
+from surecall.store.call_records import CANCELLED
 from surecall.store.inbox import Text
-from surecall.store.timeline import CANCELLED
 
 _MISTAKES = ("invalid_arguments", "ungrounded", "unknown_tool")  # a better description can cure a model of these
 _HELD_BACK = ("rejected", "duplicate", "over_limit", "paused", "dry_run", CANCELLED)  # a guard did its work

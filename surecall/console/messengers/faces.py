@@ -18,10 +18,10 @@ from surecall.protocol.reasons import Reason, reason
 from surecall.protocol.runs import SESSION_TITLE
 from surecall.store import audit, recipients
 from surecall.store.accounts import Person
+from surecall.store.call_records import CANCELLED, cause_in
 from surecall.store.database import clock
 from surecall.store.followers import DIRECT, Follower
 from surecall.store.standing import Standing, standing
-from surecall.store.timeline import CANCELLED, cause_in
 
 _FOLLOW_SECONDS = 7 * 86400  # for the outcome of a call that was approved
 _MOST_LINES = 6  # of each part of a brief card, which must always fit
