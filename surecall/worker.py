@@ -64,7 +64,7 @@ class Worker:
     `options` go to each `temporalio.worker.Worker`.
     """
 
-    _skips_time = False
+    _is_for_tests = False
 
     def __init__(
         self, temporal: temporalio.client.Client, agent: Agent, *, database_url: str | None = None, **options: Any
@@ -77,14 +77,14 @@ class Worker:
         async with contextlib.AsyncExitStack() as cleanup:
             family: dict[str, Runtime] = {}
             tool_names: dict[str, set[str]] = {}
-            observer = Observer(self._database_url, tool_names)
-            store = await cleanup.enter_async_context(observer.store())
+            observer = Observer(self._database_url, tool_names, is_durable=not self._is_for_tests)
+            self._store = store = await cleanup.enter_async_context(observer.store())
             watchdog = cleanup.enter_context(Watchdog(store))
             agents = [self._agent]
             for agent in agents:
                 if agent.name not in family:
                     family[agent.name] = Runtime(agent, store, family, watchdog)
-                    family[agent.name].skips_time = self._skips_time
+                    family[agent.name].skips_time = self._is_for_tests
                     await family[agent.name].open(cleanup, observer.model)
                     tool_names[agent.name] = family[agent.name].tool_names
                     agents += family[agent.name].children
@@ -93,9 +93,12 @@ class Worker:
             tools = [tool for runtime in family.values() for tool in runtime.tools.values()]
             require_sources_work(tools)
             require_consistent_limits((tool.name, tool.policy) for tool in tools)
-            guard = Guard(store, self._temporal, list(family))
-            await guard.check()
-            await cleanup.enter_async_context(in_background(guard.run_forever()))
+            if not self._is_for_tests:  # whose store is as new as its Temporal, and so cannot be behind
+                guard = Guard(store, self._temporal, list(family))
+                await guard.check()
+                await cleanup.enter_async_context(in_background(guard.run_forever()))
+                for runtime in family.values():
+                    runtime.guard = guard
             # The Temporal in memory brings a worker of its own.
             sdk_worker = getattr(self._temporal.service_client, "worker", temporalio.worker.Worker)
             deployments = [runtime.deployment for runtime in family.values()]
@@ -111,7 +114,6 @@ class Worker:
             interceptors = [*self._options.get("interceptors", ()), observer, _NotEagerWhenBehind(deployments)]
             options, workers = {**self._options, "interceptors": interceptors}, []
             for name, runtime in family.items():
-                runtime.guard = guard
                 worker = sdk_worker(
                     self._temporal,
                     task_queue=name,
@@ -128,9 +130,8 @@ class Worker:
                 await cleanup.enter_async_context(in_background(teller.run_forever()))
             # All at once, or a parent's queue would go on taking work while its child's drains.
             cleanup.push_async_callback(lambda: asyncio.gather(*(each.shutdown() for each in workers)))
-            cleanup.push_async_callback(
-                beats.aclose
-            )  # a worker that drains takes no calls, so it keeps no release current
+            # A worker that drains takes no calls, so it keeps no release current.
+            cleanup.push_async_callback(beats.aclose)
             self._cleanup = cleanup.pop_all()
         return self
 

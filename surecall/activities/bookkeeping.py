@@ -56,7 +56,7 @@ from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
 from surecall.store import deferrals, earlier_runs, journal, ledger, pending, result_parts, runs, transcript
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments, load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.schema.parameters import ItemsParameters
@@ -271,7 +271,7 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
         return await edit_batch(runtime, request)
     work = UnitOfWork(request.run, runtime.agent.name, request.once)
     checking = Checking(runtime, work)
-    before = await runtime.store.read(load_arguments, request.run.id, request.call)
+    before = await fetch_arguments(runtime.store, request.run.id, request.call)
     try:
         call = await plan_edit(checking, request.call, before, request.arguments, request.by)
         # An edit is also a vote, and its author saw the facts of the call as it was.
@@ -286,7 +286,7 @@ async def check_edit(runtime: Runtime, request: CheckEdit) -> Call | Refused:
 
 async def check_again(runtime: Runtime, request: CheckAgain) -> CheckedAgain:
     """A call that would now be refused goes on waiting, since what is in its way may pass."""
-    arguments = await runtime.store.read(load_arguments, request.run.id, request.call)
+    arguments = await fetch_arguments(runtime.store, request.run.id, request.call)
     checking = Checking(runtime, UnitOfWork(request.run, runtime.agent.name), secrets={*arguments.secrets})
     try:
         return CheckedAgain(call=await with_new_reasons(checking, request.call, arguments))

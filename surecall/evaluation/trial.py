@@ -28,7 +28,7 @@ from surecall.protocol.calls import Call, CallResult, Settled
 from surecall.protocol.messages import Note, OpenRun, Route, RunCall
 from surecall.protocol.runs import RunRef
 from surecall.store import audit
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.shaping import shape
@@ -104,7 +104,7 @@ class Trial:
                 request = RunCall(call=call, run=self._run)  # of a read with no rate limit, so it settles
                 settled = call.settled or cast(Settled, await self._activity(call_tool, request))
             else:
-                arguments = await self._runtime.store.read(load_arguments, self._run.id, call)
+                arguments = await fetch_arguments(self._runtime.store, self._run.id, call)
                 self._secrets.update(arguments.secrets)
                 expected = self._judge.call(self._proposal(call, arguments), played.offered)
                 settled = call.settled or await self._give_result(call, arguments, expected)

@@ -8,6 +8,7 @@ from surecall import earlier_releases
 from surecall.protocol.arguments import Arguments
 from surecall.protocol.calls import Call
 from surecall.store import transcript
+from surecall.store.database import Store
 from surecall.store.journal import RunNotFound
 
 
@@ -18,6 +19,11 @@ def load_arguments(connection: Connection, run_id: str, call: Call) -> Arguments
     if body is None:
         raise RunNotFound(connection, run_id)
     return Arguments(**json.loads(body))
+
+
+async def fetch_arguments(store: Store, run_id: str, call: Call) -> Arguments:
+    """It takes a transaction only for those that are stored."""
+    return await store.read(load_arguments, run_id, call) if call.stored else inline_arguments(call)
 
 
 def shown_arguments(connection: Connection, run_id: str, call: Call) -> Arguments:

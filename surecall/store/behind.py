@@ -215,7 +215,7 @@ class Guard:
         is_due = current != self._seen or time.monotonic() > self._compared_at + _RECHECK_SECONDS
         if not (current != self._cleared if for_a_write else is_due):
             return
-        found, id = Comparison(1, lacks), id or await self._store.write(_new_identity)
+        found, id = Comparison(1, lacks), id or await self._store.write(new_identity)
         try:
             if not lacks:
                 scope = await self._store.read(scope_of, self._served)
@@ -236,7 +236,7 @@ def _state(connection: Connection) -> tuple[str, str, list[pauses.Pause]]:
     return generation(connection), id or "", pauses.for_being_behind(connection)
 
 
-def _new_identity(connection: Connection) -> str:
+def new_identity(connection: Connection) -> str:
     """Workers that start together may each add one, and any of them names this store."""
     insert_new(connection, tables.identity, {"id": (id := new_id("s"))})
     return id

@@ -74,9 +74,13 @@ class Store:
         url: str | None = None,
         *,
         migrate: bool = False,
+        is_durable: bool = True,
         on_audit: Callable[[Committed], Awaitable[None]] | None = None,
     ) -> None:
-        """`migrate` lets `open` change an older store. `on_audit` gets each transaction's records after its commit."""
+        """`migrate` lets `open` change an older store. `on_audit` gets each transaction's records after its commit.
+
+        A test's SQLite file need not be durable, since it is thrown away.
+        """
         self._may_migrate, self._on_audit = migrate, on_audit
         self._url = _parse(url or Settings().store_url)
         self._sqlite = self._url.get_backend_name() == "sqlite"
@@ -86,7 +90,7 @@ class Store:
         # SQLite has one writer at a time: queueing here is quicker than its own busy wait.
         threads = 1 if self._sqlite else 8
         self._threads = ThreadPoolExecutor(threads, thread_name_prefix="surecall-store")
-        self._engine = _sqlite_engine(self._url) if self._sqlite else _postgres_engine(self._url, threads)
+        self._engine = _sqlite_engine(self._url, is_durable) if self._sqlite else _postgres_engine(self._url, threads)
 
     @property
     def location(self) -> str:
@@ -322,7 +326,7 @@ def _of_any_engine(key: tuple[Any, ...]) -> tuple[Any, ...]:
 _COMPILED = _Compiled(1000)
 
 
-def _sqlite_engine(url: URL) -> Engine:
+def _sqlite_engine(url: URL, is_durable: bool) -> Engine:
     options = {"isolation_level": None, "timeout": 2}
     shared = {"compiled_cache": _COMPILED}
     engine = create_engine(url, connect_args=options, execution_options=shared, hide_parameters=True)
@@ -330,7 +334,7 @@ def _sqlite_engine(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA synchronous=FULL")  # a claim must survive a power cut
+        connection.execute(f"PRAGMA synchronous={'FULL' if is_durable else 'OFF'}")  # a write must survive a power cut
         connection.execute("PRAGMA secure_delete=ON")  # erased words must not stay in the file's free pages
 
     return engine

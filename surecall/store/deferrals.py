@@ -1,8 +1,9 @@
 """Calls that wait for a completion, and the completions. Either may be stored first."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, exists, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, select
 
 from surecall._utils.text import digest
 from surecall.protocol.messages import CompletionStored, Deferral
@@ -16,6 +17,8 @@ _MATCH = (completions.c.reference == deferrals.c.reference) & (completions.c.ten
 _WITH_COMPLETION = select(deferrals, completions.c.body, completions.c.is_contradicted).outerjoin_from(
     deferrals, completions, _MATCH
 )
+_BY_ID = _WITH_COMPLETION.where(deferrals.c.id == bindparam("wanted"))
+_LATEST = _WITH_COMPLETION.where(deferrals.c.key == bindparam("wanted")).order_by(deferrals.c.at.desc()).limit(1)
 _MOST_WAITERS = 1000  # reads may share a reference
 
 
@@ -73,15 +76,15 @@ def is_awaited(connection: Connection, completion: Completion) -> bool:
 
 
 def get(connection: Connection, id: str) -> StoredDeferral | None:
-    return _first(connection, deferrals.c.id == id)
+    return _first(connection, _BY_ID, id)
 
 
 def latest(connection: Connection, key: str) -> StoredDeferral | None:
-    return _first(connection, deferrals.c.key == key)
+    return _first(connection, _LATEST, key)
 
 
-def _first(connection: Connection, which: ColumnElement[bool]) -> StoredDeferral | None:
-    row = connection.execute(_WITH_COMPLETION.where(which).order_by(deferrals.c.at.desc()).limit(1)).first()
+def _first(connection: Connection, query: Select[*tuple[Any, ...]], wanted: str) -> StoredDeferral | None:
+    row = connection.execute(query, {"wanted": wanted}).first()
     if row is None:
         return None
     completion, left = Completion(**row.body) if row.body else None, row.until - clock(connection)

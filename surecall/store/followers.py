@@ -7,17 +7,21 @@ from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from surecall._utils.text import digest
 from surecall.protocol.payloads import Notice
 from surecall.protocol.reasons import Language
 from surecall.store import rates
 from surecall.store.database import clock, insert_new
+from surecall.store.statements import Statement
 from surecall.store.tables import followers, pending
 
 NEVER = 1e12
 DIRECT = "@"  # before a member's id, in a place that is their own chat with the app
+_MARK_DUE = Statement(
+    followers.update().where(followers.c.call_id == bindparam("call")).values(changes=followers.c.changes + 1)
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +65,7 @@ def get(connection: Connection, id: str) -> Follower | None:
 
 
 def mark_due(connection: Connection, call_ids: Collection[str], **values: Any) -> None:
-    _update(connection, followers.c.call_id.in_(call_ids), changes=followers.c.changes + 1, due_at=0, **values)
+    _MARK_DUE.change(connection, *({"call": each, "due_at": 0, **values} for each in call_ids))
 
 
 def note_queued(connection: Connection, call_id: str, decision_id: str, name: str) -> None:

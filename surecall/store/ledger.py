@@ -50,6 +50,13 @@ _RELATED = Statement(
 _OF_FAMILY = Statement(
     _BODIES.where(_IN_FAMILY, writes.c.started_at >= bindparam("since")).order_by(writes.c.started_at)
 )
+_IS_UNDER_WAY = (writes.c.settled_at == 0) & writes.c.state.in_(["deferred", "accepted"]).is_(True)
+_ALIKE = Statement(
+    _BODIES.where(writes.c.fingerprint == bindparam("wanted"), ~_IN_FAMILY)
+    .where((writes.c.settled_at > bindparam("since")) | _IS_UNDER_WAY)
+    .order_by(writes.c.started_at.desc())
+    .limit(20)
+)
 _IS_DUE = (writes.c.due_at > 0, writes.c.due_at <= bindparam("now"), (writes.c.id > bindparam("after")).is_(True))
 # The order is applied afterwards, so that the planner takes the index on `due_at`.
 _ALL_DUE = select(writes.c.id, writes.c.body).where(*_IS_DUE).offset(0).subquery()
@@ -176,8 +183,9 @@ def _due_at(write: Write) -> float:
 
 def _load(connection: Connection, query: Select[Any] | Statement, **values: Any) -> list[Write]:
     rows = query.rows(connection, **values) if isinstance(query, Statement) else connection.execute(query, values).all()
-    now = clock(connection) if rows else 0
-    return [as_of(Write.model_validate_json(body), now) for (body,) in rows]
+    found = [Write.model_validate_json(body) for (body,) in rows]
+    now = clock(connection) if any(each.expires_at for each in found) else 0
+    return [as_of(each, now) for each in found]
 
 
 def get(connection: Connection, id: str) -> Write | None:
@@ -219,11 +227,8 @@ def of_family(connection: Connection, root_id: str, via: Sequence[str] = (), sin
 
 def latest_alike(connection: Connection, fingerprint: str, seconds: float, other_than_root: str) -> Write | None:
     """The latest write that another run made with the same tool and arguments, for any user. It may be on its way."""
-    is_recent = writes.c.settled_at > clock(connection) - seconds
-    is_under_way = (writes.c.settled_at == 0) & writes.c.state.in_(["deferred", "accepted"]).is_(True)
-    alike = _BODIES.where(writes.c.fingerprint == fingerprint, writes.c.root_id != other_than_root)
-    query = alike.where(is_recent | is_under_way).order_by(writes.c.started_at.desc()).limit(20)
-    made = (each for each in _load(connection, query) if isinstance(each.state, rules.Happened | rules.Deferred))
+    found = _load(connection, _ALIKE, wanted=fingerprint, root=other_than_root, since=clock(connection) - seconds)
+    made = (each for each in found if isinstance(each.state, rules.Happened | rules.Deferred))
     return max(made, key=lambda each: each.done_at, default=None)
 
 

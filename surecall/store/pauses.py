@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
 
 from surecall.protocol.errors import SurecallError
 from surecall.store.database import clock, insert_new
+from surecall.store.statements import Statement
 from surecall.store.tables import pauses
 
 BEHIND = "(store behind Temporal)"  # the operator of a pause that covers everything, until `surecall recover`
@@ -21,6 +22,7 @@ _COVERING = select(pauses).where(
     )
 )
 IS_PAUSED = _COVERING.exists()  # for the statement that starts a write, with the values of `covering`
+_ANY = Statement(_COVERING.limit(1))
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def covering(agents: Collection[str], tool_names: Collection[str], tenant: str) 
 
 
 def is_paused(connection: Connection, scope: dict[str, Any]) -> bool:
-    return connection.execute(_COVERING.limit(1), scope).first() is not None
+    return _ANY.first(connection, **scope) is not None
 
 
 def _same(wanted: Pause) -> list[ColumnElement[bool]]:

@@ -3,17 +3,22 @@
 import json
 from collections.abc import Collection, Iterable
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from surecall._utils.text import digest, dumps, fold
 from surecall.core.waits import DECISION_KINDS
 from surecall.protocol.payloads import Pending, Waiting
 from surecall.store.database import insert_new
+from surecall.store.statements import Statement
 from surecall.store.tables import artifacts, pending, recipients
 from surecall.store.transcript import load_artifact
 
 ADMIN = "admin"
 FORMERLY = 0  # the `asked_at` of those to whom an edited call is no longer put
+_ASKED_AT = Statement(select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == bindparam("call")))
+_OF_CALL = recipients.c.call_id == bindparam("call")
+_UPDATE = Statement(recipients.update().where(_OF_CALL))
+_DELETE = Statement(recipients.delete().where(_OF_CALL, recipients.c.recipient == bindparam("whom")))
 
 
 def of_user(name: str) -> str:
@@ -45,11 +50,11 @@ def is_for_its_user(call: Waiting) -> bool:
 
 def ask(connection: Connection, call: Waiting, run_id: str, starter: str) -> None:
     """Records who is asked about a call. If an edit changed its approvers, the earlier ones can only read the run."""
-    asked = select(pending.c.asked_at, pending.c.tenant).where(pending.c.call_id == call.call_id)
-    row = {"call_id": call.call_id, "run_id": run_id, "waits": True, **connection.execute(asked).mappings().one()}
-    of_this_call, now_asked = recipients.c.call_id == call.call_id, of_call(call, starter)
-    connection.execute(recipients.delete().where(of_this_call, recipients.c.recipient.in_(now_asked)))
-    connection.execute(recipients.update().where(of_this_call).values(waits=False, asked_at=FORMERLY))
+    row = {"call_id": call.call_id, "run_id": run_id, "waits": True}
+    row |= _ASKED_AT.first(connection, call=call.call_id)._asdict()
+    now_asked = of_call(call, starter)
+    _DELETE.change(connection, *({"call": call.call_id, "whom": each} for each in now_asked))
+    _UPDATE.change(connection, {"call": call.call_id, "waits": False, "asked_at": FORMERLY})
     for recipient in now_asked:
         barred = fold(starter) if recipient in of_roles(call.approvers) else ""
         insert_new(connection, recipients, {**row, "recipient": recipient, "barred": barred})
@@ -69,7 +74,7 @@ def as_asked(connection: Connection, run_id: str, call_id: str, call_digest: str
 
 
 def release(connection: Connection, call_ids: Collection[str]) -> None:
-    connection.execute(recipients.update().where(recipients.c.call_id.in_(call_ids)).values(waits=False))
+    _UPDATE.change(connection, *({"call": each, "waits": False} for each in call_ids))
 
 
 def forget_users(connection: Connection, run_ids: Collection[str]) -> None:

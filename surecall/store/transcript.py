@@ -55,6 +55,14 @@ _BY_IDS = (
     .outerjoin_from(messages, artifacts, artifacts.c.id == _ATTACHMENTS_PREFIX + messages.c.id)
     .where(messages.c.id.in_(bindparam("ids", expanding=True)))
 )
+_LATEST_REQUESTS = (
+    select(messages.c.text)
+    .where(messages.c.root_id == bindparam("root"), messages.c.role == "user", messages.c.trusted)
+    .order_by(messages.c.at.desc())
+    .limit(3)
+)
+_FAMILY = select(runs.c.id).where(runs.c.root_id == bindparam("root"))
+_WITH_SECRETS = select(entries.c.body).where(entries.c.run_id.in_(_FAMILY), _HAS_SECRETS)
 _ATTACHMENTS = TypeAdapter(tuple[Attachment, ...])
 
 
@@ -152,13 +160,11 @@ def titles(connection: Connection, root_ids: Sequence[str]) -> dict[str, str]:
 
 def latest_request(connection: Connection, root_id: str) -> str:
     """Returns the user's last few messages, with secrets masked. The last one alone may be just "yes"."""
-    asked = _MESSAGES.where(messages.c.root_id == root_id, messages.c.role == "user", messages.c.trusted)
-    texts = [row.text for row in connection.execute(asked.order_by(messages.c.at.desc()).limit(3))]
+    texts = connection.execute(_LATEST_REQUESTS, {"root": root_id}).scalars().all()
     secrets = known_secrets(connection, root_id)
     return "\n".join(clip(scrub(text, secrets), 2000) for text in reversed(texts))
 
 
 def known_secrets(connection: Connection, root_id: str) -> set[str]:
-    family = select(runs.c.id).where(runs.c.root_id == root_id)
-    bodies = connection.execute(select(entries.c.body).where(entries.c.run_id.in_(family), _HAS_SECRETS)).scalars()
+    bodies = connection.execute(_WITH_SECRETS, {"root": root_id}).scalars()
     return {secret for body in bodies for secret in body.get("secrets", ())}

@@ -28,14 +28,18 @@ _spans: ContextVar["StepSpans | None"] = ContextVar("surecall_spans", default=No
 class Observer(worker.Interceptor):
     """Sets up only the kinds of telemetry that are configured when the worker starts."""
 
-    def __init__(self, database_url: str | None, tool_names: Mapping[str, Collection[str]]) -> None:
+    def __init__(
+        self, database_url: str | None, tool_names: Mapping[str, Collection[str]], is_durable: bool = True
+    ) -> None:
         """`tool_names` maps each served agent to its tools' names. The worker fills it as it opens the agents."""
         self._tool_names = tool_names
         self._traces = exporters.has_tracer_provider()
         self._metrics = next(iter(exporters.served), None)
         is_observed = self._traces or self._metrics or logger.isEnabledFor(logging.INFO)
         self._with_content = bool(is_observed) and settings.load().telemetry_content
-        self._store = Store(database_url, migrate=True, on_audit=self._saved if is_observed else None)
+        self._store = Store(
+            database_url, migrate=True, is_durable=is_durable, on_audit=self._saved if is_observed else None
+        )
 
     @contextlib.asynccontextmanager
     async def store(self) -> AsyncIterator[Store]:

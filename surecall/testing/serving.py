@@ -16,7 +16,7 @@ from surecall.client import Client
 from surecall.protocol.option_checks import Duration, seconds
 from surecall.protocol.packing import pack
 from surecall.protocol.signals import SKIP_TIME_SIGNAL, SkipTime
-from surecall.store import runs
+from surecall.store import behind, runs
 from surecall.store.database import Store
 from surecall.testing.temporal.server import Server
 from surecall.testing.temporal.service import connect
@@ -47,16 +47,16 @@ class TestClient(Client):
 
 
 class _TestWorker(Worker):
-    _skips_time = True
+    _is_for_tests = True
 
 
 @contextlib.asynccontextmanager
 async def serve_on(temporal: Temporal, agent: Agent) -> AsyncIterator[TestClient]:
     with tempfile.TemporaryDirectory(prefix="surecall-") as folder:
         await make_empty_store(file := Path(folder, "surecall.db"))
-        url = f"sqlite:///{file}"
-        async with _TestWorker(temporal, agent, database_url=url), Store(url) as store:
-            yield TestClient(temporal, agent.name, store)
+        async with _TestWorker(temporal, agent, database_url=f"sqlite:///{file}") as worker:
+            await worker._store.write(behind.new_identity)
+            yield TestClient(temporal, agent.name, worker._store)
 
 
 @contextlib.asynccontextmanager

@@ -19,7 +19,7 @@ from surecall.protocol.calls import Call, Settled
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import RunRef
 from surecall.store import batches, ledger, transcript
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.batches import StoredBatch, StoredItem
 from surecall.store.database import clock, new_id
 from surecall.store.unit_of_work import UnitOfWork
@@ -32,7 +32,7 @@ _STORED_AT_ONCE = 2000
 async def store_items(runtime: Runtime, request: StoreItems) -> ItemsStored:
     store, run, batch, given = runtime.store, request.run, request.batch, request.items
     if request.proposal:
-        given = (await store.read(load_arguments, *request.proposal)).input["items"]
+        given = (await fetch_arguments(store, *request.proposal)).input["items"]
     elif batch.undoes:
         given = [{"write": id} for id in await store.read(batches.writes_to_undo, batch.undoes)]
     stored = StoredBatch(batch=batch, run=run.model_copy(update={"context": {}}), total=request.total or len(given))

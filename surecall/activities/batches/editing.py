@@ -20,7 +20,7 @@ from surecall.protocol.calls import Call, CallResult
 from surecall.protocol.messages import CheckEdit, Refused
 from surecall.protocol.reasons import Reason, reason
 from surecall.store import batches
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.batches import StoredItem
 from surecall.store.database import new_id
 from surecall.store.unit_of_work import UnitOfWork
@@ -136,7 +136,7 @@ async def _change(
             work.record(records.Proposed(arguments=item.shown, effect=effect), original)
             work.record(records.Validated(outcome="ok"), original)
         else:
-            before = await runtime.store.read(load_arguments, work.run.id, original)
+            before = await fetch_arguments(runtime.store, work.run.id, original)
         call = await plan_edit(checking, original, before, arguments, by)
     except Refusal as refusal:
         why = reason("item", number=item.number, why=scrubbed(refusal.cause, checking.secrets))

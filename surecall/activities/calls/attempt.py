@@ -35,7 +35,7 @@ from surecall.protocol.errors import HandedBack, SourceDown
 from surecall.protocol.messages import AskAgain, RetryLater, RunCall, Waits
 from surecall.protocol.reasons import reason
 from surecall.store import deferrals, pending
-from surecall.store.arguments import inline_arguments, load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.database import unless_outage
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.telemetry.step import hide_in_logs
@@ -141,7 +141,7 @@ class Attempt:
             raise Refusal("unknown_tool", reason("tool_gone", tool=call.tool))
         self.tool = tool
         self.limiter = RateLimiter(self.runtime, tool.policy.api, call.timeout, run.tenant, is_item=call.item > 0)
-        arguments = await self.store.read(load_arguments, run.id, call) if call.stored else inline_arguments(call)
+        arguments = await fetch_arguments(self.store, run.id, call)
         self.secrets = arguments.secrets
         hide_in_logs(self.secrets)
         checking, text = Checking(self.runtime, self.work, secrets={*self.secrets}), dumps(arguments.input)

@@ -20,7 +20,7 @@ from surecall.protocol.messages import PlanUndo, UndoStep
 from surecall.protocol.payloads import CallRecord
 from surecall.protocol.reasons import Reason, reason
 from surecall.store import batches, ledger, result_parts
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.executions import is_open
 from surecall.store.runs import StoredRun
 from surecall.store.unit_of_work import UnitOfWork
@@ -67,7 +67,7 @@ async def undo_of(checking: Checking, write: Write) -> Call | CallRecord:
     related = await store.read(ledger.related, write.run.root_id, call.model_copy(update={"batch": made.batch}))
     call.write_id = digest(call.intent, sum(isinstance(each.state, Failed) for each in related))
     call.id, checking.runtime = local_call_id(call.write_id), owner
-    await plan_compensation(checking, call, tool, await store.read(load_arguments, write.run.id, made))
+    await plan_compensation(checking, call, tool, await fetch_arguments(store, write.run.id, made))
     return call
 
 

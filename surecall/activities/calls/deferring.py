@@ -22,7 +22,7 @@ from surecall.protocol.option_checks import seconds
 from surecall.protocol.payloads import Completion, Name
 from surecall.protocol.runs import RunRef
 from surecall.store import deferrals, ledger, runs
-from surecall.store.arguments import load_arguments
+from surecall.store.arguments import fetch_arguments
 from surecall.store.deferrals import StoredDeferral
 from surecall.store.unit_of_work import UnitOfWork
 from surecall.tools.declaration import Tool
@@ -66,13 +66,13 @@ def begin(connection: Connection, runtime: Runtime, run: RunRef, call: Call, def
 
 
 async def waits(runtime: Runtime, request: RunCall, deferral: StoredDeferral, attempts_used: int) -> Waits:
-    secrets = (await runtime.store.read(load_arguments, request.run.id, request.call)).secrets
+    secrets = (await fetch_arguments(runtime.store, request.run.id, request.call)).secrets
     shown, left = scrub(deferral.reference, secrets), max(deferral.seconds_left, 0.001)
     return Waits(waits_for="external", timeout=left, text=shown, deferral=deferral.id, attempts_used=attempts_used)
 
 
 async def result_of(runtime: Runtime, work: UnitOfWork, call: Call, completion: Completion) -> Returned:
-    arguments = await runtime.store.read(load_arguments, work.run.id, call)
+    arguments = await fetch_arguments(runtime.store, work.run.id, call)
     if completion.error:
         result = Refusal("failed", completion.error).result(arguments.secrets)
         work.record(records.Returned(outcome=result.outcome, **failure_of(result), deferred=True), call)
