@@ -1,7 +1,7 @@
 """The short activities that a workflow runs locally: they cost one history event and no round trip."""
 
 from collections.abc import Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import Connection
@@ -51,11 +51,11 @@ from surecall.protocol.messages import (
     Withdraw,
     Withdrawn,
 )
-from surecall.protocol.payloads import Attachment, Decision, DecisionReply, OutputPage, OutputRequest
+from surecall.protocol.payloads import Attachment, Decision, DecisionReply, OutputPage, OutputRequest, Pending
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
-from surecall.store import deferrals, earlier_runs, journal, ledger, pending, result_parts, runs, transcript
+from surecall.store import deferrals, earlier_runs, journal, ledger, pending, recipients, result_parts, runs, transcript
 from surecall.store.arguments import fetch_arguments, load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
@@ -174,6 +174,10 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         if is_asking and _has_ended_meanwhile(connection, runtime, request):
             return Noted(outdated=True)
         work, noted = UnitOfWork(run, runtime.agent.name, request.once, execution), Noted()
+        data, item = request.data, request.pending
+        if is_asking and item and (deadline := _earlier_deadline(connection, run.id, item)):
+            noted.expires_at, item = deadline, item.model_copy(update={"expires_at": deadline})
+            data = data | item.model_dump(mode="json", include={"expires_at"})
         if request.message:
             noted.message_id = _store_message(
                 connection, work, request.message, request.attachments, answers=request.answers
@@ -182,15 +186,13 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             noted.message_id = work.note(_STOPPED)
         if request.kind:
             secrets = load_arguments(connection, run.id, call).secrets if call else ()
-            work.record_as(request.kind, scrub(request.data, secrets), call)
-        if call and request.pending:
+            work.record_as(request.kind, scrub(data, secrets), call)
+        if call and item:
             tool = runtime.family.get(call.agent, runtime).find(call.tool)
             parameters = tool.parameters.schema if tool else {}
             if call.details.batch and (tool := runtime.find(call.details.batch.tool)):
                 parameters = ItemsParameters(tool.parameters).schema
-            waiting = pending.describe(
-                connection, request.pending, run, call, runtime.agent.name, parameters=parameters
-            )
+            waiting = pending.describe(connection, item, run, call, runtime.agent.name, parameters=parameters)
             pending.put(connection, waiting, activity.info().workflow_run_id or "", call)
         elif call:
             pending.remove(connection, [call.id])
@@ -201,6 +203,13 @@ async def note(runtime: Runtime, request: Note) -> Noted:
         return noted
 
     return await runtime.commit(run, save)
+
+
+def _earlier_deadline(connection: Connection, run_id: str, item: Pending) -> datetime | None:
+    """A reset, or a workflow task that runs again, asks for the same approval by a later clock."""
+    first = recipients.as_asked(connection, run_id, item.call_id, item.digest) if item.kind == "approval" else None
+    deadline = first.expires_at if first and first.kind == item.kind else None
+    return deadline if deadline and (item.expires_at is None or deadline < item.expires_at) else None
 
 
 def _has_ended_meanwhile(connection: Connection, runtime: Runtime, request: Note) -> bool:

@@ -185,6 +185,12 @@ class Outdated(Variant):
     """The write ended while its wait was being recorded."""
 
 
+class AskedBefore(Variant):
+    """People had been asked for this approval before a reset, and were given this deadline."""
+
+    expires_at: datetime
+
+
 class TimeIsUp(Variant):
     notice_due: datetime | None = None
 
@@ -493,6 +499,15 @@ def _shown(progress: Progress, _: Shown, context: Context) -> Step:
 @on(Outdated, Wait, to=Ready)
 def _outdated(progress: Progress, *_: object) -> Step:
     return _look_again(progress.to(progress.state, version=progress.version - 1)), []
+
+
+@on(AskedBefore, AwaitingApproval)
+def _asked_before(progress: Progress, event: AskedBefore, _: Context) -> Step:
+    """Its clock goes on from then, for escalations too."""
+    poll = progress.state
+    assert isinstance(poll, AwaitingApproval)
+    began_at = poll.began_at and poll.began_at - ((poll.expires_at or event.expires_at) - event.expires_at)
+    return progress.to(poll.model_copy(update={"began_at": began_at, "expires_at": event.expires_at})), []
 
 
 @on(WriteSettled, AwaitingVerdict | AwaitingCompletion, to=Ready)

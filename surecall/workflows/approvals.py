@@ -84,9 +84,12 @@ class Approvals:
         note = Note(run=self._state.run, call=each and each.call, pending=each and self.shown(each), verdict=verdict)
         note.kind, note.data = (record.kind, record.data()) if record else ("", {})
         if workflow.current_update_info() is None:
-            return await self._scheduler.local(note, Noted)
-        # A local activity would keep the workflow task open, and a server that crashes then forgets the update.
-        return await self._scheduler.remote(note, Noted, 120, can_stop=False)
+            noted = await self._scheduler.local(note, Noted)
+        else:  # a local activity would keep the workflow task open, and a server that crashes then forgets the update
+            noted = await self._scheduler.remote(note, Noted, 120, can_stop=False)
+        if each and noted.expires_at:
+            self.step(each, machine.AskedBefore(expires_at=noted.expires_at))
+        return noted
 
     async def hear_of_end(self, ended: WriteEnded) -> None:
         """Wakes a deferred or doubtful call whose end the store has recorded meanwhile."""

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
-from surecall import OutcomeUnknown, RunFailed, Undo, tool
+from surecall import Approval, OutcomeUnknown, RunFailed, Undo, tool
 from surecall.admin.pruning import delete_run
-from surecall.store import pauses, runs
+from surecall.store import audit, pauses, pending, runs
 from surecall.store.pauses import Pause
 from surecall.testing import approve, call, reject
 from tests.support import (
@@ -130,6 +130,44 @@ async def test_an_old_approval_does_not_release_what_is_proposed_after_a_reset(s
     assert (outcomes(await run.wait()), paid) == (["rejected"], [5])
     events = (await history(temporal, run)).events
     assert sum(event.HasField("workflow_execution_signaled_event_attributes") for event in events) == 2
+
+
+@on_both_databases
+async def test_a_reset_gives_an_approval_no_more_time(serve, temporal, store):
+    tools = paying(paid := [], effect="dangerous", approval=Approval(["finance"], expires=3600))
+    run = await (await serve(scripted(tools, PAY, "Done."))).start("Pay")
+    call_id = (await waiting(run)).call_id
+    first = await eventually(lambda: store.read(pending.get, call_id))
+
+    async def clocks():
+        calls = (await temporal.get_workflow_handle(run.id).query("checkpoint"))["open_calls"]
+        return [each["progress"]["state"].get(name) for each in calls for name in ("began_at", "expires_at")]
+
+    first_clocks = await clocks()
+    await reset(temporal, run, 1)
+
+    async def asked_again():
+        asked = [each.data for each in await store.read(audit.records, first.run_id) if each.kind == "asked"]
+        return asked[1:] and asked
+
+    async def has_its_first_clocks():
+        return await clocks() == first_clocks
+
+    before, after = await eventually(asked_again)
+    assert (after, (await store.read(pending.get, call_id)).expires_at) == (before, first.expires_at)
+    assert all(first_clocks) and await eventually(has_its_first_clocks)
+    await approve(run)
+    assert (outcomes(await run.wait()), paid) == (["ok"], [5])
+
+
+async def test_a_call_that_has_expired_is_not_paid_after_a_reset(serve, temporal):
+    tools = paying(paid := [], effect="dangerous", approval=Approval(["finance"], expires=2))
+    run = await (await serve(scripted(tools, PAY, "Too late.", "Still too late."))).start("Pay")
+    (expired,) = (await run.wait()).calls
+    await reset(temporal, run, 1)
+    await run.next_pending()  # there is none, or it is about to expire
+    assert not (await run.decide(expired.call_id, "approve", by="li", roles=["finance"])).accepted
+    assert (outcomes(await run.wait()), paid) == (["expired"], [])
 
 
 async def reset_to_its_approval(temporal, run):
