@@ -169,7 +169,8 @@ GUARDS = {
     "ledger after a reset": Guard(
         _forget_at_a_reset,
         REPEATED,
-        {"habits": ("credit",), "ways": ("agent", "child agent"), "interruptions": ("reset",)},
+        # Only a reset to before the model's reply makes it propose a write anew, and few go so far back.
+        {"habits": ("credit",), "ways": ("agent", "child agent"), "interruptions": ("reset",), "customers": 12},
     ),
     "sweep": Guard(
         lambda: wrap(WriteSweep, "step", lambda *_: asyncio.sleep(0)),
