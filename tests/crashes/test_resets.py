@@ -7,6 +7,7 @@ from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
 from surecall import Approval, OutcomeUnknown, RunFailed, Undo, tool
 from surecall.admin.pruning import delete_run
+from surecall.protocol.signals import CHECKPOINT_QUERY
 from surecall.store import audit, pauses, pending, runs
 from surecall.store.pauses import Pause
 from surecall.testing import approve, call, reject
@@ -140,7 +141,7 @@ async def test_a_reset_gives_an_approval_no_more_time(serve, temporal, store):
     first = await eventually(lambda: store.read(pending.get, call_id))
 
     async def clocks():
-        calls = (await temporal.get_workflow_handle(run.id).query("checkpoint"))["open_calls"]
+        calls = (await temporal.get_workflow_handle(run.id).query(CHECKPOINT_QUERY))["open_calls"]
         return [each["progress"]["state"].get(name) for each in calls for name in ("began_at", "expires_at")]
 
     first_clocks = await clocks()

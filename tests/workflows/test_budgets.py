@@ -91,7 +91,9 @@ async def test_five_megabytes_of_arguments_and_a_huge_answer_make_no_large_paylo
     result = await run.wait()
     assert (result.status, sizes) == ("completed", [300_000] * 6 + [1300] * 128)
     assert "1 MB" in tool_error(told(agent.model)[-1])["message"]
-    assert result.answer.endswith("[cut from 1000000 characters; the audit has the whole answer]")
+    cut, closing_line = result.answer.split("\n\n")
+    whole = 1_000_000 + len(f"\n\n{closing_line}")
+    assert cut.endswith(f"[cut from {whole} characters; the audit has the whole answer]") and "save" in closing_line
     assert max(event.ByteSize() for event in (await history(temporal, run)).events[1:]) < 512 * 1024
 
 
