@@ -1,13 +1,12 @@
 """The short activities that a workflow runs locally: they cost one history event and no round trip."""
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Any
 
 from sqlalchemy import Connection
 from temporalio import activity
 
-from surecall._utils.text import abridged, digest, dumps
+from surecall._utils.text import abridged, dumps
 from surecall.activities.batches.editing import edit_batch
 from surecall.activities.calls.checks.candidate import Checking
 from surecall.activities.calls.compensation import find_ended_run, not_reached
@@ -23,8 +22,9 @@ from surecall.activities.calls.planning import (
 from surecall.activities.calls.report import settle_child, with_items, with_writes
 from surecall.activities.calls.results import REPEAT_NOTE, caller_of, new_write, record_result
 from surecall.activities.first_results import find_first
+from surecall.activities.noting import own_workflow_id, store_message
 from surecall.activities.runtime import Runtime
-from surecall.core.write import EVERY_REVISION, Asked, Confirmed
+from surecall.core.write import EVERY_REVISION, Confirmed
 from surecall.core.write import Withdraw as WithdrawApproval
 from surecall.guards.refusal import Refusal, scrubbed
 from surecall.guards.secrets import scrub
@@ -42,8 +42,6 @@ from surecall.protocol.messages import (
     CloseRun,
     FindArrival,
     FirstResult,
-    Note,
-    Noted,
     Opened,
     OpenRun,
     Refused,
@@ -51,43 +49,22 @@ from surecall.protocol.messages import (
     Withdraw,
     Withdrawn,
 )
-from surecall.protocol.payloads import Attachment, Decision, DecisionReply, OutputPage, OutputRequest, Pending
+from surecall.protocol.payloads import Decision, DecisionReply, OutputPage, OutputRequest
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
-from surecall.store import deferrals, earlier_runs, journal, ledger, pending, recipients, result_parts, runs, transcript
+from surecall.store import (
+    earlier_runs,
+    journal,
+    ledger,
+    pending,
+    result_parts,
+    runs,
+    transcript,
+)
 from surecall.store.arguments import fetch_arguments, load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
-from surecall.tools.schema.parameters import ItemsParameters
-
-_STOPPED = "[The user stopped you here. Do not go on with that unless they ask again.]"
-
-
-def _workflow_id() -> str:
-    return activity.info().workflow_id or ""
-
-
-def _store_message(
-    connection: Connection,
-    work: UnitOfWork,
-    text: str,
-    attachments: Sequence[Attachment],
-    *,
-    trusted: bool = True,
-    answers: str = "",
-) -> str:
-    """Stores a message. The audit gets only its id and a salted digest, since its secrets are not known yet."""
-    salted = digest(runs.salt(connection, work.run.id), text)
-    message_id = work.request(text, salted, trusted=trusted)
-    if attachments:
-        work.artifact(*transcript.attachments_artifact(message_id, attachments))
-    names = [each.name or "" for each in attachments]
-    listed = [{"media_type": each.media_type, **({"bytes": each.size} if each.data else {})} for each in attachments]
-    record = records.Message(message_id=message_id, characters=len(text), digest=salted, attachments=listed or None)
-    record.names = names if any(names) else None
-    work.record(record, Call(id=answers, tool="ask_user") if answers else None)
-    return message_id
 
 
 async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
@@ -106,7 +83,7 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
     is_new_request = not (undone or request.parent or request.is_reset or request.is_repeated)
 
     def save(connection: Connection) -> list[transcript.StoredMessage] | FirstResult:
-        if is_new_request and (first := find_first(connection, request, _workflow_id(), agent)):
+        if is_new_request and (first := find_first(connection, request, own_workflow_id(), agent)):
             return first
         work, text, parent = UnitOfWork(run, agent, request.once), request.message, request.parent
         if parent is not None and request.kind == "agent":
@@ -114,18 +91,20 @@ async def open_run(runtime: Runtime, request: OpenRun) -> Opened:
         if request.is_reset or parent:
             runs.get(connection, run.id if request.is_reset else run.root_id)  # if pruned, it would not know its writes
         if undone is None:
-            runs.start(connection, run, _workflow_id(), agent, request.message)
+            runs.start(connection, run, own_workflow_id(), agent, request.message)
         elif not run.dry_run and not runs.begin_undo(connection, undone):
             raise SurecallError(f"run {request.run.id} has just been resumed: cancel it or let it end, then undo it")
         who = {name: value for name, value in principal_of(run).items() if name != "context"}  # it may hold secrets
         asked = earlier_runs.request_digest(connection, run.id, request.marks) if is_new_request else None
-        work.record(records.Started(workflow_id=_workflow_id(), agent=agent, type=request.kind, request=asked, **who))
+        work.record(
+            records.Started(workflow_id=own_workflow_id(), agent=agent, type=request.kind, request=asked, **who)
+        )
         if request.history:
             work.record(
                 records.History(message_ids=[work.earlier_line(it) for it in request.history if it.text.strip()])
             )
         if request.kind == "agent":
-            _store_message(connection, work, text, request.attachments, trusted=parent is None)
+            store_message(connection, work, text, request.attachments, trusted=parent is None)
             if runtime.router is None:
                 work.record(records.Routed(offered=dict.fromkeys(runtime.permitted(run), "all tools fit")))
         work.save(connection)
@@ -148,7 +127,7 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
     runtime.windows.drop(run.id)
 
     def save(connection: Connection) -> Closed:
-        pending.remove_of_workflow(connection, run.id, _workflow_id())
+        pending.remove_of_workflow(connection, run.id, own_workflow_id())
         if request.kind == "undo" or not runs.has_ended_as(connection, run.id, request.status, execution):
             work = UnitOfWork(run, runtime.agent.name, request.once if request.kind == "undo" else "")
             work.record(records.Ended(status=request.status, reason=request.reason, usage=request.usage.model_dump()))
@@ -161,68 +140,6 @@ async def close_run(runtime: Runtime, request: CloseRun) -> Closed:
         return closed
 
     return await runtime.store.write(save)
-
-
-async def note(runtime: Runtime, request: Note) -> Noted:
-    run, call, is_asking = request.run, request.call, request.kind == "asked"
-    needs_open_run = request.message or (is_asking and call and not call.undoes)
-    execution = activity.info().workflow_run_id or "" if needs_open_run else ""
-
-    def save(connection: Connection) -> Noted:
-        if request.verdict and (reply := settle_write(connection, request.verdict, run.root_id)):
-            return Noted(reply=reply)
-        if is_asking and _has_ended_meanwhile(connection, runtime, request):
-            return Noted(outdated=True)
-        work, noted = UnitOfWork(run, runtime.agent.name, request.once, execution), Noted()
-        data, item = request.data, request.pending
-        if is_asking and item and (deadline := _earlier_deadline(connection, run.id, item)):
-            noted.expires_at, item = deadline, item.model_copy(update={"expires_at": deadline})
-            data = data | item.model_dump(mode="json", include={"expires_at"})
-        if request.message:
-            noted.message_id = _store_message(
-                connection, work, request.message, request.attachments, answers=request.answers
-            )
-        if request.kind == records.TurnStopped.kind:
-            noted.message_id = work.note(_STOPPED)
-        if request.kind:
-            secrets = load_arguments(connection, run.id, call).secrets if call else ()
-            work.record_as(request.kind, scrub(data, secrets), call)
-        if call and item:
-            tool = runtime.family.get(call.agent, runtime).find(call.tool)
-            parameters = tool.parameters.schema if tool else {}
-            if call.details.batch and (tool := runtime.find(call.details.batch.tool)):
-                parameters = ItemsParameters(tool.parameters).schema
-            waiting = pending.describe(connection, item, run, call, runtime.agent.name, parameters=parameters)
-            pending.put(connection, waiting, activity.info().workflow_run_id or "", call)
-        elif call:
-            pending.remove(connection, [call.id])
-        elif request.kind == "decision" and "call_id" in request.data:
-            # The run has no such call, but a workflow task that failed may have listed it.
-            pending.remove_of_workflow(connection, run.id, _workflow_id(), request.data["call_id"])
-        work.save(connection)
-        return noted
-
-    return await runtime.commit(run, save)
-
-
-def _earlier_deadline(connection: Connection, run_id: str, item: Pending) -> datetime | None:
-    """A reset, or a workflow task that runs again, asks for the same approval by a later clock."""
-    first = recipients.as_asked(connection, run_id, item.call_id, item.digest) if item.kind == "approval" else None
-    deadline = first.expires_at if first and first.kind == item.kind else None
-    return deadline if deadline and (item.expires_at is None or deadline < item.expires_at) else None
-
-
-def _has_ended_meanwhile(connection: Connection, runtime: Runtime, request: Note) -> bool:
-    """If the call ends after this check, the run is waiting by then, and gets a signal."""
-    call, kind = request.call, request.pending and request.pending.kind
-    if call is None or kind not in ("unknown_outcome", "external"):
-        return False
-    if call.writes:
-        return not ledger.apply(
-            connection, new_write(runtime, request.run, call), Asked(caller=caller_of(call))
-        ).is_accepted
-    deferral = deferrals.latest(connection, call.id)
-    return deferral is not None and deferral.completion is not None
 
 
 async def take_verdict(runtime: Runtime, decision: Decision) -> DecisionReply:
@@ -309,7 +226,7 @@ async def withdraw(runtime: Runtime, request: Withdraw) -> Withdrawn:
 
 
 async def find_arrival(runtime: Runtime, request: FindArrival) -> Arrival:
-    handle = activity.client().get_workflow_handle(_workflow_id(), run_id=activity.info().workflow_run_id)
+    handle = activity.client().get_workflow_handle(own_workflow_id(), run_id=activity.info().workflow_run_id)
     times = [
         event.event_time.ToDatetime(UTC)
         async for event in handle.fetch_history_events()

@@ -11,7 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from surecall.activities import bookkeeping, conversation, resuming, sessions
+from surecall.activities import bookkeeping, conversation, noting, resuming, sessions
 from surecall.activities.batches import checking, running
 from surecall.activities.calls import deferring
 from surecall.activities.calls.attempt import Attempt
@@ -68,7 +68,7 @@ _BY_REQUEST: dict[type[BaseModel], Handler] = {
     messages.ListTools: sessions.list_tools,
     messages.CheckEdit: bookkeeping.check_edit,
     messages.CheckAgain: bookkeeping.check_again,
-    messages.Note: bookkeeping.note,
+    messages.Note: noting.note,
     messages.Notify: notify,
     messages.Settle: bookkeeping.settle,
     messages.PlanUndo: plan_undo,

@@ -193,7 +193,7 @@ class Write(HistoryModel, frozen=True):
         A reset can take a call back to before an edit, or to before the approval that an edit then replaces.
         """
         is_edit = (call.edited or self.call.edited) and call.received != self.call.received
-        is_made = isinstance(self.state, Unsettled | Happened) and self.call.id == call.id
+        is_made = isinstance(self.state, Unsettled | Happened | Undone) and self.call.id == call.id
         return is_made and (is_edit or self.id != call.write_id)
 
     def with_(self, **changes: Any) -> Self:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
-from surecall.activities import bookkeeping
+from surecall.activities import bookkeeping, noting
 from surecall.activities.built_ins import BUILT_INS
 from surecall.activities.calls.results import record_result
 from surecall.activities.dispatch import call_tool
@@ -95,7 +95,7 @@ class Trial:
     async def _store_message(self, text: str) -> str:
         if not self._state.turns:
             return (await self._activity(bookkeeping.open_run, OpenRun(run=self._run, message=text))).message_id
-        return (await self._activity(bookkeeping.note, Note(run=self._run, message=text))).message_id
+        return (await self._activity(noting.note, Note(run=self._run, message=text))).message_id
 
     async def _settle(self, calls: list[OpenCall], played: TurnResult) -> None:
         for each in calls:

@@ -405,7 +405,7 @@ class Noted(HistoryModel):
     message_ids: list[str] = []
     record: CallRecord | None = None  # of a write that was settled after its call had ended
     workflow_id: str = ""  # of the top run of such a write
-    reply: DecisionReply | None = None  # the write's answer to the verdict
+    reply: DecisionReply | None = None  # the write's answer to the decision
 
 
 class Notify(HistoryModel):

@@ -37,7 +37,8 @@ _BY_ID, _LOCKED = Statement(_BODIES.where(_IS_WANTED)), Statement(_BODIES.where(
 _UPDATE, _DELETE = Statement(writes.update().where(_IS_WANTED)), Statement(writes.delete().where(_IS_WANTED))
 _IN_FAMILY = writes.c.root_id == bindparam("root")
 # IS TRUE keeps the planner from the index of states.
-_IS_MADE_BY_CALL = (writes.c.call_id == bindparam("call")) & writes.c.state.in_(["happened", *UNSETTLED]).is_(True)
+_IS_MADE = writes.c.state.in_(["happened", "undone", *UNSETTLED]).is_(True)
+_IS_MADE_BY_CALL = (writes.c.call_id == bindparam("call")) & _IS_MADE
 _MADE_BY_CALL = Statement(_BODIES.where(_IS_MADE_BY_CALL))
 _RELATED = Statement(
     _BODIES.where(
@@ -199,7 +200,7 @@ def of_call(connection: Connection, call_id: str) -> Write | None:
 
 
 def made_by(connection: Connection, call: Call) -> Write | None:
-    """The write of any version of a call that happened, or may have."""
+    """The write of any version of a call that happened, or may have. It may have been undone since."""
     return next(iter(_load(connection, _MADE_BY_CALL, call=call.id)), None)
 
 

@@ -1,6 +1,7 @@
 """Stopping, resuming, settling and undoing a batch."""
 
 import pytest
+from temporalio.api.enums.v1 import ResetReapplyExcludeType
 
 from surecall import Approval, RunFailed, ToolError, Undo
 from surecall.admin.pruning import delete_run
@@ -85,6 +86,19 @@ async def test_a_batch_that_loses_its_history_pays_each_item_once(serve, tempora
     bank.gate.set()
     run = await client.resume(run.id) if how == "terminate" else run
     assert ((await run.wait()).counts, set(bank.tries.values())) == ({"ok": 15}, {1})
+
+
+@on_a_real_server
+async def test_a_rejection_after_a_reset_is_told_that_the_batch_has_begun(serve, temporal):
+    bank = Bank(approval=FINANCE)
+    run = await (await serve(bank.agent())).call_many("credit", items(1, 1))
+    await approve(run)
+    await run.wait()
+    signals = [ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL]
+    await reset(temporal, run, 1, reset_reapply_exclude_types=signals)
+    reply = await run.decide((await waiting(run)).call_id, "reject", by="fin", roles=["finance"])
+    assert (reply.state, reply.cause and reply.cause.code) == ("refused", "already_started")
+    assert ((await run.wait()).counts, set(bank.tries.values())) == ({"ok": 2}, {1})
 
 
 async def test_items_in_doubt_stay_in_the_inbox_and_run_again_only_once_ruled_out(serve, store):

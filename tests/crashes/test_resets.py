@@ -179,8 +179,8 @@ async def reset_to_its_approval(temporal, run):
 
 @pytest.mark.parametrize(
     ("first", "then"),
-    [(7, None), (None, 7), (7, 8), (7, "reject")],
-    ids=["an edit, then none", "no edit, then one", "two edits", "an edit, then a rejection"],
+    [(7, None), (None, 7), (7, 8)],
+    ids=["an edit, then none", "no edit, then one", "two edits"],
 )
 async def test_a_call_that_is_decided_anew_after_a_reset_makes_no_second_write(serve, temporal, first, then):
     paid = []
@@ -189,11 +189,44 @@ async def test_a_call_that_is_decided_anew_after_a_reset_makes_no_second_write(s
     await approve(run, arguments=first and {"amount": first})
     await run.wait()
     await reset_to_its_approval(temporal, run)
-    await (reject(run) if then == "reject" else approve(run, arguments=then and {"amount": then}))
+    await approve(run, arguments=then and {"amount": then})
     result = await run.wait()
     assert (outcomes(result), paid) == (["duplicate"], [first or 5])
     assert f'reset: {{"amount":{paid[0]}}}' in tool_error(told(agent.model)[0])["message"]
     assert [each.arguments["amount"] for each in result.writes] == paid
+
+
+@on_both_databases
+@pytest.mark.parametrize("edit", [None, 7], ids=["as proposed", "edited"])
+async def test_a_rejection_after_a_reset_is_told_that_the_write_has_begun(serve, temporal, store, edit):
+    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Done.", "Done before.")
+    run = await (await serve(agent)).start("Pay")
+    await approve(run, arguments=edit and {"amount": edit})
+    await run.wait()
+    await reset_to_its_approval(temporal, run)
+    reply = await run.decide((await waiting(run)).call_id, "reject", by="ann")
+    result = await run.wait()
+    assert (reply.state, reply.cause and reply.cause.code) == ("refused", "already_started")
+    assert (outcomes(result), paid) == (["duplicate" if edit else "ok"], [edit or 5])
+    decisions = [each.data for each in await store.read(audit.records, result.run_id) if each.kind == "decision"]
+    assert [(each["verdict"], each["accepted"], each.get("follows")) for each in decisions] == [
+        ("approve", True, "approved"),
+        ("reject", False, None),
+    ]
+
+
+@on_both_databases
+async def test_an_edit_after_a_reset_does_not_make_an_undone_write_again(serve, temporal):
+    tools = paying(paid := [], effect="dangerous", undo=Undo(lambda: paid.append("back")))
+    client = await serve(agent := scripted(tools, PAY, "Done.", "It was undone."))
+    await approve(run := await client.start("Pay"))
+    await run.wait()
+    await approve(undo := await client.undo(run.id))
+    await undo.wait()
+    await reset_to_its_approval(temporal, run)
+    await approve(run, arguments={"amount": 7})
+    assert (outcomes(await run.wait()), paid) == (["failed"], [5, "back"])
+    assert "undone" in told(agent.model)[0]
 
 
 async def approve_and_then_object(run, store, agent, verdict, **more):

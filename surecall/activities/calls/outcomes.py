@@ -58,10 +58,11 @@ def end_call(
     if (made := ledger.made_by(connection, call)) and made.is_other_version_of(call):
         ledger.apply(connection, made.id, events.CallEnded(caller=caller))
         why = reason("made_before_reset", arguments=clip(dumps(made.call.received), 300))
-        write, result = (
-            made,
-            CallResult.because("duplicate" if isinstance(made.state, events.Happened) else "outcome_unknown", why),
-        )
+        write, result = made, CallResult.because("outcome_unknown", why)
+        if isinstance(made.state, events.Happened):
+            result = CallResult.because("duplicate", why)
+        elif isinstance(made.state, events.Undone):
+            result = CallResult.because("failed", reason("undone"))
     elif (known := write.known) and not (is_rejected and write.call.id != call.id):
         result, repeat_of = known, "" if known.outcome == "outcome_unknown" else write.call.id
     settled = record_result(work, call, result, duration=duration, repeat_of=repeat_of)
