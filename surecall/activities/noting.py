@@ -1,7 +1,6 @@
 """Storing what a workflow notes: a message, a wait or a decision. The store may know better, and then says so."""
 
 from collections.abc import Sequence
-from datetime import datetime
 
 from sqlalchemy import Connection
 from temporalio import activity
@@ -72,11 +71,14 @@ async def note(runtime: Runtime, request: Note) -> Noted:
             return Noted(reply=reply)
         if is_asking and _has_ended_meanwhile(connection, runtime, request):
             return Noted(outdated=True)
-        work, noted = UnitOfWork(run, runtime.agent.name, request.once, execution), Noted()
         data, item = request.data, request.pending
-        if is_asking and item and (deadline := _earlier_deadline(connection, run.id, item)):
-            noted.expires_at, item = deadline, item.model_copy(update={"expires_at": deadline})
+        noted = _as_asked_before(connection, run.id, item) if is_asking and item else Noted()
+        if noted.was_rejected:
+            return noted
+        if item and noted.expires_at:
+            item = item.model_copy(update={"expires_at": noted.expires_at})
             data = data | item.model_dump(mode="json", include={"expires_at"})
+        work = UnitOfWork(run, runtime.agent.name, request.once, execution)
         if call and data.get("follows") == "rejected" and _has_begun(connection, run.id, call):
             noted.reply = DecisionReply.refused(reason("already_started"))
             data = {name: it for name, it in data.items() if name != "follows"}
@@ -108,11 +110,17 @@ async def note(runtime: Runtime, request: Note) -> Noted:
     return await runtime.commit(run, save)
 
 
-def _earlier_deadline(connection: Connection, run_id: str, item: Pending) -> datetime | None:
+def _as_asked_before(connection: Connection, run_id: str, item: Pending) -> Noted:
     """A reset, or a workflow task that runs again, asks for the same approval by a later clock."""
     first = recipients.as_asked(connection, run_id, item.call_id, item.digest) if item.kind == "approval" else None
-    deadline = first.expires_at if first and first.kind == item.kind else None
-    return deadline if deadline and (item.expires_at is None or deadline < item.expires_at) else None
+    if first is None or first.kind != item.kind:
+        return Noted()
+    own = audit.records(connection, run_id, call_id=item.call_id)
+    is_earlier = first.expires_at and (item.expires_at is None or first.expires_at < item.expires_at)
+    return Noted(
+        was_rejected=any(each.data.get("follows") == "rejected" for each in own),
+        expires_at=first.expires_at if is_earlier else None,
+    )
 
 
 def _has_begun(connection: Connection, run_id: str, call: Call) -> bool:

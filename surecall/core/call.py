@@ -191,6 +191,10 @@ class AskedBefore(Variant):
     expires_at: datetime
 
 
+class RejectedBefore(Variant):
+    """People had rejected the call before a reset."""
+
+
 class TimeIsUp(Variant):
     notice_due: datetime | None = None
 
@@ -508,6 +512,11 @@ def _asked_before(progress: Progress, event: AskedBefore, _: Context) -> Step:
     assert isinstance(poll, AwaitingApproval)
     began_at = poll.began_at and poll.began_at - ((poll.expires_at or event.expires_at) - event.expires_at)
     return progress.to(poll.model_copy(update={"began_at": began_at, "expires_at": event.expires_at})), []
+
+
+@on(RejectedBefore, AwaitingApproval, to=Ending)
+def _rejected_before(progress: Progress, *_: object) -> Step:
+    return _end(progress, CallResult.because("rejected", reason("rejected_before")))
 
 
 @on(WriteSettled, AwaitingVerdict | AwaitingCompletion, to=Ready)

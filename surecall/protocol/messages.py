@@ -402,6 +402,7 @@ class Noted(HistoryModel):
     message_id: str = ""
     outdated: bool = False  # the write that people were to be asked about has ended meanwhile
     expires_at: datetime | None = None  # the earlier deadline of an approval that had been asked for before
+    was_rejected: bool = False  # that approval, before a reset
     message_ids: list[str] = []
     record: CallRecord | None = None  # of a write that was settled after its call had ended
     workflow_id: str = ""  # of the top run of such a write

@@ -87,7 +87,9 @@ class Approvals:
             noted = await self._scheduler.local(note, Noted)
         else:  # a local activity would keep the workflow task open, and a server that crashes then forgets the update
             noted = await self._scheduler.remote(note, Noted, 120, can_stop=False)
-        if each and noted.expires_at:
+        if each and noted.was_rejected:
+            self.step(each, machine.RejectedBefore())
+        elif each and noted.expires_at:
             self.step(each, machine.AskedBefore(expires_at=noted.expires_at))
         return noted
 

@@ -229,6 +229,19 @@ async def test_an_edit_after_a_reset_does_not_make_an_undone_write_again(serve, 
     assert "undone" in told(agent.model)[0]
 
 
+@on_both_databases
+@pytest.mark.parametrize("excluded", [[], [ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL]])
+async def test_a_rejection_stands_through_a_reset(serve, temporal, store, excluded):
+    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Refused.", "Refused before.")
+    run = await (await serve(agent)).start("Pay")
+    await reject(run)
+    await run.wait()
+    await reset(temporal, run, 1, reset_reapply_exclude_types=excluded)
+    result = await asyncio.wait_for(run.wait(), 10)
+    assert (outcomes(result), paid) == (["rejected"], [])
+    assert [each.kind for each in await store.read(audit.records, result.run_id)].count("asked") == 1
+
+
 async def approve_and_then_object(run, store, agent, verdict, **more):
     """A pause keeps the approved write from starting, so that the ledger has to bar its attempts."""
     item = await waiting(run)
@@ -249,9 +262,10 @@ async def test_a_call_that_was_edited_after_its_approval_ends_after_a_reset(serv
 
 
 async def test_an_approval_can_be_overruled_although_the_call_had_ended_before_a_reset(serve, temporal, store):
-    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Refused.", "Refused again.")
+    agent = scripted(paying(paid := [], effect="dangerous"), PAY, "Refused.")
     run = await (await serve(agent)).start("Pay")
-    await reject(run)
+    await waiting(run)
+    await run.cancel()
     await run.wait()
     await reset_to_its_approval(temporal, run)
     await approve_and_then_object(run, store, agent, "reject")
