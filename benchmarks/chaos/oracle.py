@@ -190,6 +190,8 @@ class Oracle:
 
     def _fits(self, visit, call, write, end):
         """Whether the books agree with how a call is said to have ended."""
+        if end["outcome"] == "duplicate" and self.by_call[call,] and self.visits[visit]["interruption"] == "reset":
+            return all(what(each["tool"], each) != write for each in self.by_call[call,])  # another version was paid
         if end["outcome"] != "ok":
             return end["outcome"] == NOT_KNOWN or not self.by_call[call,]
         if end.get("repeat_of"):  # it got that call's result, and an approver may have changed that call's amount
