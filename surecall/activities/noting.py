@@ -12,21 +12,10 @@ from surecall.core.write import Asked
 from surecall.guards.secrets import scrub
 from surecall.protocol import records
 from surecall.protocol.calls import Call
-from surecall.protocol.messages import (
-    Note,
-    Noted,
-)
+from surecall.protocol.messages import Note, Noted
 from surecall.protocol.payloads import Attachment, DecisionReply, Pending
 from surecall.protocol.reasons import reason
-from surecall.store import (
-    audit,
-    deferrals,
-    ledger,
-    pending,
-    recipients,
-    runs,
-    transcript,
-)
+from surecall.store import audit, deferrals, ledger, pending, recipients, runs, transcript
 from surecall.store.arguments import load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
