@@ -5,7 +5,7 @@ import contextlib
 import logging
 import signal
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import temporalio.client
 import temporalio.worker
@@ -29,7 +29,24 @@ from surecall.workflows.served import WORKFLOWS
 
 logger = logging.getLogger("surecall")
 
+
+class _SignalsBeforeUpdates(temporalio.worker.UnsandboxedWorkflowRunner):
+    """After a reset, the SDK delivers old signals and updates as they had come, but it replays the signals first."""
+
+    def create_instance(self, det: temporalio.worker.WorkflowInstanceDetails) -> temporalio.worker.WorkflowInstance:
+        instance: Any = super().create_instance(det)
+        activate = instance.activate
+
+        def in_the_order_of_a_replay(activation: Any) -> Any:
+            activation.jobs.sort(key=lambda job: job.HasField("do_update"))
+            return activate(activation)
+
+        instance.activate = in_the_order_of_a_replay
+        return cast(temporalio.worker.WorkflowInstance, instance)
+
+
 _OPTIONS: dict[str, Any] = {
+    "unsandboxed_workflow_runner": _SignalsBeforeUpdates(),
     "graceful_shutdown_timeout": timedelta(seconds=30),
     # After a crash, a run waits this long for the dead worker's own queue.
     "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),

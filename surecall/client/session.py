@@ -11,6 +11,7 @@ import temporalio.client
 from pydantic_core import to_jsonable_python
 from temporalio.client import (
     WorkflowExecutionStatus,
+    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
@@ -159,7 +160,7 @@ class Session(Run):
             else:
                 await self._wake_ended()
             await ended.wait()
-        except RPCError:
+        except (RPCError, WorkflowQueryFailedError):
             await asyncio.sleep(1)
         finally:
             del self._waiters[ended]
@@ -189,6 +190,6 @@ class Session(Run):
 
     async def _pending_now(self, call_id: str) -> Pending | None:
         """The call may have been approved or edited during the wait."""
-        with contextlib.suppress(SurecallError, RPCError):
+        with contextlib.suppress(SurecallError, RPCError, WorkflowQueryFailedError):
             return next((item for item in (await self.status()).pending if item.is_for(call_id)), None)
         return None

@@ -5,11 +5,15 @@ import asyncio
 import pytest
 from temporalio.api.enums.v1 import ResetReapplyExcludeType
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueRequest, RespondWorkflowTaskCompletedRequest
+from temporalio.client import WorkflowHandle, WorkflowQueryFailedError
+from temporalio.worker import Replayer
 
 from surecall import Agent, Deferred, Undo, tool
+from surecall.protocol.signals import OPEN_CALLS_QUERY
+from surecall.workflows.served import WORKFLOWS
 from tests.memory import on_a_real_server
 from tests.operations.shop import Shop
-from tests.support import eventually, on_both_databases, reset, unique, waiting
+from tests.support import all_waiting, eventually, history, on_both_databases, reset, reset_to, unique, waiting
 
 SLOW = {"order_id": "ORD7", "note": "slow"}
 NOTHING_AGAIN = [
@@ -132,3 +136,44 @@ async def test_an_approval_that_was_acted_on_still_counts_after_a_reset(serve, t
     await reset(temporal, session, 0, reset_reapply_exclude_types=NOTHING_AGAIN)
     replies = [await session.decide(asked.call_id, "approve", id=id, **decision) for id in ("first", "second")]
     assert [each.state for each in replies] == ["counted", "refused"]
+
+
+def closing_agent():
+    @tool(effect="dangerous")
+    def close_account(number: int) -> None:
+        """Close an account."""
+
+    return Agent(name=unique(), tools=[close_account])
+
+
+@on_a_real_server
+async def test_a_session_that_was_reset_can_be_replayed(serve, temporal):
+    session = await (await serve(closing_agent())).session(user="li")
+    replies = [await session.call("close_account", {"number": number}, wait=0) for number in (1, 2)]
+    await session.tools()
+    events = (await history(temporal, session)).events
+    point = [each.event_id for each in events if each.HasField("workflow_task_completed_event_attributes")][-1]
+    await session.call("close_account", {"number": 3}, wait=0)  # an update, which the reset puts before two signals
+    for reply in replies:
+        await session.decide(reply.call_id, "reject", by="li")
+    await reset_to(temporal, session, point)
+    await waiting(session)
+    await Replayer(workflows=WORKFLOWS).replay_workflow(await history(temporal, session))
+
+
+async def test_a_waiting_call_outlasts_a_query_that_fails(serve, monkeypatch):
+    session = await (await serve(closing_agent())).session(user="li")
+    failures, query = [], WorkflowHandle.query
+
+    async def failing(handle, name, *given, **options):
+        if name == OPEN_CALLS_QUERY and len(failures) < 2:
+            failures.append(name)
+            raise WorkflowQueryFailedError("The worker's copy of the run is stale.")
+        return await query(handle, name, *given, **options)
+
+    monkeypatch.setattr(WorkflowHandle, "query", failing)
+    replies = asyncio.gather(*(session.call("close_account", {"number": number}) for number in (1, 2)))
+    await eventually(lambda: len(failures) == 2)
+    for each in await all_waiting(session, 2):
+        await session.decide(each.call_id, "approve", by="li")
+    assert [each.outcome for each in await replies] == ["ok", "ok"]
