@@ -47,7 +47,7 @@ def waiter(folder):
 
 
 def waiter_that_skips_time(folder):
-    Worker._skips_time = True  # in the worker's own process
+    Worker._is_for_tests = True  # in the worker's own process
     return waiter(folder)
 
 
