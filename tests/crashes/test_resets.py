@@ -208,6 +208,8 @@ async def test_a_rejection_after_a_reset_is_told_that_the_write_has_begun(serve,
     result = await run.wait()
     assert (reply.state, reply.cause and reply.cause.code) == ("refused", "already_started")
     assert (outcomes(result), paid) == (["duplicate" if edit else "ok"], [edit or 5])
+    assert [each.arguments["amount"] for each in result.writes] == paid
+    assert not edit or 'reset: {"amount":7}' in tool_error(told(agent.model)[0])["message"]
     decisions = [each.data for each in await store.read(audit.records, result.run_id) if each.kind == "decision"]
     assert [(each["verdict"], each["accepted"], each.get("follows")) for each in decisions] == [
         ("approve", True, "approved"),

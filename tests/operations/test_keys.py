@@ -169,7 +169,7 @@ async def test_a_key_reaches_into_nested_and_secret_values_and_into_child_agents
         """Pay."""
         return "paid"
 
-    payment = {"card": "4111-secret", "order": "ORD7"}
+    payment = {"card": "41x11-secret", "order": "ORD7"}
     child = Agent(name=unique(), tools=[pay], model=ScriptedModel(call("pay", payment=payment, note="b"), "No."))
     parent = scripted(
         [pay, child.as_tool("Pays.", name="payer")],
@@ -180,4 +180,4 @@ async def test_a_key_reaches_into_nested_and_secret_values_and_into_child_agents
     run = await (await serve(parent)).start("Pay ORD7")
     result = await run.wait()
     assert [each.outcome for each in result.failed_writes] == ["invalid_arguments", "duplicate"]
-    assert "4111-secret" not in told(child.model)[0]
+    assert "41x11" not in told(child.model)[0]

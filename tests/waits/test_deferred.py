@@ -161,13 +161,13 @@ async def test_a_childs_call_is_completed_through_its_parent_and_its_secret_stay
         """Pay."""
         return Deferred("pay-1")
 
-    child = Agent(name=unique(), tools=[pay], model=ScriptedModel(call("pay", card="4111-secret"), "Paid."))
+    child = Agent(name=unique(), tools=[pay], model=ScriptedModel(call("pay", card="41x11-secret"), "Paid."))
     client = await serve(scripted([child.as_tool("Pays.", name="payer")], call("payer", request="Pay"), "Done."))
     run = await client.start("Pay")
     await waiting(run, "external")
-    await client.complete("pay-1", "Charged 4111-secret")
+    await client.complete("pay-1", "Charged 41x11-secret")
     assert [each.tool for each in (await run.wait()).writes] == ["pay"]
-    assert "4111-secret" not in told(child.model)[0]
+    assert "41x11" not in told(child.model)[0]
 
 
 @pytest.mark.parametrize("payload", [{"reference": "a"}, {"reference": "a", "result": 1, "error": "no"}, {"result": 1}])

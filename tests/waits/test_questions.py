@@ -19,18 +19,18 @@ def refund(order_id: Annotated[str, Grounded("user")], card: SecretStr | None = 
 
 async def test_the_answer_is_the_users_own_words_and_is_kept_out_of_the_audit(serve, store):
     asks = call("ask_user", question="Is it ORD8?")
-    pays = [call("refund", order_id="ORD8"), call("refund", order_id="ORD7", card="4111-secret")]
+    pays = [call("refund", order_id="ORD8"), call("refund", order_id="ORD7", card="41x11-secret")]
     agent = scripted([refund, ask_user], asks, pays, "Done.")
     run = await (await serve(agent)).start("Refund my order")
     item = await run.next_pending()
     assert (item.kind, item.question) == ("question", "Is it ORD8?")
     assert not (await run.decide(item.call_id, "approve", by="li")).accepted
     await run.say("Not this one", call_id="c_other")
-    await run.say("No, ORD7, to the card 4111-secret", call_id=item.call_id)
+    await run.say("No, ORD7, to the card 41x11-secret", call_id=item.call_id)
     result = await run.wait()
     assert outcomes(result) == ["ok", "ungrounded", "ok"]
     assert told(agent.model)[0].startswith("No, ORD7")
-    assert "4111-secret" not in str(await store.read(audit.records, result.run_id))
+    assert "41x11" not in str(await store.read(audit.records, result.run_id))
 
 
 @pytest.mark.slow
