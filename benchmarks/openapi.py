@@ -29,7 +29,7 @@ from surecall._utils.text import dumps
 from surecall.guards.refusal import Refusal
 from surecall.tools.declaration import AnyTool
 from surecall.tools.schema.decoding import decode_arguments
-from surecall.tools.schema.json_schema import Position, Schema, branches
+from surecall.tools.schema.json_schema import Schema, branches
 
 HOST = "http://api.test"
 TRIES, KEPT = 40, 3  # for each operation
@@ -64,7 +64,7 @@ def valid_arguments(tool: AnyTool, chance: random.Random) -> Iterator[dict[str, 
     schema = tool.parameters.schema
     for _ in range(TRIES):
         with suppress(Refusal):
-            arguments = decode_arguments(dumps(generated(schema, schema, chance)), Position(schema))
+            arguments = decode_arguments(dumps(generated(schema, schema, chance)), tool.parameters.position)
             yield tool.parameters.validate(arguments, ToolContext())
 
 

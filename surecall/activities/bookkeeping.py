@@ -53,15 +53,7 @@ from surecall.protocol.payloads import Decision, DecisionReply, OutputPage, Outp
 from surecall.protocol.reasons import reason
 from surecall.protocol.runs import principal_of
 from surecall.protocol.signals import DECIDE_SIGNAL
-from surecall.store import (
-    earlier_runs,
-    journal,
-    ledger,
-    pending,
-    result_parts,
-    runs,
-    transcript,
-)
+from surecall.store import earlier_runs, journal, ledger, pending, result_parts, runs, transcript
 from surecall.store.arguments import fetch_arguments, load_arguments
 from surecall.store.ledger import settle_write
 from surecall.store.unit_of_work import UnitOfWork
